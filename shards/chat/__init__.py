@@ -1,0 +1,1 @@
+"""Chat bodies in, text out, as a server renders them."""

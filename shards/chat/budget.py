@@ -1,0 +1,83 @@
+"""What one render may spend, so that a template that loops or makes gigabytes costs one request.
+
+Everything is priced in characters made; a loop step or a call costs STEP. The price is the same on every machine.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from shards.errors import TokenError
+
+STEP = 128
+# Two million steps, which is about a second, or 256 MB of text.
+BASE = 1 << 28
+_WIDTH = re.compile(r"[%{][^%{}]{0,20}?(\d{7,12})")
+# Calls that can make far more than they are given, and so are priced before they run.
+PADDING = frozenset({"center", "ljust", "rjust", "zfill", "batch", "slice", "to_bytes"})
+REPEATING = frozenset({"indent", "expandtabs", "wordwrap", "replace", "join", "translate", "tojson"})
+AMPLIFYING = PADDING | REPEATING | {"format", "format_map"}
+
+
+def weight(value: Any) -> int:
+    """Return about the length of a value when printed."""
+    if isinstance(value, str):
+        return len(value) + 2
+    if isinstance(value, dict):
+        return sum(map(weight, value)) + sum(map(weight, value.values()))
+    return 8 + sum(map(weight, value)) if isinstance(value, list | tuple) else 8
+
+
+class Budget:
+    def __init__(self) -> None:
+        self.left = BASE
+        self._context: dict[str, Any] | None = None
+
+    def open(self, context: dict[str, Any] | None) -> None:
+        self.left, self._context = BASE, context
+
+    def spend(self, amount: int) -> None:
+        self.left -= amount
+        if self.left < 0:
+            self.overdraw()
+
+    def overdraw(self) -> None:
+        """Allow a large request more, once. Real templates pass over a history once for each message."""
+        context, self._context = self._context, None
+        if context is not None:
+            turns = len(context["messages"])
+            self.left += weight(context) * (64 + turns) + turns * turns * STEP
+        if self.left < 0:
+            raise TokenError("template_limit", "the chat template loops too long or makes too much text")
+
+    def operation(self, operator: str, left: Any, right: Any) -> None:
+        if operator == "%":
+            if isinstance(left, str):
+                self.call("format", left, right if isinstance(right, tuple) else [right])
+        elif isinstance(left, int) and isinstance(right, int):
+            bits = left.bit_length() * abs(right) if operator == "**" else left.bit_length() + right.bit_length()
+            self.spend(bits * bits // 4096)
+        elif operator == "*" and isinstance(left, int) != isinstance(right, int):
+            times, repeated = (left, right) if isinstance(left, int) else (right, left)
+            if not isinstance(repeated, float):
+                self.spend(max(times, 0) * weight(repeated))
+
+    def call(self, name: str, subject: Any, arguments: Sequence[Any]) -> None:
+        """Price a method or filter in AMPLIFYING."""
+        number = max((abs(value) for value in arguments if isinstance(value, int)), default=0)
+        texts = [value for value in arguments if isinstance(value, str)]
+        if name in PADDING:
+            self.spend(number * 8)
+        elif name == "join":
+            parts = next((value for value in (subject, *arguments) if isinstance(value, list | tuple)), ())
+            glue = subject if isinstance(subject, str) else "".join(texts)
+            self.spend(len(parts or subject) * len(glue) + weight(parts))
+        elif name == "replace" and isinstance(subject, str) and len(texts) > 1:
+            self.spend(subject.count(texts[0]) * len(texts[1]))
+        elif name in REPEATING:
+            if (each := number + sum(map(len, texts))) > 100:
+                self.spend(weight(subject) * each)
+        elif isinstance(subject, str):
+            self.spend(sum(map(int, _WIDTH.findall(subject))) + (number if "*" in subject else 0))

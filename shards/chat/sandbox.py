@@ -1,0 +1,163 @@
+"""Jinja as chat templates expect it, sandboxed and on a budget, with shortcuts for plain JSON data.
+
+The sandbox spends most of its time finding that a dict has no attribute "role". The shortcuts answer what it
+would answer, for dicts and strings only, and leave everything else to it.
+"""
+
+from __future__ import annotations
+
+import datetime
+import functools
+import json
+from collections.abc import Callable, Iterator
+from types import BuiltinMethodType
+from typing import Any, NoReturn
+
+import jinja2
+from jinja2 import nodes
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
+from jinja2.runtime import Context, LoopContext
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
+from jinja2.visitor import NodeTransformer
+
+from shards.chat.budget import AMPLIFYING, STEP, Budget, weight
+
+_DICT_ATTRIBUTES = frozenset(dir(dict))
+_STR_METHODS = frozenset(name for name in dir(str) if not name.startswith(("_", "format")))
+_LOOP_FIELDS = frozenset({"first", "last", "index", "index0", "length"})
+
+
+class _Generation(Extension):
+    """`{% generation %}` marks the assistant's text for training, and renders as its body."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        line = next(parser.stream).lineno
+        return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True), lineno=line)
+
+
+class _Meter(NodeTransformer):
+    """Passes what each loop runs over, and each value that is printed or newly made and kept, through the budget."""
+
+    def _metered(self, node: Any, meter: str) -> Any:
+        if isinstance(node, nodes.Const | nodes.TemplateData):
+            return node
+        return nodes.Filter(node, meter, [], [], None, None, lineno=node.lineno)
+
+    def visit_For(self, node: nodes.For) -> nodes.Node:
+        node.iter = self._metered(node.iter, "_steps")
+        return self.generic_visit(node)
+
+    def visit_Output(self, node: nodes.Output) -> nodes.Node:
+        node.nodes = [self._metered(child, "_made") for child in node.nodes]
+        return node
+
+    def visit_Assign(self, node: nodes.Assign) -> nodes.Node:
+        if not isinstance(node.node, nodes.Name | nodes.Getattr | nodes.Getitem | nodes.Sub):
+            node.node = self._metered(node.node, "_made")
+        return node
+
+
+def _tojson(
+    value: Any, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
+) -> str:
+    # Jinja's own filter escapes HTML and sorts keys, which no server does.
+    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
+
+
+def _refuse(message: str) -> NoReturn:
+    raise jinja2.TemplateError(message)
+
+
+class Sandbox(ImmutableSandboxedEnvironment):
+    """One render at a time: the budget belongs to the environment."""
+
+    intercepted_binops = frozenset({"*", "**", "%"})
+
+    def __init__(self, date: datetime.date) -> None:
+        # The optimizer would run filters while compiling, outside any budget.
+        super().__init__(trim_blocks=True, lstrip_blocks=True, optimized=False, extensions=[_Generation, loopcontrols])
+        self._budget = Budget()
+        self.globals |= {"raise_exception": _refuse, "strftime_now": date.strftime}
+        del self.globals["lipsum"]
+        self.filters |= {"tojson": _tojson, "_steps": self._steps, "_made": self._made}
+        for name in AMPLIFYING & self.filters.keys():
+            self.filters[name] = self._priced(name, self.filters[name])
+
+    def load(self, source: str) -> Callable[[dict[str, Any]], str]:
+        """Compile a template into a function of its variables."""
+        self._budget.open(None)
+        tree = _Meter().visit(self.parse(source))
+        tree.set_environment(self)
+        template, names = self.from_string(tree), self.globals
+
+        def render(variables: dict[str, Any]) -> str:
+            self._budget.open(variables)
+            return "".join(template.root_render_func(Context(self, names | variables, None, template.blocks)))
+
+        return render
+
+    def _steps(self, items: Any) -> Any:
+        if isinstance(items, Iterator):
+            items = list(items)
+        self._budget.spend(STEP * len(items))
+        return items
+
+    def _made(self, value: Any) -> Any:
+        budget = self._budget
+        budget.left -= len(value) if type(value) is str else weight(value)
+        if budget.left < 0:
+            budget.overdraw()
+        return value
+
+    def _priced(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        first = int(hasattr(function, "jinja_pass_arg"))
+
+        @functools.wraps(function)
+        def priced(*args: Any, **kwargs: Any) -> Any:
+            self._budget.call(name, args[first], [*args[first + 1 :], *kwargs.values()])
+            return function(*args, **kwargs)
+
+        return priced
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        self._budget.operation(operator, left, right)
+        return super().call_binop(context, operator, left, right)
+
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+        if type(function) is BuiltinMethodType:
+            if function.__name__ in AMPLIFYING:
+                self._budget.call(function.__name__, function.__self__, [*args, *kwargs.values()])
+        elif function is not Namespace:
+            # A macro may call itself, each time with a longer text.
+            texts = sum(len(value) for value in (*args, *kwargs.values()) if type(value) is str)
+            self._budget.spend(8 * STEP + texts)
+            return super().call(context, function, *args, **kwargs)
+        # Jinja adds these for functions that ask for the context, and the two kinds above do not.
+        kwargs.pop("_loop_vars", None)
+        kwargs.pop("_block_vars", None)
+        return function(*args, **kwargs)
+
+    def wrap_str_format(self, value: Any) -> Callable[..., str] | None:
+        safe = super().wrap_str_format(value)
+        if safe is not None:
+            self._budget.call("format", value.__self__, [])
+        return safe
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        kind = type(obj)
+        if kind is dict:
+            if attribute not in _DICT_ATTRIBUTES:
+                return obj[attribute] if attribute in obj else jinja2.Undefined(None, obj, attribute)
+            if attribute in ("get", "items"):
+                return getattr(obj, attribute)
+        elif (kind is str and attribute in _STR_METHODS) or (kind is LoopContext and attribute in _LOOP_FIELDS):
+            return getattr(obj, attribute)
+        elif kind is Namespace and attribute[0] != "_":
+            fields = obj._Namespace__attrs
+            if attribute in fields:
+                return fields[attribute]
+        return super().getattr(obj, attribute)

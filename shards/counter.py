@@ -1,0 +1,154 @@
+"""`TokenCounter`: one bound tokenizer, which counts batches of texts and chats."""
+
+from __future__ import annotations
+
+import datetime
+import logging
+import os
+import threading
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Annotated, Any
+
+import msgspec
+
+from shards import backends, chunks
+from shards.binding import bind
+from shards.errors import TokenError
+from shards.inputs import MAX_CHARS, Control, Segment, field, join_runs, too_large
+from shards.options import CountOptions, chosen
+from shards.text import mend
+
+if TYPE_CHECKING:
+    from shards.chat.renderer import Renderer
+
+log = logging.getLogger("tokenlane")
+_KINDS = frozenset({"text", "token_ids", "segments", "messages"})
+_IDS = list[Annotated[int, msgspec.Meta(ge=0)]]
+
+
+class TokenCounter:
+    """Counts with a model's own tokenizer. Safe to share between threads.
+
+    `tokenizer` is a Hub id, a folder, a `tokenizer.json` or a tiktoken encoding's name. The options are `backend`,
+    `loader`, `special_tokens`, `trust_remote_code`, `revision`, `no_cache`, `chat_template` and `date`.
+    Raises `SetupError` if the tokenizer or an option cannot be used.
+
+    Attributes: `digest` changes when anything that decides a count does; `backend` names the engine that counts.
+    """
+
+    def __init__(self, tokenizer: str | os.PathLike[str], **options: Any) -> None:
+        self._load(os.fspath(tokenizer), CountOptions(**chosen(CountOptions, options)))
+        if self._backend.warning:
+            log.warning("%s", self._backend.warning)
+
+    def _load(self, name: str, options: CountOptions) -> None:
+        from shards.chat.renderer import Renderer
+
+        self._binding = binding = bind(name, options)
+        truth = backends.load_reference(name, binding.vocabulary)
+        self._backend = backends.Backend(options.backend, binding.vocabulary, truth)
+        self._renderer: Renderer = Renderer(binding, options.date or datetime.date.today())
+        if options.chat_template:
+            self._renderer.check(options.chat_template)
+        self._recognize = options.special_tokens == "recognize"
+        self._cuts = binding.family == "kimi"
+        self._lock = threading.Lock()
+        self.digest = binding.digest()
+        self.backend = self._backend.name
+
+    def count(self, inputs: Iterable[str | Mapping[str, Any]]) -> list[int | TokenError]:
+        """Return a count or an error for each input, in order. One bad input costs only itself.
+
+        An input is a text, `{"text"}`, `{"token_ids"}`, `{"segments": [[text, allow_special], ...]}` or a chat body.
+        """
+        if isinstance(inputs, str | bytes | Mapping):
+            raise TypeError("count takes a list of inputs")
+        results: list[int | TokenError] = []
+        texts: tuple[list[str], list[str]] = ([], [])
+        owners: tuple[list[int], list[int]] = ([], [])
+        with self._lock:
+            for owner, item in enumerate(inputs):
+                try:
+                    segments = self._segments(item)
+                except TokenError as error:
+                    results.append(error.with_traceback(None))
+                    continue
+                if isinstance(segments, int):
+                    results.append(segments)
+                    continue
+                results.append(0)
+                for text, special in segments:
+                    texts[special].append(text)
+                    owners[special].append(owner)
+            for special in (False, True):
+                counts = self._backend.count(texts[special], special) if texts[special] else []
+                for owner, count in zip(owners[special], counts, strict=True):
+                    if type(total := results[owner]) is int:
+                        results[owner] = total + count if type(count) is int else count
+        return results
+
+    def _segments(self, item: Any) -> list[Segment] | int:
+        if type(item) is str and len(item) <= chunks.RUN:
+            return [(item, self._recognize)]
+        segments = self._read(item)
+        if isinstance(segments, int):
+            return segments
+        size = len(segments[0][0]) if len(segments) == 1 else sum(len(text) for text, _ in segments)
+        if size > MAX_CHARS:
+            raise too_large(size, MAX_CHARS, "characters")
+        if self._cuts and size > chunks.RUN:
+            return [(piece, special) for text, special in segments for piece in self._cut(text)]
+        return segments
+
+    def _cut(self, text: str) -> list[str]:
+        # Cuts go by code points, and mending may turn two into one.
+        return chunks.cut(mend(text)) if self._cuts and len(text) > chunks.RUN else [text]
+
+    def _read(self, item: Any) -> list[Segment] | int:
+        if isinstance(item, str):
+            return [(item, self._recognize)]
+        kinds = _KINDS.intersection(item) if isinstance(item, dict | Mapping) else ()
+        if len(kinds) != 1:
+            raise TokenError("invalid_input", "expected exactly one of text, token_ids, segments and messages")
+        if "messages" in kinds:
+            return self._renderer.render(item)
+        if "token_ids" in kinds:
+            return len(field(item, "token_ids", _IDS))
+        if "text" in kinds:
+            return [(field(item, "text", str), self._recognize)]
+        return list(field(item, "segments", list[Segment]))
+
+    def encode(self, pieces: Iterable[bytes | Control], max_tokens: int | None = None) -> list[int]:
+        """Return the ids of byte runs and controls. Runs are ordinary text, whatever they spell.
+
+        Never truncates or replaces. Raises a `TokenError` whose code is `invalid_utf8`, `unknown_control`,
+        `too_many_pieces` or `too_many_tokens`; the last has the length in `needed`.
+        """
+        controls = self._binding.vocabulary.controls
+        ids: list[int] = []
+        with self._lock:
+            for piece in join_runs(pieces):
+                if isinstance(piece, str):
+                    for text in self._cut(piece):
+                        ids += self._backend.encode(text, False)
+                elif piece.name in controls:
+                    ids.append(controls[piece.name])
+                else:
+                    raise TokenError("unknown_control", f"{piece.name!r} is not a special token of this tokenizer")
+        if max_tokens is not None and len(ids) > max_tokens:
+            raise TokenError("too_many_tokens", f"{len(ids)} tokens are needed; max_tokens is {max_tokens}", len(ids))
+        return ids
+
+    def inventory(self) -> list[tuple[int, bytes | Control]]:
+        """Return each id in order, with its bytes or its control."""
+        vocabulary = self._binding.vocabulary
+        entries: dict[int, bytes | Control] = dict(vocabulary.tokens())
+        entries |= {index: Control(name) for name, index in vocabulary.controls.items()}
+        return [(index, entries[index]) for index in sorted(entries)]
+
+
+def load(name: str, options: CountOptions) -> TokenCounter:
+    """Return a counter with exactly these options, whatever the environment says, and log nothing."""
+    counter = TokenCounter.__new__(TokenCounter)
+    counter._load(name, options)
+    return counter

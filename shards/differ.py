@@ -1,0 +1,141 @@
+"""Compare each fast engine with the reference, id by id, on text made to find differences.
+
+    python -m shards.differ [--long] [--seed N] [--unguarded] TOKENIZER...
+
+Run it after upgrading an engine, or before trusting one with a new model. It exits 1 on a difference.
+"""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import random
+import sys
+import unicodedata
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from shards import backends, chunks
+from shards.binding import Binding, bind
+from shards.engines import Engine, FastEngine
+from shards.errors import SetupError, is_fault
+from shards.options import CountOptions
+from shards.vocabulary import Pipeline
+
+# Each shows one property of a character: its class, its case, what it folds to, and how it composes.
+_CONTEXTS = ("a{0}b {0}{0} A{0}Bc's 1{0}234 .{0}! it'{0}LLe \n{0}\n  {0} 中{0}文 {0}'d", "e\u0301{0}\u0323")
+_SPACES = " \t\n\r\x0b\x0c\x1c\x1d\x1e\x1f\x85\xa0\u1680\u180e\u2003\u200b\u2028\u2029\u202f\u205f\u3000\ufeff"
+_ALPHABETS = {
+    "case folding": [*"''''sStTrReEvVmMlLdDiIkK \u017f\u212a\u0130\u0131ß\u1e9e\u01c5\u02b0\ufb06\u2019", "it", "LL"],
+    "whitespace": [*_SPACES, *"    \n\n\raB1./中"],
+    "normalization": [*"eaAo \u0301\u0323\u0308\u0345\u0340\u0958\u093c\u212b\u1100\u1161\u11a8\uac00\u3099か\ufb01<=\u0338"],
+    "digits": [*"0123456789 .,-a\n٠١٢०१²½Ⅷ〇一𝟘１"],
+    "scripts": [*"aZ é中文々〆あアー한яЯשاก\u0e31न\u093f👩\u200d\ufe0f🇫🇷，。▁Ġ\x00\ufffd'/_$"],
+}
+
+
+class Outcome(msgspec.Struct):
+    texts: int = 0
+    doubted: int = 0  # sent to the reference by a rule
+    differences: list[tuple[str, str]] = []  # the kind, and the text
+
+
+def cases(binding: Binding, seed: int, long: bool) -> Iterator[tuple[str, Iterable[str]]]:
+    """Yield each kind of text, with its texts."""
+    rng = random.Random(seed)
+    rounds = 20_000 if long else 150
+    points = [point for point in range(sys.maxunicode + 1) if not 0xD800 <= point < 0xE000]
+    if not long:
+        points = [*range(0x250), *rng.sample(points[:0x1F800], 800), *rng.sample(points, 100)]
+    yield "code points", (" ".join(_CONTEXTS).format(chr(point)) for point in points)
+    composed = (chr(point) for point in points if point < 0x20000)
+    yield "decomposed", (f"x{parts}y" for c in composed if (parts := unicodedata.normalize("NFD", c)) != c)
+
+    def mixes(alphabet: list[str]) -> Iterator[str]:
+        # Past 64 bytes, engines scan in vector blocks.
+        return ("".join(rng.choices(alphabet, k=rng.choice((3, 6, 12, 90)))) for _ in range(rounds))
+
+    for kind, alphabet in _ALPHABETS.items():
+        yield kind, mixes(alphabet)
+    yield "mixed", mixes([piece for alphabet in _ALPHABETS.values() for piece in alphabet])
+    vocabulary = binding.vocabulary
+    added = [t["content"] for t in vocabulary.added] if isinstance(vocabulary, Pipeline) else [*vocabulary.controls]
+    some = added[:20] + rng.sample(added, min(20, len(added)))
+    yield "added tokens", (f"a {name} b{name}\n{name[:-1]}" for name in (added if long else some))
+    yield "added tokens", mixes([*some, *(name[: len(name) // 2] for name in some), *"   \n\na1<>|\u0338" * 4])
+    words = [token.decode(errors="ignore") for _, token in vocabulary.tokens()]
+    yield "vocabulary", words if long else rng.sample(words, min(rounds, len(words)))
+    yield "vocabulary", mixes(words)
+    lengths = (255, 256, 257, 4097, 25_000, 70_000, 300_000) if long else (257, 4097)
+    units = [*"a A1\n\t.=中é\u0301👩\u3000", "ab", " a", "\r\n", " \n", "'s", "aB", "word, "]
+    yield "long runs", (f"x{unit * (length // len(unit))}y" for unit in units for length in lengths)
+    yield "long texts", ("".join(rng.choices(words + [*_SPACES] * 500, k=lengths[-1] // 4)) for _ in range(4))
+
+
+def _ids(engine: Engine, texts: list[str], special: bool) -> list[list[int] | None]:
+    try:
+        return [*engine.encode(texts, special)]
+    except BaseException as error:
+        if not is_fault(error):
+            raise
+        return [None] if len(texts) == 1 else [ids for text in texts for ids in _ids(engine, [text], special)]
+
+
+def compare(
+    binding: Binding, truth: Engine, engines: dict[str, FastEngine], seed: int, long: bool, guarded: bool = True
+) -> dict[str, Outcome]:
+    """A text on which an engine raises is no difference: the reference takes it over."""
+    outcomes = {name: Outcome() for name in engines}
+    for kind, texts in cases(binding, seed, long):
+        pieces = (piece for text in texts for piece in (chunks.cut(text) if binding.family == "kimi" else [text]))
+        while batch := list(itertools.islice(pieces, 2048)):
+            for special in (True, False) if kind in ("added tokens", "vocabulary") else (True,):
+                expected = _ids(truth, batch, special)
+                for name, engine in engines.items():
+                    outcome = outcomes[name]
+                    outcome.texts += len(batch)
+                    for text, right, ids in zip(batch, expected, _ids(engine, batch, special), strict=True):
+                        if ids is None or (guarded and engine.doubts(text, special)):
+                            outcome.doubted += 1
+                        elif right is not None and ids != right:
+                            outcome.differences.append((kind, text))
+    return outcomes
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description="Compare each fast engine with the reference.")
+    parser.add_argument("tokenizers", nargs="+", metavar="TOKENIZER")
+    parser.add_argument("--long", action="store_true", help="every code point and token; minutes a tokenizer")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--unguarded", action="store_true", help="show also what the rules send to the reference")
+    arguments = parser.parse_args()
+    found = 0
+    for name in arguments.tokenizers:
+        try:
+            binding = bind(name, CountOptions())
+            truth = backends.load_reference(name, binding.vocabulary)
+        except SetupError as error:
+            parser.error(str(error))
+        engines = {}
+        for backend in backends.FAST:
+            verdict = backends.load_fast(backend, binding.vocabulary, truth)
+            if isinstance(verdict, str):
+                print(f"{name}: {backend} {verdict}")
+            else:
+                engines[backend] = verdict
+        outcomes = compare(binding, truth, engines, arguments.seed, arguments.long, not arguments.unguarded)
+        for backend, outcome in outcomes.items():
+            found += len(outcome.differences)
+            print(
+                f"{name}: {backend}: {outcome.texts:,} texts, {outcome.doubted:,} sent to the reference, "
+                f"{len(outcome.differences):,} differences",
+                flush=True,
+            )
+            for kind, text in sorted(outcome.differences, key=lambda difference: len(difference[1]))[:20]:
+                print(f"  {kind}: {text[:80]!a}")
+    return 1 if found else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

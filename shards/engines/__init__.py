@@ -1,0 +1,18 @@
+"""Engines turn texts into ids. Each is one file; `shards.backends` chooses among them."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+
+class Engine(Protocol):
+    """`special` says whether the text of a special token is that token. Nothing is ever added to a text."""
+
+    def count(self, texts: list[str], special: bool) -> list[int]: ...
+
+    def encode(self, texts: list[str], special: bool) -> list[list[int]]: ...
+
+
+class FastEngine(Engine, Protocol):
+    def doubts(self, text: str, special: bool) -> bool:
+        """Tell whether the text is of a class on which this engine is known to differ from the reference."""

@@ -1,0 +1,30 @@
+"""basetenkenizer, one text a call: its batch call crashes the process on some thousands of texts."""
+
+from __future__ import annotations
+
+
+import basetenkenizer
+from basetenkenizer.tiktoken import tiktoken_to_tokenizer_json
+
+from shards.vocabulary import Pipeline, Ranks
+
+
+class Baseten:
+    def __init__(self, vocabulary: Pipeline | Ranks) -> None:
+        if isinstance(vocabulary, Pipeline):
+            spec = vocabulary.json
+        else:
+            spec = tiktoken_to_tokenizer_json(vocabulary.encoding())
+        self._tokenizer = basetenkenizer.Tokenizer.from_json_str(spec)
+
+    def count(self, texts: list[str], special: bool) -> list[int]:
+        return [len(self._tokenizer.encode(text, False, not special)) for text in texts]
+
+    def encode(self, texts: list[str], special: bool) -> list[list[int]]:
+        return [self._tokenizer.encode(text, False, not special).ids for text in texts]
+
+    def doubts(self, text: str, special: bool) -> bool:
+        return False
+
+
+load = Baseten

@@ -1,0 +1,46 @@
+"""JSON and strings that may hold lone surrogates, which servers send and msgspec refuses."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+ANY: msgspec.json.Decoder[Any] = msgspec.json.Decoder()
+# What `loads` raises for bad bytes, bad syntax, a wrong type and runaway nesting.
+BAD_JSON = (ValueError, msgspec.DecodeError, RecursionError)
+
+
+def mend(text: str) -> str:
+    """Join surrogate pairs, and turn each lone surrogate into U+FFFD."""
+    return text if text.isascii() else text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
+def loads(data: bytes | memoryview | str, decoder: msgspec.json.Decoder[T]) -> T:
+    try:
+        return decoder.decode(data)
+    except msgspec.ValidationError:
+        raise
+    except (msgspec.DecodeError, UnicodeEncodeError):
+        value = json.loads(data if isinstance(data, str) else str(data, "utf-8"))
+        result: T = msgspec.convert(value, decoder.type, strict=decoder.strict)
+        return result
+
+
+def _plain(value: Any) -> Any:
+    """Clients hand over their own message objects, which are pydantic models."""
+    if hasattr(value, "model_dump"):
+        return value.model_dump(exclude_none=True)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"{type(value).__name__} is not JSON")
+
+
+def dumps(value: Any) -> bytes:
+    try:
+        return msgspec.json.encode(value, enc_hook=_plain)
+    except UnicodeEncodeError:
+        return json.dumps(value, default=_plain).encode()
