@@ -6,6 +6,7 @@ import datetime
 import logging
 import os
 import threading
+import weakref
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -53,6 +54,7 @@ class TokenCounter:
         self._recognize = options.special_tokens == "recognize"
         self._cuts = binding.family == "kimi"
         self._lock = threading.Lock()
+        _counters.add(self)
         self.digest = binding.digest()
         self.backend = self._backend.name
 
@@ -145,6 +147,18 @@ class TokenCounter:
         entries: dict[int, bytes | Control] = dict(vocabulary.tokens())
         entries |= {index: Control(name) for name, index in vocabulary.controls.items()}
         return [(index, entries[index]) for index in sorted(entries)]
+
+
+_counters: weakref.WeakSet[TokenCounter] = weakref.WeakSet()
+
+
+def _unlock_all() -> None:
+    """The thread that held a lock does not exist in a forked child."""
+    for counter in _counters:
+        counter._lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_unlock_all)
 
 
 def load(name: str, options: CountOptions) -> TokenCounter:

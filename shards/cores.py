@@ -1,0 +1,116 @@
+"""Which CPUs this process may use, and how they divide into blocks, one for each shard."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import groupby
+from pathlib import Path
+
+import msgspec
+import psutil
+
+from shards.errors import SetupError
+
+
+class Core(msgspec.Struct, frozen=True, order=True):
+    node: int
+    cpus: tuple[int, ...]  # its SMT siblings, as far as they are allowed
+
+
+class Block(msgspec.Struct, frozen=True):
+    cpus: tuple[int, ...]
+    threads: int  # one for each physical core
+
+
+def parse_cpus(text: str) -> list[int]:
+    """Read a list in the kernel's form: `0-3,8` is [0, 1, 2, 3, 8]."""
+    cpus: set[int] = set()
+    for part in text.split(","):
+        span = re.fullmatch(r"\s*(\d{1,5})(?:-(\d{1,5}))?\s*", part)
+        if not span or int(span[2] or span[1]) < int(span[1]):
+            raise SetupError(f"bad CPU list {text!r}; write it like 0-3,8")
+        cpus.update(range(int(span[1]), int(span[2] or span[1]) + 1))
+    return sorted(cpus)
+
+
+def allowed() -> list[int]:
+    process = psutil.Process()
+    return sorted(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else list(range(os.cpu_count() or 1))
+
+
+def pin(cpus: Iterable[int], task: int | None = None) -> None:
+    """Pin this process, or one thread by its native id. Only Linux can."""
+    if psutil.LINUX:
+        psutil.Process(task).cpu_affinity(list(cpus))
+
+
+def topology(cpus: Iterable[int], root: Path = Path("/")) -> list[Core]:
+    """Group CPUs into physical cores, ordered by NUMA node."""
+    wanted, cores = set(cpus), set()
+    for cpu in wanted:
+        folder, siblings = root / f"sys/devices/system/cpu/cpu{cpu}", [cpu]
+        with suppress(OSError, SetupError):
+            siblings = parse_cpus((folder / "topology/thread_siblings_list").read_text())
+        node = next((int(link.name[4:]) for link in folder.glob("node[0-9]*")), 0)
+        cores.add(Core(node, tuple(sibling for sibling in siblings if sibling in wanted)))
+    return sorted(cores)
+
+
+def quota(root: Path = Path("/")) -> int | None:
+    """Return the whole cores that this process's cgroup and its parents allow, or None without a limit."""
+    limits = []
+    for folder in _cgroups(root):
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with suppress(OSError, ValueError):  # absent, or "max"
+                share, period = map(int, " ".join((folder / name).read_text() for name in names).split())
+                if share > 0:
+                    limits.append(max(1, share // period))
+    return min(limits, default=None)
+
+
+def _cgroups(root: Path) -> Iterator[Path]:
+    mount = root / "sys/fs/cgroup"
+    yield mount
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or "cpu" in controllers.split(","):
+                group = Path(path.lstrip("/"))
+                yield from (mount / controllers / level for level in (group, *group.parents))
+
+
+def divide(cores: list[Core], size: int, limit: int | None, shards: int | None) -> list[Block]:
+    """Make blocks of `size` cores, none across NUMA nodes, of at most `limit` cores in all.
+
+    `shards` overrides the limit. More shards than blocks share them.
+    """
+    if shards is None:
+        size = min(size, limit or size)
+    groups: list[list[Core]] = []
+    for _, members in groupby(cores, lambda core: core.node):
+        node = list(members)
+        groups += [node[start : start + size] for start in range(0, len(node), size)]
+    groups.sort(key=len, reverse=True)
+    if shards is None:
+        shards = min(len(groups), (limit or len(groups) * size) // size)
+    blocks = [Block(tuple(sorted(cpu for core in group for cpu in core.cpus)), len(group)) for group in groups]
+    return [blocks[index % len(blocks)] for index in range(shards)]
+
+
+def usable(cpus: str | tuple[int, ...] | None) -> list[int]:
+    """Return the CPUs that the user named, else the affinity mask."""
+    if cpus is None:
+        return allowed()
+    named = parse_cpus(cpus) if isinstance(cpus, str) else sorted(cpus)
+    # A runner that pinned itself may still give its shards other CPUs, so the mask is no bound here.
+    present = set(allowed()) | set(range(os.cpu_count() or 1))
+    if not named or not present.issuperset(named):
+        raise SetupError(f"cpus {cpus!r} names a CPU that this machine lacks; it has 0-{max(present)}")
+    return named
+
+
+def blocks(cpus: str | tuple[int, ...] | None, size: int, shards: int | None) -> list[Block]:
+    return divide(topology(usable(cpus)), size, quota() if cpus is None else None, shards)

@@ -1,0 +1,184 @@
+"""Pinned worker processes that run tasks named "module:function". The pool knows nothing of what they do.
+
+    host (one thread calls all methods)                  shard (a plain subprocess)
+      submit ───────────── tasks pipe ─────────────▶       task(state, argument)
+      poll ◀────────────── results pipe ────────────       results, log records
+           ─────────────── lifeline, never written ▶       killed by the kernel when it closes
+
+A shard that dies or hangs is replaced, and its task comes back as an Outcome with an error: what to retry is the
+caller's choice. If the host dies, so do its shards. They have their own session, so Ctrl-C reaches the host alone.
+
+`multiprocessing` is not used to start them: spawn reruns an unguarded script, a daemonic parent may have no
+children, and fork is unsafe in a threaded runner.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+import signal
+import subprocess
+import sys
+import time
+import weakref
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+import msgspec
+import psutil
+
+from shards.cores import Block
+from shards.errors import SetupError
+
+log = logging.getLogger("tokenlane")
+
+# A shard with work that uses no CPU for this long is stopped or deadlocked. Loading may wait on a slow disk.
+STALL_S = 10.0
+_LOADING_PATIENCE = 3
+# Deaths in a row before any shard is ready. A kill may come from outside, so it weighs a tenth of a crash.
+_FAILED_STARTS = 3.0
+_BOOT = "import sys; sys.path[:] = sys.argv[5:]; from shards.worker import main; main(*map(int, sys.argv[1:5]))"
+_THREADS = ("RAYON_NUM_THREADS", "FASTOKENS_BPE_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+
+class Outcome(msgspec.Struct):
+    key: Any
+    value: Any = None
+    error: str | None = None
+
+
+class _Shard:
+    def __init__(self, block: Block, setup: str, argument: Any) -> None:
+        self.block, self.ready = block, False
+        self.key: Any = None
+        self.deadline = float("inf")
+        self.cpu, self.moved = -1.0, time.monotonic()
+        tasks, results, lifeline = os.pipe(), os.pipe(), os.pipe()
+        theirs = (tasks[0], results[1], lifeline[0])
+        self.tasks, self.lifeline = Connection(tasks[1], readable=False), Connection(lifeline[1], readable=False)
+        self.results = Connection(results[0], writable=False)
+        _shards.add(self)
+        try:
+            self.process = subprocess.Popen(
+                [sys.executable, "-c", _BOOT, *map(str, (*theirs, os.getpid())), *map(os.path.abspath, sys.path)],
+                pass_fds=theirs,
+                stdin=subprocess.DEVNULL,
+                stdout=2,  # what model code prints must not mix with the host's results
+                start_new_session=True,
+                env=os.environ | dict.fromkeys(_THREADS, str(block.threads)),
+            )
+        finally:
+            for descriptor in theirs:
+                os.close(descriptor)
+        self.send((block.cpus, log.getEffectiveLevel(), setup, argument))
+
+    def send(self, message: Any) -> None:
+        with suppress(BrokenPipeError):  # the next poll finds it dead
+            self.tasks.send(message)
+
+    def hang(self, now: float) -> str | None:
+        if self.ready and self.key is None:
+            return None
+        if now > self.deadline:
+            return "ran past its time limit"
+        with suppress(psutil.Error):
+            cpu = sum(psutil.Process(self.process.pid).cpu_times()[:2])
+            if cpu != self.cpu:
+                self.cpu, self.moved = cpu, now
+        return "hung" if now - self.moved > STALL_S * (1 if self.ready else _LOADING_PATIENCE) else None
+
+    def disown(self) -> None:
+        for connection in (self.tasks, self.results, self.lifeline):
+            connection.close()
+
+    def stop(self) -> int:
+        self.process.kill()
+        self.disown()
+        return self.process.wait()
+
+
+_shards: weakref.WeakSet[_Shard] = weakref.WeakSet()
+
+
+def _disown_all() -> None:
+    """A forked child that kept a lifeline open would keep the shard alive after its host."""
+    for shard in _shards:
+        shard.disown()
+
+
+os.register_at_fork(after_in_child=_disown_all)
+
+
+class Pool:
+    """Each shard first calls `setup(argument)`, and passes the result to every task."""
+
+    def __init__(self, blocks: list[Block], setup: str, argument: Any) -> None:
+        self._setup = setup, argument
+        self._shards = [_Shard(block, *self._setup) for block in blocks]
+        self._failed_starts = 0.0
+        self._checked = time.monotonic()
+
+    @property
+    def ready(self) -> bool:
+        return any(shard.ready for shard in self._shards)
+
+    @property
+    def idle(self) -> int:
+        return sum(shard.ready and shard.key is None for shard in self._shards)
+
+    def submit(self, key: Any, task: str, argument: Any, limit_s: float) -> None:
+        """Give a task to an idle shard. `key`, which may not be None, comes back in its Outcome."""
+        shard = next(shard for shard in self._shards if shard.ready and shard.key is None)
+        shard.key, shard.moved = key, time.monotonic()
+        shard.deadline = shard.moved + limit_s
+        shard.send((task, argument))
+
+    def poll(self, timeout: float) -> list[Outcome]:
+        """Wait for news. Raises SetupError if shards cannot start."""
+        outcomes: list[Outcome] = []
+        spoke = wait([shard.results for shard in self._shards], timeout)
+        now = time.monotonic()
+        if check := now - self._checked > 0.5:
+            self._checked = now
+        for shard in self._shards:
+            if shard.results in spoke:
+                try:
+                    kind, value = shard.results.recv()
+                except (EOFError, OSError):
+                    outcomes += self._replace(shard, None)
+                else:
+                    outcomes += self._hear(shard, kind, value)
+            elif check and (hang := shard.hang(now)):
+                outcomes += self._replace(shard, hang)
+        return outcomes
+
+    def _hear(self, shard: _Shard, kind: str, value: Any) -> list[Outcome]:
+        if kind == "log":
+            logger = logging.getLogger(value.name)
+            if logger.isEnabledFor(value.levelno):
+                logger.handle(value)
+            return []
+        if kind == "refused":
+            raise SetupError(f"a shard cannot start: {value}")
+        if kind == "ready":
+            shard.ready, self._failed_starts = True, 0.0
+            return []
+        key, shard.key = shard.key, None
+        return [Outcome(key, value) if kind == "done" else Outcome(key, error=value)]
+
+    def _replace(self, shard: _Shard, hang: str | None) -> list[Outcome]:
+        code = shard.stop()
+        cause = hang or (f"died ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}")
+        if not shard.ready:
+            self._failed_starts += 0.1 if not hang and code in (-signal.SIGKILL, -signal.SIGTERM) else 1
+            if self._failed_starts >= _FAILED_STARTS:
+                raise SetupError(f"shards cannot start: the last one {cause}; count in this process with --shards 0")
+        log.warning("shard %d %s; starting another", shard.process.pid, cause)
+        self._shards[self._shards.index(shard)] = _Shard(shard.block, *self._setup)
+        return [] if shard.key is None else [Outcome(shard.key, error=f"its shard {cause}")]
+
+    def close(self) -> None:
+        shards, self._shards = self._shards, []
+        for shard in shards:
+            shard.stop()

@@ -1,0 +1,71 @@
+"""The inside of a shard: pin, load, then run one task at a time. `shards.pool` is the other end."""
+
+from __future__ import annotations
+
+import fcntl
+import logging
+import logging.handlers
+import os
+import pkgutil
+import signal
+import threading
+from multiprocessing.connection import Connection
+from typing import Any
+
+from shards import cores
+from shards.errors import SetupError, describe, is_fault
+
+
+class _Outbox:
+    """Any thread may log, so sends take turns."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._connection = Connection(descriptor, readable=False)
+        self._lock = threading.Lock()
+
+    def send(self, kind: str, value: Any) -> None:
+        with self._lock:
+            self._connection.send((kind, value))
+
+    def put_nowait(self, record: logging.LogRecord) -> None:
+        self.send("log", record)
+
+
+def _die_with_host(lifeline: int) -> None:
+    """Have the kernel kill this process when the host's end of the pipe closes, even in the middle of a task.
+
+    PR_SET_PDEATHSIG would fire when the host's starting thread ends. Off Linux, the next receive ends the shard.
+    """
+    if hasattr(fcntl, "F_SETSIG"):
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def main(tasks: int, results: int, lifeline: int, host: int) -> None:
+    _die_with_host(lifeline)
+    if os.getppid() != host:
+        return
+    inbox, outbox = Connection(tasks, writable=False), _Outbox(results)
+    try:
+        cpus, level, setup, argument = inbox.recv()
+        logging.basicConfig(level=level, handlers=[logging.handlers.QueueHandler(outbox)], format="%(message)s")
+        logging.captureWarnings(True)
+        try:
+            cores.pin(cpus)
+            state = pkgutil.resolve_name(setup)(argument)
+        except (SetupError, OSError, ValueError) as error:
+            outbox.send("refused", describe(error))
+            return
+        logging.getLogger("tokenlane.shard").info("shard %d is ready on CPUs %s", os.getpid(), list(cpus))
+        outbox.send("ready", None)
+        while True:
+            task, argument = inbox.recv()
+            try:
+                outbox.send("done", pkgutil.resolve_name(task)(state, argument))
+            except BaseException as error:
+                if not is_fault(error):
+                    raise
+                outbox.send("failed", describe(error))
+    except (EOFError, BrokenPipeError):
+        return
