@@ -1,0 +1,258 @@
+"""`Aggregator`: what a runner embeds. It ties the recorder, the live lane and the drain to one run directory."""
+
+from __future__ import annotations
+
+import atexit
+import logging
+import math
+import os
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from aggregator import settings
+from aggregator.record import Record, as_tags, as_text, body_json
+from aggregator.recorder import Recorder, Request
+from aggregator.row import Row
+from shards.errors import SetupError, describe
+
+if TYPE_CHECKING:
+    from aggregator.counting.lane import Lane
+    from aggregator.report.result import Report
+    from aggregator.setup import Setup
+
+log = logging.getLogger("tokenlane")
+
+
+class Aggregator:
+    """Records a load test's requests and counts their tokens.
+
+    `tokenizer` loads now, so that a wrong one fails before the test is spent. Without `run_dir`, the run lives in a
+    temporary directory for as long as this object does. Options are the command line's, as keywords.
+
+        with Aggregator("Qwen/Qwen3-8B") as agg:
+            req = agg.request({"messages": [{"role": "user", "content": "Hi"}]})
+            req.chunk("Hello")
+            req.finish()
+            print(agg.drain())
+    """
+
+    def __init__(
+        self,
+        tokenizer: str | os.PathLike[str] | None = None,
+        run_dir: str | os.PathLike[str] | None = None,
+        *,
+        config: str | os.PathLike[str] | None = None,
+        **options: Any,
+    ) -> None:
+        # Everything heavy is imported here, so that no import holds the GIL once the test is running.
+        from aggregator import setup
+        from aggregator.counting import lane
+        from aggregator.report import build
+        from aggregator.store.index import Index
+
+        chosen = settings.chosen({**options, "tokenizer": tokenizer}, config)
+        build.check(settings.Settings(**chosen))
+        self._live = chosen.get("live", "thread")
+        if self._live == "thread" and _green_threads():
+            self._live = "shard"  # a lane that is a greenlet would stall the runner's own
+        self._scratch = None if run_dir else setup.Scratch()
+        self.run_dir = self._scratch.path if self._scratch else Path(run_dir or "").expanduser().absolute()
+
+        def prepare() -> Setup:
+            prepared = setup.create(self.run_dir, chosen, durable=not self._scratch)
+            prepared.counter().warm()
+            prepared.scratch = self._scratch
+            return prepared
+
+        self._setup = lane.load_pinned(prepare, chosen.get("cpus")) if self._live == "thread" else prepare()
+        self._lock = threading.RLock()
+        self._closed = False
+        self._lane: Lane | None = None
+        self._recorder: Recorder | None = None
+        self._written: list[str] = []
+        self._index = Index([self._setup.part(self._written)])
+        self._begin()
+        _aggregators.add(self)
+
+    def _begin(self) -> Recorder:
+        """Become a writer: at the start, and again in a forked child, which may not share its parent's files."""
+        from aggregator.counting.lane import Lane
+        from aggregator.report.running import Running
+
+        with self._lock:
+            if self._closed:
+                raise RuntimeError("the Aggregator is closed")
+            if self._recorder:
+                return self._recorder
+            try:
+                recorder = Recorder(self.run_dir, self._setup.manifest.keep_text, durable=not self._scratch)
+            except OSError as error:
+                raise SetupError(f"cannot write to {self.run_dir} ({describe(error)}); choose another") from None
+            self._written[:] = [recorder.name]
+            self._running = Running()
+            if self._live != "off":
+                self._lane = Lane(self._setup, recorder.name, self._running, self._live == "shard")
+            self._recorder = self._last = recorder
+            self._forget_exit = _at_exit(self._seal)
+            return recorder
+
+    def request(
+        self,
+        body: Mapping[str, Any] | bytes | str,
+        id: object = None,
+        tags: Mapping[str, Any] | None = None,
+        scheduled_ns: int | None = None,
+        t_ns: int | None = None,
+    ) -> Request:
+        """Start a request. `body` is what is sent, and is copied at once. `scheduled_ns` is when it was due."""
+        recorder = self._recorder or self._begin()
+        record = Record(id=None if id is None else as_text(id), tags=as_tags(tags))
+        if scheduled_ns is not None:
+            record.scheduled_ns = int(scheduled_ns)
+        try:
+            record.request = body_json(body)
+        except Exception as error:
+            record.problem = as_text(f"the request's body is not JSON ({describe(error)})")
+        # Taken last, so that copying a long prompt is no part of its TTFT.
+        record.start_ns = time.monotonic_ns() if t_ns is None else int(t_ns)
+        request = Request(recorder, record, t_ns is not None)
+        recorder.open.add(request)
+        return request
+
+    def snapshot(self) -> dict[str, Any]:
+        """Return running figures and the backlog. It reads no file and waits for nothing."""
+        recorder = self._recorder or (self._last if self._closed else self._begin())
+        figures = self._running.figures
+        return {
+            **figures,
+            "open": len(recorder.open),
+            "ended": recorder.ended,
+            "dropped": recorder.dropped,
+            "backlog": max(0, recorder.ended - recorder.dropped - figures["counted"]),
+            "live": self._live if self._lane and self._lane.alive else "off",
+        }
+
+    def drain(self, timeout: float | None = None) -> Report:
+        """Count every request that has ended, and report on them. Open requests stay open.
+
+        If `timeout` seconds pass first, the report is incomplete, and the next drain goes on from there.
+        """
+        return self._report(self._count(timeout))
+
+    async def adrain(self, timeout: float | None = None) -> Report:
+        """As `drain`, without holding up the event loop."""
+        import asyncio
+
+        cancelled = threading.Event()
+        try:
+            return await asyncio.to_thread(lambda: self._report(self._count(timeout, cancelled)))
+        finally:
+            cancelled.set()
+
+    def _count(self, timeout: float | None, cancelled: threading.Event | None = None) -> str | None:
+        """Return why rows cannot be stored, if they cannot."""
+        from aggregator.counting.drain import Drain
+        from aggregator.counting.lane import Pace
+
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+
+        def stop() -> bool:
+            return time.monotonic() >= deadline or bool(cancelled and cancelled.is_set())
+
+        if recorder := self._recorder:
+            recorder.flush(-1 if timeout is None else max(timeout, 1))
+        # While the runner is at work, share the GIL as the lane does.
+        pace = Pace(1.0, stop) if cancelled or (recorder and recorder.open) else None
+        drain, lane = Drain(self._setup, self._written, pace), self._lane
+        if lane:
+            lane.hurry(True)
+        try:
+            drain.run(stop, watch=self._running.update)
+        finally:
+            if lane:
+                lane.hurry(False)
+        return drain.trouble
+
+    def _report(self, trouble: str | None) -> Report:
+        from aggregator.report import build
+        from aggregator.report.integrity import Own
+
+        last, setup = self._last, self._setup
+        own = Own(last.name, len(last.open), last.dropped, last.queued)
+        return build.apart(build.Order([setup.part(list(self._written))], setup.settings, trouble, own), setup)
+
+    def get(self, id: object) -> Row:
+        """Return the row of an ended request, counting the backlog first if need be. Raises KeyError."""
+        try:
+            return self._index.get(id)
+        except KeyError:
+            self._count(None)
+        return self._index.get(id)
+
+    def _seal(self) -> None:
+        with self._lock:
+            recorder, self._recorder, self._closed = self._recorder, None, True
+            if recorder:
+                self._forget_exit()
+                recorder.close()
+                if self._lane:
+                    self._lane.stop()
+
+    def close(self) -> None:
+        """Mark open requests unfinished, close the journal and, unless `drain_on_exit=False`, drain."""
+        was_recording = self._recorder is not None
+        self._seal()
+        if was_recording and self._setup.settings.drain_on_exit and (trouble := self._count(None)):
+            log.warning("rows cannot be stored (%s); later, run: tokenlane drain %s", trouble, self.run_dir)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is KeyboardInterrupt:
+            self._seal()  # Ctrl-C means now. The journal is whole, and a drain can follow.
+        else:
+            self.close()
+
+    def _forked(self) -> None:
+        if self._recorder:
+            self._recorder.disown()
+            self._forget_exit()
+        self._lock, self._recorder, self._lane = threading.RLock(), None, None
+        self._written.clear()
+        self._index.reset()
+
+
+_aggregators: weakref.WeakSet[Aggregator] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for aggregator in _aggregators:
+        aggregator._forked()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def _green_threads() -> bool:
+    monkey = sys.modules.get("gevent.monkey")
+    return bool(monkey and monkey.is_module_patched("threading"))
+
+
+def _at_exit(function: Callable[[], None]) -> Callable[[], None]:
+    """Run a function when the process ends, and return a way to call that off."""
+    from multiprocessing import util
+
+    atexit.register(function)
+    finalizer = util.Finalize(None, function, exitpriority=0)  # multiprocessing's children skip atexit
+
+    def forget() -> None:
+        atexit.unregister(function)
+        finalizer.cancel()
+
+    return forget

@@ -1,0 +1,56 @@
+"""`tokenlane inspect`"""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import typer
+from rich.table import Table
+
+from aggregator.cli import common
+from aggregator.report import terminal
+from shards import backends, counter
+from shards.errors import TokenError
+from shards.options import CountOptions, narrow
+
+
+@common.with_options(common.COUNTING)
+def inspect(
+    options: common.Options,
+    tokenizer: Annotated[str, typer.Argument(metavar="TOKENIZER", help="A Hub id, folder, file or encoding.")],
+    as_json: common.Json = False,
+) -> None:
+    """Show what a tokenizer is, and which backends can count with it."""
+    from aggregator.settings import Settings
+
+    facts = _facts(tokenizer, narrow(Settings(**options), CountOptions))
+    if as_json:
+        common.print_json(facts)
+        return
+    facts["vocabulary"] = "{tokens:,} tokens, {special:,} of them special".format(**facts["vocabulary"])
+    verdicts = facts.pop("backends")
+    table = Table.grid(padding=(0, 2))
+    for name, value in (facts | {f"  {name}": verdict for name, verdict in verdicts.items()}).items():
+        table.add_row(name, terminal.plain(value or "-"))
+    terminal.show(table)
+
+
+def _facts(name: str, options: CountOptions) -> dict[str, Any]:
+    loaded = counter.load(name, options)
+    binding, vocabulary = loaded._binding, loaded._binding.vocabulary
+    verdicts = {"reference": "usable: it defines the right count"}
+    for backend in backends.FAST:
+        engine = backend == loaded.backend or backends.load_fast(backend, vocabulary, loaded._backend.reference)
+        verdicts[backend] = f"not usable: it {engine}" if isinstance(engine, str) else "usable: it passes the probes"
+    [chat] = loaded.count([{"messages": [{"role": "user", "content": "Hi"}]}])
+    source = "the model's code" if binding.code else f"Jinja ({', '.join(binding.templates)})"
+    return {
+        "name": name,
+        "family": binding.family,
+        "revision": binding.revision,
+        "digest": loaded.digest,
+        "vocabulary": {"tokens": len(loaded.inventory()), "special": len(vocabulary.controls)},
+        "template": chat.message if isinstance(chat, TokenError) else f'{source}; a chat of "Hi" is {chat} tokens',
+        "backend": loaded.backend,
+        "backends": verdicts,
+    }

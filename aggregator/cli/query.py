@@ -1,0 +1,109 @@
+"""`tokenlane query`"""
+
+from __future__ import annotations
+
+import csv
+import json
+import sys
+from collections.abc import Iterable
+from itertools import chain, islice
+from typing import Annotated, Any, Literal
+
+import msgspec
+import typer
+from rich.table import Table
+
+from aggregator.cli import common
+from aggregator.report import terminal
+from shards.errors import SetupError
+from shards.text import mend
+
+_BRIEF = "id, status, isl, osl, ttft_ms, tpot_ms, e2e_ms, finish_reason"
+_WHOLE = "* exclude (chunk_ns, chunk_bytes)"
+_TABLE_ROWS = 1000
+Rows = Iterable[dict[str, Any]]
+
+
+@common.with_options(common.TOKENIZER, common.COUNTING, common.SHARDS)
+def query(
+    options: common.Options,
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run directory, or a file with -t.")],
+    sql: Annotated[str | None, typer.Argument(metavar="[SQL]", help="A SELECT over requests and problems.")] = None,
+    wanted: Annotated[str | None, typer.Option("--id", metavar="ID", help="Show the requests with this id.")] = None,
+    form: Annotated[Literal["table", "jsonl", "csv"], typer.Option("--format", help="How to print.")] = "table",
+) -> None:
+    """Show a run's rows: all, one request's, or those of a DuckDB query."""
+    from aggregator.report.integrity import backlog_notice
+    from aggregator.sources import Sources
+    from aggregator.store import sql as database
+    from aggregator.store import union
+
+    if sql is not None and wanted is not None:
+        raise SetupError("give SQL or --id, not both")
+    sources = Sources([run], options)
+    sources.count(temporary=True)
+    members = union.open_members(sources.parts())
+    if backlog := backlog_notice(members):
+        common.say(f"warning: {backlog.message}")
+    if sql is None:
+        columns = _BRIEF if form == "table" and wanted is None else _WHOLE
+        sql = (
+            f"select {columns} from requests {'' if wanted is None else 'where id = ?'} order by start_ns, writer, seq"
+        )
+    with database.query(members, sql, [] if wanted is None else [mend(wanted)]) as reader:
+        names, rows = reader.schema.names, chain.from_iterable(map(database.as_dicts, reader))
+        if wanted is not None:
+            if not (found := list(rows)):
+                raise SetupError(f"no counted request has the id {wanted!r}")
+            rows = chain(found)
+        {"table": _table if wanted is None else _cards, "jsonl": _jsonl, "csv": _csv}[form](names, rows)
+    raise typer.Exit(common.INCOMPLETE if backlog else 0)
+
+
+def _text(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, dict | list) else str(value)
+
+
+def _cell(value: Any) -> Any:
+    return terminal.plain("-" if value is None else f"{value:.3f}" if isinstance(value, float) else _text(value))
+
+
+def _table(names: list[str], rows: Rows) -> None:
+    shown = list(islice(rows, _TABLE_ROWS + 1))
+    table = terminal.new_table(*names)
+    for row in shown[:_TABLE_ROWS]:
+        table.add_row(*map(_cell, row.values()))
+    terminal.show(table)
+    if len(shown) > _TABLE_ROWS:
+        common.say(f"warning: the table shows the first {_TABLE_ROWS:,} rows; --format jsonl and csv give all")
+
+
+def _cards(names: list[str], rows: Rows) -> None:
+    card = Table.grid(padding=(0, 2))
+    for row in rows:
+        for name in names:
+            card.add_row(name, _cell(row[name]))
+        card.add_row()
+    terminal.show(card)
+
+
+def _jsonl(names: list[str], rows: Rows) -> None:
+    for row in rows:
+        # Through msgspec's encoder first, which gives null for the infinities that JSON lacks.
+        print(json.dumps(json.loads(msgspec.json.encode(row, enc_hook=str))))
+
+
+def _csv(names: list[str], rows: Rows) -> None:
+    writer = csv.writer(sys.stdout)
+    writer.writerow(map(_inert, names))
+    writer.writerows(map(_inert, row.values()) for row in rows)
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    if value is None or isinstance(value, int | float):
+        return value
+    text = _text(value)
+    if sys.stdout.isatty():
+        text = terminal.printable(text)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text

@@ -1,0 +1,79 @@
+"""Run units on Dask distributed workers that share the run's file system."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import pkgutil
+import threading
+import time
+from typing import Any
+
+from aggregator.counting.units import Job, UnitCounter
+from shards.errors import SetupError, describe
+from shards.pool import Outcome
+
+log = logging.getLogger("tokenlane")
+_loading = threading.Lock()
+_counter = functools.lru_cache(maxsize=2)(UnitCounter)
+
+
+def _call(task: str, job: Job, argument: Any) -> Any:
+    with _loading:
+        state = _counter(job)
+    return pkgutil.resolve_name(task)(state, argument)
+
+
+class Cluster:
+    """Dask moves the tasks of a worker that dies. A task that kills several comes back as an error."""
+
+    ready = True
+
+    def __init__(self, address: str, job: Job) -> None:
+        try:
+            import distributed
+        except ImportError:
+            raise SetupError("--dask needs Dask distributed: install Tokenlane with its 'dask' extra") from None
+        try:
+            self._client = distributed.Client(address, timeout=15, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise SetupError(f"no Dask scheduler answers at {address} ({describe(error)}); check it") from None
+        self._job = job
+        self._futures: dict[Any, Any] = {}
+        self._threads, self._asked = -1, 0.0
+
+    @property
+    def idle(self) -> int:
+        if time.monotonic() - self._asked > 1:
+            try:
+                threads = sum(self._client.nthreads().values())
+            except Exception as error:
+                raise SetupError(f"the Dask scheduler is gone ({describe(error)}); drain again to go on") from None
+            if not threads and self._threads:
+                log.warning("the Dask cluster has no workers; waiting for one")
+            self._threads, self._asked = threads, time.monotonic()
+        # Two a thread, so that none waits for this process between units.
+        return max(0, 2 * self._threads - len(self._futures))
+
+    def submit(self, key: Any, task: str, argument: Any, limit_s: float) -> None:
+        self._futures[self._client.submit(_call, task, self._job, argument, pure=False)] = key
+
+    def poll(self, timeout: float) -> list[Outcome]:
+        done = [future for future in self._futures if future.done()]
+        if not done:
+            time.sleep(timeout / 5)
+        outcomes = []
+        for future in done:
+            key = self._futures.pop(future)
+            try:
+                outcomes.append(Outcome(key, future.result()))
+            except (SetupError, ImportError) as error:
+                raise SetupError(f"a Dask worker cannot count: {describe(error)}") from None
+            except Exception as error:
+                if future.cancelled():
+                    raise SetupError("the Dask scheduler has dropped the work; drain again to go on") from None
+                outcomes.append(Outcome(key, error=describe(error)))
+        return outcomes
+
+    def close(self) -> None:
+        self._client.close()

@@ -1,0 +1,145 @@
+"""The one function that turns a unit into rows, and the tasks through which shards and cluster workers call it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from aggregator.counting.measure import NO_TOKENIZER, Counts, Measurement
+from aggregator.readers import records as lines
+from aggregator.record import Record
+from aggregator.row import Row
+from aggregator.store import journal
+from aggregator.store.journal import Unit
+from aggregator.store.rows import RowFiles
+from aggregator.store.table import TableBuilder
+from shards import counter
+from shards.counter import TokenCounter
+from shards.errors import SetupError, describe
+from shards.options import CountOptions
+from shards.text import mend
+
+# Texts are encoded while they are still in the CPU's cache.
+_BATCH_BYTES = 1 << 17
+
+
+class Job(msgspec.Struct, frozen=True):
+    """All that a worker needs to count a run's units."""
+
+    tokenizer: str | None
+    options: CountOptions
+    digest: str | None
+    rows: str
+    keep_text: bool
+
+
+class Piece(msgspec.Struct):
+    """A unit, or some of its records while a drain looks for the one that kills shards."""
+
+    unit: Unit
+    start: int
+    stop: int
+    blame: str | None = None  # mark these records with this cause, and do not count them
+    unread: bool = False  # do not even parse them
+
+    @property
+    def whole(self) -> bool:
+        return self.stop - self.start == self.unit.count
+
+
+class Stalled(msgspec.Struct):
+    """The disk, not the unit, is at fault."""
+
+    reason: str
+
+
+class UnitCounter:
+    def __init__(self, job: Job, loaded: TokenCounter | None = None) -> None:
+        self.job = job
+        self._counter = loaded or (counter.load(job.tokenizer, job.options) if job.tokenizer else None)
+        if self._counter and self._counter.digest != job.digest:
+            raise SetupError(
+                f"{job.tokenizer} has changed: its digest is {self._counter.digest[:12]}, and the run's is "
+                f"{(job.digest or '')[:12]}; name the run's tokenizer with -t, or count again with drain --recount"
+            )
+
+    def warm(self) -> None:
+        """Compile the template and load what Arrow loads on first use, before any clock is running."""
+        table = TableBuilder()
+        table.add(Row(id="", status="ok"), (), ())
+        table.build()
+        if self._counter:
+            self._counter.count([{"messages": [{"role": "user", "content": ""}]}])
+
+    def run(self, piece: Piece, pause: Callable[[], None] | None = None) -> Any:
+        """Store a whole unit's rows; return a smaller piece's. `pause` is called between small steps of work."""
+        try:
+            table = self.rows(piece, pause)
+            if not piece.whole:
+                return table
+            land(self.job, piece.unit, table)
+        except OSError as error:
+            return Stalled(describe(error))
+        return None
+
+    def rows(self, piece: Piece, pause: Callable[[], None] | None = None) -> pa.Table:
+        table = TableBuilder()
+        backend = self._counter.backend if self._counter else None
+        batch: list[Any] = []
+        waiting: list[Measurement | Row] = []
+        size = 0
+        for seq, length, record in _records(piece):
+            row = Row(id=record.id or str(seq + 1), status="unreadable", writer=piece.unit.writer, seq=seq)
+            row.backend, row.problem = backend, record.unreadable
+            if piece.blame:
+                record.problem = f"counting it failed again and again: {piece.blame}"
+            try:
+                waiting.append(row if record.unreadable else Measurement(record, row, batch))
+            except Exception as error:
+                row.status, row.problem = "unreadable", mend(f"request {row.id}: {describe(error)}")
+                waiting.append(row)
+            size += length
+            if pause or size >= _BATCH_BYTES:
+                if pause:
+                    pause()
+                self._finish(waiting, [] if piece.blame else batch, table)
+                batch, waiting, size = [], [], 0
+                if pause:
+                    pause()
+        self._finish(waiting, [] if piece.blame else batch, table)
+        return table.build(pause)
+
+    def _finish(self, waiting: list[Measurement | Row], batch: list[Any], table: TableBuilder) -> None:
+        counts: Counts = self._counter.count(batch) if self._counter else [NO_TOKENIZER] * len(batch)
+        for item in waiting:
+            if isinstance(item, Row):
+                table.add(item, (), ())
+            else:
+                item.finish(counts)
+                table.add(item.row, item.times, item.sizes)
+
+
+def _records(piece: Piece) -> Iterator[tuple[int, int, Record]]:
+    """Yield each record with its number and its size in bytes."""
+    unit = piece.unit
+    with open(unit.path, "rb", buffering=0) as file:
+        file.seek(unit.offset)
+        data = file.read(unit.length)
+    form = lines if unit.lines else journal
+    for seq, encoded in enumerate(form.split(data, unit.count)[piece.start : piece.stop], unit.first + piece.start):
+        if piece.unread:
+            yield seq, 0, Record(unreadable=f"record {seq + 1}: reading it failed again and again: {piece.blame}")
+        elif (record := form.decode(encoded, seq)) is not None:
+            yield seq, len(encoded), record
+
+
+def land(job: Job, unit: Unit, table: pa.Table) -> None:
+    RowFiles(Path(job.rows) / unit.writer).put(unit.first, unit.stop, table, sync=not job.keep_text)
+
+
+def run(state: UnitCounter, piece: Piece) -> Any:
+    return state.run(piece)

@@ -1,0 +1,122 @@
+"""Request records, Tokenlane's own input: JSON Lines, one request a line."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from aggregator.record import Record, Status, Time, as_json, as_tags, as_text
+from aggregator.store.journal import UNIT_BYTES, UNIT_RECORDS, Unit
+from shards.errors import describe
+from shards.inputs import MAX_BYTES, too_large
+from shards.text import BAD_JSON, loads, mend
+
+
+class _Chunk(msgspec.Struct, gc=False):
+    t_ns: Time
+    content: str | None = None
+    sse: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+    tool_calls: list[Any] | None = None
+
+
+class _Line(msgspec.Struct, gc=False):
+    start_ns: Time
+    end_ns: Time
+    request: dict[str, Any]
+    id: str | int | None = None
+    status: Status | None = None
+    tags: dict[str, Any] | None = None
+    chunks: list[_Chunk] | None = None
+    response: Any = None
+    usage: dict[str, Any] | None = None
+    finish_reason: str | None = None
+    error: Any = None
+    scheduled_ns: Time | None = None
+    cancelled: bool | None = False
+
+
+# Not strict: writers whose numbers are doubles put large times in strings, or end them in ".0".
+_LINE = msgspec.json.Decoder(_Line, strict=False)
+
+
+def _part(chunk: _Chunk) -> Any:
+    if chunk.sse is not None:
+        try:
+            return chunk.sse.encode()
+        except UnicodeEncodeError:  # inside a frame's JSON, a surrogate means the same as its escape
+            return chunk.sse.encode(errors="backslashreplace")
+    reasoning = chunk.reasoning or chunk.reasoning_content
+    if reasoning or chunk.tool_calls:
+        return {"content": chunk.content, "reasoning": reasoning, "tool_calls": chunk.tool_calls}
+    return chunk.content or ""
+
+
+def decode(data: bytes | memoryview, seq: int) -> Record | None:
+    """Return the record of line `seq + 1`, or None if the line is blank."""
+    if data[:3] == codecs.BOM_UTF8:
+        data = data[3:]
+    try:
+        if len(data) > MAX_BYTES:
+            raise too_large(len(data), MAX_BYTES, "bytes")
+        line = loads(data, _LINE)
+        if line.end_ns < line.start_ns:
+            raise ValueError("end_ns is before start_ns")
+    except BAD_JSON as error:
+        return Record(unreadable=mend(f"line {seq + 1}: {describe(error)}")) if bytes(data).strip() else None
+    chunks = line.chunks
+    return Record(
+        id=None if line.id is None else as_text(line.id),
+        start_ns=line.start_ns,
+        end_ns=line.end_ns,
+        request=line.request,
+        times=[chunk.t_ns for chunk in chunks or ()],
+        parts=None if chunks is None else list(map(_part, chunks)),
+        response=None if line.response is None else as_json(line.response),
+        usage=None if line.usage is None else as_json(line.usage),
+        status=line.status,
+        finish_reason=line.finish_reason and mend(line.finish_reason),
+        error=as_text(line.error) if line.error else None,
+        cancelled=bool(line.cancelled),
+        scheduled_ns=line.scheduled_ns,
+        tags=as_tags(line.tags),
+    )
+
+
+def read(file: Iterable[bytes]) -> Iterator[Record]:
+    for seq, line in enumerate(file):
+        if record := decode(line, seq):
+            record.id = record.id or str(seq + 1)
+            yield record
+
+
+def split(data: bytes, count: int) -> list[memoryview]:
+    view, lines, start = memoryview(data), [], 0
+    for _ in range(count):
+        stop = data.find(b"\n", start) + 1 or len(data)
+        lines.append(view[start:stop])
+        start = stop
+    return lines
+
+
+def units(path: Path, writer: str) -> Iterator[Unit]:
+    """Divide a file at line ends, so that shards can read it in place."""
+    buffer = bytearray(1 << 18)
+    first = count = start = position = 0
+    ended = True
+    with path.open("rb", buffering=0) as file:
+        while size := file.readinto(buffer):
+            at = 0
+            while at := buffer.find(b"\n", at, size) + 1:
+                count += 1
+                if count == UNIT_RECORDS or position + at - start >= UNIT_BYTES:
+                    yield Unit(writer, first, count, str(path), start, position + at - start, lines=True)
+                    first, count, start = first + count, 0, position + at
+            position, ended = position + size, buffer[size - 1] == ord("\n")
+    if position > start:
+        yield Unit(writer, first, count + (not ended), str(path), start, position - start, lines=True)

@@ -1,0 +1,67 @@
+"""A request as it happened, before any parsing. The recorder and every reader make these."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import msgspec
+
+from shards.errors import describe
+from shards.text import dumps, mend
+
+# Any difference of two still fits a 64-bit column.
+Time = Annotated[int, msgspec.Meta(gt=-(1 << 62), lt=1 << 62)]
+Status = Annotated[int, msgspec.Meta(ge=0, le=999)]
+# Runners pass their client's keyword arguments as the body, and these hold credentials.
+_SECRET = frozenset({"headers", "extra_headers", "api_key", "extra_query"})
+
+
+class Record(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
+    start_ns: Time = 0
+    end_ns: Time = 0
+    id: str | None = None
+    request: Any = None  # the body, as JSON bytes or decoded
+    # What arrived, and when: raw bytes, a piece of content, or {"content", "reasoning", "tool_calls"}.
+    # `parts` is None where the reply was not kept.
+    times: list[Time] = []
+    parts: list[Any] | None = None
+    response: bytes | None = None  # a reply that was not streamed, as JSON
+    usage: bytes | None = None  # JSON
+    status: Status | None = None
+    finish_reason: str | None = None
+    error: str | None = None
+    cancelled: bool = False
+    scheduled_ns: Time | None = None
+    tags: dict[str, str] = {}
+    problem: str | None = None  # why its content was not kept
+    unreadable: str | None = None  # set alone: this stands for input that is no request, and says why
+
+
+def as_json(value: Any) -> bytes:
+    """Capture a value that may be JSON already."""
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    return mend(value).encode() if isinstance(value, str) else dumps(value)
+
+
+def body_json(body: Any) -> bytes:
+    if isinstance(body, dict) and ("extra_body" in body or not _SECRET.isdisjoint(body)):
+        body = body | (body.get("extra_body") or {})
+        body = {key: value for key, value in body.items() if key not in _SECRET and key != "extra_body"}
+    return as_json(body)
+
+
+def as_text(value: Any) -> str:
+    """Return an id, a tag's value or an error as text: a string as it is, anything else as its JSON."""
+    if isinstance(value, str):
+        return mend(value)
+    if isinstance(value, BaseException):
+        return mend(describe(value))
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return dumps(value).decode() if isinstance(value, bool | dict | list) else mend(str(value))
+
+
+def as_tags(tags: Mapping[Any, Any] | None) -> dict[str, str]:
+    return {as_text(key): as_text(value) for key, value in tags.items() if value is not None} if tags else {}

@@ -1,0 +1,46 @@
+"""The facts about one request. Reports are functions of these alone."""
+
+from __future__ import annotations
+
+import msgspec
+
+
+class Row(msgspec.Struct, kw_only=True, gc=False):
+    """One row of the `requests` table. A value that does not exist is None, never 0."""
+
+    id: str
+    status: str  # ok, failed or unfinished; in storage also unreadable, for input that is no request
+    isl: int | None = None
+    osl: int | None = None
+    ttft_ms: float | None = None
+    tpot_ms: float | None = None
+    e2e_ms: float | None = None
+    first_answer_ms: float | None = None
+    isl_source: str | None = None  # client, server or estimate
+    osl_source: str | None = None
+    tpot_source: str | None = None
+    reasoning_tokens: int | None = None
+    tool_call_tokens: int | None = None
+    first_chunk_tokens: int | None = None
+    server_isl: int | None = None
+    server_osl: int | None = None
+    server_reasoning_tokens: int | None = None
+    cached_tokens: int | None = None
+    max_tokens: int | None = None
+    choices: int | None = None
+    chunks: int | None = None
+    output_bytes: int | None = None
+    finish_reason: str | None = None
+    http_status: int | None = None
+    error: str | None = None
+    problem: str | None = None  # why a figure is missing
+    scheduled_ns: int | None = None
+    start_ns: int | None = None
+    first_ns: int | None = None
+    last_ns: int | None = None
+    end_ns: int | None = None
+    tags: dict[str, str] = {}
+    backend: str | None = None
+    writer: str = ""
+    seq: int = 0
+    source: str | None = None  # added when rows are read

@@ -1,0 +1,144 @@
+"""Turn a command's inputs, runs and files alike, into runs that are counted the same way."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from aggregator import readers, setup
+from aggregator.counting.drain import Drain
+from aggregator.readers import records
+from aggregator.record import as_text
+from aggregator.report import build
+from aggregator.settings import Settings
+from aggregator.setup import Scratch, Setup
+from aggregator.store import imports, manifest, union
+from aggregator.store.ledger import Ledger, Part
+from shards.counter import TokenCounter
+from shards.errors import SetupError
+
+StrPath = str | os.PathLike[str]
+
+
+class Source(msgspec.Struct):
+    setup: Setup
+    only: list[str] | None = None
+    name: str | None = None
+
+
+class Sources:
+    """Files become writers of `out`, or of a temporary run. `recount` counts runs again, and leaves them as they are."""
+
+    def __init__(
+        self,
+        inputs: Sequence[StrPath],
+        chosen: dict[str, Any],
+        out: Path | None = None,
+        recount: bool = False,
+        loaded: TokenCounter | None = None,
+    ) -> None:
+        """`loaded` is the tokenizer of `chosen`, where the caller has it already."""
+        build.check(Settings(**chosen))
+        if not inputs:
+            raise SetupError("there is no input; give a run directory or a file")
+        self.chosen = chosen
+        self.trouble: str | None = None  # why rows cannot be stored
+        self._spool: Scratch | None = None
+        paths = {as_text(str(Path(given))): Path(given).expanduser() for given in inputs}
+        runs = {name: path for name, path in paths.items() if manifest.exists(path)}
+        found = {name: readers.find(self._seekable(path)) for name, path in paths.items() if name not in runs}
+        self.sources: list[Source] = []
+        for name, path in runs.items():
+            joined = (setup.aside if recount else setup.join)(path, chosen, loaded)
+            loaded = joined.loaded if "tokenizer" in chosen else None
+            self.sources.append(Source(joined, name=name if len(paths) > 1 else None))
+        self._agree()
+        if found or out:
+            self._import(found, out, loaded)
+
+    def _seekable(self, path: Path) -> Path:
+        """A pipe can be read only once, and a file is read several times."""
+        if str(path) != "-" and (path.is_file() or path.is_dir()):
+            return path
+        self._spool = self._spool or Scratch()
+        copy = self._spool.path / str(len(os.listdir(self._spool.path)))
+        try:
+            with sys.stdin.buffer if str(path) == "-" else path.open("rb") as pipe, copy.open("wb") as file:
+                shutil.copyfileobj(pipe, file)
+        except OSError as error:
+            raise SetupError(f"cannot read {path}: {error.strerror}") from None
+        return copy
+
+    def _agree(self) -> None:
+        for source in self.sources[1:]:
+            first = self.sources[0]
+            if differences := source.setup.manifest.differences(first.setup.manifest):
+                raise SetupError(
+                    f"{source.name} is counted with {'; '.join(differences)} as {first.name} is. "
+                    "To count all with one tokenizer, pass -t TOKENIZER --recount"
+                )
+
+    def _import(self, found: dict[str, readers.Found], out: Path | None, loaded: TokenCounter | None) -> None:
+        chosen = self.chosen
+        if self.sources:
+            first = self.sources[0].setup
+            chosen = setup.remembered(first.run, first.manifest, chosen)
+            chosen["keep_text"] = all(source.setup.manifest.keep_text for source in self.sources)
+        scratch = None if out else Scratch()
+        target = setup.create(scratch.path if scratch else out or Path(), chosen, loaded, durable=not scratch)
+        target.scratch = scratch
+        names: list[str] = []
+
+        def is_new(name: str) -> bool:
+            if name not in names:
+                names.append(name)
+            return not (target.run / "writers" / name).exists()
+
+        if out:
+            for member in union.open_members(self.parts()):
+                if is_new(member.account.writer.name):
+                    imports.copy_writer(target.run, target.rows, member)
+            self.sources = []
+        for source, file in found.items():
+            alone = not (out or self.sources or len(found) > 1)
+            if not is_new(name := "file" if alone else imports.identity(file.path)):
+                continue
+            if file.in_place and scratch:
+                imports.in_place(target.run, name, source, list(records.units(file.path.absolute(), name)))
+            else:
+                imports.copy_records(target.run, name, source, file.read(), durable=not scratch)
+        self.sources.append(Source(target, names))
+
+    @property
+    def settings(self) -> Settings:
+        return self.sources[0].setup.settings
+
+    def parts(self) -> list[Part]:
+        return [source.setup.part(source.only, source.name) for source in self.sources]
+
+    def count(
+        self,
+        stop: Callable[[], bool] = lambda: False,
+        watch: Callable[[Ledger], None] | None = None,
+        follow: bool = False,
+        temporary: bool = False,
+    ) -> None:
+        """Count the backlog of each or, with `temporary`, only where that changes no stored run."""
+        self.trouble = None
+        for source in self.sources:
+            if temporary and not source.setup.scratch:
+                continue
+            drain = Drain(source.setup, source.only)
+            drain.run(stop, follow, watch)
+            self.trouble = self.trouble or drain.trouble
+
+    def order(self, **options: Any) -> build.Order:
+        settings = msgspec.structs.replace(self.settings, **options)
+        build.check(settings)
+        return build.Order(self.parts(), settings, self.trouble)

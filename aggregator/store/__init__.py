@@ -1,0 +1,1 @@
+"""A run directory on disk. docs/run-format.md describes the files."""

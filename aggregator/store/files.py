@@ -1,0 +1,70 @@
+"""Locks that die with their process, and files that appear whole or not at all."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+_held: set[Lock] = set()
+
+
+class Lock:
+    """An flock. The kernel frees it when its holder dies, however that happens."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        _held.add(self)
+
+    def release(self) -> None:
+        if self in _held:
+            _held.remove(self)
+            os.close(self.descriptor)
+
+
+def lock(path: Path, *, shared: bool = False, wait: bool = False) -> Lock | None:
+    """Return the lock, or None if another holds it. A shared lock needs only to read a file that exists."""
+    taken = Lock(os.open(path, os.O_RDONLY if shared else os.O_RDWR | os.O_CREAT, 0o666))
+    try:
+        fcntl.flock(taken.descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+    except BaseException as error:
+        taken.release()
+        if isinstance(error, BlockingIOError):
+            return None
+        raise
+    return taken
+
+
+def _release_all() -> None:
+    """A forked child shares its parent's locks, and would make a dead parent look alive."""
+    for held in list(_held):
+        held.release()
+
+
+os.register_at_fork(after_in_child=_release_all)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def replacing(path: Path, durable: bool = False) -> Iterator[Path]:
+    """Yield a scratch path, which becomes `path` if the block succeeds."""
+    scratch = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        yield scratch
+        if durable:
+            sync(scratch)
+        scratch.replace(path)
+        if durable:
+            sync(path.parent)
+    finally:
+        scratch.unlink(missing_ok=True)

@@ -1,0 +1,78 @@
+"""Add a file's records, or another run's writer, to a run."""
+
+from __future__ import annotations
+
+import hashlib
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+
+from aggregator.record import Record, body_json
+from aggregator.store import journal
+from aggregator.store.journal import Unit
+from aggregator.store.union import Member
+from aggregator.store.writers import Appender, Origin
+from shards.errors import SetupError
+
+
+def identity(path: Path) -> str:
+    """Name a file's writer for its content, so that a file given twice counts once."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+@contextmanager
+def _writer(run: Path, name: str, origin: Origin, durable: bool) -> Iterator[Appender]:
+    """The writer appears whole or not at all."""
+    appender = Appender(run / "writers", origin, False)
+    scratch = appender.folder
+    try:
+        try:
+            yield appender
+        finally:
+            appender.close(durable)
+        appender.publish(name)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def in_place(run: Path, name: str, source: str, units: list[Unit]) -> None:
+    with _writer(run, name, Origin(source, units=units), False) as appender:
+        appender.written = sum(unit.count for unit in units)
+
+
+def copy_records(run: Path, name: str, source: str, records: Iterable[Record], durable: bool) -> None:
+    with _writer(run, name, Origin(source), durable) as appender:
+        unit: list[bytes] = []
+        size = 0
+        for record in records:
+            if isinstance(record.request, dict):
+                record.request = body_json(record.request)
+            unit.append(journal.encode(record))
+            size += len(unit[-1])
+            if size >= journal.UNIT_BYTES or len(unit) == journal.UNIT_RECORDS:
+                appender.append(unit)
+                unit, size = [], 0
+        if unit:
+            appender.append(unit)
+
+
+def copy_writer(run: Path, rows: Path, member: Member) -> None:
+    writer = member.account.writer
+    if writer.state == "open":
+        raise SetupError(f"{member.source} is still being written, so it cannot be copied; leave out --out for now")
+    if member.account.rows.folder.exists():
+        with member.account.rows.held():
+            shutil.copytree(member.account.rows.folder, rows / writer.name, dirs_exist_ok=True)
+    scratch = run / "writers" / f".{uuid.uuid4().hex}.tmp"
+    try:
+        shutil.copytree(writer.folder, scratch)
+        origin = msgspec.structs.replace(writer.origin, source=member.source)
+        (scratch / "writer.json").write_bytes(msgspec.json.encode(origin))
+        scratch.rename(scratch.with_name(writer.name))
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

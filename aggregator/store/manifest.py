@@ -1,0 +1,73 @@
+"""`run.json`: the format's version, and the tokenizer and settings that a run's rows are counted with."""
+
+from __future__ import annotations
+
+import datetime
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from aggregator.store import files
+from shards.errors import SetupError
+from shards.options import read_object
+
+FORMAT = 1
+
+
+class Tokenizer(msgspec.Struct, frozen=True):
+    name: str
+    location: str
+    revision: str | None
+    digest: str
+    backend: str
+    warning: str | None  # why the backend that was asked for gave way
+    model_code: bool
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    generation: int = 0
+    tokenizer: Tokenizer | None
+    loader: Literal["file", "transformers"]
+    special_tokens: Literal["recognize", "literal"]
+    backend: Literal["auto", "fastokens", "basetenkenizer", "reference"]
+    chat_template: str | None  # a file in the run
+    date: datetime.date
+    keep_text: bool
+
+    def differences(self, other: Manifest) -> list[str]:
+        """Name what would make the two count differently."""
+
+        def digest(manifest: Manifest) -> str:
+            return f"{manifest.tokenizer.name} ({manifest.tokenizer.digest[:12]})" if manifest.tokenizer else "none"
+
+        found = []
+        if (self.tokenizer and self.tokenizer.digest) != (other.tokenizer and other.tokenizer.digest):
+            found.append(f"tokenizer digest {digest(self)}, not {digest(other)}")
+        for name in ("loader", "special_tokens"):
+            if getattr(self, name) != getattr(other, name):
+                found.append(f"{name} {getattr(self, name)}, not {getattr(other, name)}")
+        return found
+
+
+def exists(run: Path) -> bool:
+    return (run / "run.json").exists()
+
+
+def read(run: Path) -> Manifest:
+    if not exists(run):
+        raise SetupError(f"{run} is not a run directory: it has no run.json; give an Aggregator's run_dir or an --out")
+    fields = read_object(run / "run.json", "the run's manifest")
+    version = fields.get("format")
+    if isinstance(version, int) and version > FORMAT:
+        raise SetupError(f"{run} has run format {version}, newer than this Tokenlane's {FORMAT}; upgrade Tokenlane")
+    try:
+        return msgspec.convert(fields, Manifest)
+    except msgspec.ValidationError as error:
+        raise SetupError(f"{run / 'run.json'} is damaged ({error}); restore it") from None
+
+
+def write(run: Path, manifest: Manifest, durable: bool) -> None:
+    with files.replacing(run / "run.json", durable) as scratch:
+        scratch.write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")

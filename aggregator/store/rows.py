@@ -1,0 +1,171 @@
+"""One writer's rows: Parquet files named for the record numbers that they cover.
+
+A unit's rows land whole, and compaction joins only neighbours, so two files' ranges are either apart or nested.
+Reading just the outermost gives each row once, however often a unit was counted.
+"""
+
+from __future__ import annotations
+
+import bisect
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from aggregator.store import files
+from aggregator.store.table import SCHEMA
+from shards.errors import SetupError, describe
+
+_NAME = re.compile(r"(\d+)-(\d+)\.parquet")
+_SMALL_BYTES = 1 << 20
+_SMALL_FILES = 32
+
+Span = tuple[int, int]
+
+
+class RowFiles:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._sizes: dict[Span, int] = {}
+
+    def path(self, span: Span) -> Path:
+        return self.folder / f"{span[0]:012d}-{span[1]:012d}.parquet"
+
+    def _prepare(self) -> None:
+        if not (self.folder / "lock").exists():
+            self.folder.mkdir(parents=True, exist_ok=True)
+            (self.folder / "lock").touch()
+
+    def put(self, first: int, stop: int, table: pa.Table, sync: bool) -> None:
+        self._prepare()
+        with files.replacing(self.path((first, stop)), sync) as scratch:
+            pq.write_table(
+                table,
+                scratch,
+                use_dictionary=False,
+                column_encoding={"chunk_ns.list.element": "DELTA_BINARY_PACKED"},
+                write_statistics=False,
+                store_schema=False,
+            )
+
+    def claim(self, first: int) -> files.Lock | None:
+        """Reserve a unit. Claims only save work: counting a unit twice does no harm."""
+        self._prepare()
+        return files.lock(self.folder / f".{first}.claim")
+
+    def unclaim(self, first: int, claim: files.Lock) -> None:
+        with suppress(OSError):
+            (self.folder / f".{first}.claim").unlink()
+        claim.release()
+
+    def _list(self) -> None:
+        sizes = {}
+        with suppress(FileNotFoundError):
+            for name in os.listdir(self.folder):
+                if match := _NAME.fullmatch(name):
+                    span = int(match[1]), int(match[2])
+                    if size := self._sizes.get(span) or _whole_size(self.folder / name):
+                        sizes[span] = size
+        self._sizes = sizes
+
+    def spans(self) -> list[Span]:
+        """Return the outermost ranges, in order."""
+        with self.held():
+            self._list()
+        return _outermost(self._sizes)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep compaction from deleting files."""
+        held = None
+        with suppress(FileNotFoundError):
+            held = files.lock(self.folder / "lock", shared=True, wait=True)
+        try:
+            yield
+        finally:
+            if held:
+                held.release()
+
+    def read(self, span: Span, columns: list[str] | None = None) -> pa.Table:
+        try:
+            with pq.ParquetFile(self.path(span), pre_buffer=False) as file:
+                return file.read(columns, use_threads=False)
+        except (OSError, pa.ArrowInvalid) as error:
+            raise SetupError(f"cannot read {self.path(span)} ({describe(error)}); delete it and drain again") from None
+
+    def tables(self, wanted: list[Span], columns: list[str]) -> Iterator[pa.Table]:
+        """Yield the rows of these ranges in order, even if their stored have been joined to others since."""
+        with self.held():
+            self._list()
+            stored = _outermost(self._sizes)
+            for first, stop in wanted:
+                start = bisect.bisect_right(stored, first, key=lambda span: span[1])
+                for span in stored[start : bisect.bisect_left(stored, (stop, 0))]:
+                    table = self.read(span, columns)
+                    if span[0] < first or stop < span[1]:
+                        low, high = self.read(span, ["seq"])["seq"].to_numpy().searchsorted([first, stop])
+                        table = table.slice(low, high - low)
+                    yield table
+
+    def compact(self) -> None:
+        """Join a run of small neighbours, if there is one and nobody is reading."""
+        if not self._small_run() or not (held := files.lock(self.folder / "lock")):
+            return
+        try:
+            self._list()
+            if run := self._small_run():
+                table = pa.concat_tables([self.read(span).cast(SCHEMA) for span in run])
+                self.put(run[0][0], run[-1][1], table, sync=True)
+                self._list()
+            for span in self._sizes.keys() - _outermost(self._sizes):
+                self.path(span).unlink()
+        finally:
+            held.release()
+
+    def _small_run(self) -> list[Span]:
+        run: list[Span] = []
+        for span in _outermost(self._sizes):
+            if run and run[-1][1] != span[0]:
+                run = []
+            run = [*run, span] if self._sizes[span] < _SMALL_BYTES // (8 if run else 1) else []
+            if len(run) == _SMALL_FILES:
+                return run
+        return []
+
+
+def gaps(spans: list[Span], seen: list[Span]) -> list[Span]:
+    """Return what of `spans` is not in `seen`, with neighbours joined. Both are in order."""
+    left: list[Span] = []
+    index = 0
+    for first, stop in spans:
+        while first < stop:
+            while index < len(seen) and seen[index][1] <= first:
+                index += 1
+            skip = seen[index] if index < len(seen) else (stop, stop)
+            if first < skip[0]:
+                start = left.pop()[0] if left and left[-1][1] == first else first
+                left.append((start, min(stop, skip[0])))
+            first = skip[1]
+    return left
+
+
+def _outermost(sizes: dict[Span, int]) -> list[Span]:
+    kept: list[Span] = []
+    for span in sorted(sizes, key=lambda span: (span[0], -span[1])):
+        if not kept or span[0] >= kept[-1][1]:
+            kept.append(span)
+    return kept
+
+
+def _whole_size(path: Path) -> int:
+    """Return 0 for a file that a power cut left unfinished, so that its unit is counted again."""
+    try:
+        with path.open("rb", buffering=0) as file:
+            size = file.seek(-4, os.SEEK_END) + 4
+            return size if file.read() == b"PAR1" else 0
+    except OSError:
+        return 0

@@ -1,0 +1,51 @@
+"""Rows as Arrow columns."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Callable, Iterable
+from typing import get_args
+
+import msgspec
+import pyarrow as pa
+
+from aggregator.row import Row
+
+_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), dict[str, str]: pa.map_(pa.string(), pa.string())}
+_FIELDS = [
+    pa.field(field.name, _TYPES.get(field.type) or _TYPES[get_args(field.type)[0]])
+    for field in msgspec.structs.fields(Row)
+    if field.name != "source"
+]
+# Each output chunk's time and byte length.
+CHUNK_COLUMNS = ("chunk_ns", "chunk_bytes")
+SCHEMA = pa.schema([*_FIELDS, *(pa.field(name, pa.list_(pa.int64())) for name in CHUNK_COLUMNS)])
+AS_READ = pa.schema([*SCHEMA, ("source", pa.string()), ("clock_offset_ns", pa.int64())])
+
+
+def _numbers(values: array[int], kind: pa.DataType) -> pa.Array:
+    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
+
+
+class TableBuilder:
+    def __init__(self) -> None:
+        self._rows: list[tuple[object, ...]] = []
+        self._offsets, self._times, self._sizes = array("i", [0]), array("q"), array("q")
+
+    def add(self, row: Row, times: Iterable[int], sizes: Iterable[int]) -> None:
+        self._rows.append(msgspec.structs.astuple(row))
+        self._times.extend(times)
+        self._sizes.extend(sizes)
+        self._offsets.append(len(self._times))
+
+    def build(self, pause: Callable[[], None] | None = None) -> pa.Table:
+        if not self._rows:
+            return SCHEMA.empty_table()
+        columns = []
+        for field, values in zip(_FIELDS, zip(*self._rows, strict=True), strict=False):
+            columns.append(pa.array(values, field.type, from_pandas=False))
+            if pause:
+                pause()
+        offsets = _numbers(self._offsets, pa.int32())
+        columns += [pa.ListArray.from_arrays(offsets, _numbers(v, pa.int64())) for v in (self._times, self._sizes)]
+        return pa.Table.from_arrays(columns, schema=SCHEMA)

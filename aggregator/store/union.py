@@ -1,0 +1,84 @@
+"""The rows of several parts as one table: each writer once, and all on one time axis."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import msgspec
+import pyarrow as pa
+
+from aggregator.store.ledger import Account, Ledger, Part
+from aggregator.store.rows import Span, gaps
+from aggregator.store.writers import Origin
+
+# No monotonic clock has run for thirty years, so a time past this is a wall-clock time.
+WALL_NS = 10**18
+
+
+class Member(msgspec.Struct):
+    """One writer of the union."""
+
+    account: Account
+    part: Part
+    source: str
+    offset_ns: int = 0  # puts its monotonic times on the union's axis
+
+    def tables(self, columns: list[str], spans: list[Span] | None = None) -> Iterator[pa.Table]:
+        """`columns` may name `source` and `clock_offset_ns`, which are not stored."""
+        added = {"source": self.source, "clock_offset_ns": self.offset_ns}
+        stored = [name for name in columns if name not in added]
+        for table in self.account.rows.tables(gaps(self.account.spans, []) if spans is None else spans, stored):
+            for name in columns:
+                if name in added:
+                    table = table.append_column(name, pa.repeat(added[name], len(table)))
+            yield table
+
+
+def members(ledgers: list[Ledger]) -> list[Member]:
+    """Of a writer that several parts hold, take the copy that has got furthest."""
+    found: dict[str, Member] = {}
+    for ledger in ledgers:
+        for name, account in ledger.accounts.items():
+            if name not in found or _progress(account) > _progress(found[name].account):
+                source = ledger.part.source or account.writer.origin.source or ledger.part.run.name
+                found[name] = Member(account, ledger.part, source)
+    offsets = _offsets([member.account.writer.origin for member in found.values()])
+    for member in found.values():
+        member.offset_ns = offsets.get(member.account.writer.origin.clock, 0)
+    return list(found.values())
+
+
+def open_members(parts: list[Part]) -> list[Member]:
+    ledgers = [Ledger(part) for part in parts]
+    for ledger in ledgers:
+        ledger.refresh()
+    return members(ledgers)
+
+
+def _progress(account: Account) -> tuple[int, int, bool]:
+    return account.writer.written, account.counted, account.writer.state == "closed"
+
+
+def _offsets(origins: list[Origin]) -> dict[str | None, int]:
+    """Writers of one clock take one anchor, so that a step of the wall clock does not part them."""
+    offsets: dict[str | None, int] = {}
+    for origin in origins:
+        if origin.wall_offset_ns is not None:
+            offsets[origin.clock] = min(origin.wall_offset_ns, offsets.get(origin.clock, origin.wall_offset_ns))
+    return offsets
+
+
+class Tail:
+    """Yields each row of a growing run once."""
+
+    def __init__(self, columns: list[str]) -> None:
+        self._columns = columns
+        self._seen: dict[str, list[Span]] = {}
+
+    def new(self, ledgers: list[Ledger]) -> Iterator[pa.Table]:
+        for member in members(ledgers):
+            name = member.account.writer.name
+            seen = self._seen.get(name, [])
+            if fresh := gaps(member.account.spans, seen):
+                yield from member.tables(self._columns, fresh)
+                self._seen[name] = gaps(sorted(seen + fresh), [])

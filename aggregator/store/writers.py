@@ -1,0 +1,139 @@
+"""One writer's folder: the side that appends to it, and the side that finds out what it holds."""
+
+from __future__ import annotations
+
+import os
+import socket
+import struct
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from aggregator.store import files, journal
+from aggregator.store.journal import Unit
+from shards.errors import SetupError, describe
+
+_SEGMENT_BYTES = 256 << 20
+# Records written, records dropped, closed. Rewritten in place, which works on a full disk.
+_STATE = struct.Struct("<QQ?")
+
+
+class Origin(msgspec.Struct, omit_defaults=True):
+    source: str | None = None  # an imported file's name
+    host: str | None = None
+    pid: int | None = None
+    clock: str | None = None  # writers with one clock have one time axis
+    wall_offset_ns: int | None = None  # wall-clock time less monotonic time
+    units: list[Unit] = []  # of a file that is counted in place
+
+
+def here() -> Origin:
+    clock = socket.gethostname()
+    # Containers on one machine have different names and the same clock, unless a time namespace shifts it.
+    with suppress(OSError):
+        clock = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        clock += " " + " ".join(Path("/proc/self/timens_offsets").read_text().split())
+    return Origin(None, socket.gethostname(), os.getpid(), clock, time.time_ns() - time.monotonic_ns())
+
+
+class Appender:
+    """Holds the writer's lock while it lives. Others see the folder only after `publish`."""
+
+    def __init__(self, writers: Path, origin: Origin, unit_a_file: bool) -> None:
+        self.folder = writers / f".{uuid.uuid4().hex}.tmp"
+        self.folder.mkdir(parents=True)
+        self.describe(origin)
+        state = files.lock(self.folder / "state")
+        assert state
+        self._state = state
+        # Text that is deleted once counted goes by the file.
+        self._limit = 0 if unit_a_file else _SEGMENT_BYTES
+        self._segment, self._size = 0, 0
+        self.written = self.dropped = 0
+        self.save()
+
+    def describe(self, origin: Origin) -> None:
+        (self.folder / "writer.json").write_bytes(msgspec.json.encode(origin))
+
+    def publish(self, name: str) -> None:
+        self.folder = self.folder.rename(self.folder.with_name(name))
+
+    def append(self, records: list[bytes], failed: int = 0, unfinished: int = 0) -> None:
+        """Add one unit, or raise OSError and add nothing."""
+        unit = journal.seal(records, self.written, failed, unfinished)
+        try:
+            self._write(unit, self._size > self._limit)
+        except OSError:
+            if not self._size:
+                raise
+            self._write(unit, True)  # a limit on a file's size need not stop the next file
+        self.written += len(records)
+
+    def _write(self, unit: bytes, roll: bool) -> None:
+        if roll:
+            self._segment, self._size = self._segment + 1, 0
+        path = self.folder / f"{self._segment:08d}.seg"
+        try:
+            with path.open("ab") as file:
+                file.write(unit)
+        except OSError:
+            with suppress(OSError):
+                os.truncate(path, self._size)
+            raise
+        self._size += len(unit)
+
+    def save(self, closed: bool = False) -> None:
+        os.pwrite(self._state.descriptor, _STATE.pack(self.written, self.dropped, closed), 0)
+
+    def close(self, durable: bool) -> None:
+        try:
+            for path in self.folder.iterdir() if durable else ():
+                with suppress(FileNotFoundError):  # counted and deleted
+                    files.sync(path)
+            self.save(closed=True)
+            if durable:
+                os.fsync(self._state.descriptor)
+        finally:
+            self._state.release()
+
+
+class Writer:
+    """What a writer has written so far. `refresh` reads only what is new."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.name = folder, folder.name
+        try:
+            self.origin = msgspec.json.decode((folder / "writer.json").read_bytes(), type=Origin)
+        except (OSError, msgspec.DecodeError) as error:
+            raise SetupError(f"cannot read {folder / 'writer.json'} ({describe(error)}); restore it") from None
+        self.state: Literal["open", "closed", "gone"] = "open"
+        self.written = self.dropped = 0
+        self.torn = False
+        self._segment, self._offset = "", 0
+
+    def refresh(self) -> list[Unit]:
+        """Return the units that have appeared since the last call."""
+        if self.state != "open":
+            return []
+        # The lock comes first: whatever is read after it was free is final.
+        free = files.lock(self.folder / "state", shared=True)
+        if free:
+            free.release()
+        written, self.dropped, closed = _STATE.unpack((self.folder / "state").read_bytes().ljust(_STATE.size, b"\0"))
+        self.state = "closed" if closed else "gone" if free else "open"
+        units = list(self.origin.units)
+        names = sorted(name for name in os.listdir(self.folder) if name.endswith(".seg") and name >= self._segment)
+        for name in names:
+            with suppress(FileNotFoundError):  # counted and deleted
+                offset = self._offset if name == self._segment else 0
+                found = journal.scan(self.folder / name, self.name, offset, self.state != "open" or name != names[-1])
+                self._segment, self._offset = name, found.offset
+                self.torn |= found.torn
+                written = max(written, found.announced)
+                units += found.units
+        self.written = max(self.written, written)
+        return units

@@ -1,0 +1,1 @@
+"""Turn what a server sent into a `Reply`."""
