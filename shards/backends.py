@@ -7,7 +7,7 @@ import importlib
 from shards.engines import Engine, FastEngine, reference
 from shards.errors import SetupError, TokenError, describe, is_fault
 from shards.text import mend
-from shards.vocabulary import Vocabulary, Wrapper
+from shards.vocabulary import Pipeline, Vocabulary, Wrapper
 
 FAST = {"fastokens": "shards.engines.fast", "basetenkenizer": "shards.engines.baseten"}
 
@@ -38,7 +38,10 @@ def load_fast(backend: str, vocabulary: Vocabulary, truth: Engine) -> FastEngine
     if isinstance(vocabulary, Wrapper):
         return "cannot run a wrapper's own encode"
     controls = list(vocabulary.controls)
-    probes = _PROBES + [f"a{name} b {name}\n{name}{name}c" for name in controls[:12] + controls[-12:]]
+    names = controls[:12] + controls[-12:]
+    if isinstance(vocabulary, Pipeline):
+        names += vocabulary.one_of_each_kind()
+    probes = _PROBES + [f"a{name} b {name}\n{name}{name}c  {name}  d" for name in names]
     try:
         engine: FastEngine = importlib.import_module(FAST[backend]).load(vocabulary)
         for special in (True, False):

@@ -88,7 +88,9 @@ def _from_files(name: str, path: Path, options: CountOptions) -> Binding:
     config = _config(folder)
     try:
         return _assemble(name, path, folder, config, options)
-    except (KeyError, TypeError, AttributeError, IndexError) as error:
+    except (KeyError, TypeError, AttributeError, IndexError, ValueError) as error:
+        if isinstance(error, SetupError):
+            raise
         raise SetupError(
             f"{path} is not a tokenizer, or its config is damaged ({describe(error)}); "
             "give the model's folder or its tokenizer.json"

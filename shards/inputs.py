@@ -31,6 +31,10 @@ def too_large(size: int, limit: int, unit: str) -> TokenError:
     return TokenError("too_large", f"the input has {size:,} {unit}; the limit is {limit:,}")
 
 
+def too_deep() -> TokenError:
+    return TokenError("too_deep", f"the input is nested more than {MAX_DEPTH} levels deep")
+
+
 def check_depth(value: Any) -> None:
     level = [value] if isinstance(value, dict | list | tuple) else []
     for _ in range(MAX_DEPTH):
@@ -42,7 +46,7 @@ def check_depth(value: Any) -> None:
         ]
         if not level:
             return
-    raise TokenError("too_deep", f"the input is nested more than {MAX_DEPTH} levels deep")
+    raise too_deep()
 
 
 def field(item: Mapping[str, Any], name: str, kind: Any) -> Any:
@@ -58,8 +62,8 @@ def join_runs(pieces: Iterable[bytes | Control]) -> list[str | Control]:
     if len(pieces) > MAX_PIECES:
         raise TokenError("too_many_pieces", f"{len(pieces):,} pieces; the limit is {MAX_PIECES:,}")
     joined: list[str | Control] = []
-    group: Iterable[Any]
-    for is_control, group in groupby(pieces, lambda piece: isinstance(piece, Control)):
+    for is_control, members in groupby(pieces, lambda piece: isinstance(piece, Control)):
+        group: list[Any] = list(members)
         if is_control:
             joined += group
             continue

@@ -49,9 +49,13 @@ class Pipeline:
         vocab = self.model["vocab"]
         return vocab if isinstance(vocab, dict) else {entry[0]: index for index, entry in enumerate(vocab)}
 
+    def one_of_each_kind(self) -> list[str]:
+        """Return an added token for each combination of flags, since each is matched in its own way."""
+        return list({tuple(map(token.get, _FLAGS)): token["content"] for token in self.added}.values())
+
     def identity(self) -> Any:
         """Return what decides a count, the same however the file spells it."""
-        model = {key: value for key, value in self.model.items() if value or type(value) is int}
+        model: dict[str, Any] = {key: value for key, value in self.model.items() if value or type(value) is int}
         model["merges"] = [pair.split(" ") if isinstance(pair, str) else pair for pair in model.get("merges", [])]
         return [model, self.normalizers, self.splitters, self.added]
 

@@ -71,7 +71,7 @@ class Budget:
         if name in PADDING:
             self.spend(number * 8)
         elif name == "join":
-            parts = next((value for value in (subject, *arguments) if isinstance(value, list | tuple)), ())
+            parts = next((value for value in (subject, *arguments) if isinstance(value, list | tuple | range)), ())
             glue = subject if isinstance(subject, str) else "".join(texts)
             self.spend(len(parts or subject) * len(glue) + weight(parts))
         elif name == "replace" and isinstance(subject, str) and len(texts) > 1:

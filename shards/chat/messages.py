@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from shards.errors import TokenError
-from shards.inputs import check_depth
+from shards.inputs import check_depth, too_deep
 
 Message = dict[str, Any]
 _REASONING = ("reasoning_content", "thinking", "reasoning")
@@ -112,8 +112,11 @@ def _call(call: dict[str, Any], dialect: Dialect) -> dict[str, Any]:
         return call
     arguments = function.get("arguments") or {}
     if dialect.parse_arguments and isinstance(arguments, str):
-        with suppress(ValueError):  # a call that was cut short stays text
-            arguments = json.loads(arguments)
+        try:
+            with suppress(ValueError):  # a call that was cut short stays text
+                arguments = json.loads(arguments)
+        except RecursionError:
+            raise too_deep() from None
         check_depth(arguments)
     elif not dialect.parse_arguments and not isinstance(arguments, str):
         arguments = json.dumps(arguments, ensure_ascii=False)

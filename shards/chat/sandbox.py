@@ -42,13 +42,16 @@ class _Generation(Extension):
 class _Meter(NodeTransformer):
     """Passes what each loop runs over, and each value that is printed or newly made and kept, through the budget."""
 
-    def _metered(self, node: Any, meter: str) -> Any:
-        if isinstance(node, nodes.Const | nodes.TemplateData):
+    def _metered(self, node: Any, meter: str, *arguments: int) -> Any:
+        if not arguments and isinstance(node, nodes.Const | nodes.TemplateData):
             return node
-        return nodes.Filter(node, meter, [], [], None, None, lineno=node.lineno)
+        return nodes.Filter(node, meter, [*map(nodes.Const, arguments)], [], None, None, lineno=node.lineno)
 
     def visit_For(self, node: nodes.For) -> nodes.Node:
-        node.iter = self._metered(node.iter, "_steps")
+        # Literal text is not metered where it is printed, so each step pays for all that the body holds.
+        literal = sum(len(text.data) for text in node.find_all(nodes.TemplateData))
+        literal += sum(len(str(constant.value)) for constant in node.find_all(nodes.Const))
+        node.iter = self._metered(node.iter, "_steps", STEP + literal)
         return self.generic_visit(node)
 
     def visit_Output(self, node: nodes.Output) -> nodes.Node:
@@ -66,6 +69,11 @@ def _tojson(
 ) -> str:
     # Jinja's own filter escapes HTML and sorts keys, which no server does.
     return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
+
+
+def _listed(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Filters such as `map` yield lazily, and what has no length has no price."""
+    return tuple(list(value) if isinstance(value, Iterator) else value for value in values)
 
 
 def _refuse(message: str) -> NoReturn:
@@ -100,10 +108,10 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
         return render
 
-    def _steps(self, items: Any) -> Any:
+    def _steps(self, items: Any, price: int) -> Any:
         if isinstance(items, Iterator):
             items = list(items)
-        self._budget.spend(STEP * len(items))
+        self._budget.spend(price * len(items))
         return items
 
     def _made(self, value: Any) -> Any:
@@ -118,6 +126,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
         @functools.wraps(function)
         def priced(*args: Any, **kwargs: Any) -> Any:
+            args = _listed(args)
             self._budget.call(name, args[first], [*args[first + 1 :], *kwargs.values()])
             return function(*args, **kwargs)
 
@@ -127,9 +136,10 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self._budget.operation(operator, left, right)
         return super().call_binop(context, operator, left, right)
 
-    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if type(function) is BuiltinMethodType:
             if function.__name__ in AMPLIFYING:
+                args = _listed(args)
                 self._budget.call(function.__name__, function.__self__, [*args, *kwargs.values()])
         elif function is not Namespace:
             # A macro may call itself, each time with a longer text.

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-
 import basetenkenizer
 from basetenkenizer.tiktoken import tiktoken_to_tokenizer_json
 
+from shards.engines import unicode
 from shards.vocabulary import Pipeline, Ranks
 
 
@@ -16,6 +16,10 @@ class Baseten:
         else:
             spec = tiktoken_to_tokenizer_json(vocabulary.encoding())
         self._tokenizer = basetenkenizer.Tokenizer.from_json_str(spec)
+        # Its Unicode tables are newer than the reference's, and it takes U+180E for a space.
+        normalizes = isinstance(vocabulary, Pipeline) and vocabulary.normalizers
+        recent = unicode.recently_normalized() if normalizes else []
+        self._doubted = unicode.CodePoints(unicode.unassigned(), recent, [0x180E])
 
     def count(self, texts: list[str], special: bool) -> list[int]:
         return [len(self._tokenizer.encode(text, False, not special)) for text in texts]
@@ -24,7 +28,7 @@ class Baseten:
         return [self._tokenizer.encode(text, False, not special).ids for text in texts]
 
     def doubts(self, text: str, special: bool) -> bool:
-        return False
+        return self._doubted.occur_in(text)
 
 
 load = Baseten

@@ -31,7 +31,8 @@ class Fastokens:
         return [ids[start:stop].tolist() for start, stop in pairwise(memoryview(offsets).cast("Q"))]
 
     def doubts(self, text: str, special: bool) -> bool:
-        return False
+        # The long s folds to "s", so it can end a contraction. Searching for one character costs next to nothing.
+        return "\u017f" in text
 
 
 load = Fastokens

@@ -79,6 +79,14 @@ class OwnEncode(_Serial):
         return list(self._encode(text, **self._literal))
 
 
+def matching(character_class: str, text: str) -> str:
+    """Return the characters of `text` that the reference's own Unicode tables put in a class."""
+    import tokenizers
+
+    others = tokenizers.Regex(f"[^{character_class}]+")
+    return str(tokenizers.normalizers.Replace(others, "").normalize_str(text))
+
+
 def load(vocabulary: Vocabulary) -> Engine:
     if isinstance(vocabulary, Pipeline):
         return Tokenizers(vocabulary)

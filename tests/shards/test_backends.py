@@ -1,0 +1,120 @@
+"""The choice of a backend, its fall-back, and engines that fail."""
+
+import sys
+
+import pytest
+import tiktoken
+
+from shards import SetupError, TokenCounter
+from shards.engines import fast, reference
+from tests.models import model
+from tests.shards.folders import BACKENDS, original, outcomes, variant
+
+
+def test_a_keyword_beats_the_environment(tiny, monkeypatch, caplog):
+    assert TokenCounter(tiny).backend == "fastokens"
+    monkeypatch.setenv("TOKENLANE_BACKEND", "basetenkenizer")
+    assert TokenCounter(tiny).backend == "basetenkenizer"
+    assert TokenCounter(tiny, backend="reference").backend == "reference"
+    assert caplog.messages == []
+
+
+def test_unknown_names_are_refused(tiny, monkeypatch):
+    with pytest.raises(SetupError, match="did you mean 'fastokens'"):
+        TokenCounter(tiny, backend="fasttokens")
+    with pytest.raises(SetupError, match="did you mean 'backend'"):
+        TokenCounter(tiny, backends="auto")
+    monkeypatch.setenv("TOKENLANE_BACKEND", "quick")
+    with pytest.raises(SetupError, match="in the environment 'quick'"):
+        TokenCounter(tiny)
+
+
+def gives_way(caplog, reason, folder, **options):
+    loaded = TokenCounter(folder, **options)
+    return loaded.backend == "reference" and loaded.count(["Hi"]) == [1] and reason in caplog.text
+
+
+def test_an_engine_that_is_not_installed_gives_way(tiny, monkeypatch, caplog):
+    monkeypatch.delitem(sys.modules, "shards.engines.baseten", raising=False)
+    monkeypatch.setitem(sys.modules, "basetenkenizer", None)
+    assert gives_way(caplog, "basetenkenizer is not installed", tiny, backend="basetenkenizer")
+
+
+def test_an_engine_that_cannot_load_the_model_gives_way(caplog):
+    assert gives_way(caplog, "fastokens cannot load this model", model("bert"))
+
+
+def test_an_engine_that_fails_a_probe_gives_way(tiny, monkeypatch, caplog):
+    monkeypatch.setattr(fast.Fastokens, "count", lambda self, texts, special: [1] * len(texts))
+    assert gives_way(caplog, "differs from the reference on the probe", tiny)
+
+
+def panic_on_boom(monkeypatch, engine):
+    """Make an engine raise a real Rust panic: tiktoken's, on a byte that its vocabulary lacks."""
+    broken = tiktoken.Encoding("", pat_str=".+", mergeable_ranks={b"a": 0}, special_tokens={})
+    for name in ("count", "encode"):
+
+        def method(self, texts, special, real=getattr(engine, name)):  # noqa: B008
+            return broken.encode_ordinary("boom") if "boom" in texts else real(self, texts, special)
+
+        monkeypatch.setattr(engine, name, method)
+
+
+def test_a_panic_costs_at_most_one_text(tiny, monkeypatch):
+    loaded, texts = TokenCounter(tiny), ["Hi", "boom", "Hi a"]
+    expected = loaded.count(texts)
+    panic_on_boom(monkeypatch, fast.Fastokens)
+    assert loaded.count(texts) == expected
+    panic_on_boom(monkeypatch, reference.Tokenizers)
+    assert outcomes(loaded, texts) == [1, "engine_failed", 2]
+    assert "PanicException" in loaded.count(texts)[1].message
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_batch_of_very_many_texts(tiny, backend):
+    assert TokenCounter(tiny, backend=backend).count(["Hi a"] * 50_000) == [2] * 50_000
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_stored_truncation_and_padding_are_ignored(tmp_path, backend):
+    truncation = {"direction": "Right", "max_length": 4, "strategy": "LongestFirst", "stride": 0}
+    padding = {"strategy": {"Fixed": 4}, "direction": "Right", "pad_id": 0, "pad_type_id": 0, "pad_token": "!"}
+    loaded = TokenCounter(variant(tmp_path, {"truncation": truncation, "padding": padding}), backend=backend)
+    assert (loaded.backend, loaded.count(["Hi", " a" * 9])) == (backend, [1, 9])
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"added_tokens_decoder": {"900": {"content": "<new>", "special": True}}},
+        {"additional_special_tokens": ["<new>"]},
+        {"pad_token": {"content": "<new>"}},
+    ],
+)
+def test_a_special_token_of_the_config_alone_is_one_token(tmp_path, backend, config):
+    loaded = TokenCounter(variant(tmp_path, config=config), backend=backend)
+    assert (loaded.backend, loaded.count(["Hi<new>", {"segments": [["<new>", False]]}])) == (backend, [2, 5])
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_an_added_token_that_is_not_special_is_one_token_under_both_policies(tmp_path, backend):
+    folder = variant(tmp_path, config={"added_tokens_decoder": {"900": {"content": "</think>", "special": False}}})
+    assert TokenCounter(folder, backend=backend, special_tokens="literal").count(["</think>"]) == [1]
+
+
+@pytest.mark.parametrize("backend", ["fastokens", "basetenkenizer"])
+@pytest.mark.parametrize("special", [True, False])
+@pytest.mark.parametrize("flag", ["lstrip", "rstrip", "single_word", "normalized"])
+def test_added_tokens_with_flags_count_as_in_the_reference(tmp_path, backend, special, flag):
+    tokens = {str(900 + n): {"content": f"<é{n}>", "special": special, flag: n == 20} for n in range(40)}
+    folder = variant(tmp_path, {"normalizer": {"type": "NFC"}}, {"added_tokens_decoder": tokens})
+    sides = ["", "a", " ", "  ", "\n", "\u3000", "\x1c", "\x85", "é", "_", "7", "\u0301", "中", "²", "<é1>"]
+    texts = [f"x{left}{name}{right}y" for name in ("<é20>", "<e\u030120>") for left in sides for right in sides]
+    items = [{"segments": [[text, allow]]} for text in texts for allow in (True, False)]
+    assert TokenCounter(folder, backend=backend).count(items) == TokenCounter(folder, backend="reference").count(items)
+
+
+def test_dropout_is_refused(tmp_path):
+    with pytest.raises(SetupError, match="dropout"):
+        TokenCounter(variant(tmp_path, {"model": original()["model"] | {"dropout": 0.1}}))

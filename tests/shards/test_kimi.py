@@ -1,0 +1,116 @@
+"""Kimi's cuts and chats, held to the real wrapper."""
+
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+import transformers
+
+from shards import SetupError, TokenCounter, chunks
+from tests.models import model
+from tests.shards.folders import BACKENDS, HI, counter, rendered
+
+TEXTS = {
+    "ordinary": "It's 12345 o'clock.\n\n  吞吐量 THEY'LL say HTTPServer 👩\u200d💻",
+    "special": "a<|end_of_msg|> [EOS]<|reserved_token_163700|><|open|",
+    "far past a run": "x" * 130_007,
+    "far past a slice": "ab " * 410_001,
+    "a special token on a cut": "=" * 24_997 + "[EOS]" + "=" * 9,
+    "separators are spaces": "a" + " \x1c" * 12_501 + "a",
+}
+for step in (-1, 0, 1):
+    TEXTS[f"letters {step:+}"] = "to " + ("word" * 6251)[: 25_000 + step] + " end"
+    TEXTS[f"spaces {step:+}"] = "a" + " " * (25_000 + step) + "b"
+    TEXTS[f"astral {step:+}"] = "😀" * (25_000 + step)
+    TEXTS[f"second cut {step:+}"] = "7" * (50_000 + step)
+    TEXTS[f"slice {step:+}"] = ("tokens " * 57_144)[: 400_000 + step]
+
+
+@pytest.fixture(scope="module")
+def wrapper():
+    return transformers.AutoTokenizer.from_pretrained(model("kimi-k3-code"), trust_remote_code=True)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("policy", ["recognize", "literal"])
+def test_texts_count_as_in_the_wrapper(wrapper, backend, policy):
+    counts = TokenCounter(model("kimi-k3"), backend=backend, special_tokens=policy).count(TEXTS.values())
+    expected = {name: len(wrapper.encode(text, policy == "recognize")) for name, text in TEXTS.items()}
+    assert dict(zip(TEXTS, counts, strict=True)) == expected
+
+
+def test_encode_makes_the_cuts(wrapper):
+    text = "ab " * 150_001
+    ids = counter("kimi-k3").encode([text.encode()])
+    assert len(ids) == 150_003
+    assert ids == wrapper.encode(text, False)
+
+
+def test_surrogate_pairs_are_joined_before_the_cut():
+    halves, whole = counter("kimi-k3").count(["a" + "\ud83d\ude00" * 13_000, "a" + "😀" * 13_000])
+    assert halves == whole
+
+
+def test_k3_chats_name_the_flag_and_text_still_counts():
+    chat, text = counter("kimi-k3").count([{"messages": HI}, "Hi"])
+    assert (chat.code, text) == ("needs_model_code", 1)
+    assert "--trust-remote-code" in chat.message
+
+
+def test_k3_chats_count_as_in_the_wrapper(wrapper):
+    trusted = TokenCounter(model("kimi-k3-code"), trust_remote_code=True)
+    tools = [{"type": "function", "function": {"name": "f", "parameters": {"type": "object"}}}]
+    for content in ("Hi <|end_of_msg|>", "=" * 60_000):
+        messages = [{"role": "user", "content": content}]
+        expected = wrapper.apply_chat_template(messages, tools=tools, tokenize=True, add_generation_prompt=True)
+        assert trusted.count([{"messages": messages, "tools": tools}]) == [len(expected)]
+
+
+def test_k2_sorts_the_keys_of_tools():
+    tools = [{"type": "function", "function": {"parameters": {}, "name": "f"}}]
+    text = rendered(counter("kimi-k2"), {"messages": HI, "tools": tools})
+    assert text.index('"name"') < text.index('"parameters"') < text.index('"type"')
+
+
+@pytest.mark.parametrize("whole_lines", [True, False])
+def test_a_vocabulary_cut_short_is_refused(tmp_path, whole_lines):
+    shutil.copy(Path(model("kimi-k2")) / "tokenizer_config.json", tmp_path)
+    lines = (Path(model("kimi-k2")) / "tiktoken.model").read_text().splitlines(keepends=True)
+    (tmp_path / "tiktoken.model").write_text("".join(lines[:5000]) + ("" if whole_lines else "YW"))
+    with pytest.raises(SetupError, match="cut short"):
+        TokenCounter(tmp_path)
+
+
+def obvious_cut(text):
+    pieces, run = [[]], 0
+    for index, character in enumerate(text):
+        new_slice = index > 0 and index % chunks.SLICE == 0
+        run = run + 1 if index and not new_slice and character.isspace() == text[index - 1].isspace() else 1
+        if new_slice or run > chunks.RUN:
+            pieces.append([])
+            run = 1
+        pieces[-1].append(character)
+    return ["".join(piece) for piece in pieces]
+
+
+def runs(rng, lengths, count):
+    alphabets = [" \n\x1c\x1f\x85\u3000", "a中😀\u200b\x00"]
+    rng.shuffle(alphabets)
+    return "".join("".join(rng.choices(alphabets[index % 2], k=rng.choice(lengths))) for index in range(count))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_fast_cutter_is_the_obvious_one(seed):
+    lengths = [1, 7, *(base + step for base in (12_500, 25_000, 50_000, 75_000) for step in (-1, 0, 1))]
+    text = runs(random.Random(seed), lengths, 16)
+    assert chunks.cut(text) == obvious_cut(text)
+
+
+def test_the_fast_cutter_is_the_obvious_one_at_every_alignment(monkeypatch):
+    for name, value in (("SLICE", 160), ("RUN", 10), ("_STRIDE", 5)):
+        monkeypatch.setattr(chunks, name, value)
+    rng = random.Random(0)
+    for _ in range(3000):
+        text = runs(rng, range(1, 34), rng.randrange(24))
+        assert chunks.cut(text) == obvious_cut(text)
