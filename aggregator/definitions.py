@@ -11,6 +11,8 @@ class Definition(msgspec.Struct, frozen=True, kw_only=True):
     why: str  # how it differs from the default, in a line
     columns: dict[str, str] = {}  # those of the row's that it replaces
     percentiles: Literal["linear", "lower", "inverted_cdf"] = "linear"
+    with_failed: frozenset[str] = frozenset()  # the metrics whose statistics take in failed requests too
+    tpot_by_tokens: bool = False  # in TPOT's statistics, each request weighs as much as its OSL
 
 
 DEFINITIONS = {

@@ -7,6 +7,7 @@ Nothing here parses, counts or waits for the disk. What the queue or the disk ca
 
 from __future__ import annotations
 
+import copy
 import logging
 import threading
 import uuid
@@ -119,7 +120,7 @@ class Request:
         end_ns = monotonic_ns() if t_ns is None else int(t_ns)
         if self not in self._recorder.open:
             return
-        record, events = self._record.__copy__(), self._events[:]
+        record, events = copy.copy(self._record), self._events[:]
         record.end_ns, record.cancelled = end_ns, cancelled
         try:
             record.error = None if error is None else as_text(error)

@@ -170,7 +170,7 @@ def _again(run: Path, chosen: dict[str, Any], loaded: TokenCounter | None) -> Se
     stored = manifest.read(run)
     if not stored.keep_text:
         raise SetupError(f"{run} cannot be counted again: it was recorded with keep_text=False, so its text is gone")
-    settings = Settings(**remembered(run, stored, chosen) | {"keep_text": True})
+    settings = Settings(**remembered(run, stored, chosen | {"keep_text": True}))
     loaded = loaded or load(settings)
     new = msgspec.structs.replace(_manifest(settings, loaded), generation=stored.generation + 1)
     return Setup(run, new, settings, loaded)

@@ -33,7 +33,7 @@ class Source(msgspec.Struct):
 
 
 class Sources:
-    """Files become writers of `out`, or of a temporary run. `recount` counts runs again, and leaves them as they are."""
+    """Files become writers of `out`, or of a temporary run. `recount` counts runs again and leaves them unchanged."""
 
     def __init__(
         self,

@@ -29,7 +29,10 @@ _SPACES = " \t\n\r\x0b\x0c\x1c\x1d\x1e\x1f\x85\xa0\u1680\u180e\u2003\u200b\u2028
 _ALPHABETS = {
     "case folding": [*"''''sStTrReEvVmMlLdDiIkK \u017f\u212a\u0130\u0131ß\u1e9e\u01c5\u02b0\ufb06\u2019", "it", "LL"],
     "whitespace": [*_SPACES, *"    \n\n\raB1./中"],
-    "normalization": [*"eaAo \u0301\u0323\u0308\u0345\u0340\u0958\u093c\u212b", *"\u1100\u1161\u11a8\uac00\u3099か\ufb01<=\u0338"],
+    "normalization": [
+        *"eaAo \u0301\u0323\u0308\u0345\u0340\u0958\u093c\u212b",
+        *"\u1100\u1161\u11a8\uac00\u3099か\ufb01<=\u0338",
+    ],
     "digits": [*"0123456789 .,-a\n٠١٢०१²½Ⅷ〇一𝟘１"],
     "scripts": [*"aZ é中文々〆あアー한яЯשاก\u0e31न\u093f👩\u200d\ufe0f🇫🇷，。▁Ġ\x00\ufffd'/_$"],
 }

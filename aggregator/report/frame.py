@@ -73,7 +73,7 @@ class Frame:
                 bad = equals(batch, "status", "unreadable")
                 unreadable.append(batch.select(["source", "problem"]).filter(bad))
                 connection.register("batch", batch.filter(~bad) if bad.any() else batch)
-                tables.append(connection.execute(f"select {kept} from {rows}").to_arrow_table())
+                tables.append(connection.sql(f"select {kept} from {rows}").to_arrow_table())
         self.table: pa.Table = pa.concat_tables(tables)
         self.unreadable: pa.Table = pa.concat_tables(unreadable)
 

@@ -44,8 +44,14 @@ def tallies(members: list[Member], own: Own | None) -> dict[str, int]:
     ok = pending - failed - unfinished
     dropped = own.dropped if own else sum(member.account.writer.dropped for member in members)
     return {
-        "total": pending, "ok": ok, "failed": failed, "unfinished": unfinished, "uncounted": ok,
-        "pending": pending, "dropped": dropped, "lost": sum(member.account.lost for member in members),
+        "total": pending,
+        "ok": ok,
+        "failed": failed,
+        "unfinished": unfinished,
+        "uncounted": ok,
+        "pending": pending,
+        "dropped": dropped,
+        "lost": sum(member.account.lost for member in members),
     }
 
 

@@ -59,7 +59,7 @@ def query(members: list[Member], sql: str, parameters: Sequence[str] = ()) -> It
         statements = connection.extract_statements(sql)
         if len(statements) != 1 or statements[0].type not in _READING:
             raise SetupError("a query is one SELECT over the tables requests and problems; it cannot change the run")
-        yield connection.execute(sql, parameters).to_arrow_reader(4096)
+        yield connection.sql(sql, params=list(parameters) or None).to_arrow_reader(4096)
 
 
 def as_dicts(batch: pa.RecordBatch) -> list[dict[str, Any]]:
