@@ -1,0 +1,73 @@
+"""Seeded text that never repeats: a warm cache on repeated text measures nothing."""
+
+import functools
+import re
+import sysconfig
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from tests.models import model
+
+
+class Words:
+    """Draws pieces of text by their weights."""
+
+    def __init__(self, pieces, weights):
+        self.pieces = np.array(pieces, object)
+        self.bounds = np.cumsum(weights) / np.sum(weights)
+        self.length = np.average([len(piece) for piece in pieces], weights=weights)
+
+    def __call__(self, chars, seed):
+        draws = np.random.default_rng(seed).random(int(chars / self.length * 1.1) + 200)
+        text = "".join(self.pieces[self.bounds.searchsorted(draws)])
+        return text[:chars] if len(text) >= chars else text + self(chars - len(text), [1, *np.ravel(seed)])
+
+
+@functools.cache
+def _english():
+    """The words of the standard library's docstrings, with their punctuation and paragraph breaks."""
+    words = Counter()
+    for path in sorted(Path(sysconfig.get_path("stdlib")).glob("*.py")):
+        for docstring in re.findall(r'"""(.*?)"""', path.read_text("utf-8"), re.S):
+            for paragraph in re.split(r"\n\s*\n", docstring):
+                found = paragraph.split()
+                words.update([f"{word} " for word in found[:-1]] + [f"{word}\n\n" for word in found[-1:]])
+    return Words(list(words), list(words.values()))
+
+
+@functools.cache
+def _vocabulary():
+    from shards.binding import bind
+    from shards.options import CountOptions
+
+    tokens = sorted(bind(model("qwen3"), CountOptions()).vocabulary.tokens())
+    return [text for _, token in tokens if "\ufffd" not in (text := token.decode(errors="replace")) and "<|" not in text]
+
+
+@functools.cache
+def _language(pattern, marks):
+    """Qwen3's tokens of one script, by Zipf's law on their rank."""
+    found = [*marks, *filter(re.compile(pattern).fullmatch, _vocabulary())]
+    return Words(found, 1 / (np.arange(len(found)) + 10))
+
+
+@functools.cache
+def _uniform():
+    return Words(_vocabulary(), np.ones(len(_vocabulary())))
+
+
+def prose(chars, seed):
+    return _english()(chars, seed)
+
+
+def random_tokens(chars, seed):
+    """What load testers send when they are given a length and no data set."""
+    return _uniform()(chars, seed)
+
+
+def multilingual(chars, seed):
+    """A third each of Chinese, Russian, and Latin script with accents."""
+    languages = [("[一-龥]+", "，。"), (" [а-яё]+|[а-я]{1,2}", ",."), (r" (?=.*[à-ü])[a-zß-ü]+", ",.")]
+    return "\n".join(_language(*language)(chars // 3, seed) for language in languages)
