@@ -17,6 +17,20 @@ Status = Annotated[int, msgspec.Meta(ge=0, le=999)]
 _SECRET = frozenset({"headers", "extra_headers", "api_key", "extra_query"})
 
 
+class Outline(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
+    """What a tool's file says of a reply whose stream it did not keep. These times replace those of the parts."""
+
+    times: list[Time] = []  # of each output chunk, unless a caveat says that they are just the first and the last
+    answer_ns: Time | None = None  # of the first chunk that is not reasoning
+    caveats: list[str] = []  # codes of `readers.caveats`
+    window_ns: Time | None = None
+    partial: bool = False  # the parts may lack reasoning and tool calls
+    # The tool's own counts.
+    isl: int | None = None
+    osl: int | None = None
+    reasoning: int | None = None
+
+
 class Record(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
     start_ns: Time = 0
     end_ns: Time = 0
@@ -34,6 +48,7 @@ class Record(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
     cancelled: bool = False
     scheduled_ns: Time | None = None
     tags: dict[str, str] = {}
+    outline: Outline | None = None
     problem: str | None = None  # why its content was not kept
     unreadable: str | None = None  # set alone: this stands for input that is no request, and says why
 

@@ -16,7 +16,7 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     tpot_ms: float | None = None
     e2e_ms: float | None = None
     first_answer_ms: float | None = None
-    isl_source: str | None = None  # client, server or estimate
+    isl_source: str | None = None  # client, server, estimate, or file for a tool's own count
     osl_source: str | None = None
     tpot_source: str | None = None
     reasoning_tokens: int | None = None
@@ -40,6 +40,15 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     last_ns: int | None = None
     end_ns: int | None = None
     tags: dict[str, str] = {}
+    caveats: str | None = None  # what its file lacks: codes of `readers.caveats`, between spaces
+    window_ns: int | None = None  # how long its run took, where its file has that and no start times
+    file_isl: int | None = None  # as the tool that wrote its file counted
+    file_osl: int | None = None
+    # Counted only where the run names that definition.
+    aiperf_isl: int | None = None
+    aiperf_osl: int | None = None
+    mlperf_osl: int | None = None
+    mlperf_later_tokens: int | None = None  # after the first chunk
     backend: str | None = None
     writer: str = ""
     seq: int = 0

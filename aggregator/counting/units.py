@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
+from aggregator.counting.amend import Amended
 from aggregator.counting.measure import NO_TOKENIZER, Counts, Measurement
 from aggregator.readers import records as lines
 from aggregator.record import Record
@@ -35,6 +36,7 @@ class Job(msgspec.Struct, frozen=True):
     digest: str | None
     rows: str
     keep_text: bool
+    definitions: tuple[str, ...] = ()  # those whose own counts the rows get too
 
 
 class Piece(msgspec.Struct):
@@ -90,15 +92,20 @@ class UnitCounter:
         table = TableBuilder()
         backend = self._counter.backend if self._counter else None
         batch: list[Any] = []
-        waiting: list[Measurement | Row] = []
-        size = 0
+        waiting: list[Measurement | Amended | Row] = []
+        size, definitions = 0, self.job.definitions
         for seq, length, record in _records(piece):
             row = Row(id=record.id or str(seq + 1), status="unreadable", writer=piece.unit.writer, seq=seq)
             row.backend, row.problem = backend, record.unreadable
             if piece.blame:
                 record.problem = f"counting it failed again and again: {piece.blame}"
             try:
-                waiting.append(row if record.unreadable else Measurement(record, row, batch))
+                if record.unreadable:
+                    waiting.append(row)
+                elif record.outline or definitions:
+                    waiting.append(Amended(record, row, batch, definitions))
+                else:
+                    waiting.append(Measurement(record, row, batch))
             except Exception as error:
                 row.status, row.problem = "unreadable", mend(f"request {row.id}: {describe(error)}")
                 waiting.append(row)
@@ -113,7 +120,7 @@ class UnitCounter:
         self._finish(waiting, [] if piece.blame else batch, table)
         return table.build(pause)
 
-    def _finish(self, waiting: list[Measurement | Row], batch: list[Any], table: TableBuilder) -> None:
+    def _finish(self, waiting: list[Measurement | Amended | Row], batch: list[Any], table: TableBuilder) -> None:
         counts: Counts = self._counter.count(batch) if self._counter else [NO_TOKENIZER] * len(batch)
         for item in waiting:
             if isinstance(item, Row):

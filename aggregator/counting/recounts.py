@@ -1,0 +1,124 @@
+"""The counts that other tools make in their own way.
+
+Each function adds a record's texts to the batch, and returns what then writes their counts into the row. A count that
+cannot be made stays null, and its definition falls back on the default's figure with that figure's source.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from aggregator.counting import prompts
+from aggregator.counting.measure import Counts
+from aggregator.readers import caveats
+from aggregator.record import Record
+from aggregator.row import Row
+from aggregator.streams.parse import parse
+from aggregator.streams.reply import Channel, Choice
+from shards.errors import TokenError
+from shards.text import dumps
+
+Fill = Callable[[Row, Counts], None]
+
+
+def _add(batch: list[Any], items: list[Any]) -> slice:
+    batch += items
+    return slice(len(batch) - len(items), len(batch))
+
+
+def _sum(counts: Counts) -> int | None:
+    whole = [count for count in counts if isinstance(count, int)]
+    return sum(whole) if len(whole) == len(counts) else None
+
+
+def aiperf(record: Record, batch: list[Any]) -> Fill:
+    try:
+        prompt = _add(batch, _aiperf_prompt(prompts.decode(record.request)))
+    except TokenError:
+        prompt = None
+    texts: list[str] = []
+    for choice in parse(record).choices.values():
+        texts += choice.reasoning.joined(), "".join(channel.joined() for channel in choice.answers())
+    reply = _add(batch, texts)
+
+    def fill(row: Row, counts: Counts) -> None:
+        row.aiperf_isl = _sum(counts[prompt]) if prompt else None
+        row.aiperf_osl = _sum(counts[reply]) if row.osl_source in ("client", "estimate") else None
+
+    return fill
+
+
+def _objects(value: Any) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def _aiperf_prompt(body: dict[str, Any]) -> list[Any]:
+    """AIPerf renders no template: it joins every text of a request with spaces."""
+    if messages := _objects(body.get("messages")) or _objects(body.get("input")):
+        texts = [*_message_texts(messages), *_tool_texts(_objects(body.get("tools")))]
+        lead = [body["instructions"]] if body.get("instructions") else []
+        return [" ".join(text for text in lead + texts if isinstance(text, str))]
+    items = [body["input"]] if isinstance(body.get("input"), str) else prompts.inputs(body)
+    return [" ".join(items)] if all(isinstance(item, str) for item in items) else items
+
+
+def _message_texts(messages: list[dict[str, Any]]) -> Iterator[Any]:
+    for message in messages:
+        yield message.get("content")
+        yield from (part.get("text") for part in _objects(message.get("content")))
+        calls = _objects([call.get("function") for call in _objects(message.get("tool_calls"))])
+        for call in [message] if message.get("type") == "function_call" else calls:
+            yield from filter(None, (call.get("name"), call.get("arguments")))
+        yield message.get("output") or None
+
+
+def _tool_texts(tools: list[dict[str, Any]]) -> Iterator[Any]:
+    for tool in _objects([part for tool in tools for part in (tool.get("function"), tool)]):
+        yield from filter(None, (tool.get("name"), tool.get("description")))
+        if isinstance(tool.get("parameters"), dict):
+            yield dumps(tool["parameters"]).decode()
+
+
+def mlperf(record: Record, batch: list[Any]) -> Fill:
+    choices = [(choice, times[0]) for choice in parse(record).choices.values() if (times := choice.chunks()[0])]
+    whole = [_add(batch, _mlperf_inputs(choice, None)) for choice, _ in choices]
+    later = [_add(batch, _mlperf_inputs(choice, first)) for choice, first in choices]
+    knows_first = not (record.outline and caveats.NO_FIRST_TEXT in record.outline.caveats)
+
+    def fill(row: Row, counts: Counts) -> None:
+        if row.osl and row.osl_source in ("client", "estimate"):
+            row.mlperf_osl = _sum([_mlperf_tokens(counts[at]) for at in whole])
+            row.mlperf_later_tokens = _sum([_mlperf_tokens(counts[at]) for at in later]) if knows_first else None
+
+    return fill
+
+
+def _mlperf_inputs(choice: Choice, skipped_ns: int | None) -> list[Any]:
+    """Return the reply's text and, if it has reasoning or calls, a chat that ends in it and one that ends empty."""
+
+    def text(channel: Channel) -> str:
+        return "".join(text for time, text in zip(channel.times, channel.texts, strict=True) if time != skipped_ns)
+
+    def chat(**turn: Any) -> dict[str, Any]:
+        messages = [{"role": "user", "content": ""}, {"role": "assistant", **turn}]
+        return {"messages": messages, "add_generation_prompt": False}
+
+    content, reasoning = text(choice.content), text(choice.reasoning)
+    if not (choice.reasoning.texts or choice.calls):
+        return [content]
+    functions = [{"name": text(call.name), "arguments": text(call.arguments)} for call in choice.calls.values()]
+    calls = [{"id": "call00000", "type": "function", "function": each} for each in functions if any(each.values())]
+    bare = "\n".join(filter(None, (content, reasoning, calls and dumps(calls).decode())))
+    return [bare, chat(content=content, reasoning_content=reasoning or None, tool_calls=calls), chat(content="")]
+
+
+def _mlperf_tokens(counts: Counts) -> int | TokenError:
+    """Where the template refuses the turn, MLPerf counts its bare text."""
+    match counts:
+        case [_, int(turn), int(empty)]:
+            return max(0, turn - empty)
+    return counts[0]
+
+
+RECOUNTS: dict[str, Callable[[Record, list[Any]], Fill]] = {"aiperf": aiperf, "mlperf": mlperf}
