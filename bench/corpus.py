@@ -1,6 +1,7 @@
 """Seeded text that never repeats: a warm cache on repeated text measures nothing."""
 
 import functools
+import random
 import re
 import sysconfig
 from collections import Counter
@@ -9,6 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from tests.models import model
+
+_RARE_WORDS, _RARE_SHARE = 1_000_000, 0.03
 
 
 class Words:
@@ -34,7 +37,10 @@ def _english():
             for paragraph in re.split(r"\n\s*\n", docstring):
                 found = paragraph.split()
                 words.update([f"{word} " for word in found[:-1]] + [f"{word}\n\n" for word in found[-1:]])
-    return Words(list(words), list(words.values()))
+    # Engines remember words. Without rare ones, here halves of two joined, they run twice as fast as on real prose.
+    halves = random.Random(0).choices(list(filter(re.compile("[a-z]{6,} ").fullmatch, words)), k=2 * _RARE_WORDS)
+    rare = [left[:4] + right[-5:] for left, right in zip(halves[::2], halves[1::2], strict=True)]
+    return Words([*words, *rare], [*words.values(), *[words.total() * _RARE_SHARE / len(rare)] * len(rare)])
 
 
 @functools.cache
@@ -43,7 +49,9 @@ def _vocabulary():
     from shards.options import CountOptions
 
     tokens = sorted(bind(model("qwen3"), CountOptions()).vocabulary.tokens())
-    return [text for _, token in tokens if "\ufffd" not in (text := token.decode(errors="replace")) and "<|" not in text]
+    return [
+        text for _, token in tokens if "\ufffd" not in (text := token.decode(errors="replace")) and "<|" not in text
+    ]
 
 
 @functools.cache

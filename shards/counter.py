@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 
-from shards import backends, chunks
+from shards import backends, chunks, seams
 from shards.binding import bind
+from shards.cache import Cache
 from shards.errors import TokenError
 from shards.inputs import MAX_CHARS, Control, Segment, field, join_runs, too_large
 from shards.options import CountOptions, chosen
@@ -51,12 +52,18 @@ class TokenCounter:
         self._renderer: Renderer = Renderer(binding, options.date or datetime.date.today())
         if options.chat_template:
             self._renderer.check(options.chat_template)
+        self._cache = None if options.no_cache else Cache(self._backend.count, seams.find(binding.vocabulary))
         self._recognize = options.special_tokens == "recognize"
         self._cuts = binding.family == "kimi"
         self._lock = threading.Lock()
         _counters.add(self)
         self.digest = binding.digest()
         self.backend = self._backend.name
+
+    @property
+    def cache_hit_rate(self) -> float | None:
+        """The share of all characters so far that the prefix cache spared the engine. None with `no_cache`."""
+        return self._cache.spared / (self._cache.asked or 1) if self._cache else None
 
     def count(self, inputs: Iterable[str | Mapping[str, Any]]) -> list[int | TokenError]:
         """Return a count or an error for each input, in order. One bad input costs only itself.
@@ -83,7 +90,7 @@ class TokenCounter:
                     texts[special].append(text)
                     owners[special].append(owner)
             for special in (False, True):
-                counts = self._backend.count(texts[special], special) if texts[special] else []
+                counts = (self._cache or self._backend).count(texts[special], special) if texts[special] else []
                 for owner, count in zip(owners[special], counts, strict=True):
                     if type(total := results[owner]) is int:
                         results[owner] = total + count if type(count) is int else count

@@ -62,8 +62,8 @@ class Renderer:
             raise TokenError("template_error", f"the chat template failed: {describe(error)}") from None
         if not isinstance(rendered, str):
             return rendered
-        # Kimi's cuts start afresh after each named token, which matters only to a text long enough to be cut.
-        if self._named and len(rendered) > chunks.RUN:
+        # Kimi's cuts start afresh after each named token, which matters only to a text that would be cut.
+        if self._named and len(chunks.cut(rendered)) > 1:
             return [(part, True) for part in self._named.split(rendered)]
         return [(rendered, True)]
 

@@ -1,8 +1,4 @@
-"""Jinja as chat templates expect it, sandboxed and on a budget, with shortcuts for plain JSON data.
-
-The sandbox spends most of its time finding that a dict has no attribute "role". The shortcuts answer what it
-would answer, for dicts and strings only, and leave everything else to it.
-"""
+"""Jinja as chat templates expect it, sandboxed and on a budget."""
 
 from __future__ import annotations
 
@@ -17,16 +13,13 @@ import jinja2
 from jinja2 import nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
-from jinja2.runtime import Context, LoopContext
+from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
 from shards.chat.budget import AMPLIFYING, STEP, Budget, weight
-
-_DICT_ATTRIBUTES = frozenset(dir(dict))
-_STR_METHODS = frozenset(name for name in dir(str) if not name.startswith(("_", "format")))
-_LOOP_FIELDS = frozenset({"first", "last", "index", "index0", "length"})
+from shards.chat.shortcuts import Shortcuts
 
 
 class _Generation(Extension):
@@ -83,6 +76,7 @@ def _refuse(message: str) -> NoReturn:
 class Sandbox(ImmutableSandboxedEnvironment):
     """One render at a time: the budget belongs to the environment."""
 
+    code_generator_class = Shortcuts
     intercepted_binops = frozenset({"*", "**", "%"})
 
     def __init__(self, date: datetime.date) -> None:
@@ -156,18 +150,3 @@ class Sandbox(ImmutableSandboxedEnvironment):
         if safe is not None:
             self._budget.call("format", value.__self__, [])
         return safe
-
-    def getattr(self, obj: Any, attribute: str) -> Any:
-        kind = type(obj)
-        if kind is dict:
-            if attribute not in _DICT_ATTRIBUTES:
-                return obj[attribute] if attribute in obj else jinja2.Undefined(None, obj, attribute)
-            if attribute in ("get", "items"):
-                return getattr(obj, attribute)
-        elif (kind is str and attribute in _STR_METHODS) or (kind is LoopContext and attribute in _LOOP_FIELDS):
-            return getattr(obj, attribute)
-        elif kind is Namespace and attribute[0] != "_":
-            fields = obj._Namespace__attrs
-            if attribute in fields:
-                return fields[attribute]
-        return super().getattr(obj, attribute)
