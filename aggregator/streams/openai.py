@@ -12,12 +12,14 @@ from aggregator.streams.reply import Choice, Reply
 class Function(msgspec.Struct, gc=False):
     name: str | None = None
     arguments: Any = None
+    input: str | None = None  # a custom tool's
 
 
 class CallDelta(Function, gc=False):
     index: int | None = None
     id: str | None = None
     function: Function | None = None
+    custom: Function | None = None
 
 
 class Delta(msgspec.Struct, gc=False):
@@ -27,6 +29,7 @@ class Delta(msgspec.Struct, gc=False):
     tool_calls: list[CallDelta] | None = None
     function_call: Function | None = None
     refusal: str | None = None
+    audio: Any = None
 
 
 class FrameChoice(msgspec.Struct, gc=False):
@@ -43,55 +46,71 @@ class Frame(msgspec.Struct, gc=False):
     choices: list[FrameChoice] | None = None
     usage: Any = None
     error: Any = None
-    message: Any = None  # beside `"object": "error"`, from vLLM and SGLang
-    type: Any = None
 
 
-def add_frame(reply: Reply, time: int, frame: Frame) -> None:
-    if frame.error or (frame.choices is None and isinstance(frame.message, str)):
-        reply.fail(frame.error or frame.message)
-    grew = False
-    if frame.usage:
-        before = reply.usage.output
-        reply.usage.update(frame.usage)
-        if before is None:
-            # Usage that first shows up after text closes the stream; it is not per-chunk usage.
-            grew = bool(reply.usage.output) and not any(choice.chunks()[0] for choice in reply.choices.values())
-        else:
-            grew = (reply.usage.output or 0) > before
-    for item in frame.choices or ():
-        choice = reply.choices[item.index or 0]
-        delta = item.delta or item.message
-        if item.text and not (delta and delta.content):
-            choice.content.add(time, item.text)
-        elif not (delta and add_delta(choice, time, delta)) and not item.finish_reason:
-            # With a finish reason, the token proved is the end-of-sequence token, which no client count has.
-            has_logprobs = isinstance(item.logprobs, dict) and any(item.logprobs.values())
-            if item.token_ids or has_logprobs or (grew and not reply.ended):
-                choice.proofs.append(time)
-        if item.finish_reason:
-            reply.finish(item.finish_reason)
+class Chat:
+    """Adds frames to a reply."""
 
+    def __init__(self, reply: Reply) -> None:
+        self._reply = reply
+        # Usage that shows up after text which had none closes the stream; it is not per-chunk usage.
+        self._usage_by_chunk = True
+        self._call_ids: dict[tuple[Choice, int], list[str]] = {}
 
-def add_delta(choice: Choice, time: int, delta: Delta) -> bool:
-    """Tell whether the delta carried any text."""
-    content, reasoning = delta.content or delta.refusal, delta.reasoning_content or delta.reasoning
-    if isinstance(content, list):
-        thoughts = [inner for part in content for inner in part.get("thinking") or ()]
-        reasoning = reasoning or "".join(part if isinstance(part, str) else part.get("text", "") for part in thoughts)
-        content = "".join(part.get("text") or "" for part in content)
-    if content:
-        choice.content.add(time, content)
-    if reasoning:
-        choice.reasoning.add(time, reasoning)
-    carried = bool(content or reasoning)
-    for call in delta.tool_calls or ():
-        function = call.function or call
-        key: Any = call.index
-        if key is None:
+    def frame(self, time: int, frame: Frame) -> None:
+        reply, grew = self._reply, False
+        if frame.error:
+            reply.fail(frame.error)
+        if frame.usage:
+            before = reply.usage.output or 0
+            reply.usage.update(frame.usage)
+            grew = self._usage_by_chunk and not reply.ended and (reply.usage.output or 0) > before
+        for item in frame.choices or ():
+            choice = reply.choices[item.index or 0]
+            delta = item.delta or item.message
+            carried = bool(delta and self.delta(choice, time, delta))
+            if item.text and not (delta and delta.content):
+                choice.content.add(time, item.text)
+                carried = True
+            if carried:
+                self._usage_by_chunk = bool(frame.usage)
+            elif not item.finish_reason:
+                # With a finish reason, the token proved is the end-of-sequence token, which no client count has.
+                has_logprobs = isinstance(item.logprobs, dict) and any(item.logprobs.values())
+                if item.token_ids or has_logprobs or grew:
+                    choice.proofs.append(time)
+            if item.finish_reason:
+                choice.finished = True
+                reply.finish(item.finish_reason)
+
+    def delta(self, choice: Choice, time: int, delta: Delta) -> bool:
+        """Tell whether the delta carried any output."""
+        content, reasoning = delta.content or delta.refusal, delta.reasoning_content or delta.reasoning
+        if isinstance(content, list):  # Mistral's reasoning models
+            thoughts = [inner for part in content for inner in part.get("thinking") or ()]
+            reasoning = reasoning or "".join(it if isinstance(it, str) else it.get("text", "") for it in thoughts)
+            content = "".join(part.get("text") or "" for part in content)
+        if content:
+            choice.content.add(time, content)
+        if reasoning:
+            choice.reasoning.add(time, reasoning)
+        if delta.audio:
+            self._reply.add_audio(choice, time)
+        carried = bool(content or reasoning or delta.audio)
+        for call in delta.tool_calls or ():
+            function = call.function or call.custom or call
+            arguments = function.arguments if function.input is None else function.input
+            carried |= choice.add_call(time, self._key(choice, call, function), function.name, arguments)
+        if delta.function_call:
+            carried |= choice.add_call(time, 0, delta.function_call.name, delta.function_call.arguments)
+        return carried
+
+    def _key(self, choice: Choice, call: CallDelta, function: Function) -> Any:
+        if call.index is None:
             # Without an index, an id or a name starts a call, and a bare fragment continues the last.
-            key = call.id or (len(choice.calls) if function.name else next(reversed(choice.calls), 0))
-        carried |= choice.add_call(time, key, function.name, function.arguments)
-    if delta.function_call:
-        carried |= choice.add_call(time, 0, delta.function_call.name, delta.function_call.arguments)
-    return carried
+            return call.id or (len(choice.calls) if function.name else next(reversed(choice.calls), 0))
+        ids = self._call_ids.setdefault((choice, call.index), [])
+        # Some servers give every call the index 0, so a name with another id starts another call.
+        if call.id and function.name and call.id not in ids[-1:]:
+            ids.append(call.id)
+        return call.index, max(len(ids), 1)

@@ -2,35 +2,44 @@
 
 from __future__ import annotations
 
+import re
+from functools import cached_property
+from typing import Any
+
 import msgspec
 
 from aggregator.record import Record
-from aggregator.streams import openai, sse
+from aggregator.streams import anthropic, openai, plain, responses, sse
 from aggregator.streams.reply import Reply
 from shards.errors import describe
 from shards.text import ANY, BAD_JSON, loads
 
 _FRAME = msgspec.json.Decoder(openai.Frame)
+_JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?=\{)")
+# What reading JSON of another shape than its API's raises.
+_UNREADABLE = (*BAD_JSON, TypeError, AttributeError, KeyError)
+_ENVELOPE = frozenset({"id", "object", "created", "model", "choices", "usage", "error", "system_fingerprint"})
+_KEEP_ALIVE = ("ping", "keepalive", "keep-alive", "heartbeat")
 
 
 def parse(record: Record) -> Reply:
-    reply = Reply()
-    parts = record.parts or []
+    reader = _Reader()
+    reply, parts = reader.reply, record.parts or []
     kinds = set(map(type, parts))
     if kinds == {str} and all(parts):
         content = reply.choices[0].content
         content.times, content.texts = record.times, parts
     elif kinds == {bytes}:
-        _raw(reply, record, record.times, parts)
+        reader.raw(record, record.times, parts)
     elif parts:
-        _mixed(reply, record, parts)
+        reader.mixed(record, parts)
     if record.response is not None and not reply.choices:
-        _response(reply, record.end_ns, record.response)
+        reader.response(record, record.response)
     elif record.response is not None:
         # A client's summary of a stream: its text has been counted, but its usage may be new.
-        summary = Reply()
-        _response(summary, record.end_ns, record.response)
-        reply.usage = summary.usage if summary.usage.output is not None else reply.usage
+        summary = _Reader()
+        summary.response(record, record.response)
+        reply.usage = summary.reply.usage if summary.reply.usage.output is not None else reply.usage
     if record.usage is not None:
         try:
             reply.usage.update(loads(record.usage, ANY))
@@ -43,62 +52,131 @@ def parse(record: Record) -> Reply:
     return reply
 
 
-def _mixed(reply: Reply, record: Record, parts: list[object]) -> None:
-    times, reads = [], []
-    for time, part in zip(record.times, parts, strict=True):
-        if type(part) is bytes:
-            times.append(time)
-            reads.append(part)
-        elif type(part) is str:
-            if part:
-                reply.choices[0].content.add(time, part)
-        else:
-            try:
-                openai.add_delta(reply.choices[0], time, msgspec.convert(part, openai.Delta))
-            except (msgspec.ValidationError, TypeError, AttributeError) as error:
-                reply.problem = f"a chunk cannot be read: {describe(error)}"
-    if reads:
-        _raw(reply, record, times, reads)
+def is_whole(received: bytes) -> bool:
+    """Tell from its last frames whether a reply had come to its end, so that hanging up lost no output."""
+    start = len(received)
+    for _ in range(4):  # a finish reason, usage and [DONE], and one frame of any choice that goes on
+        start = max(received.rfind(b"\ndata:", 0, start), 0)
+    reply = parse(Record(times=[0], parts=[received[start:]], cancelled=True))
+    if not reply.streamed:
+        return not reply.problem
+    return bool(reply.done or reply.error or (reply.ended and all(it.finished for it in reply.choices.values())))
 
 
-def _raw(reply: Reply, record: Record, times: list[int], reads: list[bytes]) -> None:
-    frames = sse.split(times, reads)
-    if not frames.data and not frames.errors:
-        body = b"".join(reads).strip()
-        if body.startswith(b"{") or (body and (record.status or 0) >= 400):
-            _response(reply, record.end_ns, body)
+class _Reader:
+    """Hands each frame to the API whose shape it has."""
+
+    def __init__(self) -> None:
+        self.reply = Reply()
+
+    @cached_property
+    def _chat(self) -> openai.Chat:
+        return openai.Chat(self.reply)
+
+    @cached_property
+    def _responses(self) -> responses.Responses:
+        return responses.Responses(self.reply)
+
+    @cached_property
+    def _messages(self) -> anthropic.Messages:
+        return anthropic.Messages(self.reply)
+
+    def mixed(self, record: Record, parts: list[object]) -> None:
+        reply, times, reads = self.reply, [], []
+        for time, part in zip(record.times, parts, strict=True):
+            if type(part) is bytes:
+                times.append(time)
+                reads.append(part)
+            elif type(part) is str:
+                if part:
+                    reply.choices[0].content.add(time, part)
+            else:
+                try:
+                    self._chat.delta(reply.choices[0], time, msgspec.convert(part, openai.Delta))
+                except _UNREADABLE as error:
+                    reply.problem = f"a chunk cannot be read: {describe(error)}"
+        if reads:
+            self.raw(record, times, reads)
+
+    def raw(self, record: Record, times: list[int], reads: list[bytes]) -> None:
+        reply, joined = self.reply, b"".join(reads)
+        if body := _JSON.match(joined):
+            self.response(record, joined[body.end() :])
             return
-    for time, data in zip(frames.times, frames.data, strict=True):
+        frames = sse.split_regular(times, reads, joined) or sse.split(times, reads)
+        if not (frames.data or frames.errors) and (record.status or 0) >= 400:
+            self.response(record, joined)
+            return
+        self._frames(frames)
+        for error in frames.errors:
+            reply.fail(error)
+        if not (reply.ended or record.finish_reason or record.cancelled):
+            reply.fail("the stream stopped with neither a finish reason nor [DONE]")
+
+    def response(self, record: Record, body: bytes) -> None:
+        reply = self.reply
+        reply.streamed = False
         try:
-            _frame(reply, time, data)
-        except (*BAD_JSON, TypeError, AttributeError) as error:
-            if not (frames.cut and data is frames.data[-1]):
-                reply.problem = f"a frame cannot be read ({describe(error)}): {data[:80]!r}"
-    for error_data in frames.errors:
-        reply.fail(error_data)
-    if not (reply.ended or record.finish_reason or record.cancelled):
-        reply.fail("the stream stopped with neither a finish reason nor [DONE]")
+            self._frame(record.end_ns, body)
+        except _UNREADABLE as error:
+            if (record.status or 0) >= 400:
+                reply.fail(body.strip())
+            else:
+                reply.problem = f"the response cannot be read ({describe(error)}): {body[:200]!r}"
+        reply.has_text &= bool(reply.choices)
 
+    def _frames(self, frames: sse.Frames) -> None:
+        times, data, at = frames.times, frames.data, 0
+        rest = iter(data)  # it stays one frame ahead of `at`
+        next(rest, None)
+        while at < len(data):
+            try:
+                shape = self._frame(times[at], data[at])
+            except _UNREADABLE as error:
+                shape = None
+                if not (frames.cut and at == len(data) - 1):
+                    self.reply.problem = f"a frame cannot be read ({describe(error)}): {data[at].strip()[:80]!r}"
+            at += 1
+            if shape:
+                at += plain.add_run(self.reply, shape, times, rest, at)
+            else:
+                next(rest, None)
 
-def _frame(reply: Reply, time: int, data: bytes) -> None:
-    try:
-        frame = _FRAME.decode(data)
-    except BAD_JSON:
-        if data.strip() == b"[DONE]":
-            reply.ended = True
-            return
-        # A stream is decoded with replacement, as the SSE standard says.
-        frame = loads(data.decode(errors="replace"), _FRAME)
-    if frame.choices is None and not (frame.usage or frame.error or frame.message or frame.type == "ping"):
-        if loads(data, ANY).keys() - {"id", "object", "created", "model", "choices", "usage", "system_fingerprint"}:
+    def _frame(self, time: int, data: bytes) -> plain.Shape | None:
+        """Add a frame or a whole response, and return the shape of a run that may follow it."""
+        data = data.strip()
+        if data == b"[DONE]":
+            self.reply.close()
+            return None
+        if not data.startswith(b"{") and self.reply.streamed and data.decode(errors="replace") in ("", *_KEEP_ALIVE):
+            return None
+        frame = _decode(data, _FRAME)
+        if frame.choices is not None:
+            self._chat.frame(time, frame)
+            return plain.like_frame(frame)
+        value = _decode(data, ANY)
+        kind = value.get("type")
+        if kind in anthropic.EVENTS or (isinstance(kind, str) and kind.startswith("response.")):
+            if frame.error:
+                self.reply.fail(frame.error)
+            (self._messages if kind in anthropic.EVENTS else self._responses).event(time, value)
+            return plain.like_event(value)
+        if isinstance(value.get("output"), list):
+            self._responses.whole(time, value)
+        elif isinstance(value.get("content"), list):
+            self._messages.whole(time, value)
+        elif frame.error or "error" in (kind, value.get("object")):
+            self.reply.fail(frame.error or value)
+        elif frame.usage:
+            self._chat.frame(time, frame)
+        elif not (self.reply.streamed and (kind in _KEEP_ALIVE or value.keys() <= _ENVELOPE)):
             raise ValueError("it has the shape of no known API")
-    openai.add_frame(reply, time, frame)
+        return None
 
 
-def _response(reply: Reply, time: int, body: bytes) -> None:
-    reply.streamed = False
+def _decode(data: bytes, decoder: msgspec.json.Decoder[Any]) -> Any:
     try:
-        _frame(reply, time, body)
-    except (*BAD_JSON, TypeError, AttributeError) as error:
-        reply.problem = f"the response cannot be read ({describe(error)}): {body[:200]!r}"
-    reply.has_text = bool(reply.choices)
+        return decoder.decode(data)
+    except BAD_JSON:
+        # A stream is decoded with replacement, as the SSE standard says.
+        return loads(data.decode(errors="replace"), decoder)

@@ -2,19 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from bisect import bisect_left
+from io import BytesIO
+from itertools import accumulate, repeat
 
 import msgspec
 
 
 class Frames(msgspec.Struct):
     times: list[int] = []
-    data: list[bytes] = []
+    data: list[bytes] = []  # may have white space at either end
     errors: list[bytes] = []  # the data of events that call themselves errors
     cut: bool = False  # the last frame lacks its blank line
 
 
-def split(times: Sequence[int], reads: Sequence[bytes]) -> Frames:
+def split_regular(times: list[int], reads: list[bytes], joined: bytes) -> Frames | None:
+    """Split a stream whose every event is a `data` line, or an `event` and a `data` line; return None for any other.
+
+    This equals `split`, with no Python statement a frame.
+    """
+    if b"\r" in joined:
+        return None
+    lines = BytesIO(joined).readlines()  # it finds line ends several times faster than `bytes.split`
+    step = 3 if joined.startswith(b"event:") else 2
+    count, odd = divmod(len(lines), step)
+    if odd or lines[step - 1 :: step].count(b"\n") != count:
+        return None
+    if step == 3 and not all(map(_names_no_error, set(lines[::3]))):
+        return None
+    fields = lines[step - 2 :: step]
+    data = list(map(bytes.removeprefix, fields, repeat(b"data:")))
+    if sum(map(len, fields)) - sum(map(len, data)) != len(b"data:") * count:
+        return None
+    if len(reads) != count or not all(map(bytes.endswith, reads, repeat(b"\n\n"))):
+        read_ends = list(accumulate(map(len, reads)))
+        frame_ends = list(accumulate(map(len, lines)))[step - 1 :: step]
+        times = list(map(times.__getitem__, map(bisect_left, repeat(read_ends), frame_ends)))
+    return Frames(times, data)
+
+
+def _names_no_error(line: bytes) -> bool:
+    name, _, value = line.partition(b":")
+    return name == b"event" and value.strip() != b"error"
+
+
+def split(times: list[int], reads: list[bytes]) -> Frames:
     frames = Frames()
     add_time, add_data = frames.times.append, frames.data.append
     rest: list[bytes] = []
@@ -46,15 +78,15 @@ def split(times: Sequence[int], reads: Sequence[bytes]) -> Frames:
 
 
 def _event(frames: Frames, time: int, event: bytes) -> None:
-    data, failed = [], False
+    data, kind = [], b""
     for line in event.removeprefix(b"\xef\xbb\xbf").split(b"\n"):
         name, _, value = line.partition(b":")
-        value = value.removeprefix(b" ")
-        # llama.cpp has sent its errors in a field of their own.
-        failed |= name == b"error" or (name, value) == (b"event", b"error")
-        if name in (b"data", b"error"):
-            data.append(value)
-    if failed:
+        if name == b"event":
+            kind = value.strip()
+        elif name in (b"data", b"error"):
+            data.append(value.removeprefix(b" "))
+            kind = name if name == b"error" else kind  # llama.cpp has sent its errors in a field of their own
+    if kind == b"error":
         frames.errors.append(b"\n".join(data))
     elif any(data):
         frames.times.append(time)
