@@ -108,6 +108,8 @@ class Backend:
         for engine in (*trusted, self.reference):
             try:
                 return engine.encode([text], special)[0]
+            except TokenError:
+                raise
             except BaseException as error:
                 if not is_fault(error):
                     raise

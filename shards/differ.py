@@ -24,7 +24,9 @@ from shards.options import CountOptions
 from shards.vocabulary import Pipeline
 
 # Each shows one property of a character: its class, its case, what it folds to, and how it composes.
-_CONTEXTS = ("a{0}b {0}{0} A{0}Bc's 1{0}234 .{0}! it'{0}LLe \n{0}\n  {0} 中{0}文 {0}'d", "e\u0301{0}\u0323")
+_CONTEXTS = "a{0}b {0}{0} A{0}Bc's 1{0}234 .{0}! it'{0}LLe \n{0}\n  {0} 中{0}文 {0}'d e\u0301{0}\u0323"
+# Planes 4 to 13 are empty and 15 and 16 are private, so only their class can be wrong: letter, digit, space or none.
+_FEW_CONTEXTS = " {0}'s1{0}234  {0}"
 _SPACES = " \t\n\r\x0b\x0c\x1c\x1d\x1e\x1f\x85\xa0\u1680\u180e\u2003\u200b\u2028\u2029\u202f\u205f\u3000\ufeff"
 _ALPHABETS = {
     "case folding": [*"''''sStTrReEvVmMlLdDiIkK \u017f\u212a\u0130\u0131ß\u1e9e\u01c5\u02b0\ufb06\u2019", "it", "LL"],
@@ -41,6 +43,7 @@ _ALPHABETS = {
 class Outcome(msgspec.Struct):
     texts: int = 0
     doubted: int = 0  # sent to the reference by a rule
+    raised: int = 0  # no difference either: the reference takes these over
     differences: list[tuple[str, str]] = []  # the kind, and the text
 
 
@@ -51,7 +54,7 @@ def cases(binding: Binding, seed: int, long: bool) -> Iterator[tuple[str, Iterab
     points = [point for point in range(sys.maxunicode + 1) if not 0xD800 <= point < 0xE000]
     if not long:
         points = [*range(0x250), *rng.sample(points[:0x1F800], 800), *rng.sample(points, 100)]
-    yield "code points", (" ".join(_CONTEXTS).format(chr(point)) for point in points)
+    yield "code points", ((_CONTEXTS if p >> 16 in (0, 1, 2, 3, 14) else _FEW_CONTEXTS).format(chr(p)) for p in points)
     composed = (chr(point) for point in points if point < 0x20000)
     yield "decomposed", (f"x{parts}y" for c in composed if (parts := unicodedata.normalize("NFD", c)) != c)
 
@@ -88,20 +91,21 @@ def _ids(engine: Engine, texts: list[str], special: bool) -> list[list[int] | No
 def compare(
     binding: Binding, truth: Engine, engines: dict[str, FastEngine], seed: int, long: bool, guarded: bool = True
 ) -> dict[str, Outcome]:
-    """A text on which an engine raises is no difference: the reference takes it over."""
     outcomes = {name: Outcome() for name in engines}
-    for kind, texts in cases(binding, seed, long):
+    for kind, texts in cases(binding, seed, long) if engines else ():
         pieces = (piece for text in texts for piece in (chunks.cut(text) if binding.family == "kimi" else [text]))
         while batch := list(itertools.islice(pieces, 2048)):
             for special in (True, False) if kind in ("added tokens", "vocabulary") else (True,):
-                expected = _ids(truth, batch, special)
+                expected = dict(zip(batch, _ids(truth, batch, special), strict=True))
                 for name, engine in engines.items():
                     outcome = outcomes[name]
+                    trusted = [text for text in batch if not (guarded and engine.doubts(text, special))]
                     outcome.texts += len(batch)
-                    for text, right, ids in zip(batch, expected, _ids(engine, batch, special), strict=True):
-                        if ids is None or (guarded and engine.doubts(text, special)):
-                            outcome.doubted += 1
-                        elif right is not None and ids != right:
+                    outcome.doubted += len(batch) - len(trusted)
+                    for text, ids in zip(trusted, _ids(engine, trusted, special), strict=True):
+                        if ids is None:
+                            outcome.raised += 1
+                        elif expected[text] not in (None, ids):
                             outcome.differences.append((kind, text))
     return outcomes
 
@@ -132,7 +136,7 @@ def main() -> int:
             found += len(outcome.differences)
             print(
                 f"{name}: {backend}: {outcome.texts:,} texts, {outcome.doubted:,} sent to the reference, "
-                f"{len(outcome.differences):,} differences",
+                f"{outcome.raised:,} refused, {len(outcome.differences):,} differences",
                 flush=True,
             )
             for kind, text in sorted(outcome.differences, key=lambda difference: len(difference[1]))[:20]:

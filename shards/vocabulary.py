@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -23,7 +24,9 @@ class Pipeline:
 
     def __init__(self, spec: dict[str, Any], declared: list[dict[str, Any]], named: list[str]) -> None:
         """`declared` tokens override the file's. `named` ones are added as special where both lack them."""
-        self.model: dict[str, Any] = spec["model"]
+        self.model: dict[str, Any] = dict(spec["model"])
+        if self.model.get("merges"):
+            self.model["merges"] = _as_lines(self.model["merges"])
         self.normalizers = _stages(spec.get("normalizer"), "normalizers")
         self.splitters = _stages(spec.get("pre_tokenizer"), "pretokenizers")
         self._decoders = _stages(spec.get("decoder"), "decoders")
@@ -40,10 +43,11 @@ class Pipeline:
             added[content] |= {flag: token[flag] for flag in _FLAGS if flag in token}
         self.added = sorted(added.values(), key=lambda token: token["id"])
         self.controls: dict[str, int] = {token["content"]: token["id"] for token in self.added if token["special"]}
+        replaced = {"model": self.model, "added_tokens": self.added}
         cleared = {"truncation": None, "padding": None, "post_processor": None}
         if self.model.get("dropout"):
             raise SetupError("the tokenizer has BPE dropout, so its counts are random; set model.dropout to null")
-        self.json = msgspec.json.encode({**spec, **cleared, "added_tokens": self.added}).decode()
+        self.json = msgspec.json.encode({**spec, **cleared, **replaced}).decode()
 
     def _ids(self) -> dict[str, int]:
         vocab = self.model["vocab"]
@@ -55,8 +59,7 @@ class Pipeline:
 
     def identity(self) -> Any:
         """Return what decides a count, the same however the file spells it."""
-        model: dict[str, Any] = {key: value for key, value in self.model.items() if value or type(value) is int}
-        model["merges"] = [pair.split(" ") if isinstance(pair, str) else pair for pair in model.get("merges", [])]
+        model = {key: value for key, value in self.model.items() if value or type(value) is int}
         return [model, self.normalizers, self.splitters, self.added]
 
     def tokens(self) -> Iterator[tuple[int, bytes]]:
@@ -73,6 +76,16 @@ class Pipeline:
                 yield index, (token.replace("▁", " ") if marks_spaces else token).encode()
         for added in self.added:
             yield added["id"], (added["content"].replace("▁", " ") if marks_spaces else added["content"]).encode()
+
+
+def _as_lines(merges: list[Any]) -> list[Any]:
+    """Spell each merge "a b", not ["a", "b"], where that means the same: engines load it a quarter faster."""
+    if isinstance(merges[0], str):
+        return merges
+    lines = list(map(" ".join, merges))
+    whole = "\n".join(lines)
+    # tokenizers takes a line that starts with #version for a header.
+    return lines if whole.count(" ") == len(lines) and "#version" not in whole else merges
 
 
 def _stages(stage: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:
@@ -114,7 +127,10 @@ class Wrapper:
         self.controls: dict[str, int] = {token.content: index for index, token in added if token.special}
 
     def identity(self) -> Any:
-        return [type(self.tokenizer).__name__, sorted(self.tokens()), self.controls]
+        # Merges and SentencePiece scores are in the wrapper's files, and not in its vocabulary.
+        paths = (Path(self.tokenizer.name_or_path, name) for name in self.tokenizer.vocab_files_names.values())
+        files = [path.read_bytes() for path in paths if path.suffix != ".json" and path.is_file()]
+        return [type(self.tokenizer).__name__, sorted(self.tokens()), self.controls, files]
 
     def tokens(self) -> Iterator[tuple[int, bytes]]:
         for token, index in self.tokenizer.get_vocab().items():

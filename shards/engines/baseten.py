@@ -12,6 +12,8 @@ from shards.vocabulary import Pipeline, Ranks
 class Baseten:
     def __init__(self, vocabulary: Pipeline | Ranks) -> None:
         if isinstance(vocabulary, Pipeline):
+            if vocabulary.normalizers and any(token["normalized"] for token in vocabulary.added):
+                raise ValueError("it looks for added tokens before it normalizes, and this model's come after")
             spec = vocabulary.json
         else:
             spec = tiktoken_to_tokenizer_json(vocabulary.encoding())

@@ -31,8 +31,9 @@ class Fastokens:
         return [ids[start:stop].tolist() for start, stop in pairwise(memoryview(offsets).cast("Q"))]
 
     def doubts(self, text: str, special: bool) -> bool:
-        # The long s folds to "s", so it can end a contraction. Searching for one character costs next to nothing.
-        return "\u017f" in text
+        # The long s folds to "s", so it can end a contraction. PCRE2, which runs the patterns that have no scanner of
+        # their own, takes U+180E for a space. Searching for one character costs next to nothing.
+        return "\u017f" in text or "\u180e" in text
 
 
 load = Fastokens

@@ -87,14 +87,14 @@ def test_stored_truncation_and_padding_are_ignored(tmp_path, backend):
 @pytest.mark.parametrize(
     "config",
     [
-        {"added_tokens_decoder": {"900": {"content": "<new>", "special": True}}},
-        {"additional_special_tokens": ["<new>"]},
-        {"pad_token": {"content": "<new>"}},
+        {"added_tokens_decoder": {"900": {"content": "<qq>", "special": True}}},
+        {"additional_special_tokens": ["<qq>"]},
+        {"pad_token": {"content": "<qq>"}},
     ],
 )
 def test_a_special_token_of_the_config_alone_is_one_token(tmp_path, backend, config):
     loaded = TokenCounter(variant(tmp_path, config=config), backend=backend)
-    assert (loaded.backend, loaded.count(["Hi<new>", {"segments": [["<new>", False]]}])) == (backend, [2, 5])
+    assert (loaded.backend, loaded.count(["Hi<qq>", {"segments": [["<qq>", False]]}])) == (backend, [2, 4])
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
