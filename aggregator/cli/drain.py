@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from aggregator.cli import common, progress
+from aggregator.cli import common, page, progress
 from shards.errors import SetupError
 
 _DASK = {"dask": common.flag(str, "--dask", "ADDRESS", "Count on this Dask scheduler's workers.")}
+_PROMETHEUS = "Serve running figures at /metrics meanwhile, on loopback unless a host is given."
 
 
 @common.with_options(_DASK, common.TOKENIZER, common.REPORTING, common.COUNTING, common.SHARDS)
@@ -22,25 +24,53 @@ def drain(
     follow: Annotated[bool, typer.Option("--follow", help="Go on until every writer has closed or died.")] = False,
     timeout: Annotated[float | None, typer.Option(metavar="SECONDS", min=0, help="Stop then, and report.")] = None,
     recount: Annotated[bool, typer.Option("--recount", help="Count all again, as a new generation of rows.")] = False,
+    prometheus: Annotated[str | None, typer.Option(metavar="[HOST:]PORT", help=_PROMETHEUS)] = None,
     as_json: common.Json = False,
+    html: page.Html = None,
 ) -> None:
     """Count a run's backlog, and report. Any number of drains may share a run."""
     from aggregator import setup
+    from aggregator.cli.follow import Follower
     from aggregator.report import build
     from aggregator.settings import Settings
     from aggregator.sources import Sources
     from aggregator.store import manifest
 
+    if timeout is not None and math.isnan(timeout):
+        raise SetupError("bad value nan for --timeout; give a number of seconds")
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
     build.check(Settings(**options))
-    if follow and not manifest.exists(run):
+    page.check(html, run=run if follow else None)
+    with ExitStack() as stack:
+        follower = Follower(str(run), Settings(**options)) if follow or prometheus else None
+        if follower and prometheus:
+            from aggregator.integrations.prometheus import serve
+
+            common.say(f"serving {stack.enter_context(serve(follower, *_address(prometheus))).url}")
+        if follow:
+            _await_writer(run, deadline)
+        manifest.read(run)
+        loaded = setup.recount(run, options).loaded if recount else None
+        sources = Sources([run], options, loaded=loaded)
+        if follower:
+            follower.begin(sources.settings)
+        progress.count(sources, lambda: time.monotonic() >= deadline, follow, follower)
+        page.publish(sources, as_json, html)
+
+
+def _address(text: str) -> tuple[int, str]:
+    host, _, port = text.rpartition(":")
+    if not port.isdecimal():
+        raise SetupError(f"bad address {text!r} for --prometheus; give a port, like 9464, or HOST:PORT")
+    return int(port), host.strip("[]") or "127.0.0.1"
+
+
+def _await_writer(run: Path, deadline: float) -> None:
+    from aggregator.store import manifest
+
+    if not manifest.exists(run) and not run.is_file():
         common.say(f"waiting for a writer in {run}")
         while not manifest.exists(run):
             if time.monotonic() >= deadline:
                 raise SetupError(f"no writer has made a run in {run} within the timeout; check the path")
             time.sleep(0.05)
-    manifest.read(run)
-    loaded = setup.recount(run, options).loaded if recount else None
-    sources = Sources([run], options, loaded=loaded)
-    progress.count(sources, lambda: time.monotonic() >= deadline, follow)
-    common.print_report(build.here(sources.order(), sources).to_dict(), as_json)

@@ -1,0 +1,93 @@
+"""What `drain --follow` shows while it waits: running figures, the backlog and warnings."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, deque
+from itertools import pairwise
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+
+from aggregator.cli.progress import Progress
+from aggregator.report import terminal
+from aggregator.report.running import Running
+from aggregator.report.terminal import number, plain
+from aggregator.settings import Settings
+from aggregator.store.ledger import Ledger
+
+_BARS = "▁▂▃▄▅▆▇█"
+_SECONDS_SHOWN = 40
+
+
+class Follower(Progress):
+    """`snapshot` may be called from any thread."""
+
+    def __init__(self, name: str, settings: Settings) -> None:
+        super().__init__()
+        # The view is the point of following, so it does not wait to see whether the work is long.
+        self._due = 0 if self.on_terminal else self._due
+        self._name, self._running = name, Running(settings)
+        self._writers: Counter[str] = Counter()
+        self._snapshot = self._running.figures | {"backlog": 0, "dropped": 0}
+        self._output: deque[tuple[float, float]] = deque(maxlen=_SECONDS_SHOWN + 1)
+        self._last_line = ""
+
+    def begin(self, settings: Settings) -> None:
+        """Take the run's own settings, once there is a run. The view shows warnings itself; a log gets each once."""
+        self._running = Running(settings, log=not self.on_terminal)
+
+    def snapshot(self) -> dict[str, Any]:
+        return self._snapshot
+
+    def __call__(self, ledger: Ledger) -> None:
+        self._running.update(ledger)
+        figures, accounts = self._running.figures, ledger.accounts.values()
+        self._writers = Counter(account.writer.state for account in accounts)
+        dropped = sum(account.writer.dropped for account in accounts)
+        troubles = {
+            "dropped": dropped and f"{dropped:,} dropped: the runner's disk is full or too slow",
+            "writer_died": self._writers["gone"] and "a writer is gone, and its open requests are missing",
+        }
+        warnings = [*figures["warnings"], *({"code": code, "message": text} for code, text in troubles.items() if text)]
+        backlog = sum(account.waiting for account in accounts)
+        self._snapshot = figures | {"backlog": backlog, "dropped": dropped, "warnings": warnings}
+        if not self._output or time.monotonic() - self._output[-1][0] >= 1:
+            self._output.append((time.monotonic(), figures["metrics"]["osl"]["total"] or 0))
+        super().__call__(ledger)
+
+    def _backlog(self) -> str:
+        return f"{self.waiting:,}{self.time_left() if self.waiting else ''}"
+
+    def _requests(self) -> str:
+        requests = self._snapshot["requests"]
+        return ", ".join(f"{n:,} {name}" for name, n in requests.items() if name != "total" and (n or name == "ok"))
+
+    def line(self) -> str | None:
+        """An idle run adds nothing to a log."""
+        metrics, rates = self._snapshot["metrics"], self._snapshot["throughput"]
+        ttft, tpot = (number(metrics[name]["mean"]) for name in ("ttft_ms", "tpot_ms"))
+        figures = f"mean TTFT {ttft} ms, TPOT {tpot} ms; {number(rates['output_tokens_per_s'])} tokens/s out"
+        warnings = "".join(f"; warning: {warning['code']}" for warning in self._snapshot["warnings"])
+        line = f"counted {self.done:,} ({self._requests()}); {figures}; backlog {self._backlog()}{warnings}"
+        line, self._last_line = "" if line == self._last_line else line, line
+        return line or None
+
+    def _pace(self) -> str:
+        rates = [(b[1] - a[1]) / (b[0] - a[0]) for a, b in pairwise(self._output)]
+        if not any(rates):
+            return "idle"
+        bars = "".join(_BARS[round(rate / max(rates) * (len(_BARS) - 1))] for rate in rates)
+        return f"{bars} {number(sum(rates[-5:]) / len(rates[-5:]))} tokens/s"
+
+    def picture(self) -> RenderableType:
+        snapshot, lines = self._snapshot, Table.grid(padding=(0, 2))
+        lines.add_row("Requests", self._requests())
+        lines.add_row("Throughput", terminal.per_second(snapshot["throughput"]))
+        lines.add_row("Counting", self._pace())
+        lines.add_row("Backlog", self._backlog())
+        lines.add_row("Writers", ", ".join(f"{n} {state}" for state, n in self._writers.items()) or "none yet")
+        title = plain(f"Following {self._name}", "bold").append("  Ctrl-C stops and reports", "not bold dim")
+        warnings = (plain(line, "yellow") for line in terminal.warning_lines(snapshot))
+        return Group(title, *warnings, "", terminal.metrics_table(snapshot["metrics"]), "", lines)

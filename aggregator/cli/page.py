@@ -1,0 +1,54 @@
+"""`--html FILE`"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from aggregator.cli import common, progress
+from shards.errors import SetupError
+
+if TYPE_CHECKING:
+    from aggregator import Comparison, Report
+    from aggregator.sources import Sources
+
+Html = Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Write a page too, which works offline.")]
+
+
+def check(path: Path | None, inputs: Iterable[str] = (), run: Path | None = None) -> None:
+    """Fail before the work, and leave an earlier page as it is. `run` is a folder that may be yet to come."""
+    if path is None:
+        return
+    existed = path.exists()
+    if existed and any(Path(given).exists() and path.samefile(given) for given in inputs):
+        raise SetupError(f"the page {path} would overwrite an input; choose another file for --html")
+    try:
+        if run and path.parent.resolve() == run.resolve():
+            run.mkdir(parents=True, exist_ok=True)
+        path.open("a").close()
+        if not existed:
+            path.resolve().unlink()
+    except OSError as error:
+        raise SetupError(f"cannot write the page {path}: {error.strerror}; choose another file for --html") from None
+
+
+def write(result: Report | Comparison, path: Path | None) -> None:
+    if path:
+        with progress.working("drawing"):
+            result.write_html(path)
+
+
+def publish(sources: Sources, as_json: bool, path: Path | None) -> None:
+    """Print a report, write its page, and leave with its exit status. A page that fails loses no figures."""
+    from aggregator.report import build
+
+    with progress.working("reporting"):
+        report = build.here(sources.order(), sources)
+    try:
+        common.print_report(report.to_dict(), as_json)
+    except typer.Exit:
+        write(report, path)
+        raise

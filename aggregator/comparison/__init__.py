@@ -1,0 +1,1 @@
+"""Tell a change between two runs from their noise."""

@@ -1,0 +1,114 @@
+"""Put a comparison together. One side's rows are in memory at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from aggregator.comparison import estimates, gates, likeness, noise
+from aggregator.comparison.estimates import Estimates
+from aggregator.comparison.gates import Gate
+from aggregator.comparison.noise import Estimate
+from aggregator.comparison.sides import Side
+from aggregator.comparison.terminal import gate_line, group_name
+from aggregator.report import build
+from aggregator.report.frame import Frame
+from aggregator.report.result import Report
+from shards.errors import SetupError
+
+FORMAT = 1
+# Sums of floats differ by about this much, in percent, between runs that are the same.
+_ROUNDING = 1e-7
+
+
+class _Measured(msgspec.Struct):
+    report: Report
+    data: dict[str, Any]
+    overall: Estimates
+    groups: dict[tuple[tuple[str, str | None], ...], Estimates]
+
+
+def _measure(side: Side) -> _Measured:
+    try:
+        frame = Frame(side.members, side.order.settings)
+        data = build.compute(side.order, frame)
+        parts = frame.groups() if data["groups"] else ()
+    except SetupError as error:
+        raise SetupError(f"{side.name}: {error}") from None
+    figures = {tuple(group["tags"].items()): group for group in data["groups"]}
+    groups = {(key := tuple(tags.items())): estimates.of(part, figures[key]) for tags, part in parts}
+    return _Measured(Report(data, side.order, side.keep, side.members), data, estimates.of(frame, data), groups)
+
+
+def change(figure: str, a: Estimates, b: Estimates) -> dict[str, Any]:
+    absent = None, "no request is in this group"
+    (before, first), (after, second) = a.get(figure, absent), b.get(figure, absent)
+    found = {"a": before, "b": after, "change_pct": None, "interval_pct": None, "verdict": None, "reason": None}
+    if before and before > 0 and after is not None:
+        found["change_pct"] = (after / before - 1) * 100
+    if not (isinstance(first, Estimate) and isinstance(second, Estimate)):
+        reasons = [f"{name}: {why}" for name, why in (("A", first), ("B", second)) if isinstance(why, str)]
+        return found | {"reason": first if first == second else "; ".join(reasons)}
+    if first.value <= 0:
+        return found | {"reason": "A's figure is 0, so a change is no percentage of it"}
+    relative = noise.change(first, second)
+    interval = [relative.low * 100, relative.high * 100]
+    least, most = gates.worsening(figure, interval)
+    verdict = "worse" if least > _ROUNDING else "better" if most < -_ROUNDING else "within noise"
+    return found | {"interval_pct": interval, "verdict": verdict}
+
+
+def _changes(a: Estimates, b: Estimates, wanted: list[Gate]) -> dict[str, dict[str, Any]]:
+    gated = {gate.figure for gate in wanted}
+    found = {name: change(name, a, b) for name in a | b if not name.startswith(("isl.", "osl."))}
+    return {name: c for name, c in found.items() if name in gated or c["a"] is not None or c["b"] is not None}
+
+
+def _gates(wanted: list[Gate], scopes: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    for gate in wanted:
+        for scope in scopes:
+            found = scope["changes"][gate.figure]
+            verdict = {"limit_pct": gate.limit_pct, "tags": scope["tags"], "result": gates.judge(gate, found)}
+            yield {"figure": gate.figure, **verdict, **found}
+
+
+def _gate_warnings(judged: list[dict[str, Any]]) -> Iterator[tuple[str, str]]:
+    for gate in judged:
+        if gate["result"] == "unjudged":
+            yield "gate_unjudged", gate_line(gate)
+        elif gate["result"] == "passed":
+            if (most := gates.worsening(gate["figure"], gate["interval_pct"])[1]) > gate["limit_pct"] + _ROUNDING:
+                where = f" at {group_name(gate['tags'])}" if gate["tags"] else ""
+                doubt = f"may be up to {most:,.1f}% worse, past its limit of {gate['limit_pct']:g}%"
+                yield "gate_inconclusive", f"{gate['figure']}{where} {doubt}; longer runs would tell"
+
+
+def compute(first: Side, second: Side, wanted: list[Gate]) -> tuple[dict[str, Any], Report, Report]:
+    a, b = _measure(first), _measure(second)
+    overall = {"tags": {}, "changes": _changes(a.overall, b.overall, wanted)}
+    groups = [
+        {"tags": dict(key), "changes": _changes(a.groups.get(key, {}), b.groups.get(key, {}), wanted)}
+        for key in a.groups | b.groups
+    ]
+    judged = list(_gates(wanted, [overall, *groups]))
+    lengths = {name: change(f"{name}.mean", a.overall, b.overall) for name in ("isl", "osl")}
+    alone = [group_name(dict(key)) for key in a.groups | b.groups if (key in a.groups) != (key in b.groups)]
+    warnings = [*likeness.warnings(a.data, b.data, lengths, alone), *_gate_warnings(judged)]
+    own = [{**w, "side": name} for name, side in (("a", a), ("b", b)) for w in side.data["warnings"]]
+    data = {
+        "format": FORMAT,
+        "complete": a.data["complete"] and b.data["complete"],
+        "passed": all(gate["result"] == "passed" for gate in judged),
+        "confidence": noise.CONFIDENCE,
+        **{key: a.data[key] for key in ("definition", "counts")},
+        "names": {"a": first.name, "b": second.name},
+        "changes": overall["changes"],
+        "groups": groups,
+        "gates": judged,
+        "warnings": [*({"code": code, "message": message, "side": None} for code, message in warnings), *own],
+        "a": a.data,
+        "b": b.data,
+    }
+    return data, a.report, b.report
