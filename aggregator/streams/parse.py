@@ -138,7 +138,7 @@ class _Reader:
                     self.reply.problem = f"a frame cannot be read ({describe(error)}): {data[at].strip()[:80]!r}"
             at += 1
             if shape:
-                at += plain.add_run(self.reply, shape, times, rest, at)
+                at += plain.add_run(self.reply, shape, frames, rest, at)
             else:
                 next(rest, None)
 

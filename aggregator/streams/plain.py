@@ -1,4 +1,4 @@
-"""The fast path: a run of frames that carry only text for one channel, read with no Python statement a frame.
+"""The fast path: a run of frames that carry only text for one channel, read by one narrow decoder.
 
 Each shape is a type that refuses any frame to which the general path would do more than append the text. A run starts
 only after the general path has read a frame like its own, so whatever such a frame sets is set already.
@@ -9,24 +9,33 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
-from itertools import chain
-from operator import attrgetter
 from typing import Annotated, Any, Literal
 
 import msgspec
 
 from aggregator.streams import openai, responses
 from aggregator.streams.reply import Reply
+from aggregator.streams.sse import Frames
 from shards.text import BAD_JSON
 
 _Text = Annotated[str, msgspec.Meta(min_length=1)]
 _NoText = Literal[""] | None
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 40)]
+# Spelled out, because `attrgetter` takes four times as long.
+_TEXTS: dict[str, Callable[[Iterator[Any]], Iterator[str]]] = {
+    "content": lambda frames: (it.choices[0].delta.content for it in frames),
+    "reasoning": lambda frames: (it.choices[0].delta.reasoning for it in frames),
+    "reasoning_content": lambda frames: (it.choices[0].delta.reasoning_content for it in frames),
+    "text": lambda frames: (it.choices[0].text for it in frames),
+    "delta": lambda events: (it.delta for it in events),
+    "text_delta": lambda events: (it.delta.text for it in events),
+    "thinking_delta": lambda events: (it.delta.thinking for it in events),
+}
 
 
 class Shape(msgspec.Struct, frozen=True):
     decode: Callable[[bytes], Any]
-    texts: Callable[[list[Any]], Iterator[str]]
+    texts: Callable[[Iterator[Any]], Iterator[str]]
     channel: str
     has_usage: bool = False
 
@@ -51,10 +60,9 @@ def _chat(field: str, has_usage: bool) -> Shape:
     choice = {"index": Literal[0] | None, "finish_reason": _NoText, "text": _NoText, "delta": None, "message": None}
     carrier = {"text": _Text} if field == "text" else {"delta": _struct({field: _Text}, others)}
     required = {"choices": tuple[_struct(carrier, choice)]} | ({"usage": _Usage} if has_usage else {})  # type: ignore[misc]
-    choices, text = attrgetter("choices"), attrgetter("text" if field == "text" else f"delta.{field}")
     return Shape(
         msgspec.json.Decoder(_struct(required, {"usage": None, "error": None})).decode,
-        lambda frames: map(text, chain.from_iterable(map(choices, frames))),
+        _TEXTS[field],
         "reasoning" if field.startswith("reasoning") else "content",
         has_usage,
     )
@@ -64,8 +72,7 @@ def _chat(field: str, has_usage: bool) -> Shape:
 def _event(kind: str, field: str | None, channel: str) -> Shape:
     delta = _struct({"type": Literal[f"{field}_delta"], field: _Text}, {}) if field else _Text
     event = _struct({"type": Literal[kind], "delta": delta}, {"choices": None, "error": None})
-    text = attrgetter(f"delta.{field}" if field else "delta")
-    return Shape(msgspec.json.Decoder(event).decode, lambda events: map(text, events), channel)
+    return Shape(msgspec.json.Decoder(event).decode, _TEXTS[f"{field}_delta" if field else "delta"], channel)
 
 
 def like_frame(frame: openai.Frame) -> Shape | None:
@@ -87,18 +94,17 @@ def like_event(event: dict[str, Any]) -> Shape | None:
     return _event(kind, None, channel) if delta and channel in ("content", "reasoning") else None
 
 
-def add_run(reply: Reply, shape: Shape, times: list[int], data: Iterator[bytes], start: int) -> int:
-    """Add frames from `data`, the first of which is number `start`, while they fit. Return how many did.
+def add_run(reply: Reply, shape: Shape, frames: Frames, rest: Iterator[bytes], start: int) -> int:
+    """Add frames while they fit, and return how many did.
 
-    This also consumes the first frame that does not fit.
+    `rest` yields their data from number `start` on, and loses the first frame that does not fit too.
     """
-    frames: list[Any] = []
+    channel = getattr(reply.choices[0], shape.channel)
     with suppress(*BAD_JSON):
-        frames.extend(map(shape.decode, data))  # what came before an error stays in the list
-    if frames:
-        channel = getattr(reply.choices[0], shape.channel)
-        channel.times += times[start : start + len(frames)]
-        channel.texts += shape.texts(frames)
-        if shape.has_usage:
-            reply.usage.input, reply.usage.output = frames[-1].usage.prompt_tokens, frames[-1].usage.completion_tokens
-    return len(frames)
+        channel.texts.extend(shape.texts(map(shape.decode, rest)))  # what came before an error stays in the list
+    stop = start + len(channel.texts) - len(channel.times)
+    channel.times += frames.times[start:stop]
+    if shape.has_usage and stop > start:
+        usage = shape.decode(frames.data[stop - 1]).usage
+        reply.usage.input, reply.usage.output = usage.prompt_tokens, usage.completion_tokens
+    return stop - start

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from io import BytesIO
-from itertools import accumulate, repeat
+from itertools import repeat
+from operator import add
 
 import msgspec
 
@@ -19,26 +19,37 @@ class Frames(msgspec.Struct):
 def split_regular(times: list[int], reads: list[bytes], joined: bytes) -> Frames | None:
     """Split a stream whose every event is a `data` line, or an `event` and a `data` line; return None for any other.
 
-    This equals `split`, with no Python statement a frame.
+    This equals `split`, and is several times faster.
     """
-    if b"\r" in joined:
-        return None
-    lines = BytesIO(joined).readlines()  # it finds line ends several times faster than `bytes.split`
-    step = 3 if joined.startswith(b"event:") else 2
+    lines = BytesIO(joined).readlines()  # it finds line ends four times faster than `bytes.split`
+    blank, step = b"\r\n" if b"\r" in joined else b"\n", 3 if joined.startswith(b"event:") else 2
     count, odd = divmod(len(lines), step)
-    if odd or lines[step - 1 :: step].count(b"\n") != count:
+    if odd or lines[step - 1 :: step].count(blank) != count:
         return None
-    if step == 3 and not all(map(_names_no_error, set(lines[::3]))):
+    if blank != b"\n" and (joined.count(b"\r") != len(lines) or not all(map(bytes.endswith, lines, repeat(blank)))):
         return None
-    fields = lines[step - 2 :: step]
-    data = list(map(bytes.removeprefix, fields, repeat(b"data:")))
-    if sum(map(len, fields)) - sum(map(len, data)) != len(b"data:") * count:
+    data, framing = list(map(bytes.removeprefix, lines[step - 2 :: step], repeat(b"data:"))), len(b"data:" + blank)
+    sizes = [len(item) + framing for item in data]
+    if step == 3:
+        if not all(map(_names_no_error, set(lines[::3]))):
+            return None
+        sizes = list(map(add, sizes, map(len, lines[::3])))
+    if sum(sizes) != len(joined):  # some line had no "data:" to remove
         return None
-    if len(reads) != count or not all(map(bytes.endswith, reads, repeat(b"\n\n"))):
-        read_ends = list(accumulate(map(len, reads)))
-        frame_ends = list(accumulate(map(len, lines)))[step - 1 :: step]
-        times = list(map(times.__getitem__, map(bisect_left, repeat(read_ends), frame_ends)))
-    return Frames(times, data)
+    read_sizes = list(map(len, reads))
+    return Frames(times if read_sizes == sizes else _completed(times, read_sizes, sizes, len(blank) - 1), data)
+
+
+def _completed(times: list[int], read_sizes: list[int], sizes: list[int], spare: int) -> list[int]:
+    """Return the time at which each frame had come, but for its last `spare` bytes."""
+    completed, at, ahead = [], -1, spare
+    for size in sizes:
+        ahead -= size
+        while ahead < 0:
+            at += 1
+            ahead += read_sizes[at]
+        completed.append(times[at])
+    return completed
 
 
 def _names_no_error(line: bytes) -> bool:
