@@ -53,6 +53,7 @@ class Aggregator:
         from aggregator import setup
         from aggregator.counting import lane
         from aggregator.report import build
+        from aggregator.report.running import Running
         from aggregator.store.index import Index
 
         chosen = settings.chosen({**options, "tokenizer": tokenizer}, config)
@@ -71,10 +72,12 @@ class Aggregator:
 
         self._setup = lane.load_pinned(prepare, chosen.get("cpus")) if self._live == "thread" else prepare()
         self._lock = threading.RLock()
-        self._closed = False
+        self._closed = self._stuck = False
         self._lane: Lane | None = None
         self._recorder: Recorder | None = None
+        self._last: Recorder | None = None  # outlasts `close`
         self._written: list[str] = []
+        self._running = Running()
         self._index = Index([self._setup.part(self._written)])
         self._begin()
         _aggregators.add(self)
@@ -82,7 +85,6 @@ class Aggregator:
     def _begin(self) -> Recorder:
         """Become a writer: at the start, and again in a forked child, which may not share its parent's files."""
         from aggregator.counting.lane import Lane
-        from aggregator.report.running import Running
 
         with self._lock:
             if self._closed:
@@ -94,7 +96,6 @@ class Aggregator:
             except OSError as error:
                 raise SetupError(f"cannot write to {self.run_dir} ({describe(error)}); choose another") from None
             self._written[:] = [recorder.name]
-            self._running = Running()
             if self._live != "off":
                 self._lane = Lane(self._setup, recorder.name, self._running, self._live == "shard")
             self._recorder = self._last = recorder
@@ -126,14 +127,14 @@ class Aggregator:
 
     def snapshot(self) -> dict[str, Any]:
         """Return running figures and the backlog. It reads no file and waits for nothing."""
-        recorder = self._recorder or (self._last if self._closed else self._begin())
-        figures = self._running.figures
+        last, figures = self._last, self._running.figures
+        opened, ended, dropped = (len(last.open), last.ended, last.dropped) if last else (0, 0, 0)
         return {
             **figures,
-            "open": len(recorder.open),
-            "ended": recorder.ended,
-            "dropped": recorder.dropped,
-            "backlog": max(0, recorder.ended - recorder.dropped - figures["counted"]),
+            "open": opened,
+            "ended": ended,
+            "dropped": dropped,
+            "backlog": max(0, ended - dropped - figures["counted"]),
             "live": self._live if self._lane and self._lane.alive else "off",
         }
 
@@ -164,8 +165,12 @@ class Aggregator:
         def stop() -> bool:
             return time.monotonic() >= deadline or bool(cancelled and cancelled.is_set())
 
-        if recorder := self._recorder:
-            recorder.flush(-1 if timeout is None else max(timeout, 1))
+        recorder = self._recorder
+        # Even a deadline that has passed leaves a sound disk the time to take what has ended.
+        grace = time.monotonic() + 1
+        while recorder and not (flushed := recorder.flush(0.05)) and not (stop() and time.monotonic() > grace):
+            pass
+        self._stuck = bool(recorder and not flushed)
         # While the runner is at work, share the GIL as the lane does.
         pace = Pace(1.0, stop) if cancelled or (recorder and recorder.open) else None
         drain, lane = Drain(self._setup, self._written, pace), self._lane
@@ -183,7 +188,8 @@ class Aggregator:
         from aggregator.report.integrity import Own
 
         last, setup = self._last, self._setup
-        own = Own(last.name, len(last.open), last.dropped, last.queued)
+        # After a flush, what is queued has ended since the drain began.
+        own = last and Own(last.name, len(last.open), last.dropped, last.queued if self._stuck else 0)
         return build.apart(build.Order([setup.part(list(self._written))], setup.settings, trouble, own), setup)
 
     def get(self, id: object) -> Row:
@@ -220,10 +226,13 @@ class Aggregator:
             self.close()
 
     def _forked(self) -> None:
+        from aggregator.report.running import Running
+
         if self._recorder:
             self._recorder.disown()
             self._forget_exit()
-        self._lock, self._recorder, self._lane = threading.RLock(), None, None
+        self._lock, self._running = threading.RLock(), Running()
+        self._recorder = self._last = self._lane = None
         self._written.clear()
         self._index.reset()
 

@@ -31,6 +31,7 @@ _SEAL_S = 0.2
 # Over two seconds of traffic at 100 MB a second.
 QUEUE_BYTES = 256 << 20
 _OK, _FAILED, _UNFINISHED = range(3)
+_PLAIN = (str, type(None))
 
 
 class Request:
@@ -62,7 +63,7 @@ class Request:
             self._events += (t_ns, content)
             return
         part = {"content": content, "reasoning": reasoning, "tool_calls": tool_calls}
-        if tool_calls or not (isinstance(content, str | None) and isinstance(reasoning, str | None)):
+        if tool_calls is not None or type(content) not in _PLAIN or type(reasoning) not in _PLAIN:
             try:
                 part = loads(dumps(part), ANY)  # a copy: clients go on changing their deltas
             except Exception as error:
@@ -149,6 +150,7 @@ class Recorder:
         self.open: set[Request] = set()
         self.ended = 0
         self._overflow = self._refused = 0
+        self._taken = self._handled = 0  # into the queue; written or refused
         self._durable = durable
         self._appender = writers.Appender(run / "writers", writers.here(), not keep_text)
         self._appender.publish(self.name)
@@ -156,7 +158,7 @@ class Recorder:
         self._queued_bytes = 0
         # Reentrant, since a signal handler or a finalizer may end a request while another is being added.
         self._lock = threading.RLock()
-        self._writing = threading.Lock()
+        self._progress = threading.Condition()
         self._wake = threading.Event()
         self._closed = False
         self._thread = threading.Thread(target=self._write_on, name="tokenlane-journal", daemon=True)
@@ -168,7 +170,8 @@ class Recorder:
 
     @property
     def queued(self) -> int:
-        return len(self._queue)
+        """Count the ended requests that are on their way to the disk."""
+        return max(0, self._taken - self._handled)
 
     def disown(self) -> None:
         """In a forked child: the parent's requests are the parent's to write."""
@@ -186,6 +189,7 @@ class Recorder:
                 return
             self._queue.append((encoded, outcome))
             self._queued_bytes += len(encoded)
+            self._taken += 1
         if not self._wake.is_set() and (
             self._queued_bytes >= journal.UNIT_BYTES or len(self._queue) >= journal.UNIT_RECORDS
         ):
@@ -195,20 +199,20 @@ class Recorder:
         while not self._closed:
             self._wake.wait(_SEAL_S)
             self._wake.clear()
-            self.flush()
+            self._write_queue()
 
-    def flush(self, timeout: float = -1) -> bool:
-        """Write every request that has ended. Tell whether the disk let this begin within `timeout`."""
-        if not self._writing.acquire(timeout=timeout):
-            return False
-        try:
-            left = len(self._queue)
-            while left:
-                left -= self._write_unit(min(left, journal.UNIT_RECORDS))
-            self._save()
-        finally:
-            self._writing.release()
-        return True
+    def flush(self, timeout: float | None = None) -> bool:
+        """Wait for the journal thread to write every request that has ended. Tell whether it did so in time."""
+        taken = self._taken
+        self._wake.set()
+        with self._progress:
+            return self._progress.wait_for(lambda: self._handled >= taken, timeout)
+
+    def _write_queue(self) -> None:
+        left = len(self._queue)
+        while left:
+            left -= self._write_unit(min(left, journal.UNIT_RECORDS))
+        self._save()
 
     def _write_unit(self, most: int) -> int:
         records: list[bytes] = []
@@ -220,19 +224,21 @@ class Recorder:
             size += len(encoded)
         try:
             self._appender.append(records, outcomes[_FAILED], outcomes[_UNFINISHED])
-        except OSError as error:
+        except (OSError, MemoryError) as error:
             if not self._refused:
                 log.warning("the journal cannot be written (%s); requests are being dropped", describe(error))
             self._refused += len(records)
         with self._lock:
             self._queued_bytes -= size
+        with self._progress:
+            self._handled += len(records)
+            self._progress.notify_all()
         return len(records)
 
     def _save(self) -> None:
         self._appender.dropped = self.dropped
-        if not self._closed:
-            with suppress(OSError):
-                self._appender.save()
+        with suppress(OSError):
+            self._appender.save()
 
     def close(self) -> None:
         for request in list(self.open):
@@ -241,7 +247,7 @@ class Recorder:
             self._closed = True
         self._wake.set()
         self._thread.join()
-        self.flush()
+        self._write_queue()
         try:
             self._appender.close(self._durable)
         except OSError as error:

@@ -1,8 +1,8 @@
 """Pinned worker processes that run tasks named "module:function". The pool knows nothing of what they do.
 
     host (one thread calls all methods)                  shard (a plain subprocess)
-      submit ───────────── tasks pipe ─────────────▶       task(state, argument)
-      poll ◀────────────── results pipe ────────────       results, log records
+      submit ─────────────── socket ───────────────▶       task(state, argument)
+      poll ◀──────────────── socket ────────────────       results, log records
            ─────────────── lifeline, never written ▶       killed by the kernel when it closes
 
 A shard that dies or hangs is replaced, and its task comes back as an Outcome with an error: what to retry is the
@@ -15,10 +15,14 @@ children, and fork is unsafe in a threaded runner.
 from __future__ import annotations
 
 import logging
+import math
 import os
 import signal
+import socket
+import struct
 import subprocess
 import sys
+import threading
 import time
 import weakref
 from contextlib import suppress
@@ -29,7 +33,7 @@ import msgspec
 import psutil
 
 from shards.cores import Block
-from shards.errors import SetupError
+from shards.errors import SetupError, describe
 
 log = logging.getLogger("tokenlane")
 
@@ -38,7 +42,8 @@ STALL_S = 10.0
 _LOADING_PATIENCE = 3
 # Deaths in a row before any shard is ready. A kill may come from outside, so it weighs a tenth of a crash.
 _FAILED_STARTS = 3.0
-_BOOT = "import sys; sys.path[:] = sys.argv[5:]; from shards.worker import main; main(*map(int, sys.argv[1:5]))"
+_BOOT = "import sys; sys.path[:] = sys.argv[4:]; from shards.worker import main; main(*map(int, sys.argv[1:4]))"
+_WAY_OUT = "count in this process with --shards 0"
 _THREADS = ("RAYON_NUM_THREADS", "FASTOKENS_BPE_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
@@ -54,10 +59,23 @@ class _Shard:
         self.key: Any = None
         self.deadline = float("inf")
         self.cpu, self.moved = -1.0, time.monotonic()
-        tasks, results, lifeline = os.pipe(), os.pipe(), os.pipe()
-        theirs = (tasks[0], results[1], lifeline[0])
-        self.tasks, self.lifeline = Connection(tasks[1], readable=False), Connection(lifeline[1], readable=False)
-        self.results = Connection(results[0], writable=False)
+        try:
+            with _starting:
+                self._start()
+        except OSError as error:
+            raise SetupError(f"a shard cannot start ({describe(error)}); {_WAY_OUT}") from None
+        self.send((block.cpus, log.getEffectiveLevel(), setup, argument))
+
+    def _start(self) -> None:
+        ours, channel = socket.socketpair()
+        for end in (ours, channel):
+            os.set_blocking(end.fileno(), True)  # under gevent or a default timeout, a socket is not
+        # A shard that stops in the middle of a message must not stop the host too.
+        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+            ours.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", math.ceil(STALL_S), 0))
+        lifeline = os.pipe()
+        theirs = (channel.detach(), lifeline[0])
+        self.channel, self.lifeline = Connection(ours.detach()), Connection(lifeline[1], readable=False)
         _shards.add(self)
         try:
             self.process = subprocess.Popen(
@@ -66,16 +84,15 @@ class _Shard:
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # what model code prints must not mix with the host's results
                 start_new_session=True,
-                env=os.environ | dict.fromkeys(_THREADS, str(block.threads)),
+                env=os.environ | dict.fromkeys(_THREADS, str(self.block.threads)),
             )
         finally:
             for descriptor in theirs:
                 os.close(descriptor)
-        self.send((block.cpus, log.getEffectiveLevel(), setup, argument))
 
     def send(self, message: Any) -> None:
-        with suppress(BrokenPipeError):  # the next poll finds it dead
-            self.tasks.send(message)
+        with suppress(OSError):  # a later poll finds it dead or hung
+            self.channel.send(message)
 
     def hang(self, now: float) -> str | None:
         if self.ready and self.key is None:
@@ -89,7 +106,7 @@ class _Shard:
         return "hung" if now - self.moved > STALL_S * (1 if self.ready else _LOADING_PATIENCE) else None
 
     def disown(self) -> None:
-        for connection in (self.tasks, self.results, self.lifeline):
+        for connection in (self.channel, self.lifeline):
             connection.close()
 
     def stop(self) -> int:
@@ -99,15 +116,21 @@ class _Shard:
 
 
 _shards: weakref.WeakSet[_Shard] = weakref.WeakSet()
+# A fork while a shard starts would take copies of descriptors whose closing both sides wait for.
+_starting = threading.RLock()
 
 
 def _disown_all() -> None:
     """A forked child that kept a lifeline open would keep the shard alive after its host."""
+    global _starting
+    _starting = threading.RLock()
     for shard in _shards:
         shard.disown()
 
 
-os.register_at_fork(after_in_child=_disown_all)
+os.register_at_fork(
+    before=lambda: _starting.acquire(), after_in_parent=lambda: _starting.release(), after_in_child=_disown_all
+)
 
 
 class Pool:
@@ -115,9 +138,14 @@ class Pool:
 
     def __init__(self, blocks: list[Block], setup: str, argument: Any) -> None:
         self._setup = setup, argument
-        self._shards = [_Shard(block, *self._setup) for block in blocks]
+        self._shards: list[_Shard] = []
         self._failed_starts = 0.0
         self._checked = time.monotonic()
+        try:
+            self._shards.extend(_Shard(block, *self._setup) for block in blocks)
+        except BaseException:
+            self.close()
+            raise
 
     @property
     def ready(self) -> bool:
@@ -137,14 +165,16 @@ class Pool:
     def poll(self, timeout: float) -> list[Outcome]:
         """Wait for news. Raises SetupError if shards cannot start."""
         outcomes: list[Outcome] = []
-        spoke = wait([shard.results for shard in self._shards], timeout)
+        spoke = wait([shard.channel for shard in self._shards], timeout)
         now = time.monotonic()
         if check := now - self._checked > 0.5:
             self._checked = now
         for shard in self._shards:
-            if shard.results in spoke:
+            if shard.channel in spoke:
                 try:
-                    kind, value = shard.results.recv()
+                    kind, value = shard.channel.recv()
+                except BlockingIOError:
+                    outcomes += self._replace(shard, "hung")
                 except (EOFError, OSError):
                     outcomes += self._replace(shard, None)
                 else:
@@ -173,7 +203,7 @@ class Pool:
         if not shard.ready:
             self._failed_starts += 0.1 if not hang and code in (-signal.SIGKILL, -signal.SIGTERM) else 1
             if self._failed_starts >= _FAILED_STARTS:
-                raise SetupError(f"shards cannot start: the last one {cause}; count in this process with --shards 0")
+                raise SetupError(f"shards cannot start: the last one {cause}; {_WAY_OUT}")
         log.warning("shard %d %s; starting another", shard.process.pid, cause)
         self._shards[self._shards.index(shard)] = _Shard(shard.block, *self._setup)
         return [] if shard.key is None else [Outcome(shard.key, error=f"its shard {cause}")]

@@ -13,14 +13,14 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from shards import cores
-from shards.errors import SetupError, describe, is_fault
+from shards.errors import describe, is_fault
 
 
 class _Outbox:
     """Any thread may log, so sends take turns."""
 
-    def __init__(self, descriptor: int) -> None:
-        self._connection = Connection(descriptor, readable=False)
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         self._lock = threading.Lock()
 
     def send(self, kind: str, value: Any) -> None:
@@ -42,11 +42,13 @@ def _die_with_host(lifeline: int) -> None:
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
-def main(tasks: int, results: int, lifeline: int, host: int) -> None:
+def main(channel: int, lifeline: int, host: int) -> None:
     _die_with_host(lifeline)
     if os.getppid() != host:
         return
-    inbox, outbox = Connection(tasks, writable=False), _Outbox(results)
+    os.set_inheritable(channel, False)  # a program that model code starts must not hide this one's death
+    inbox = Connection(channel)
+    outbox = _Outbox(inbox)
     try:
         cpus, level, setup, argument = inbox.recv()
         logging.basicConfig(level=level, handlers=[logging.handlers.QueueHandler(outbox)], format="%(message)s")
@@ -54,7 +56,7 @@ def main(tasks: int, results: int, lifeline: int, host: int) -> None:
         try:
             cores.pin(cpus)
             state = pkgutil.resolve_name(setup)(argument)
-        except (SetupError, OSError, ValueError) as error:
+        except Exception as error:
             outbox.send("refused", describe(error))
             return
         logging.getLogger("tokenlane.shard").info("shard %d is ready on CPUs %s", os.getpid(), list(cpus))
@@ -67,5 +69,5 @@ def main(tasks: int, results: int, lifeline: int, host: int) -> None:
                 if not is_fault(error):
                     raise
                 outbox.send("failed", describe(error))
-    except (EOFError, BrokenPipeError):
+    except (EOFError, ConnectionError):
         return

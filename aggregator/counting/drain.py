@@ -2,18 +2,16 @@
 
 A drain claims a unit, has it counted, and lets the claim go once its rows are stored. If the drain dies, the kernel
 frees its claims and another drain takes them. If a shard dies, the unit is tried again, and then by halves, until
-the one record that kills shards is found and marked.
+the one record that kills shards is found and marked. A unit that raises in this process is searched likewise.
 """
 
 from __future__ import annotations
 
 import logging
 import math
-import os
 import time
 from collections import deque
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from typing import Any, Protocol
 
 import msgspec
@@ -27,7 +25,7 @@ from aggregator.store.files import Lock
 from aggregator.store.journal import Unit
 from aggregator.store.ledger import Ledger
 from shards import cores
-from shards.errors import describe
+from shards.errors import describe, is_fault
 from shards.pool import Outcome, Pool
 
 log = logging.getLogger("tokenlane")
@@ -68,6 +66,7 @@ class _Claimed(msgspec.Struct):
 
 class _Attempt(msgspec.Struct, eq=False):
     piece: Piece
+    claimed: _Claimed
     failures: int = 0
 
 
@@ -92,6 +91,9 @@ class Drain:
         self._claimed: dict[Unit, _Claimed] = {}
         self._refused: dict[Unit, float] = {}
         self._limits: dict[str, int] | None = None
+        self._left = 0  # units, as of the last refresh
+        self._sized = False  # whether shards have been weighed for the present queue
+        self._wary = False  # a unit's last drain died, perhaps of that unit
         self._refreshed = -math.inf
 
     def run(
@@ -102,7 +104,7 @@ class Drain:
             self._refresh(watch)
             if not follow:
                 self._limits = {name: account.writer.written for name, account in self.ledger.accounts.items()}
-            while (self._backlog() or (follow and not self.ledger.ended)) and not self.trouble and not stop():
+            while (self._left or (follow and not self.ledger.ended)) and not self.trouble and not stop():
                 self._step()
                 idle = not (self._queue or self._retries or self._claimed)
                 if idle or time.monotonic() - self._refreshed > 0.5:
@@ -116,44 +118,48 @@ class Drain:
                 self._release(unit)
         self._refresh(watch)
 
-    def _backlog(self) -> list[Unit]:
-        limits = self._limits
-        return [unit for unit in self.ledger.pending if limits is None or unit.first < limits.get(unit.writer, 0)]
-
     def _refresh(self, watch: Callable[[Ledger], None] | None) -> None:
         self.ledger.refresh()
         for account in self.ledger.accounts.values():
-            with suppress(OSError):  # the next drain tidies up, where this one may not write
-                for unit in () if self.setup.manifest.keep_text else account.spent:
-                    if not unit.lines:
-                        os.unlink(unit.path)
-            if account.spent and self._refreshed > -math.inf:
-                with suppress(OSError):
-                    account.rows.compact()
-        backlog = self._backlog()
+            account.tidy(self.setup.manifest.keep_text)
+        limits = self._limits
+        backlog = [unit for unit in self.ledger.pending if limits is None or unit.first < limits.get(unit.writer, 0)]
         self._queue = deque(unit for unit in backlog if unit not in self._claimed)
         self._refused = {unit: self._refused[unit] for unit in backlog if unit in self._refused}
-        self._refreshed = time.monotonic()
+        self._left, self._sized, self._refreshed = len(backlog), False, time.monotonic()
         if watch:
             watch(self.ledger)
 
     def _step(self) -> None:
-        if not self._workers and not self._local and self._queue:
-            self._workers = self._start()
+        if not (self._workers or self._local or self._sized) and (self._queue or self._retries):
+            self._workers, self._sized = self._start(), True
         workers, worked = self._workers, False
         while workers and workers.idle and (attempt := self._next()):
             limit = 60 + attempt.piece.unit.length / 1e5  # ten times what the slowest engine needs
             workers.submit(attempt, "aggregator.counting.units:run", attempt.piece, limit)
         # While shards load, this process counts, if it has the tokenizer or has no shards to wait for.
-        if self._helps and (not workers or (not workers.ready and self.setup.loaded and not self._claimed)):
-            if attempt := self._next():
-                worked = True
-                self._settle(Outcome(attempt, self.setup.counter().run(attempt.piece, self._pause)))
+        free = not workers or (not workers.ready and self.setup.loaded and not self._claimed)
+        if free and self._helps and (attempt := self._next()):
+            worked = True
+            if self._wary:
+                self._retries.append(attempt)
+                self._helps = self._sized = False
+            else:
+                self._settle(self._count_here(attempt))
         if workers:
             for outcome in workers.poll(0 if worked else _TICK_S):
                 self._settle(outcome)
         elif not worked:
             time.sleep(_TICK_S)
+
+    def _count_here(self, attempt: _Attempt) -> Outcome:
+        counter = self.setup.counter()
+        try:
+            return Outcome(attempt, counter.run(attempt.piece, self._pause))
+        except BaseException as error:
+            if isinstance(error, Stop) or not is_fault(error):
+                raise
+            return Outcome(attempt, error=describe(error))
 
     def _start(self) -> Workers | None:
         setup, settings = self.setup, self.setup.settings
@@ -161,20 +167,18 @@ class Drain:
             from aggregator.counting.cluster import Cluster
 
             return Cluster(settings.dask, setup.job)
-        wanted = None
-        if settings.shards is None and self._limits is not None:
-            tokenizer = setup.manifest.tokenizer
-            slow = "reference" in (settings.backend, tokenizer and tokenizer.backend)
-            wanted = sum(unit.length for unit in self._queue) // _BYTES_A_SHARD["reference" if slow else "fast"]
-            if wanted < 2 and not settings.cpus:
-                return None
+        tokenizer = setup.manifest.tokenizer
+        slow = "reference" in (settings.backend, tokenizer and tokenizer.backend)
+        wanted = sum(unit.length for unit in self._queue) // _BYTES_A_SHARD["reference" if slow else "fast"]
+        if self._helps and wanted < 2:
+            return None
         blocks = cores.blocks(settings.cpus, settings.cores_per_shard, settings.shards)
         if settings.shards is None:
             room = psutil.virtual_memory().available // _MEMORY_A_SHARD
-            blocks = blocks[: max(1, room if wanted is None else min(room, wanted))]
-            if len(blocks) == 1 and blocks[0].threads == 1 and not settings.cpus:
-                self._local = True
-                return None
+            # A follower cannot know how much is to come.
+            blocks = blocks[: max(1, room if self._limits is None else min(room, wanted))]
+        if self._helps and len(blocks) == 1 and blocks[0].threads == 1:
+            return None
         return Pool(blocks, "aggregator.counting.units:UnitCounter", setup.job)
 
     def _next(self) -> _Attempt | None:
@@ -184,6 +188,7 @@ class Drain:
             unit = self._queue.popleft()
             account = self.ledger.accounts[unit.writer]
             try:
+                abandoned = account.rows.was_claimed(unit.first)
                 claim = account.rows.claim(unit.first)
             except OSError as error:
                 self.trouble = describe(error)
@@ -192,7 +197,8 @@ class Drain:
             if claim or now - self._refused.setdefault(unit, now) > _CLAIM_PATIENCE_S:
                 self._claimed[unit] = _Claimed(claim)
                 if not self._counted(unit):
-                    return _Attempt(Piece(unit, 0, unit.count))
+                    self._wary |= bool(abandoned and claim) and not self._local
+                    return _Attempt(Piece(unit, 0, unit.count), self._claimed[unit])
                 self._release(unit)
         return None
 
@@ -202,21 +208,24 @@ class Drain:
         return account.covers(unit)
 
     def _release(self, unit: Unit) -> None:
+        self._retries = deque(attempt for attempt in self._retries if attempt.piece.unit != unit)
         if claim := self._claimed.pop(unit).claim:
             self.ledger.accounts[unit.writer].rows.unclaim(unit.first, claim)
 
     def _settle(self, outcome: Outcome) -> None:
         attempt: _Attempt = outcome.key
         piece, unit = attempt.piece, attempt.piece.unit
+        if self._claimed.get(unit) is not attempt.claimed:
+            return
         if outcome.error:
             self._retry(attempt, outcome.error)
             return
         if isinstance(outcome.value, Stalled):
-            if not (piece.whole and self._counted(unit)):  # else another drain has counted it and deleted its text
+            if not self._counted(unit):  # else another drain has counted it and deleted its text
                 self.trouble = outcome.value.reason
                 return
         elif not piece.whole:
-            claimed = self._claimed[unit]
+            claimed = attempt.claimed
             claimed.tables[piece.start] = outcome.value
             claimed.done += piece.stop - piece.start
             if claimed.done < unit.count:
@@ -233,9 +242,8 @@ class Drain:
         size = piece.stop - piece.start
         if size > 1 and (attempt.failures > 1 or not piece.whole):
             middle = piece.start + size // 2
-            self._retries += [
-                _Attempt(Piece(piece.unit, *ends)) for ends in ((piece.start, middle), (middle, piece.stop))
-            ]
+            for ends in ((piece.start, middle), (middle, piece.stop)):
+                self._retries.append(_Attempt(Piece(piece.unit, *ends), attempt.claimed))
             return
         if attempt.failures > 3 * _STRIKES:
             self.trouble = f"record {piece.unit.first + piece.start + 1} cannot even be marked: {cause}"

@@ -114,7 +114,7 @@ class Lane:
                 if not drain.trouble:
                     return
                 self._stopping.wait(5)  # the disk may clear
-        except Exception as error:
+        except BaseException as error:  # a Rust panic is no Exception
             log.warning("the live lane has stopped (%s); the drain will count what it left", describe(error))
 
     def stop(self) -> None:

@@ -6,7 +6,7 @@ import fcntl
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _held: set[Lock] = set()
@@ -21,8 +21,14 @@ class Lock:
 
     def release(self) -> None:
         if self in _held:
-            _held.remove(self)
-            os.close(self.descriptor)
+            # Closing alone frees nothing while a child that was forked a moment ago still has the descriptor.
+            with suppress(OSError):
+                fcntl.flock(self.descriptor, fcntl.LOCK_UN)
+            self.disown()
+
+    def disown(self) -> None:
+        _held.remove(self)
+        os.close(self.descriptor)
 
 
 def lock(path: Path, *, shared: bool = False, wait: bool = False) -> Lock | None:
@@ -38,13 +44,13 @@ def lock(path: Path, *, shared: bool = False, wait: bool = False) -> Lock | None
     return taken
 
 
-def _release_all() -> None:
+def _disown_all() -> None:
     """A forked child shares its parent's locks, and would make a dead parent look alive."""
     for held in list(_held):
-        held.release()
+        held.disown()
 
 
-os.register_at_fork(after_in_child=_release_all)
+os.register_at_fork(after_in_child=_disown_all)
 
 
 def sync(path: Path) -> None:

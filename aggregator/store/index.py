@@ -43,4 +43,4 @@ class Index:
             ]
         if not found:
             raise KeyError(f"no counted request has the id {id!r}")
-        return Row(**max(reversed(found), key=lambda row: row["end_ns"]))
+        return Row(**max(reversed(found), key=lambda row: row["end_ns"] or 0))

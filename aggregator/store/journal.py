@@ -24,7 +24,7 @@ _MAGIC = b"\xfeTLU"
 # Magic, the length of its records, the first one's number, and how many there are, failed and unfinished.
 _HEADER = struct.Struct("<4sQQIII")
 _CRC = struct.Struct("<I")
-_HEADER_SIZE = _HEADER.size + _CRC.size
+HEADER_SIZE = _HEADER.size + _CRC.size
 _FRAME = struct.Struct("<II")  # a record's length and CRC-32
 _AS_JSON = 1
 
@@ -104,7 +104,7 @@ def scan(path: Path, writer: str, offset: int, final: bool) -> Scan:
         size = file.seek(0, 2)
         while found.offset < size:
             file.seek(found.offset)
-            header, start = file.read(_HEADER_SIZE), found.offset + _HEADER_SIZE
+            header, start = file.read(HEADER_SIZE), found.offset + HEADER_SIZE
             sound = header[_HEADER.size :] == _CRC.pack(zlib.crc32(header[: _HEADER.size]))
             _, length, first, count, failed, unfinished = _HEADER.unpack_from(header) if sound else (0,) * 6
             if sound and start + length <= size:

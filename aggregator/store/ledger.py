@@ -40,6 +40,12 @@ class Account:
         for unit in units:
             (self.spent if self.covers(unit) else self.pending).append(unit)
 
+    def tidy(self, keep_text: bool) -> None:
+        with suppress(OSError):  # where this process may not write, the next drain tidies up
+            if not keep_text:
+                self.writer.delete_text(self.spent, self.pending)
+            self.rows.compact()
+
     def covers(self, unit: Unit) -> bool:
         index = bisect.bisect_right(self.spans, unit.first, key=lambda span: span[0])
         return index > 0 and unit.stop <= self.spans[index - 1][1]

@@ -31,6 +31,8 @@ class RowFiles:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._sizes: dict[Span, int] = {}
+        self._names: dict[str, Span] = {}
+        self._spans: list[Span] = []  # the outermost
 
     def path(self, span: Span) -> Path:
         return self.folder / f"{span[0]:012d}-{span[1]:012d}.parquet"
@@ -50,6 +52,7 @@ class RowFiles:
                 column_encoding={"chunk_ns.list.element": "DELTA_BINARY_PACKED"},
                 write_statistics=False,
                 store_schema=False,
+                write_page_checksum=True,
             )
 
     def claim(self, first: int) -> files.Lock | None:
@@ -57,26 +60,34 @@ class RowFiles:
         self._prepare()
         return files.lock(self.folder / f".{first}.claim")
 
+    def was_claimed(self, first: int) -> bool:
+        """Only a process that dies leaves a claim's file behind."""
+        return os.path.exists(self.folder / f".{first}.claim")
+
     def unclaim(self, first: int, claim: files.Lock) -> None:
         with suppress(OSError):
             (self.folder / f".{first}.claim").unlink()
         claim.release()
 
     def _list(self) -> None:
-        sizes = {}
+        names: set[str] = set()
         with suppress(FileNotFoundError):
-            for name in os.listdir(self.folder):
-                if match := _NAME.fullmatch(name):
-                    span = int(match[1]), int(match[2])
-                    if size := self._sizes.get(span) or _whole_size(self.folder / name):
-                        sizes[span] = size
-        self._sizes = sizes
+            names = {name for name in os.listdir(self.folder) if name.endswith(".parquet")}
+        if names == self._names.keys():
+            return
+        for name in self._names.keys() - names:
+            del self._sizes[self._names.pop(name)]
+        for name in names - self._names.keys():
+            if (match := _NAME.fullmatch(name)) and (size := _whole_size(self.folder / name)):
+                self._names[name] = span = int(match[1]), int(match[2])
+                self._sizes[span] = size
+        self._spans = _outermost(self._sizes)
 
     def spans(self) -> list[Span]:
         """Return the outermost ranges, in order."""
         with self.held():
             self._list()
-        return _outermost(self._sizes)
+        return self._spans
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -91,17 +102,23 @@ class RowFiles:
                 held.release()
 
     def read(self, span: Span, columns: list[str] | None = None) -> pa.Table:
+        """A column that was added after the file was written is null."""
         try:
-            with pq.ParquetFile(self.path(span), pre_buffer=False) as file:
-                return file.read(columns, use_threads=False)
+            with pq.ParquetFile(self.path(span), pre_buffer=False, page_checksum_verification=True) as file:
+                table = file.read(columns, use_threads=False)
         except (OSError, pa.ArrowInvalid) as error:
             raise SetupError(f"cannot read {self.path(span)} ({describe(error)}); delete it and drain again") from None
+        if columns is None or table.column_names == columns:
+            return table
+        for name in set(columns).difference(table.column_names):
+            table = table.append_column(name, pa.nulls(len(table), SCHEMA.field(name).type))
+        return table.select(columns)
 
     def tables(self, wanted: list[Span], columns: list[str]) -> Iterator[pa.Table]:
-        """Yield the rows of these ranges in order, even if their stored have been joined to others since."""
+        """Yield the rows of these ranges in order, even if their files have been joined to others since."""
         with self.held():
             self._list()
-            stored = _outermost(self._sizes)
+            stored = self._spans
             for first, stop in wanted:
                 start = bisect.bisect_right(stored, first, key=lambda span: span[1])
                 for span in stored[start : bisect.bisect_left(stored, (stop, 0))]:
@@ -112,29 +129,34 @@ class RowFiles:
                     yield table
 
     def compact(self) -> None:
-        """Join a run of small neighbours, if there is one and nobody is reading."""
-        if not self._small_run() or not (held := files.lock(self.folder / "lock")):
-            return
-        try:
-            self._list()
-            if run := self._small_run():
-                table = pa.concat_tables([self.read(span).cast(SCHEMA) for span in run])
-                self.put(run[0][0], run[-1][1], table, sync=True)
+        """Join runs of small neighbours and, if nobody is reading, delete the files that others cover."""
+        # One process at a time, or two joins might overlap without nesting.
+        if self._small_runs() and (joining := files.lock(self.folder / "join")):
+            try:
                 self._list()
-            for span in self._sizes.keys() - _outermost(self._sizes):
-                self.path(span).unlink()
-        finally:
-            held.release()
+                for run in self._small_runs():
+                    table = pa.concat_tables(map(self.read, run), promote_options="default")
+                    self.put(run[0][0], run[-1][1], table, sync=True)
+                self._list()
+            finally:
+                joining.release()
+        if len(self._sizes) > len(self._spans) and (held := files.lock(self.folder / "lock")):
+            try:
+                for span in self._sizes.keys() - self._spans:
+                    self.path(span).unlink(missing_ok=True)
+            finally:
+                held.release()
 
-    def _small_run(self) -> list[Span]:
-        run: list[Span] = []
-        for span in _outermost(self._sizes):
-            if run and run[-1][1] != span[0]:
-                run = []
-            run = [*run, span] if self._sizes[span] < _SMALL_BYTES // (8 if run else 1) else []
-            if len(run) == _SMALL_FILES:
-                return run
-        return []
+    def _small_runs(self) -> list[list[Span]]:
+        runs: list[list[Span]] = [[]]
+        for span in self._spans:
+            run, size = runs[-1], self._sizes[span]
+            # A larger file may lead a run but not follow in one, so that no row is rewritten very often.
+            if run and run[-1][1] == span[0] and len(run) < _SMALL_FILES and size < _SMALL_BYTES // 8:
+                run.append(span)
+            else:
+                runs.append([span] if size < _SMALL_BYTES else [])
+        return [run for run in runs if len(run) == _SMALL_FILES]
 
 
 def gaps(spans: list[Span], seen: list[Span]) -> list[Span]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import socket
 import struct
 import time
@@ -18,6 +19,7 @@ from aggregator.store.journal import Unit
 from shards.errors import SetupError, describe
 
 _SEGMENT_BYTES = 256 << 20
+_SEGMENT = re.compile(r"(\d{8})\.seg")
 # Records written, records dropped, closed. Rewritten in place, which works on a full disk.
 _STATE = struct.Struct("<QQ?")
 
@@ -38,6 +40,10 @@ def here() -> Origin:
         clock = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         clock += " " + " ".join(Path("/proc/self/timens_offsets").read_text().split())
     return Origin(None, socket.gethostname(), os.getpid(), clock, time.time_ns() - time.monotonic_ns())
+
+
+def _segment_path(folder: Path, number: int) -> Path:
+    return folder / f"{number:08d}.seg"
 
 
 class Appender:
@@ -76,7 +82,7 @@ class Appender:
     def _write(self, unit: bytes, roll: bool) -> None:
         if roll:
             self._segment, self._size = self._segment + 1, 0
-        path = self.folder / f"{self._segment:08d}.seg"
+        path = _segment_path(self.folder, self._segment)
         try:
             with path.open("ab") as file:
                 file.write(unit)
@@ -91,7 +97,7 @@ class Appender:
 
     def close(self, durable: bool) -> None:
         try:
-            for path in self.folder.iterdir() if durable else ():
+            for path in (*self.folder.iterdir(), self.folder, self.folder.parent) if durable else ():
                 with suppress(FileNotFoundError):  # counted and deleted
                     files.sync(path)
             self.save(closed=True)
@@ -112,8 +118,8 @@ class Writer:
             raise SetupError(f"cannot read {folder / 'writer.json'} ({describe(error)}); restore it") from None
         self.state: Literal["open", "closed", "gone"] = "open"
         self.written = self.dropped = 0
-        self.torn = False
-        self._segment, self._offset = "", 0
+        self.torn: list[Path] = []  # the segments that are
+        self._segment = self._offset = 0
 
     def refresh(self) -> list[Unit]:
         """Return the units that have appeared since the last call."""
@@ -123,17 +129,28 @@ class Writer:
         free = files.lock(self.folder / "state", shared=True)
         if free:
             free.release()
-        written, self.dropped, closed = _STATE.unpack((self.folder / "state").read_bytes().ljust(_STATE.size, b"\0"))
+        state = (self.folder / "state").read_bytes()
+        written, self.dropped, closed = _STATE.unpack_from(state.ljust(_STATE.size, b"\0"))
         self.state = "closed" if closed else "gone" if free else "open"
         units = list(self.origin.units)
-        names = sorted(name for name in os.listdir(self.folder) if name.endswith(".seg") and name >= self._segment)
-        for name in names:
+        # By number, since a listing may miss a file that is made meanwhile and yet show the next one.
+        last = max((int(match[1]) for match in map(_SEGMENT.fullmatch, os.listdir(self.folder)) if match), default=-1)
+        for number in range(self._segment, last + 1):
             with suppress(FileNotFoundError):  # counted and deleted
-                offset = self._offset if name == self._segment else 0
-                found = journal.scan(self.folder / name, self.name, offset, self.state != "open" or name != names[-1])
-                self._segment, self._offset = name, found.offset
-                self.torn |= found.torn
+                path, offset = _segment_path(self.folder, number), self._offset if number == self._segment else 0
+                found = journal.scan(path, self.name, offset, self.state != "open" or number < last)
+                self._segment, self._offset = number, found.offset
+                self.torn += [path] * found.torn
                 written = max(written, found.announced)
                 units += found.units
         self.written = max(self.written, written)
         return units
+
+    def delete_text(self, spent: list[Unit], pending: list[Unit]) -> None:
+        """Delete the segments of which nothing is left to count. A torn one keeps its header, which tells of it."""
+        done = {Path(unit.path) for unit in spent if not unit.lines}.union(self.torn)
+        for path in done and done - {Path(unit.path) for unit in pending}:
+            if path not in self.torn:
+                path.unlink(missing_ok=True)
+            elif path.stat().st_size > journal.HEADER_SIZE:
+                os.truncate(path, journal.HEADER_SIZE)

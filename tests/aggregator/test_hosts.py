@@ -1,0 +1,106 @@
+"""Runners of every make: forked, spawned, daemonic, unguarded, green."""
+
+import json
+
+import pytest
+
+from aggregator import open_run
+from tests.aggregator.runs import facts, undisturbed
+from tests.processes import output, script
+
+IMPORTS = """
+import json, logging, multiprocessing
+from aggregator import Aggregator
+from tests.aggregator.runs import send_units
+tokenizer, run = sys.argv[1:3]
+"""
+
+
+def run_script(tmp_path, tiny, source, *arguments):
+    indent = " " * 8
+    command = script(tmp_path, IMPORTS.replace("\n", "\n" + indent) + source)
+    return output(*command, tiny, tmp_path / "run", *arguments)
+
+
+@pytest.mark.parametrize("live", ["thread", "shard", "off"])
+def test_forked_children_of_a_busy_runner_become_writers(tiny, tmp_path, live):
+    source = """
+        def child(start):
+            inherited.finish()
+            assert agg.snapshot()["ended"] == agg.drain().to_dict()["requests"]["total"] == 0
+            send_units(agg, range(start, start + 50))
+            assert agg.drain().to_dict()["requests"]["total"] == 50  # and leaves without closing
+
+        with Aggregator(tokenizer, run, live=sys.argv[3]) as agg:
+            inherited, children = agg.request({"prompt": "a"}, id="inherited", t_ns=10**12), []
+            for start in range(0, 400, 100):
+                children.append(multiprocessing.get_context("fork").Process(target=child, args=(start,)))
+                children[-1].start()
+                send_units(agg, range(start + 50, start + 100))
+            for process in children:
+                process.join()
+                assert process.exitcode == 0
+    """
+    run_script(tmp_path, tiny, source, live)
+    *rows, inherited = facts(tmp_path / "run")
+    assert rows == undisturbed(tiny, range(400))[0] and inherited["status"] == "unfinished"
+    assert open_run(tmp_path / "run").report().complete
+
+
+def test_spawned_daemonic_writers_create_one_run_and_start_shards(tiny, tmp_path):
+    source = """
+        def write(start):
+            with Aggregator(tokenizer, run, live="off", shards=1) as agg:
+                send_units(agg, range(start, start + 30))
+
+        if __name__ == "__main__":
+            with multiprocessing.get_context("spawn").Pool(3) as daemons:
+                daemons.map(write, (0, 30, 60), 1)
+    """
+    run_script(tmp_path, tiny, source)
+    assert facts(tmp_path / "run") == undisturbed(tiny, range(90))[0]
+
+
+def test_a_script_without_a_guard_runs_once_and_its_handlers_get_the_shards_logs(tiny, tmp_path):
+    source = """
+        import multiprocessing_logging
+        print("started")
+        logging.basicConfig(stream=sys.stdout, level=logging.INFO, format="%(process)d %(name)s")
+        multiprocessing_logging.install_mp_handler()
+        with Aggregator(tokenizer, run, live="off", shards=1) as agg:
+            send_units(agg, range(20))
+        logging.shutdown()
+        print(os.getpid())
+    """
+    first, *logs, host = run_script(tmp_path, tiny, source).splitlines()
+    assert first == "started" and "started" not in logs
+    assert [line for line in logs if line.endswith(" tokenlane.shard") and line.split()[0] != host]
+    assert len(facts(tmp_path / "run")) == 20
+
+
+def test_a_runner_that_forgets_to_close_or_raises_leaves_a_closed_journal(tiny, tmp_path):
+    source = """
+        agg = Aggregator(tokenizer, run)
+        send_units(agg, range(25))
+        agg.request({"prompt": "a"})
+        sys.exit()
+    """
+    run_script(tmp_path, tiny, source)
+    data = open_run(tmp_path / "run").report().to_dict()
+    assert data["complete"] and data["requests"]["total"] == 26
+
+
+def test_under_gevent_the_lane_is_a_shard(tiny, tmp_path):
+    pytest.importorskip("gevent")
+    source = f"""
+        from gevent import monkey
+        monkey.patch_all()
+        from aggregator import Aggregator
+        from tests.aggregator.runs import json, send_units
+        from tests.processes import until
+        with Aggregator({tiny!r}) as agg:
+            send_units(agg, range(30))
+            until(lambda: agg.snapshot()["backlog"] == 0)
+            print(json.dumps([agg.snapshot()["live"], agg.drain().complete]))
+    """
+    assert json.loads(output(*script(tmp_path, source))) == ["shard", True]
