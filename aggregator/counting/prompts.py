@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from aggregator.streams.bodies import as_chat
 from aggregator.streams.reply import whole_number
 from shards.errors import TokenError, describe
 from shards.text import ANY, BAD_JSON, loads
@@ -30,8 +31,12 @@ def inputs(body: dict[str, Any]) -> list[Any]:
     if body.get("previous_response_id") or body.get("conversation"):
         raise TokenError("held_by_server", "the server holds this request's history")
     if "messages" in body:
-        return [body]
+        return [as_chat(body)]
     prompt = body.get("prompt")
+    if isinstance(prompt, dict):
+        raise TokenError("held_by_server", "the server holds this request's prompt template")
+    if prompt is None and (body.get("input") or body.get("instructions")):
+        return [as_chat(body)]
     if isinstance(prompt, str):
         return [prompt]
     if not isinstance(prompt, list):

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from aggregator.record import Record
-from aggregator.streams import anthropic, openai, plain, responses, sse
+from aggregator.streams import anthropic, openai, plain, repeats, responses, sse
 from aggregator.streams.reply import Reply
 from shards.errors import describe
 from shards.text import ANY, BAD_JSON, loads
@@ -20,6 +20,8 @@ _JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?=\{)")
 _UNREADABLE = (*BAD_JSON, TypeError, AttributeError, KeyError)
 _ENVELOPE = frozenset({"id", "object", "created", "model", "choices", "usage", "error", "system_fingerprint"})
 _KEEP_ALIVE = ("ping", "keepalive", "keep-alive", "heartbeat")
+# Looking for repeats costs about as much as decoding this many frames. It stops when it has not paid.
+_LOOK, _CREDIT = 32, 128
 
 
 def parse(record: Record) -> Reply:
@@ -68,6 +70,7 @@ class _Reader:
 
     def __init__(self) -> None:
         self.reply = Reply()
+        self._errors: list[bytes] = []
 
     @cached_property
     def _chat(self) -> openai.Chat:
@@ -103,12 +106,14 @@ class _Reader:
         if body := _JSON.match(joined):
             self.response(record, joined[body.end() :])
             return
-        frames = sse.split_regular(times, reads, joined) or sse.split(times, reads)
-        if not (frames.data or frames.errors) and (record.status or 0) >= 400:
+        if (record.status or 0) >= 400 and b"data:" not in joined:
             self.response(record, joined)
             return
-        self._frames(frames)
-        for error in frames.errors:
+        if at := self._repeated(times, reads):
+            times, reads = times[at:], reads[at:]
+            joined = b"".join(reads)
+        self._frames(sse.split_regular(times, reads, joined) or sse.split(times, reads))
+        for error in self._errors:
             reply.fail(error)
         if not (reply.ended or record.finish_reason or record.cancelled):
             reply.fail("the stream stopped with neither a finish reason nor [DONE]")
@@ -122,11 +127,24 @@ class _Reader:
             if (record.status or 0) >= 400:
                 reply.fail(body.strip())
             else:
-                reply.problem = f"the response cannot be read ({describe(error)}): {body[:200]!r}"
+                reply.problem = f"the response cannot be read ({describe(error)})"
         reply.has_text &= bool(reply.choices)
 
-    def _frames(self, frames: sse.Frames) -> None:
-        times, data, at = frames.times, frames.data, 0
+    def _repeated(self, times: list[int], reads: list[bytes]) -> int:
+        """Add reads from the first on, while they are whole frames that mostly repeat. Return how many."""
+        at, credit = 0, _CREDIT
+        while credit > 0 and len(reads) - at > _LOOK and reads[at].endswith((b"\n\n", b"\n\r\n")):
+            frames = sse.split(times[at : at + 1], reads[at : at + 1])
+            shape, at = self._frames(frames), at + 1
+            alone = len(frames.data) == 1 and not frames.errors
+            count = repeats.add(self.reply, shape, times, reads, at) if shape and alone else 0
+            at, credit = at + count, credit + count - _LOOK
+        return at
+
+    def _frames(self, frames: sse.Frames) -> plain.Shape | None:
+        """Add frames, and return the shape of a run that may follow them."""
+        times, data, at, shape = frames.times, frames.data, 0, None
+        self._errors += frames.errors
         rest = iter(data)  # it stays one frame ahead of `at`
         next(rest, None)
         while at < len(data):
@@ -135,12 +153,13 @@ class _Reader:
             except _UNREADABLE as error:
                 shape = None
                 if not (frames.cut and at == len(data) - 1):
-                    self.reply.problem = f"a frame cannot be read ({describe(error)}): {data[at].strip()[:80]!r}"
+                    self.reply.problem = f"a frame cannot be read ({describe(error)})"
             at += 1
             if shape:
                 at += plain.add_run(self.reply, shape, frames, rest, at)
             else:
                 next(rest, None)
+        return shape
 
     def _frame(self, time: int, data: bytes) -> plain.Shape | None:
         """Add a frame or a whole response, and return the shape of a run that may follow it."""

@@ -89,8 +89,9 @@ def like_event(event: dict[str, Any]) -> Shape | None:
     kind, delta = event["type"], event.get("delta")
     if kind == "content_block_delta":
         field = {"text_delta": "text", "thinking_delta": "thinking"}.get(event["delta"]["type"])
-        return _event(kind, field, "content" if field == "text" else "reasoning") if field else None
-    channel = responses.DELTAS.get(kind)
+        channel = "content" if field == "text" else "reasoning"
+        return _event(kind, field, channel) if field and event["delta"].get(field) else None
+    channel = responses.DELTAS.get(kind, "")
     return _event(kind, None, channel) if delta and channel in ("content", "reasoning") else None
 
 

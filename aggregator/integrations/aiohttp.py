@@ -1,0 +1,96 @@
+"""aiohttp. Bytes are stamped as the event loop takes them from the socket, whenever the caller reads them."""
+
+from __future__ import annotations
+
+from collections import deque
+from functools import cache
+from typing import Any
+
+from aggregator.integrations.exchange import Exchange
+from aggregator.integrations.watch import Call
+from shards.errors import SetupError
+
+
+def adapt(session: Any) -> None:
+    if not hasattr(session, "_middlewares"):
+        raise SetupError("this aiohttp has no client middleware; upgrade it to 3.12 or newer")
+    inner = session._request
+
+    async def request(*arguments: Any, middlewares: Any = None, **keywords: Any) -> Any:
+        call, inflates = Call(session), keywords.get("auto_decompress")
+        inflates = session.auto_decompress if inflates is None else inflates
+
+        async def hop(sent: Any, handler: Any) -> Any:
+            with call.hop(sent.method, sent.url.path, _body(sent.body)):
+                response = await handler(sent)
+            if exchange := call.answered(
+                response.status, None if inflates else response.headers.get("content-encoding")
+            ):
+                _tap(response.content, exchange)
+            return response
+
+        # A request's own middlewares replace the session's, so this one is added to whichever apply.
+        others = (session._middlewares if middlewares is None else middlewares) or ()
+        with call:
+            return await inner(*arguments, middlewares=(*others, hop), **keywords)
+
+    vars(session)["_request"] = request
+
+
+def _body(payload: Any) -> Any:
+    return getattr(payload, "_value", None)  # bytes, unless it is a file or a generator
+
+
+class _Buffer(deque[bytes]):
+    """A reader has slots, so its buffer is what carries the exchange."""
+
+    exchange: Exchange
+
+
+def _tap(reader: Any, exchange: Exchange) -> None:
+    exchange.feed_wire(b"".join(getattr(reader, "_buffer", ())))  # what came with the headers
+    if error := reader.exception():
+        exchange.broke(error)
+    elif reader.is_eof():
+        exchange.finish()
+    else:
+        reader._buffer = _Buffer(reader._buffer)
+        reader._buffer.exchange = exchange
+        reader.__class__ = _tapped(type(reader))
+        reader.on_eof(exchange.finish)
+
+
+@cache
+def _tapped(base: Any) -> Any:
+    from aiohttp import ClientConnectionError
+
+    class StreamReader(base):  # type: ignore[misc]
+        __slots__ = ()
+
+        def feed_data(self, data: bytes, *rest: Any) -> Any:
+            self._buffer.exchange.feed_wire(data)
+            return super().feed_data(data, *rest)
+
+        def set_exception(self, error: BaseException, *rest: Any) -> None:
+            if type(error) is ClientConnectionError:  # how a response tells its reader that the caller let it go
+                self._buffer.exchange.closed()
+            else:
+                self._buffer.exchange.broke(error)
+            super().set_exception(error, *rest)
+
+        # The total timeout is raised to the caller by these two, and never set on the reader.
+        async def _wait(self, name: str) -> None:
+            try:
+                await super()._wait(name)
+            except TimeoutError as error:
+                self._buffer.exchange.broke(error)
+                raise
+
+        def _read_nowait(self, size: int) -> Any:
+            try:
+                return super()._read_nowait(size)
+            except TimeoutError as error:
+                self._buffer.exchange.broke(error)
+                raise
+
+    return StreamReader

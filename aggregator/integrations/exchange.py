@@ -1,0 +1,86 @@
+"""One generation, from an adapter's side: bytes in, and one of the ways in which it can end. Nothing here raises."""
+
+from __future__ import annotations
+
+import re
+from time import monotonic_ns
+
+from aggregator.integrations.inflate import Inflater
+from aggregator.recorder import Request
+from aggregator.streams.parse import is_whole
+from shards.errors import describe
+
+# After these, callers often stop reading, and some never close.
+_LAST = (b"[DONE]\n\n", b'"message_stop"}\n\n')
+# Clients quote a refused header's value and the URL's query in their errors, and both may hold a key.
+_SECRETS = re.compile(r"(?<=header value).*|(?<=\S)\?[^\s'\")]+", re.I)
+
+
+class Exchange:
+    __slots__ = ("_encoding", "_inflater", "_last_ns", "_reads", "_request", "_status")
+
+    def __init__(self, request: Request) -> None:
+        self._request: Request | None = request
+        self._status: int | None = None
+        self._encoding = ""
+        self._inflater: Inflater | None = None
+        self._reads: list[bytes] = []
+        self._last_ns: int | None = None
+
+    def answered(self, status: int, encoding: str | None) -> None:
+        self._status, self._encoding = status, encoding or ""
+
+    def feed(self, data: bytes, t_ns: int | None = None) -> None:
+        """Take bytes that the client has decompressed."""
+        if data and (request := self._request):
+            self._last_ns = now = t_ns or monotonic_ns()
+            request.feed(data, now)
+            self._reads.append(data)
+            if data.endswith(_LAST):
+                self.finish(now)
+
+    def feed_wire(self, data: bytes) -> None:
+        """Take bytes as they were sent."""
+        if not self._encoding:
+            self.feed(data)
+        elif self._request:
+            now = monotonic_ns()
+            try:
+                self._inflater = self._inflater or Inflater(self._encoding)
+                data = self._inflater.inflate(data)
+            except Exception as error:
+                self.fail(f"the reply cannot be decompressed ({describe(error)})")
+            self.feed(data, now)
+
+    def finish(self, t_ns: int | None = None) -> None:
+        """The reply's last byte has come."""
+        if request := self._request:
+            if not self._reads:
+                request.feed(b"")  # no bytes at all are a stream that stopped, not an empty answer
+            self._request, self._reads = None, []
+            request.finish(status=self._status, t_ns=t_ns)
+
+    def fail(self, message: str) -> None:
+        if request := self._request:
+            self._request, self._reads = None, []
+            request.fail(_SECRETS.sub("", message), status=self._status)
+
+    def broke(self, error: BaseException) -> None:
+        """The client raised: for a fault, or because the runner is cancelling."""
+        if isinstance(error, Exception) or type(error).__name__ == "Timeout":  # gevent's is no Exception
+            self.fail(describe(error))
+        else:
+            self.closed()
+
+    def closed(self, t_ns: int | None = None) -> None:
+        """The caller has stopped reading."""
+        if request := self._request:
+            t_ns = t_ns or monotonic_ns()
+            if (self._status or 0) >= 400 or is_whole(b"".join(self._reads)):
+                self.finish(t_ns)
+            else:
+                self._request, self._reads = None, []
+                request.cancel(t_ns)
+
+    def __del__(self) -> None:
+        self.closed(self._last_ns)  # the caller dropped the response, at some time since its last read

@@ -1,0 +1,72 @@
+"""geventhttpclient, and so Locust's `FastHttpUser`. Bytes are stamped as they leave the socket."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+from aggregator.integrations.exchange import Exchange
+from aggregator.integrations.watch import Call
+
+
+def adapt(agent: Any) -> None:
+    call_inner, hop_inner = agent.urlopen, agent._urlopen
+
+    def urlopen(*arguments: Any, **keywords: Any) -> Any:
+        with Call(agent):
+            return call_inner(*arguments, **keywords)
+
+    def hop(request: Any) -> Any:
+        if not (call := Call.current()):
+            return hop_inner(request)
+        with call.hop(request.method, request.url_split.path, request.payload):
+            response = hop_inner(request)
+        raw = response.stream
+        if exchange := call.answered(raw.status_code, ",".join(response.headers.getlist("content-encoding"))):
+            exchange.feed_wire(bytes(raw._body_buffer))  # what came with the headers
+            if raw.message_complete:
+                exchange.finish()
+            else:
+                # Not attributes that refer back to it: a dropped response must free its socket at once.
+                raw._tokenlane, raw.__class__ = exchange, _tapped(type(raw))
+        return response
+
+    agent.urlopen, agent._urlopen = urlopen, hop
+
+
+@cache
+def _tapped(base: Any) -> Any:
+    class Response(base):  # type: ignore[misc]
+        _tokenlane: Exchange
+        _reading = False
+
+        def _on_body(self, data: bytearray) -> None:
+            self._tokenlane.feed_wire(bytes(data))
+            super()._on_body(data)
+
+        def _on_message_complete(self) -> None:
+            self._tokenlane.finish()
+            super()._on_message_complete()
+
+        def _watched(self, read: Any, *arguments: Any, **keywords: Any) -> Any:
+            self._reading = True
+            try:
+                return read(*arguments, **keywords)
+            except BaseException as error:
+                self._tokenlane.broke(error)
+                raise
+            finally:
+                self._reading = False
+
+        def read(self, *arguments: Any, **keywords: Any) -> Any:
+            return self._watched(super().read, *arguments, **keywords)
+
+        def readline(self, *arguments: Any, **keywords: Any) -> Any:
+            return self._watched(super().readline, *arguments, **keywords)
+
+        def release(self) -> None:
+            if not self._reading:  # a read that fails releases before it raises
+                self._tokenlane.closed()
+            super().release()
+
+    return Response

@@ -1,0 +1,88 @@
+"""requests, and so Locust's `HttpUser`. Bytes are stamped as the caller reads them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache, partial
+from typing import Any
+from urllib.parse import urlsplit
+
+from aggregator.integrations.exchange import Exchange
+from aggregator.integrations.watch import Call
+
+
+def adapt(session: Any) -> None:
+    inner = session.send
+
+    def send(request: Any, **keywords: Any) -> Any:
+        # Here, since adapters may be mounted at any time. A hop sees a reply before the user's hooks can read it.
+        for adapter in session.adapters.values():
+            if "_tokenlane" not in vars(adapter):
+                adapter._tokenlane, adapter.send = True, partial(_hop, adapter.send)
+        if (call := Call.current()) and call.is_redirected:  # `send` calls itself for each redirect
+            return inner(request, **keywords)
+        with Call(session):
+            return inner(request, **keywords)
+
+    session.send = send
+
+
+def _hop(inner: Any, request: Any, *arguments: Any, **keywords: Any) -> Any:
+    if not (call := Call.current()):
+        return inner(request, *arguments, **keywords)
+    with call.hop(request.method, urlsplit(request.url).path, request.body):
+        response = inner(request, *arguments, **keywords)
+    if exchange := call.answered(response.status_code, response.headers.get("content-encoding")):
+        if hasattr(response.raw, "read_chunked") and hasattr(response.raw, "read1"):
+            response.raw._tokenlane, response.raw.__class__ = exchange, _tapped(type(response.raw))
+        else:
+            exchange.fail("the reply does not come through urllib3 2.2 or newer, so it cannot be recorded")
+    return response
+
+
+@cache
+def _tapped(base: Any) -> Any:
+    class HTTPResponse(base):  # type: ignore[misc]
+        _tokenlane: Exchange
+
+        def _feed(self, data: bytes, decode_content: bool | None) -> None:
+            inflated = self.decode_content if decode_content is None else decode_content
+            (self._tokenlane.feed if inflated else self._tokenlane.feed_wire)(data)
+
+        def read_chunked(self, amt: int | None = None, decode_content: bool | None = None) -> Iterator[bytes]:
+            try:
+                for data in super().read_chunked(amt, decode_content):
+                    self._feed(data, bool(decode_content))
+                    yield data
+            except BaseException as error:
+                self._tokenlane.broke(error)
+                raise
+            self._tokenlane.finish()
+
+        def read1(self, amt: int | None = None, decode_content: bool | None = None) -> Any:
+            try:
+                data = super().read1(amt, decode_content)
+            except BaseException as error:
+                self._tokenlane.broke(error)
+                raise
+            self._feed(data, decode_content)
+            if amt != 0 and not data:
+                self._tokenlane.finish()
+            return data
+
+        def read(self, amt: int | None = None, decode_content: bool | None = None, cache_content: bool = False) -> Any:
+            """urllib3's own waits for all `amt` bytes, which would give several frames the time of the last."""
+            amt, data = None if amt is None or amt < 0 else amt, bytearray()
+            while len(data) != amt and (more := self.read1(amt and amt - len(data), decode_content)):
+                data += more
+            if self.isclosed() and not self._decoded_buffer:
+                self._tokenlane.finish()
+            if cache_content and amt is None:
+                self._body = bytes(data)
+            return bytes(data)
+
+        def close(self) -> None:
+            self._tokenlane.closed()
+            super().close()
+
+    return HTTPResponse
