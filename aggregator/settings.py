@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
 from shards import options
+
+_UNITS = {"ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9}
 
 
 class Settings(options.CountOptions, frozen=True, kw_only=True):
@@ -27,6 +30,18 @@ class Settings(options.CountOptions, frozen=True, kw_only=True):
     # From here on, options shape a report and change no row.
     counts: Literal["client", "server"] = "client"
     definition: str = "default"
+    slo: str | tuple[str, ...] | dict[str, float] = ()  # limits, like ttft_ms:500
+    by: tuple[str, ...] = ()
+    where: str | tuple[str, ...] = ()
+    warmup: str | int | None = None  # a time, like 30s, or a number of requests
+    percentiles: tuple[float, ...] = (50.0, 90.0, 95.0, 99.0)
+    slice: str | float | None = None  # a time, or seconds. None: by the length of the run
+
+
+def nanoseconds(text: str) -> int | None:
+    """Read a time, like 250ms, 1.5s, 2m or 1h."""
+    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+) ?(ms|s|m|h)", text.strip())
+    return round(float(match[1]) * _UNITS[match[2]]) if match else None
 
 
 def chosen(given: Mapping[str, Any], config: str | os.PathLike[str] | None = None) -> dict[str, Any]:

@@ -47,7 +47,13 @@ SHARDS = {
 }
 REPORTING = {
     "counts": flag(str, "--counts", "WHOSE", "client (default), or server, which needs no tokenizer."),
-    "definition": flag(str, "--definition", "NAME", "Whose meaning the figures have."),
+    "definition": flag(str, "--definition", "NAME", "default, mlperf, aiperf, vllm, guidellm, inference-perf or all."),
+    "slo": flag(list[str], "--slo", "METRIC:MS", "A limit for goodput, like ttft_ms:500. May be repeated."),
+    "by": flag(list[str], "--by", "TAG", "Report on each value of a tag, or of source. May be repeated."),
+    "where": flag(list[str], "--where", "CONDITION", "Keep requests by TAG=VALUE or by SQL. May be repeated."),
+    "warmup": flag(str, "--warmup", "AMOUNT", "Leave out the first requests: a time, like 30s, or a number."),
+    "percentiles": flag(str, "--percentiles", "LIST", "Default: 50,90,95,99."),
+    "slice": flag(str, "--slice", "TIME", "List time slices of this width, like 10s."),
 }
 
 

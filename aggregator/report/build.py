@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
+from importlib import import_module
 from typing import Any
 
 import msgspec
 
 from aggregator.definitions import DEFINITIONS
-from aggregator.report import figures, integrity
-from aggregator.report.frame import Frame
+from aggregator.report import audit, figures, goodput, integrity, selection, timeline, trust
+from aggregator.report.frame import ALL, Frame, natural, read, rewrites
 from aggregator.report.integrity import Notice, Own
 from aggregator.report.result import Report
 from aggregator.settings import Settings
 from aggregator.store import union
 from aggregator.store.ledger import Part
+from aggregator.store.union import Member
 from shards import cores
 from shards.errors import SetupError
 from shards.options import unknown
@@ -34,25 +36,48 @@ class Order(msgspec.Struct):
 
 def check(settings: Settings) -> None:
     """Refuse what would fail a report, before a test is spent on it."""
-    if settings.definition not in DEFINITIONS:
-        raise unknown("definition", settings.definition, DEFINITIONS)
+    if settings.definition not in (names := [*DEFINITIONS, ALL]):
+        raise unknown("definition", settings.definition, names)
+    if not settings.percentiles or not all(0 <= percentile <= 100 for percentile in settings.percentiles):
+        raise SetupError("bad value for percentiles: give numbers from 0 to 100, like 50,99.9")
+    goodput.limits(settings)
+    timeline.asked_width(settings)
+    selection.check(settings)
+    if rewrites(settings) or settings.definition == ALL or settings.where:
+        import_module("aggregator.store.sql")  # now, so that no import holds a runner's GIL in the middle of its test
 
 
-def load(order: Order) -> Frame:
-    return Frame(union.open_members(order.parts), order.settings)
+def load(order: Order, members: list[Member] | None = None) -> Frame:
+    """Read the requests that a report is about. `members` are the order's, as they were at some time."""
+    frame = read(union.open_members(order.parts) if members is None else members, order.settings)
+    try:
+        return selection.select(frame)
+    except SetupError as error:
+        if not order.own:
+            raise
+        # A runner's tags are known only now, and a mistake in one must not cost it the test.
+        settings = msgspec.structs.replace(order.settings, by=(), where=(), warmup=None)
+        return msgspec.structs.replace(frame, settings=settings, refused=str(error))
 
 
 def compute(order: Order, frame: Frame) -> dict[str, Any]:
-    members, settings = frame.members, order.settings
-    data = figures.figures(frame)
+    members, settings = frame.members, frame.settings
+    groups = frame.groups()
+    data, *of_groups = figures.each([frame, *(part for _, part in groups)])
+    data["groups"] = [{"tags": tags, **own} for (tags, _), own in zip(groups, of_groups, strict=True)]
+    del groups
     for name, count in integrity.tallies(members, order.own).items():
         data["requests"][name] = data["requests"].get(name, 0) + count
-    data["requests"]["unreadable"] = len(frame.unreadable)
+    data["requests"] |= {"unreadable": len(frame.unreadable), "filtered": frame.filtered, "warmup": frame.warmup}
+    data["audit"], mismatch = audit.audit(frame.table)
+    data["definitions"] = {name: _under(frame, name) for name in DEFINITIONS} if settings.definition == ALL else None
     notices = [
+        *filter(None, [mismatch]),
         *integrity.of_writers(members, order.own, order.trouble),
         *integrity.of_rows(frame),
         *integrity.of_clocks(frame),
         *_fallbacks(order.parts),
+        *trust.notices(frame, data),
     ]
     return {
         "format": FORMAT,
@@ -60,10 +85,22 @@ def compute(order: Order, frame: Frame) -> dict[str, Any]:
         "definition": settings.definition,
         "counts": settings.counts,
         "tokenizer": _tokenizer(order.parts, frame),
-        "sources": sorted({member.source for member in members}),
+        "sources": sorted({member.source for member in members}, key=natural),
+        "selection": {
+            "where": list(selection.conditions(settings)),
+            "by": list(settings.by),
+            "warmup": None if settings.warmup is None else str(settings.warmup),
+            "slice": None if settings.slice is None else str(settings.slice),
+        },
         **data,
         "warnings": [{"code": notice.code, "message": notice.message} for notice in notices],
     }
+
+
+def _under(frame: Frame, name: str) -> dict[str, Any]:
+    frame = frame if name == "default" else frame.under(name)
+    groups = [{"tags": tags, **figures.brief(part)} for tags, part in frame.groups()]
+    return {"why": frame.definition.why, **figures.brief(frame), "groups": groups}
 
 
 def _tokenizer(parts: list[Part], frame: Frame) -> dict[str, str | None]:
@@ -87,14 +124,15 @@ def _fallbacks(parts: list[Part]) -> list[Notice]:
 
 def here(order: Order, keep: object) -> Report:
     """`keep` is whatever keeps the order's temporary folders."""
-    return Report(compute(order, load(order)), order, keep)
+    frame = load(order)
+    return Report(compute(order, frame), order, keep, frame.members)
 
 
 def apart(order: Order, keep: object) -> Report:
     """As `here`, but a large report takes a shard's memory and not the caller's."""
     members = union.open_members(order.parts)
     if order.settings.shards == 0 or sum(member.account.counted for member in members) <= _ROWS_IN_PROCESS:
-        return Report(compute(order, Frame(members, order.settings)), order, keep)
+        return Report(compute(order, load(order, members)), order, keep, members)
     pool = Pool([cores.Block(tuple(cores.usable(order.settings.cpus)), 1)], "builtins:bool", None)
     try:
         while not pool.ready:
@@ -106,7 +144,7 @@ def apart(order: Order, keep: object) -> Report:
         pool.close()
     if outcomes[0].error:
         raise SetupError(f"the report failed: {outcomes[0].error}")
-    return Report(outcomes[0].value, order, keep)
+    return Report(outcomes[0].value, order, keep, members)
 
 
 def task(_: object, order: Order) -> dict[str, Any]:

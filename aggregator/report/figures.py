@@ -2,60 +2,125 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aggregator.report.frame import Floats, Frame, equals, numbers
+from aggregator.report import outcomes
+from aggregator.report.columns import Floats, equals, numbers, present, timed, whole
+from aggregator.report.frame import Chunks, Frame, chunks
+from aggregator.report.goodput import goodput
 from aggregator.report.stats import Histogram, Summary, summarize
+from aggregator.report.timeline import Timeline, rates
 
 STATUSES = ("ok", "failed", "unfinished")
 METRICS = ("isl", "osl", "ttft_ms", "tpot_ms", "e2e_ms")
+ALL_METRICS = (
+    *METRICS,
+    *("first_answer_ms", "tokens_per_s_per_user"),
+    *("reasoning_tokens", "hidden_reasoning_tokens", "tool_call_tokens", "cached_tokens", "requested_osl"),
+    *("send_delay_ms", "scheduled_ttft_ms", "scheduled_e2e_ms"),
+)
 # Forty megabytes of gaps.
 _EXACT_GAPS = 5_000_000
 _GAP_PRECISION = 0.001
 
 
+def is_count(metric: str) -> bool:
+    return metric.endswith(("isl", "osl", "_tokens"))
+
+
 def requests(table: pa.Table) -> dict[str, int]:
-    tally = {status: int(equals(table, "status", status).sum()) for status in STATUSES}
-    lacking = np.isnan(numbers(table, "isl") + numbers(table, "osl")) & equals(table, "status", "ok")
+    masks = {status: equals(table, "status", status) for status in STATUSES}
+    lacking = np.isnan(numbers(table, "isl") + numbers(table, "osl")) & masks["ok"] & present(table, "problem")
+    tally = {status: int(mask.sum()) for status, mask in masks.items()}
     return {"total": len(table), **tally, "uncounted": int(lacking.sum())}
 
 
-def rates(window_ns: int | None, ok: int, tokens_in: float | None, tokens_out: float | None) -> dict[str, float | None]:
-    seconds = None if window_ns is None else window_ns / 1e9
-    amounts = {"requests_per_s": ok, "input_tokens_per_s": tokens_in, "output_tokens_per_s": tokens_out}
-    per_second = {name: n / seconds if seconds and n is not None else None for name, n in amounts.items()}
-    return {"duration_s": seconds, **per_second}
-
-
 def throughput(table: pa.Table) -> dict[str, float | None]:
-    ok, failed = (equals(table, "status", status) for status in ("ok", "failed"))
-    timed = table.select(["start_ns", "end_ns"]).filter(pc.is_valid(table["e2e_ms"]))
-    start, end = pc.min(timed["start_ns"]).as_py(), pc.max(timed["end_ns"]).as_py()
+    ok, failed, placed = equals(table, "status", "ok"), equals(table, "status", "failed"), timed(table)
+    start, end = (whole(table, name)[placed] for name in ("start_ns", "end_ns"))
+    window, busy = int(end.max()) - int(start.min()) if len(start) else None, end - start
+    if (unplaced := ~present(table, "start_ns")).any():
+        # A file without start times gives the duration of each of its runs.
+        durations = pc.unique(table["window_ns"].filter(unplaced)).to_pylist()
+        window = None if None in durations else (window or 0) + sum(durations)
+        busy = np.append(busy, np.nan_to_num(numbers(table, "e2e_ms")[unplaced]) * 1e6)
     tokens_in, tokens_out = pc.sum(table["isl"].filter(ok)), pc.sum(table["osl"].filter(~failed))
-    return rates(None if start is None else end - start, int(ok.sum()), tokens_in.as_py(), tokens_out.as_py())
+    concurrency = float(np.sort(busy).sum(dtype=float)) / window if window else None
+    return rates(window, int(ok.sum()), tokens_in.as_py(), tokens_out.as_py()) | {"concurrency": concurrency}
 
 
-def metrics(frame: Frame) -> dict[str, Summary]:
-    table, method = frame.table, frame.definition.percentiles
-    ok = equals(table, "status", "ok")
-    found = {name: summarize(numbers(table, name)[ok], method=method, whole=name[-2:] != "ms") for name in METRICS}
-    return found | {"chunk_gap_ms": _gaps(frame)}
+def values(frame: Frame, metric: str) -> Floats:
+    """Return a metric for each request, with NaN for those that its statistics leave out."""
+    counted = equals(frame.table, "status", "ok")
+    if metric in frame.definition.with_failed:
+        counted = counted | equals(frame.table, "status", "failed")
+    return np.where(counted, numbers(frame.table, metric), np.nan)
 
 
-def _gaps(frame: Frame) -> Summary:
-    ok = equals(frame.table, "status", "ok")
-    count = np.nansum(numbers(frame.table, "chunks")[ok] - 1)
-    histogram = Histogram(_GAP_PRECISION) if count > _EXACT_GAPS else None
-    kept: list[Floats] = [np.empty(0)]
-    for chunks in frame.chunks() if count else ():
-        within = (chunks.request[1:] == chunks.request[:-1]) & ok[chunks.request[1:]]
-        (histogram.add if histogram else kept.append)(np.diff(chunks.time_ns)[within] / 1e6)
-    return histogram.summarize() if histogram else summarize(np.concatenate(kept), method=frame.definition.percentiles)
+def weights(frame: Frame, metric: str) -> Floats | None:
+    return numbers(frame.table, "osl") if metric == "tpot_ms" and frame.definition.tpot_by_tokens else None
+
+
+def metrics(frame: Frame, names: Sequence[str] = ALL_METRICS) -> dict[str, Summary]:
+    percentiles, method = frame.settings.percentiles, frame.definition.percentiles
+    return {n: summarize(values(frame, n), percentiles, method, is_count(n), weights(frame, n)) for n in names}
+
+
+class _Gaps:
+    def __init__(self, frame: Frame, exact: bool) -> None:
+        self._frame, self._ok = frame, equals(frame.table, "status", "ok")
+        self._histogram = None if exact else Histogram(_GAP_PRECISION)
+        self._kept: list[Floats] = [np.empty(0)]
+
+    def add(self, chunks: Chunks) -> None:
+        wanted = np.repeat(self._ok[chunks.requests], chunks.counts)
+        wanted[chunks.counts.cumsum() - 1] = False  # from a request's last chunk to the next one's first
+        (self._histogram.add if self._histogram else self._kept.append)(np.diff(chunks.time_ns)[wanted[:-1]] / 1e6)
+
+    def summarize(self) -> Summary:
+        percentiles = self._frame.settings.percentiles
+        if self._histogram:
+            return self._histogram.summarize(percentiles)
+        return summarize(np.concatenate(self._kept), percentiles, self._frame.definition.percentiles)
+
+
+def each(frames: Sequence[Frame]) -> list[dict[str, Any]]:
+    """Return the figures of a frame and then of its parts, reading the chunks once."""
+    exact = np.maximum(whole(frames[0].table, "chunks") - 1, 0).sum() <= _EXACT_GAPS
+    gaps, timelines = [_Gaps(frame, bool(exact)) for frame in frames], [Timeline(frame) for frame in frames]
+    for index, some in chunks(frames):
+        gaps[index].add(some)
+        timelines[index].add(some)
+    return list(map(_figures, frames, gaps, timelines))
+
+
+def brief(frame: Frame) -> dict[str, Any]:
+    """Return the figures that a definition changes."""
+    return {
+        "requests": requests(frame.table),
+        "metrics": metrics(frame, METRICS),
+        "throughput": throughput(frame.table),
+    }
 
 
 def figures(frame: Frame) -> dict[str, Any]:
-    return {"requests": requests(frame.table), "metrics": metrics(frame), "throughput": throughput(frame.table)}
+    return each([frame])[0]
+
+
+def _figures(frame: Frame, gaps: _Gaps, timeline: Timeline) -> dict[str, Any]:
+    table, overall = frame.table, throughput(frame.table)
+    others = metrics(frame, ALL_METRICS[len(METRICS) :])
+    return {
+        "requests": requests(table),
+        "metrics": metrics(frame, METRICS) | {"chunk_gap_ms": gaps.summarize()} | others,
+        "throughput": overall,
+        "goodput": goodput(frame, overall["duration_s"]),
+        "finish_reasons": outcomes.finish_reasons(table),
+        "errors": outcomes.errors(table),
+        **timeline.figures(),
+    }

@@ -1,108 +1,187 @@
 """Read a union's rows, under one definition, into the few columns that a report needs.
 
-Rows pass in batches, and their chunks are never all in memory, so a million requests take about 200 MB.
+Rows pass in batches, and their chunks are never all in memory.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from aggregator.definitions import DEFINITIONS, SERVER_COUNTS
-from aggregator.row import Row
+from aggregator.definitions import DEFINITIONS, SERVER_COUNTS, Definition
+from aggregator.report import columns
+from aggregator.report.columns import Floats, Ints, Mask, equals, numbers, whole
 from aggregator.settings import Settings
-from aggregator.store import sql
 from aggregator.store.table import AS_READ, CHUNK_COLUMNS
-from aggregator.store.union import WALL_NS, Member
+from aggregator.store.union import Member
+from shards.errors import SetupError
+from shards.options import unknown
 
-Floats = NDArray[np.float64]
-Ints = NDArray[np.int64]
-Mask = NDArray[np.bool_]
+__all__ = ["ALL", "Chunks", "Floats", "Frame", "Ints", "Mask", "chunks", "equals", "numbers", "read"]
 
-_BATCH_ROWS = 1 << 15
-_READ = [*Row.__struct_fields__, "clock_offset_ns"]
-# A runner that passes wall-clock times needs no anchor.
-_SHIFT = f"if(start_ns < {WALL_NS}, clock_offset_ns, 0)"
-# What a frame keeps of each row, by name. Times are on the union's axis.
-COLUMNS = {
-    **{name: name for name in ("n", "id", "source", "status", "problem", "chunks")},
-    **{name: name for name in ("isl", "osl", "ttft_ms", "tpot_ms", "e2e_ms")},
-    "start_ns": f"start_ns + {_SHIFT}",
-    "end_ns": f"end_ns + {_SHIFT}",
-}
+ALL = "all"  # not a definition, but the default with the others beside it
+_BATCH_ROWS, _BATCH_BYTES = 1 << 15, 16 << 20
+_MOST_GROUPS = 1000
+Tags = dict[str, str | None]
 
 
-def numbers(table: pa.Table, name: str) -> Floats:
-    """Return a column with NaN for null. Not for times, which need all 64 bits."""
-    values: Floats = table[name].cast(pa.float64(), safe=False).to_numpy()
-    return values
+class Frame(msgspec.Struct):
+    """`table` has a row for each request, in stored order; its `n` is the row's place among the union's."""
+
+    members: list[Member]
+    settings: Settings
+    table: pa.Table
+    unreadable: pa.Table
+    backends: set[str]
+    filtered: int = 0  # how many requests `where` left out
+    warmup: int = 0
+    refused: str | None = None  # why the selection that was asked for was not made
+    looked_up: dict[str, pa.ChunkedArray] = {}  # tags, for all the union's rows
+
+    @property
+    def definition(self) -> Definition:
+        return _definition(self.settings)
+
+    def take(self, which: Ints | Mask) -> Frame:
+        """Return some of the requests. Indices must be in order."""
+        if (mask := which.dtype == bool) and which.all():
+            return self
+        return msgspec.structs.replace(self, table=self.table.filter(which) if mask else self.table.take(which))
+
+    def under(self, definition: str) -> Frame:
+        """Return the same requests under another definition."""
+        other = read(self.members, msgspec.structs.replace(self.settings, definition=definition))
+        other.looked_up = self.looked_up
+        return other.take(np.isin(whole(other.table, "n"), whole(self.table, "n")))
+
+    def stored(self, name: str) -> Iterator[pa.Array]:
+        """Yield a stored column of all the union's rows, in pieces."""
+        for batch in _batches(self.members, [name]):
+            yield batch[name].combine_chunks()
+
+    def tag_names(self) -> set[str]:
+        return {"source", *(name for tags in self.stored("tags") for name in pc.unique(tags.keys).to_pylist())}
+
+    def tag(self, name: str) -> pa.ChunkedArray:
+        if name == "source":
+            return self.table["source"]
+        if name not in self.looked_up:
+            values = pa.chunked_array([pc.map_lookup(tags, name, "first") for tags in self.stored("tags")])
+            # A run with no rows yet has no tags to be wrong about.
+            if values.null_count == len(values) > 0:
+                raise unknown("tag", name, self.tag_names())
+            self.looked_up[name] = values
+        return self.looked_up[name].take(self.table["n"])
+
+    def places(self, by: Sequence[str]) -> list[tuple[Tags, Ints]]:
+        """Return the indices of each group's requests, with the groups in natural order."""
+        keys = [str(place) for place in range(len(by))]
+        table = pa.table([*map(self.tag, by), np.arange(len(self.table))], names=[*keys, "at"])
+        found = table.group_by(keys, use_threads=False).aggregate([("at", "list")])
+        if len(found) > _MOST_GROUPS:
+            raise SetupError(
+                f"--by {', '.join(by)} makes {len(found):,} groups, and a report holds {_MOST_GROUPS:,}; "
+                "choose fewer with --where, or group with: tokenlane query"
+            )
+        values = zip(*(found[key].to_pylist() for key in keys), strict=True)
+        groups = [
+            (dict(zip(by, own, strict=True)), at.values.to_numpy())
+            for own, at in zip(values, found["at_list"], strict=True)
+        ]
+        return sorted(groups, key=lambda group: [natural(value) for value in group[0].values()])
+
+    def groups(self, by: Sequence[str] | None = None) -> list[tuple[Tags, Frame]]:
+        by = self.settings.by if by is None else by
+        return [(tags, self.take(at)) for tags, at in self.places(by)] if by else []
 
 
-def equals(table: pa.Table, name: str, value: object) -> Mask:
-    mask: Mask = pc.fill_null(pc.equal(table[name], value), False).to_numpy()
-    return mask
+def natural(text: str | None) -> tuple[bool, list[str | float], str]:
+    """A sort key that puts c8 before c32, and a missing value last."""
+    pieces = re.split(r"([0-9]+(?:\.[0-9]+)?)", text or "")
+    return text is None, [float(piece) if odd % 2 else piece for odd, piece in enumerate(pieces)], text or ""
+
+
+def _definition(settings: Settings) -> Definition:
+    return DEFINITIONS["default" if settings.definition == ALL else settings.definition]
+
+
+def rewrites(settings: Settings) -> list[Mapping[str, str]]:
+    """Return the SQL that replaces columns, in the order in which it applies."""
+    steps = [SERVER_COUNTS if settings.counts == "server" else {}, _definition(settings).columns]
+    return [step for step in steps if step]
+
+
+def read(members: list[Member], settings: Settings) -> Frame:
+    steps = rewrites(settings)
+    names = [name for name in AS_READ.names if name not in CHUNK_COLUMNS] if steps else columns.READ
+    backends: set[str] = set()
+    unreadable = []
+
+    def requests() -> Iterator[pa.Table]:
+        start = 0
+        for batch in _batches(members, names):
+            batch = batch.append_column("n", [np.arange(start, start := start + len(batch))])
+            backends.update(pc.unique(batch["backend"]).drop_null().to_pylist())
+            bad = equals(batch, "status", "unreadable")
+            unreadable.append(batch.select(["source", "problem"]).filter(bad))
+            yield columns.with_client_counts(batch.filter(~bad) if bad.any() else batch)
+
+    table = pa.concat_tables(map(columns.kept, _rewritten(requests(), steps) if steps else requests()))
+    return Frame(members, settings, table, pa.concat_tables(unreadable), backends)
+
+
+def _rewritten(batches: Iterable[pa.Table], steps: list[Mapping[str, str]]) -> Iterator[pa.Table]:
+    from aggregator.store import sql  # which costs more than the rest of a small report
+
+    query = "from batch"
+    for step in steps:
+        query = f"select * replace ({', '.join(f'{value} as {name}' for name, value in step.items())}) from ({query})"
+    with sql.connect(threads=1) as connection:
+        for batch in batches:
+            connection.register("batch", batch)
+            yield connection.sql(query).to_arrow_table().cast(batch.schema, safe=False)
+
+
+def _batches(members: list[Member], names: list[str]) -> Iterator[pa.Table]:
+    """Join small files, and yield at least one table, so that an empty run has columns too."""
+    held: list[pa.Table] = []
+    rows = size = 0
+    for member in members:
+        for table in member.tables(names):
+            if rows >= _BATCH_ROWS or size >= _BATCH_BYTES:
+                yield pa.concat_tables(held).combine_chunks()
+                held, rows, size = [], 0, 0
+            held.append(table)
+            rows, size = rows + len(table), size + table.get_total_buffer_size()
+    yield pa.concat_tables(held or [AS_READ.empty_table().select(names)]).combine_chunks()
 
 
 class Chunks(msgspec.Struct):
     """The output chunks of some requests, flat."""
 
-    request: Ints  # its index in the frame's table
+    requests: Ints  # their indices in the frame's table
+    counts: Ints  # how many chunks each has; at least one
     time_ns: Ints  # on the request's own clock
     size: Ints
 
 
-class Frame:
-    """`table` has a row for each request, with COLUMNS; `n` is its place among the union's rows."""
-
-    def __init__(self, members: list[Member], settings: Settings) -> None:
-        self.members, self.settings = members, settings
-        self.definition = DEFINITIONS[settings.definition]
-        rows = _replaced("batch", SERVER_COUNTS if settings.counts == "server" else {})
-        rows = _replaced(rows, self.definition.columns)
-        kept = ", ".join(f'{value} as "{name}"' for name, value in COLUMNS.items())
-        tables, unreadable = [], []
-        self.backends: set[str] = set()
-        with sql.connect(threads=1) as connection:
-            for batch in self._batches():
-                self.backends.update(pc.unique(batch["backend"]).drop_null().to_pylist())
-                bad = equals(batch, "status", "unreadable")
-                unreadable.append(batch.select(["source", "problem"]).filter(bad))
-                connection.register("batch", batch.filter(~bad) if bad.any() else batch)
-                tables.append(connection.sql(f"select {kept} from {rows}").to_arrow_table())
-        self.table: pa.Table = pa.concat_tables(tables)
-        self.unreadable: pa.Table = pa.concat_tables(unreadable)
-
-    def _batches(self) -> Iterator[pa.Table]:
-        """Yield at least one, so that an empty run has columns too."""
-        held: list[pa.Table] = []
-        start = stop = 0
-        for member in self.members:
-            for table in member.tables(_READ):
-                if stop - start >= _BATCH_ROWS:
-                    yield pa.concat_tables(held).append_column("n", [np.arange(start, stop)])
-                    held, start = [], stop
-                held.append(table)
-                stop += len(table)
-        yield pa.concat_tables(held or [AS_READ.empty_table()]).append_column("n", [np.arange(start, stop)])
-
-    def chunks(self) -> Iterator[Chunks]:
-        """Yield the chunks of the table's requests, a file at a time, in order."""
-        places, start = self.table["n"].to_numpy(), 0
-        for member in self.members:
-            for table in member.tables(list(CHUNK_COLUMNS)):
-                low, high = places.searchsorted([start, start + len(table)])
-                kept = table if high - low == len(table) else table.take(places[low:high] - start)
-                start += len(table)
-                times, sizes = (pc.list_flatten(kept[name]).to_numpy() for name in CHUNK_COLUMNS)
-                lengths = pc.list_value_length(kept[CHUNK_COLUMNS[0]]).to_numpy()
-                yield Chunks(np.repeat(np.arange(low, high), lengths), times, sizes)
-
-
-def _replaced(rows: str, columns: Mapping[str, str]) -> str:
-    changes = ", ".join(f"{value} as {name}" for name, value in columns.items())
-    return f"(select * replace ({changes}) from {rows})" if columns else rows
+def chunks(frames: Sequence[Frame]) -> Iterator[tuple[int, Chunks]]:
+    """Yield chunks with their frame's index, in one pass, for the requests of which every chunk is known."""
+    wanted = [(whole(frame.table, "n"), whole(frame.table, "chunks")) for frame in frames]
+    if not any(counts.any() for _, counts in wanted):
+        return
+    stop = 0
+    for batch in _batches(frames[0].members, list(CHUNK_COLUMNS)):
+        start, stop = stop, stop + len(batch)
+        lengths = pc.list_value_length(batch[CHUNK_COLUMNS[0]]).to_numpy()
+        for index, (places, counts) in enumerate(wanted):
+            at = np.arange(*places.searchsorted([start, stop]))
+            at = at[(counts[at] > 0) & (counts[at] == lengths[places[at] - start])]
+            if len(at):
+                kept = batch if len(at) == len(batch) else batch.take(places[at] - start)
+                yield index, Chunks(at, counts[at], *(pc.list_flatten(kept[n]).to_numpy() for n in CHUNK_COLUMNS))

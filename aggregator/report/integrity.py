@@ -9,7 +9,8 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aggregator.report.frame import Frame, equals
+from aggregator.report.columns import equals
+from aggregator.report.frame import Frame
 from aggregator.store.union import WALL_NS, Member
 
 _LISTED = 50
@@ -112,7 +113,7 @@ def of_clocks(frame: Frame) -> Iterator[Notice]:
     if len(clocks) > 1:
         skew = "any skew between their wall clocks shifts the window and the throughput, but no latency"
         yield Notice("clock_skew", f"the writers are on {len(clocks)} machines or boots: {skew}")
-    if files and len(members) > 1:
+    if files and len(members) > 1 and "source" not in frame.settings.by:
         early = frame.table["source"].filter(pc.less(frame.table["start_ns"], WALL_NS))
         if loose := sorted(files.intersection(pc.unique(early).to_pylist())):
             advice = "throughput over several inputs holds only if they share a clock; else use --by source"

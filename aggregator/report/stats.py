@@ -8,14 +8,19 @@ from typing import Any, Literal
 
 import numpy as np
 
-from aggregator.report.frame import Floats
+from aggregator.report.columns import Floats
+from aggregator.settings import Settings
 
-PERCENTILES = (50.0, 90.0, 95.0, 99.0)
+PERCENTILES = Settings().percentiles
 Summary = dict[str, Any]
 
 
+def percentile_name(percentile: float) -> str:
+    return f"p{percentile:.10f}".rstrip("0").rstrip(".")
+
+
 def _shaped(count: int, figures: Sequence[float], percentiles: Sequence[float], whole: bool) -> Summary:
-    names = ["total", "mean", "std", "min", "max", *(f"p{percentile:g}" for percentile in percentiles)]
+    names = ["total", "mean", "std", "min", "max", *map(percentile_name, percentiles)]
     if not count:
         return {"count": 0, **dict.fromkeys(names)}
     summary: Summary = {"count": count, **dict(zip(names, map(float, figures), strict=True))}
@@ -27,8 +32,11 @@ def summarize(
     percentiles: Sequence[float] = PERCENTILES,
     method: Literal["linear", "lower", "inverted_cdf"] = "linear",
     whole: bool = False,
+    weights: Floats | None = None,
 ) -> Summary:
     """NaN is a value that does not exist. `whole` says that the values are counts."""
+    if weights is not None:
+        return _weighted(values, weights, percentiles)
     # Sorted first, so that the sums do not depend on the order in which writers were read.
     values = np.sort(values[~np.isnan(values)])
     if not len(values):
@@ -36,6 +44,19 @@ def summarize(
     ranks = np.percentile(values, percentiles, method=method)
     figures = [values.sum(), values.mean(), values.std(), values[0], values[-1], *ranks]
     return _shaped(len(values), figures, percentiles, whole)
+
+
+def _weighted(values: Floats, weights: Floats, percentiles: Sequence[float]) -> Summary:
+    """Weights leave `count` and `total` as they are. Only the inverse CDF has a weighted form."""
+    kept = ~np.isnan(values) & (weights > 0)
+    order = np.lexsort((weights[kept], values[kept]))
+    values, weights = values[kept][order], weights[kept][order]
+    if not len(values):
+        return _shaped(0, (), percentiles, False)
+    mean = np.average(values, weights=weights)
+    spread = math.sqrt(np.average((values - mean) ** 2, weights=weights))
+    ranks = np.percentile(values, percentiles, method="inverted_cdf", weights=weights)
+    return _shaped(len(values), [values.sum(), mean, spread, values[0], values[-1], *ranks], percentiles, False)
 
 
 class Histogram:

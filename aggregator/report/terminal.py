@@ -1,23 +1,36 @@
-"""A report as a terminal shows it."""
+"""What everything shown in a terminal is made of: safe text, numbers and tables."""
 
 from __future__ import annotations
 
 import io
 import re
+import textwrap
+from collections.abc import Iterable
 from typing import Any
 
 from rich import box
-from rich.console import Console, Group, RenderableType
+from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+WIDTH = 80
 LABELS = {
     "isl": "ISL (tokens)",
     "osl": "OSL (tokens)",
+    "requested_osl": "Requested OSL",
+    "reasoning_tokens": "Reasoning tokens",
+    "hidden_reasoning_tokens": "Hidden reasoning",
+    "tool_call_tokens": "Tool-call tokens",
+    "cached_tokens": "Cached tokens",
     "ttft_ms": "TTFT (ms)",
+    "first_answer_ms": "First answer (ms)",
     "tpot_ms": "TPOT (ms)",
     "e2e_ms": "E2E (ms)",
     "chunk_gap_ms": "Chunk gap (ms)",
+    "tokens_per_s_per_user": "Tokens/s per user",
+    "send_delay_ms": "Send delay (ms)",
+    "scheduled_ttft_ms": "Sched. TTFT (ms)",
+    "scheduled_e2e_ms": "Sched. E2E (ms)",
 }
 # Control characters, and those that reorder a line.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -36,7 +49,7 @@ def plain(text: str, style: str = "") -> Text:
 def number(value: float | None) -> str:
     if value is None:
         return "-"
-    if isinstance(value, int) or abs(value) >= 10_000:
+    if isinstance(value, int) or abs(value) >= 1000 or not value:
         return f"{value:,.0f}"
     return f"{value:,.1f}" if abs(value) >= 100 else f"{value:.2f}" if abs(value) >= 0.1 else f"{value:.2g}"
 
@@ -49,14 +62,20 @@ def new_table(first: str, *others: str) -> Table:
     return table
 
 
-def metrics_table(metrics: dict[str, dict[str, Any]]) -> Table:
-    percentiles = [name for name in metrics["isl"] if re.fullmatch(r"p[\d.]+", name)]
-    columns = ["count", "mean", "min", *percentiles, "max"]
+def metrics_table(metrics: dict[str, dict[str, Any]], names: Iterable[str] = LABELS) -> Table:
+    columns = ["count", "mean", "min", *percentiles(metrics), "max"]
     table = new_table("", *columns)
-    for name, label in LABELS.items():
+    for name in names:
         if name in metrics:
-            table.add_row(label, *(number(metrics[name][column]) for column in columns))
+            values = [metrics[name][column] for column in columns]
+            if isinstance(metrics[name]["total"], int):
+                values = [int(value) if value == int(value) else value for value in values]
+            table.add_row(LABELS[name], *map(number, values))
     return table
+
+
+def percentiles(metrics: dict[str, dict[str, Any]]) -> list[str]:
+    return [name for name in metrics["isl"] if re.fullmatch(r"p[\d.]+", name)]
 
 
 def heading(data: dict[str, Any]) -> Text:
@@ -64,18 +83,14 @@ def heading(data: dict[str, Any]) -> Text:
     counted = "the server's counts"
     if data["counts"] == "client" and tokenizer["name"]:
         counted = f"{tokenizer['name']} ({tokenizer['digest'][:12]}, {tokenizer['backend']})"
-    return plain(f"{counted}, {data['definition']} definition", "bold")
+    definition = "default" if data["definition"] == "all" else data["definition"]
+    return wrapped(f"{counted}, {definition} definition", style="bold")
 
 
-def totals(data: dict[str, Any]) -> Table:
-    requests, rates, metrics = data["requests"], data["throughput"], data["metrics"]
-    shown = [f"{n:,} {name}" for name, n in requests.items() if n or name in ("total", "ok", "failed")]
-    lines = Table.grid(padding=(0, 2))
-    lines.add_row("Requests", ", ".join(shown))
-    lines.add_row("Tokens", f"{number(metrics['isl']['total'])} in, {number(metrics['osl']['total'])} out")
-    lines.add_row("Duration", f"{number(rates['duration_s'])} s")
-    lines.add_row("Throughput", per_second(rates))
-    return lines
+def wrapped(text: str, label: str = "", style: str = "") -> Text:
+    """Fill lines, the first of which starts with `label`."""
+    filled = textwrap.TextWrapper(WIDTH, label, " " * len(label), break_long_words=False, break_on_hyphens=False)
+    return Text(filled.fill(printable(text)), style)
 
 
 def per_second(rates: dict[str, Any]) -> str:
@@ -86,10 +101,9 @@ def per_second(rates: dict[str, Any]) -> str:
 
 
 def render(data: dict[str, Any]) -> RenderableType:
-    parts: list[RenderableType] = [heading(data), "", metrics_table(data["metrics"]), "", totals(data)]
-    if not data["complete"]:
-        parts += ["", Text("INCOMPLETE: see the warnings", "bold red")]
-    return Group(*parts)
+    from aggregator.report import layout  # which builds on this module
+
+    return layout.report(data)
 
 
 def warning_lines(data: dict[str, Any]) -> list[str]:

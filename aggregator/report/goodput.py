@@ -1,0 +1,76 @@
+"""Goodput: the throughput of the requests that meet every limit."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from aggregator.report.columns import Mask, equals, numbers
+from aggregator.report.frame import Frame
+from aggregator.settings import Settings
+from shards.errors import SetupError
+from shards.options import unknown
+
+# The metrics that take a limit, each with those that judge a request which lacks it.
+_STAND_INS = {
+    "ttft_ms": ["e2e_ms"],
+    "tpot_ms": [],
+    "e2e_ms": [],
+    "first_answer_ms": ["e2e_ms"],
+    "scheduled_ttft_ms": ["scheduled_e2e_ms", "ttft_ms", "e2e_ms"],
+    "scheduled_e2e_ms": ["e2e_ms"],
+}
+# So that a division's last bit does not put a request over a limit that it is exactly at.
+_ROUNDING = 1 + 1e-12
+
+
+def limits(settings: Settings) -> dict[str, float]:
+    given = settings.slo
+    if isinstance(given, dict):
+        given = tuple(f"{name}:{limit}" for name, limit in given.items())
+    found: dict[str, float] = {}
+    for item in filter(None, (given if isinstance(given, str) else ",".join(given)).split(",")):
+        name, colon, text = (piece.strip() for piece in item.partition(":"))
+        if colon and name not in _STAND_INS:
+            raise unknown("SLO metric", name, _STAND_INS)
+        try:
+            limit = float(text)
+        except ValueError:
+            limit = math.nan
+        if not 0 <= limit < math.inf:
+            known = ", ".join(sorted(_STAND_INS))
+            raise SetupError(f"bad SLO {item!r}: write METRIC:MILLISECONDS, like ttft_ms:500; known metrics: {known}")
+        found[name] = min(limit, found.get(name, limit))
+    return found
+
+
+def _within(frame: Frame, name: str, limit: float) -> Mask:
+    values = numbers(frame.table, name)
+    for other in _STAND_INS[name]:
+        values = np.where(np.isnan(values), numbers(frame.table, other), values)
+    return (values <= limit * _ROUNDING) | (np.isnan(values) & (name == "tpot_ms"))
+
+
+def met(frame: Frame) -> Mask:
+    good = equals(frame.table, "status", "ok")
+    for name, limit in limits(frame.settings).items():
+        good = good & _within(frame, name, limit)
+    return good
+
+
+def goodput(frame: Frame, seconds: float | None) -> dict[str, Any] | None:
+    if not (slo := limits(frame.settings)):
+        return None
+    table, good = frame.table, met(frame)
+    ok, count, osl = equals(table, "status", "ok"), int(good.sum()), numbers(table, "osl")
+    missed = {name: int((ok & ~_within(frame, name, limit)).sum()) for name, limit in slo.items()}
+    return {
+        "slo": slo,
+        "good": count,
+        "share": count / len(table) if len(table) else None,
+        "requests_per_s": count / seconds if seconds else None,
+        "output_tokens_per_s": float(np.nansum(osl[good])) / seconds if seconds and (osl[ok] >= 0).any() else None,
+        "missed": missed | {status: int(equals(table, "status", status).sum()) for status in ("failed", "unfinished")},
+    }

@@ -1,0 +1,64 @@
+"""How requests ended: finish reasons, and errors by kind."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from aggregator.report.columns import equals, numbers
+
+_KINDS = 20
+EXAMPLES = 5
+_GIST_LENGTH = 80
+_OTHER = "other"
+# A status, an exception's name or an API's error type, which leads the text.
+_NAMED = r"^(?P<kind>HTTP \d{3}|[\w.]{0,60}(?:Error|Exception|Timeout|_error))(?:[:(]|$)"
+_PHRASES = {"stream cut short": "^the stream stopped", "timeout": "time[d ]*out", "connection": "connect"}
+
+
+def commonest(column: pa.ChunkedArray) -> list[tuple[Any, int]]:
+    counted = pc.value_counts(column.drop_null())
+    order = pc.sort_indices(counted, [("counts", "descending"), ("values", "ascending")])
+    return [(row["values"], row["counts"]) for row in counted.take(order[:_KINDS]).to_pylist()]
+
+
+def finish_reasons(table: pa.Table) -> dict[str, int]:
+    return dict(commonest(table["finish_reason"].filter(equals(table, "status", "ok"))))
+
+
+def _kinds(failed: pa.Table, text: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A kind quotes nothing of the server's, whose errors may repeat a prompt."""
+    status = pc.binary_join_element_wise("HTTP", failed["http_status"].cast(pa.string()), " ")
+    kinds = pc.if_else(numbers(failed, "http_status") >= 400, status, None)
+    kinds = pc.coalesce(kinds, pc.struct_field(pc.extract_regex(text, _NAMED), "kind"))
+    for kind, pattern in _PHRASES.items():
+        kinds = pc.coalesce(kinds, pc.if_else(pc.match_substring_regex(text, pattern, ignore_case=True), kind, None))
+    return pc.fill_null(kinds, _OTHER)
+
+
+def errors(table: pa.Table) -> list[dict[str, Any]]:
+    """Errors of no known kind are told apart by their text, without the numbers and ids that vary."""
+    if not (mask := equals(table, "status", "failed")).any():
+        return []
+    failed = table.select(["id", "error", "http_status"]).filter(mask)
+    text = pc.fill_null(failed["error"], "no cause given")
+    kinds = _kinds(failed, text)
+    gist = pc.if_else(pc.equal(kinds, _OTHER), pc.utf8_slice_codeunits(text, 0, _GIST_LENGTH), "")
+    keys = pc.binary_join_element_wise(kinds, pc.replace_substring_regex(gist, r"[\w-]*\d[\w.-]*", "0"), " ")
+
+    def entry(chosen: pa.ChunkedArray, kind: str | None = None) -> dict[str, Any]:
+        at = pc.indices_nonzero(chosen)
+        first = at[0].as_py()
+        return {
+            "kind": kind or kinds[first].as_py(),
+            "requests": len(at),
+            "message": text[first].as_py(),
+            "examples": failed["id"].take(at[:EXAMPLES]).to_pylist(),
+        }
+
+    listed = [key for key, _ in commonest(keys)]
+    rest = pc.invert(pc.is_in(keys, pa.array(listed)))
+    found = [entry(pc.equal(keys, key)) for key in listed]
+    return [*found, entry(rest, _OTHER)] if pc.any(rest).as_py() else found

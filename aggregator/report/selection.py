@@ -1,0 +1,137 @@
+"""Which requests a report is about: `--where`, and then the warm-up cut."""
+
+from __future__ import annotations
+
+import re
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from aggregator.report.columns import Mask, timed, whole
+from aggregator.report.frame import Frame, natural
+from aggregator.settings import Settings, nanoseconds
+from aggregator.store.table import AS_READ
+from shards.errors import SetupError
+
+_PAIR = re.compile(
+    r"""\s*(?P<name>[^\s=!<>()'"\[]+)\s*(?P<sign>==?|!=)\s*(?P<quote>['"]?)(?P<value>[^'"]*?)(?P=quote)\s*"""
+)
+_WORD = re.compile(r"[\w.:/-]+")
+_LISTED = 20
+
+
+def conditions(settings: Settings) -> tuple[str, ...]:
+    return (settings.where,) if isinstance(settings.where, str) else settings.where
+
+
+def check(settings: Settings) -> None:
+    _warmup(settings)
+    for condition in conditions(settings):
+        if not _PAIR.fullmatch(condition):
+            import duckdb
+
+            try:
+                duckdb.SQLExpression(condition)
+            except duckdb.Error:
+                raise SetupError(
+                    f'--where {condition!r} is neither TAG=VALUE nor one SQL condition, like "isl > 1000"'
+                ) from None
+
+
+def select(frame: Frame) -> Frame:
+    everything = len(frame.table)
+    for condition in conditions(frame.settings):
+        frame = frame.take(_matches(frame, condition))
+    matching = len(frame.table)
+    if frame.settings.warmup is not None:
+        frame = frame.take(~_warming(frame))
+        if len(table := frame.table) < matching:
+            # A file's own duration is of its whole run, and nothing says how much of it is left.
+            table = table.drop_columns("window_ns").append_column("window_ns", pa.nulls(len(table), pa.int64()))
+            frame = msgspec.structs.replace(frame, table=table)
+    if frame.settings.by:
+        frame.places(frame.settings.by)  # refuses an unknown tag
+    return msgspec.structs.replace(frame, filtered=everything - matching, warmup=matching - len(frame.table))
+
+
+def _tag_pair(condition: str) -> re.Match[str] | None:
+    pair = _PAIR.fullmatch(condition)
+    return pair if pair and (pair["name"] == "source" or pair["name"].lower() not in AS_READ.names) else None
+
+
+def _matches(frame: Frame, condition: str) -> Mask:
+    if pair := _tag_pair(condition):
+        same: Mask = pc.fill_null(pc.equal(frame.tag(pair["name"]), pair["value"]), False).to_numpy()
+        return ~same if pair["sign"] == "!=" else same
+    tags = frame.tag_names()
+    if pair := _PAIR.fullmatch(condition):
+        name, sign, value = pair["name"], pair["sign"], pair["value"]
+        if name in tags:
+            raise SetupError(
+                f"--where {condition!r} is ambiguous, since {name} is a tag and a column; "
+                f"write \"tags['{name}'] {sign} '{value}'\" or \"({condition})\""
+            )
+        if AS_READ.field(name.lower()).type == pa.string() and _WORD.fullmatch(value) and value not in AS_READ.names:
+            condition = f"{name} {sign} '{value}'"
+    return _by_sql(frame, condition, tags)
+
+
+def _by_sql(frame: Frame, condition: str, tags: set[str]) -> Mask:
+    """The condition sees the `requests` table as a query does, and each tag that it names as a column."""
+    from aggregator.store import sql
+
+    named = [word for word in tags.intersection(re.findall(r"\w+", condition)) if word.lower() not in AS_READ.names]
+    added = "".join(f", tags['{word}'] as \"{word}\"" for word in named)
+    query = f"select writer, list(seq) from (select *{added} from requests) requests where ({condition}\n) group by 1"
+    try:
+        with sql.query(frame.members, query) as reader:
+            found = reader.read_all()
+    except SetupError as error:
+        raise SetupError(f"--where {condition!r}: {error}; known tags: {', '.join(sorted(tags))}") from None
+    chosen = {writer.as_py(): numbers.values.to_numpy() for writer, numbers in zip(*found.columns, strict=True)}
+    masks = [np.zeros(0, bool)]
+    for member in frame.members:
+        stored = [np.zeros(0, int), *(whole(table, "seq") for table in member.tables(["seq"]))]
+        masks.append(np.isin(np.concatenate(stored), chosen.get(member.account.writer.name, [])))
+    mask: Mask = np.concatenate(masks)[whole(frame.table, "n")]
+    return mask
+
+
+def _warmup(settings: Settings) -> tuple[int, int]:
+    """Return the requests and the nanoseconds to cut."""
+    text = str(settings.warmup or 0).strip()
+    if text.isdecimal():
+        return int(text), 0
+    if (time := nanoseconds(text)) is None:
+        raise SetupError(f"bad value {settings.warmup!r} for warmup: give a time, like 30s, or a number of requests")
+    return 0, time
+
+
+def _warming(frame: Frame) -> Mask:
+    """Each group warms up by itself, as each has its own window."""
+    requests, time = _warmup(frame.settings)
+    starts, placed, by = whole(frame.table, "start_ns"), timed(frame.table), frame.settings.by
+    if time and len(placed) and not placed.any():
+        raise SetupError("a warm-up time needs start times, and the input has none; give a number of requests")
+    cut = np.zeros(len(starts), bool)
+    for at in [at for _, at in frame.places(by)] if by else [np.arange(len(starts))]:
+        cut[at[starts[at].argsort(kind="stable")[:requests]]] = True
+        if time and len(at := at[placed[at]]):
+            cut[at] = starts[at] - starts[at].min() < time
+    return cut
+
+
+def why_empty(frame: Frame) -> str:
+    if frame.warmup:
+        return f"the warm-up cut, {frame.settings.warmup}, leaves no request; shorten it"
+    for pair in filter(None, map(_tag_pair, conditions(frame.settings))):
+        if pair["name"] == "source":
+            known = {member.source for member in frame.members}
+        else:
+            known = set(pc.unique(frame.looked_up[pair["name"]]).drop_null().to_pylist())
+        if pair["value"] not in known and pair["sign"] != "!=":
+            listed = ", ".join(sorted(known, key=natural)[:_LISTED]) + (", …" if len(known) > _LISTED else "")
+            return f"no request has {pair['name']}={pair['value']}; known values: {listed}"
+    return f"no request meets --where {' and '.join(conditions(frame.settings))}; loosen it"

@@ -1,0 +1,153 @@
+"""Throughput and concurrency over time: the slices of a window, and its steady part."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from aggregator.report.columns import Floats, equals, numbers, timed, whole
+from aggregator.report.frame import Chunks, Frame
+from aggregator.settings import Settings, nanoseconds
+from shards.errors import SetupError
+
+_USUAL_SLICES, MOST_SLICES = 100, 10_000
+_FEWEST_FOR_STEADY = 5
+_STRAGGLERS = 0.05
+
+
+def rates(window_ns: float | None, ok: float, tokens_in: float | None, tokens_out: float | None) -> dict[str, Any]:
+    seconds = None if window_ns is None else window_ns / 1e9
+    amounts = {"requests_per_s": ok, "input_tokens_per_s": tokens_in, "output_tokens_per_s": tokens_out}
+    per_second = {name: n / seconds if seconds and n is not None else None for name, n in amounts.items()}
+    return {"duration_s": seconds, **per_second}
+
+
+def asked_width(settings: Settings) -> int | None:
+    if settings.slice is None:
+        return None
+    if not (width := nanoseconds(str(settings.slice)) or nanoseconds(f"{settings.slice}s")):
+        raise SetupError(f"bad value {settings.slice!r} for slice: give a time above zero, like 10s or 250ms")
+    return width
+
+
+def _edges(window: float, width: float | None) -> Floats:
+    """A last slice of under half the width would show a wild rate, so it joins the one before."""
+    if not width or window / width > MOST_SLICES:
+        least = max(window / _USUAL_SLICES, 1e9) if not width else window / MOST_SLICES
+        scale = 10.0 ** math.floor(math.log10(least))
+        width = next(step * scale for step in (1, 2, 5, 10) if step * scale >= least)
+    return np.append(np.arange(max(1, int(window / width + 0.5))) * float(width), window)
+
+
+def steady_window(start: Floats, end: Floats) -> tuple[float, float] | None:
+    """From when the load first reaches its usual level until it last has it, or only stragglers are left.
+
+    The usual level is the concurrency that the median request sees halfway through. A level taken over time would be
+    the straggler's own.
+    """
+    if len(start) < _FEWEST_FOR_STEADY:
+        return None
+    middle, start, end = np.sort((start + end) / 2), np.sort(start), np.sort(end)
+    level = np.percentile(start.searchsorted(middle, "right") - end.searchsorted(middle, "right"), 50, method="lower")
+    rising = start[start.searchsorted(start, "right") - end.searchsorted(start, "right") >= level]
+    falling = end[start.searchsorted(end, "left") - end.searchsorted(end, "left") >= level]
+    if not (len(rising) and len(falling)):
+        return None
+    first, last = float(rising[0]), float(min(falling[-1], end[int((1 - _STRAGGLERS) * (len(end) - 1))]))
+    return (first, last) if last > first else None
+
+
+class Timeline:
+    """Times are nanoseconds from the window's start. Amounts are summed between marks: the ends of every period.
+
+    A period has what happened after its start and up to its end, since a token that arrives at the end was made in it.
+    """
+
+    def __init__(self, frame: Frame) -> None:
+        self._table = table = frame.table
+        self._timed = timed(table)
+        starts = whole(table, "start_ns")
+        origin = starts[self._timed].min() if self._timed.any() else 0
+        self._start, self._end = ((times - origin).astype(float) for times in (starts, whole(table, "end_ns")))
+        self._from_own_clock = whole(table, "shift_ns") - origin
+        window = float(self._end[self._timed].max(initial=0))
+        self._edges = _edges(window, asked_width(frame.settings)) if window else np.zeros(0)
+        self._steady = steady_window(self._start[self._timed], self._end[self._timed])
+        self._marks = np.unique([*self._edges, *(self._steady or ())])
+        self._osl = np.where(self._timed & ~equals(table, "status", "failed"), numbers(table, "osl"), np.nan)
+        self._unplaced = self._osl > 0
+        self._output = np.zeros(max(len(self._marks) - 1, 0))
+
+    def add(self, chunks: Chunks) -> None:
+        """Spread each request's OSL over its chunks by their bytes, or evenly where they have none."""
+        if not len(self._output):
+            return
+        at, counts = chunks.requests, chunks.counts
+        size = np.add.reduceat(chunks.size, counts.cumsum() - counts)
+        weights = chunks.size if size.all() else chunks.size + np.repeat(size == 0, counts)
+        tokens = weights * np.repeat(np.nan_to_num(self._osl[at]) / np.where(size, size, counts), counts)
+        self._output += self._at(chunks.time_ns + np.repeat(self._from_own_clock[at], counts), tokens)
+        self._unplaced[at] = False
+
+    def _period(self, times: np.ndarray[Any, Any]) -> np.ndarray[Any, np.dtype[np.intp]]:
+        return self._marks[1:-1].searchsorted(times)
+
+    def _at(self, times: np.ndarray[Any, Any], amounts: Floats | None = None) -> Floats:
+        return np.bincount(self._period(times), amounts, len(self._output)).astype(float)
+
+    def _over(self, start: Floats, end: Floats, amounts: Floats) -> Floats:
+        """Sum amounts that are each spread evenly from a start to an end."""
+        marks, size = self._marks, len(self._output)
+        first, last = self._period(start), self._period(end)
+        short = first >= last
+        total = self._at(end[short], amounts[short])
+        first, last, start, end = first[~short], last[~short], start[~short], end[~short]
+        rate = amounts[~short] / (end - start)
+        total += np.bincount(first, rate * (marks[first + 1] - start), size)
+        total += np.bincount(last, rate * (end - marks[last]), size)
+        # Rounding leaves a trace of a rate after its end, which a long idle period would magnify.
+        busy = (np.bincount(first + 1, None, size) - np.bincount(last, None, size)).cumsum() > 0
+        between = (np.bincount(first + 1, rate, size) - np.bincount(last, rate, size)).cumsum()
+        spread: Floats = total + np.where(busy, between, 0) * np.diff(marks)
+        return spread
+
+    def figures(self) -> dict[str, Any]:
+        """Call this once every chunk has been added."""
+        if not len(self._output):
+            return {"steady_state": None, "slices": []}
+        table, start, end, left = self._table, self._start, self._end, self._unplaced
+        ok, failed = (equals(table, "status", status) & self._timed for status in ("ok", "failed"))
+        isl, ttft, last = (numbers(table, name) for name in ("isl", "ttft_ms", "last_ms"))
+        read = np.where(np.isnan(ttft), end, start + np.rint(ttft * 1e6))
+        first_out = np.where(np.isnan(ttft), start, read)
+        last_out = np.where(np.isnan(last), end, start + np.rint(last * 1e6))
+        amounts = np.array(
+            [
+                self._at(end[ok]),
+                self._at(read[ok], np.nan_to_num(isl[ok])),
+                self._output + self._over(first_out[left], last_out[left], self._osl[left]),
+                self._over(start[self._timed], end[self._timed], (end - start)[self._timed]),
+                self._at(end[failed]),
+            ]
+        )
+        has_in, has_out = (isl[ok] >= 0).any(), (self._osl >= 0).any()
+
+        def periods(edges: Floats) -> list[dict[str, Any]]:
+            at = self._marks.searchsorted(edges)
+            sums = np.add.reduceat(amounts[:, : at[-1]], at[:-1], axis=1).T.tolist()
+            return [
+                {
+                    "start_s": since / 1e9,
+                    **rates(width, ended, tokens_in if has_in else None, tokens_out if has_out else None),
+                    "concurrency": busy / width,
+                    "output_tokens": tokens_out if has_out else None,
+                    "failed": int(failures),
+                }
+                for since, width, (ended, tokens_in, tokens_out, busy, failures) in zip(
+                    edges.tolist(), np.diff(edges).tolist(), sums, strict=False
+                )
+            ]
+
+        return {"steady_state": self._steady and periods(np.array(self._steady))[0], "slices": periods(self._edges)}
