@@ -16,6 +16,7 @@ from typing import Any
 import msgspec
 
 from aggregator.counting.units import Job, UnitCounter
+from aggregator.definitions import DEFINITIONS, recounted
 from aggregator.settings import Settings
 from aggregator.store import files, manifest
 from aggregator.store.ledger import Part
@@ -64,7 +65,13 @@ class Setup:
         if self.loaded:
             location = self.loaded._binding.location
             options = msgspec.structs.replace(options, revision=self.loaded._binding.revision)
-        return Job(location, options, tokenizer.digest if tokenizer else None, str(self.rows), self.manifest.keep_text)
+        digest, stored = tokenizer.digest if tokenizer else None, self.manifest
+        return Job(location, options, digest, str(self.rows), stored.keep_text, stored.definitions)
+
+    def lacks(self, settings: Settings) -> bool:
+        """Tell whether a report with these settings needs counts that the rows do not have."""
+        counted_here = self.manifest.tokenizer and settings.counts == "client"
+        return bool(counted_here and set(recounted(settings.definition)).difference(self.manifest.definitions))
 
     def counter(self) -> UnitCounter:
         self._counter = self._counter or UnitCounter(self.job, self.loaded)
@@ -77,15 +84,15 @@ def remembered(run: Path, stored: Manifest, chosen: dict[str, Any]) -> dict[str,
     values["keep_text"] = stored.keep_text
     values["chat_template"] = stored.chat_template and str(run / Path(stored.chat_template).name)
     if stored.tokenizer is None:
-        values["counts"] = "client" if "tokenizer" in chosen else "server"
+        values["counts"] = "client" if "tokenizer" in chosen or stored.own_figures else "server"
     elif chosen.get("tokenizer", stored.tokenizer.location) == stored.tokenizer.location:
         values |= {"tokenizer": stored.tokenizer.location, "revision": stored.tokenizer.revision}
     return values | chosen
 
 
-def load(settings: Settings) -> TokenCounter | None:
+def load(settings: Settings, own_figures: bool = False) -> TokenCounter | None:
     if settings.tokenizer is None:
-        if settings.counts == "server":
+        if settings.counts == "server" or own_figures:
             return None
         raise SetupError("a tokenizer is needed: name the model's with -t, or use the server's with --counts server")
     loaded = counter.load(settings.tokenizer, narrow(settings, CountOptions))
@@ -110,6 +117,8 @@ def _manifest(settings: Settings, loaded: TokenCounter | None) -> Manifest:
         chat_template=template,
         date=settings.date or datetime.date.today(),
         keep_text=settings.keep_text,
+        definitions=recounted(settings.definition) if loaded else (),
+        own_figures=not loaded and settings.counts == "client",
     )
 
 
@@ -128,7 +137,7 @@ def _joined(run: Path, stored: Manifest, chosen: dict[str, Any], loaded: TokenCo
         if chosen.get(name, getattr(stored, name)) != getattr(stored, name)
     ]
     if loaded or not _COUNTING.isdisjoint(chosen):
-        loaded = loaded or load(settings)
+        loaded = loaded or load(settings, stored.own_figures)
         differences += stored.differences(_manifest(settings, loaded))
     if differences:
         raise SetupError(
@@ -144,12 +153,26 @@ def join(run: Path, chosen: dict[str, Any], loaded: TokenCounter | None = None) 
 
 
 def create(run: Path, chosen: dict[str, Any], loaded: TokenCounter | None = None, durable: bool = True) -> Setup:
+    """Make or join a run for a writer, which reports from the run's rows as they are."""
+    setup = ensure(run, chosen, loaded, durable)
+    if setup.lacks(setup.settings):
+        name = setup.settings.definition
+        raise SetupError(
+            f"{setup.run} was started without the definition {name}; give all its writers the same one, or leave it "
+            f"out here and later run: tokenlane report RUN --definition {name}"
+        )
+    return setup
+
+
+def ensure(
+    run: Path, chosen: dict[str, Any], loaded: TokenCounter | None, durable: bool, own_figures: bool = False
+) -> Setup:
     """Make a run, or join the one that is there. Several processes may do so at once."""
     run = run.absolute()
     if manifest.exists(run):
         return join(run, chosen, loaded)
     settings = Settings(**chosen)
-    loaded = loaded or load(settings)
+    loaded = loaded or load(settings, own_figures)
     try:
         run.mkdir(parents=True, exist_ok=True)
         held = files.lock(run / "lock", wait=True)
@@ -171,7 +194,7 @@ def _again(run: Path, chosen: dict[str, Any], loaded: TokenCounter | None) -> Se
     if not stored.keep_text:
         raise SetupError(f"{run} cannot be counted again: it was recorded with keep_text=False, so its text is gone")
     settings = Settings(**remembered(run, stored, chosen | {"keep_text": True}))
-    loaded = loaded or load(settings)
+    loaded = loaded or load(settings, stored.own_figures)
     new = msgspec.structs.replace(_manifest(settings, loaded), generation=stored.generation + 1)
     return Setup(run, new, settings, loaded)
 
@@ -186,6 +209,23 @@ def recount(run: Path, chosen: dict[str, Any]) -> Setup:
 def aside(run: Path, chosen: dict[str, Any], loaded: TokenCounter | None = None) -> Setup:
     """Count a run's journal again into temporary rows, and leave the run as it is."""
     setup = _again(run.absolute(), chosen, loaded)
+    setup.scratch = Scratch()
+    setup.rows = setup.scratch.path
+    return setup
+
+
+def for_definition(base: Setup, definition: str) -> Setup:
+    """Return temporary rows, counted as `base` is, that have a definition's own counts too."""
+    stored = base.manifest
+    if not stored.keep_text:
+        allowed = ", ".join(name for name in DEFINITIONS if set(recounted(name)) <= set(stored.definitions))
+        raise SetupError(
+            f"--definition {definition} counts the text again, but {base.run} was recorded with keep_text=False. "
+            f"Name it when a run starts; this one allows {allowed}"
+        )
+    setup = Setup(
+        base.run, msgspec.structs.replace(stored, definitions=recounted(definition)), base.settings, base.loaded
+    )
     setup.scratch = Scratch()
     setup.rows = setup.scratch.path
     return setup

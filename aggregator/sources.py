@@ -11,9 +11,10 @@ from typing import Any
 
 import msgspec
 
-from aggregator import readers, setup
+from aggregator import setup
 from aggregator.counting.drain import Drain
 from aggregator.readers import records
+from aggregator.readers.inputs import Found, find
 from aggregator.record import as_text
 from aggregator.report import build
 from aggregator.settings import Settings
@@ -21,7 +22,7 @@ from aggregator.setup import Scratch, Setup
 from aggregator.store import imports, manifest, union
 from aggregator.store.ledger import Ledger, Part
 from shards.counter import TokenCounter
-from shards.errors import SetupError
+from shards.errors import SetupError, describe
 
 StrPath = str | os.PathLike[str]
 
@@ -30,6 +31,14 @@ class Source(msgspec.Struct):
     setup: Setup
     only: list[str] | None = None
     name: str | None = None
+    asides: dict[str, Setup] = {}  # temporary rows, by the definition whose counts the run's own lack
+
+    def setup_for(self, settings: Settings) -> Setup:
+        if not self.setup.lacks(settings):
+            return self.setup
+        if settings.definition not in self.asides:
+            self.asides[settings.definition] = setup.for_definition(self.setup, settings.definition)
+        return self.asides[settings.definition]
 
 
 class Sources:
@@ -52,7 +61,8 @@ class Sources:
         self._spool: Scratch | None = None
         paths = {as_text(str(Path(given))): Path(given).expanduser() for given in inputs}
         runs = {name: path for name, path in paths.items() if manifest.exists(path)}
-        found = {name: readers.find(self._seekable(path)) for name, path in paths.items() if name not in runs}
+        files = {name: self._seekable(path) for name, path in paths.items() if name not in runs}
+        found = find(files, counting=bool(runs or chosen.get("tokenizer") or chosen.get("counts") == "server"))
         self.sources: list[Source] = []
         for name, path in runs.items():
             joined = (setup.aside if recount else setup.join)(path, chosen, loaded)
@@ -60,7 +70,12 @@ class Sources:
             self.sources.append(Source(joined, name=name if len(paths) > 1 else None))
         self._agree()
         if found or out:
-            self._import(found, out, loaded)
+            try:
+                self._import(found, out, loaded)
+            except OSError as error:
+                where = out or "the temporary folder"
+                raise SetupError(f"cannot copy the input into {where} ({describe(error)}); use another --out") from None
+        self.order()
 
     def _seekable(self, path: Path) -> Path:
         """A pipe can be read only once, and a file is read several times."""
@@ -84,14 +99,15 @@ class Sources:
                     "To count all with one tokenizer, pass -t TOKENIZER --recount"
                 )
 
-    def _import(self, found: dict[str, readers.Found], out: Path | None, loaded: TokenCounter | None) -> None:
+    def _import(self, found: list[Found], out: Path | None, loaded: TokenCounter | None) -> None:
         chosen = self.chosen
         if self.sources:
             first = self.sources[0].setup
             chosen = setup.remembered(first.run, first.manifest, chosen)
             chosen["keep_text"] = all(source.setup.manifest.keep_text for source in self.sources)
         scratch = None if out else Scratch()
-        target = setup.create(scratch.path if scratch else out or Path(), chosen, loaded, durable=not scratch)
+        own_figures = not any(file.format.has_prompts for file in found)
+        target = setup.ensure(scratch.path if scratch else out or Path(), chosen, loaded, not scratch, own_figures)
         target.scratch = scratch
         names: list[str] = []
 
@@ -103,16 +119,16 @@ class Sources:
         if out:
             for member in union.open_members(self.parts()):
                 if is_new(member.account.writer.name):
-                    imports.copy_writer(target.run, target.rows, member)
+                    imports.copy_writer(target.part(), member)
             self.sources = []
-        for source, file in found.items():
+        for file in found:
             alone = not (out or self.sources or len(found) > 1)
             if not is_new(name := "file" if alone else imports.identity(file.path)):
                 continue
             if file.in_place and scratch:
-                imports.in_place(target.run, name, source, list(records.units(file.path.absolute(), name)))
+                imports.in_place(target.run, name, file.name, list(records.units(file.path.absolute(), name)))
             else:
-                imports.copy_records(target.run, name, source, file.read(), durable=not scratch)
+                imports.copy_records(target.run, name, file.name, file.read(), durable=not scratch)
         self.sources.append(Source(target, names))
 
     @property
@@ -132,13 +148,15 @@ class Sources:
         """Count the backlog of each or, with `temporary`, only where that changes no stored run."""
         self.trouble = None
         for source in self.sources:
-            if temporary and not source.setup.scratch:
-                continue
-            drain = Drain(source.setup, source.only)
-            drain.run(stop, follow, watch)
-            self.trouble = self.trouble or drain.trouble
+            own = [source.setup] if source.setup.scratch or not temporary else []
+            for each in own + ([] if temporary else list(source.asides.values())):
+                drain = Drain(each, source.only)
+                drain.run(stop, follow, watch)
+                self.trouble = self.trouble or drain.trouble
 
     def order(self, **options: Any) -> build.Order:
+        """Where the options need counts that a run lacks, those are a backlog until the next `count`."""
         settings = msgspec.structs.replace(self.settings, **options)
         build.check(settings)
-        return build.Order(self.parts(), settings, self.trouble)
+        parts = [source.setup_for(settings).part(source.only, source.name) for source in self.sources]
+        return build.Order(parts, settings, self.trouble)

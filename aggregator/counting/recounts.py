@@ -74,7 +74,7 @@ def _message_texts(messages: list[dict[str, Any]]) -> Iterator[Any]:
 
 
 def _tool_texts(tools: list[dict[str, Any]]) -> Iterator[Any]:
-    for tool in _objects([part for tool in tools for part in (tool.get("function"), tool)]):
+    for tool in _objects([part for each in tools for part in (each.get("function"), each)]):
         yield from filter(None, (tool.get("name"), tool.get("description")))
         if isinstance(tool.get("parameters"), dict):
             yield dumps(tool["parameters"]).decode()

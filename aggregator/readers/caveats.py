@@ -16,7 +16,6 @@ UNTIMED = "untimed_output"
 NO_START = "no_start_times"
 NO_END = "no_end_times"
 MAYBE_ASKED = "maybe_requested_length"
-NO_FINISH = "missing_finish_reason"
 FROM_WARM_UP = "began_in_warm_up"
 LEVELS = "several_load_levels"
 
@@ -38,8 +37,6 @@ _MESSAGES = {
     NO_END: "the file has no end time for {some}, so E2E ends at the last chunk",
     MAYBE_ASKED: "SGLang's output length is the requested maximum where the server sent no usage, which the file "
     "does not mark; it stands as the server's OSL for {some}",
-    NO_FINISH: "{some} had no finish_reason while others in the file have one: their streams may have been cut "
-    "short. They count as ok",
     FROM_WARM_UP: "{some} began to answer during warm-up and ended after it; GuideLLM keeps those, except in TTFT",
     LEVELS: "the file has several load levels, and these figures mix them; see each with --by run",
 }

@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 import codecs
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from aggregator.readers import base
+from aggregator.readers.cursor import is_gzip
 from aggregator.record import Record, Status, Time, as_json, as_tags, as_text
 from aggregator.store.journal import UNIT_BYTES, UNIT_RECORDS, Unit
 from shards.errors import describe
 from shards.inputs import MAX_BYTES, too_large
 from shards.text import BAD_JSON, loads, mend
+
+# A whole file may be one line, and that is streamed.
+_LONGEST_FIRST_LINE = 32 << 20
 
 
 class _Chunk(msgspec.Struct, gc=False):
@@ -47,10 +54,7 @@ _LINE = msgspec.json.Decoder(_Line, strict=False)
 
 def _part(chunk: _Chunk) -> Any:
     if chunk.sse is not None:
-        try:
-            return chunk.sse.encode()
-        except UnicodeEncodeError:  # inside a frame's JSON, a surrogate means the same as its escape
-            return chunk.sse.encode(errors="backslashreplace")
+        return base.sse(chunk.sse)
     reasoning = chunk.reasoning or chunk.reasoning_content
     if reasoning or chunk.tool_calls:
         return {"content": chunk.content, "reasoning": reasoning, "tool_calls": chunk.tool_calls}
@@ -64,11 +68,19 @@ def decode(data: bytes | memoryview, seq: int) -> Record | None:
     try:
         if len(data) > MAX_BYTES:
             raise too_large(len(data), MAX_BYTES, "bytes")
-        line = loads(data, _LINE)
-        if line.end_ns < line.start_ns:
-            raise ValueError("end_ns is before start_ns")
+        return _record(loads(data, _LINE))
+    except UnicodeDecodeError:
+        return base.unreadable(f"line {seq + 1}: it is not UTF-8 text; save the file as UTF-8")
     except BAD_JSON as error:
-        return Record(unreadable=mend(f"line {seq + 1}: {describe(error)}")) if bytes(data).strip() else None
+        if not (text := bytes(data)).strip():
+            return None
+        cause = describe(error) if text.rstrip().endswith(b"}") or text.endswith(b"\n") else "the file is cut short"
+        return base.unreadable(f"line {seq + 1}: {cause}")
+
+
+def _record(line: _Line) -> Record:
+    if line.end_ns < line.start_ns:
+        raise ValueError("end_ns is before start_ns")
     chunks = line.chunks
     return Record(
         id=None if line.id is None else as_text(line.id),
@@ -88,11 +100,29 @@ def decode(data: bytes | memoryview, seq: int) -> Record | None:
     )
 
 
-def read(file: Iterable[bytes]) -> Iterator[Record]:
-    for seq, line in enumerate(file):
-        if record := decode(line, seq):
-            record.id = record.id or str(seq + 1)
-            yield record
+def is_lines(path: Path) -> bool:
+    """Tell whether the file is plain JSON Lines, from the first line that looks like part of a record."""
+    if is_gzip(path):
+        return False
+    with path.open("rb") as file:
+        for line in islice(iter(partial(file.readline, _LONGEST_FIRST_LINE), b""), 1000):
+            if line.removeprefix(codecs.BOM_UTF8).strip() == b"[":
+                break
+            if b'"start_ns"' in line:
+                record = decode(line, 0)
+                return bool(record and not record.unreadable)
+    return False
+
+
+def read(path: Path) -> Iterator[Record]:
+    if not is_lines(path):
+        yield from base.each(path, _Line, _record)
+        return
+    with path.open("rb") as file:
+        for seq, line in enumerate(file):
+            if record := decode(line, seq):
+                record.id = record.id or str(seq + 1)
+                yield record
 
 
 def split(data: bytes, count: int) -> list[memoryview]:

@@ -6,14 +6,16 @@ import hashlib
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
 
+from aggregator.readers.cursor import GZIP_ERRORS, opened
 from aggregator.record import Record, body_json
 from aggregator.store import journal
 from aggregator.store.journal import Unit
+from aggregator.store.ledger import Part
 from aggregator.store.union import Member
 from aggregator.store.writers import Appender, Origin
 from shards.errors import SetupError
@@ -21,8 +23,11 @@ from shards.errors import SetupError
 
 def identity(path: Path) -> str:
     """Name a file's writer for its content, so that a file given twice counts once."""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    digest = hashlib.sha256()
+    with opened(path) as file, suppress(*GZIP_ERRORS):  # the reader reports those
+        while block := file.read1(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()[:32]
 
 
 @contextmanager
@@ -61,14 +66,18 @@ def copy_records(run: Path, name: str, source: str, records: Iterable[Record], d
             appender.append(unit)
 
 
-def copy_writer(run: Path, rows: Path, member: Member) -> None:
-    writer = member.account.writer
+def copy_writer(target: Part, member: Member) -> None:
+    """Its rows come too, unless they lack counts that the target's have."""
+    writer, stored = member.account.writer, member.part.manifest
+    lacking = sorted(set(target.manifest.definitions).difference(stored.definitions))
+    if lacking and not stored.keep_text:
+        raise SetupError(f"{member.source} has no text left to count under {lacking[0]}; leave out that definition")
     if writer.state == "open":
         raise SetupError(f"{member.source} is still being written, so it cannot be copied; leave out --out for now")
-    if member.account.rows.folder.exists():
+    if member.account.rows.folder.exists() and not lacking:
         with member.account.rows.held():
-            shutil.copytree(member.account.rows.folder, rows / writer.name, dirs_exist_ok=True)
-    scratch = run / "writers" / f".{uuid.uuid4().hex}.tmp"
+            shutil.copytree(member.account.rows.folder, target.rows / writer.name, dirs_exist_ok=True)
+    scratch = target.run / "writers" / f".{uuid.uuid4().hex}.tmp"
     try:
         shutil.copytree(writer.folder, scratch)
         origin = msgspec.structs.replace(writer.origin, source=member.source)

@@ -35,6 +35,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     chat_template: str | None  # a file in the run
     date: datetime.date
     keep_text: bool
+    definitions: tuple[str, ...] = ()  # those whose own counts the rows have too
+    own_figures: bool = False  # it has no tokenizer, since its files' own figures stand in
 
     def differences(self, other: Manifest) -> list[str]:
         """Name what would make the two count differently."""

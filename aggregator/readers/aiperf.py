@@ -1,0 +1,136 @@
+"""AIPerf: `profile_export_raw.jsonl` has every frame, and `profile_export.jsonl` has figures alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from aggregator.readers import base, caveats
+from aggregator.record import Outline, Record, Status, Time, as_tags, as_text
+
+# By AIPerf's names for its units.
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "sec": 1.0, "s": 1.0}
+
+
+class _Metadata(msgspec.Struct):
+    request_start_ns: Time
+    request_end_ns: Time
+    x_request_id: str | None = None
+    benchmark_phase: str | None = None
+    phase_name: str | None = None
+    turn_index: int | None = None
+    was_cancelled: bool | None = None
+
+
+class _Line(msgspec.Struct, kw_only=True):
+    metadata: _Metadata
+    error: dict[str, Any] | None = None
+
+
+class _Packet(msgspec.Struct):
+    name: str
+    value: str | None = None
+
+
+class _Response(msgspec.Struct):
+    perf_ns: Time
+    packets: list[_Packet] | None = None
+    text: str | None = None
+
+
+class _Raw(_Line, kw_only=True):
+    start_perf_ns: Time
+    responses: list[_Response]
+    payload: dict[str, Any] | None = None
+    status: Status | None = None
+
+
+class _Metric(msgspec.Struct):
+    value: Any
+    unit: str = ""
+
+
+class _Figures(_Line, kw_only=True):
+    metrics: dict[str, _Metric]
+
+
+def _common(line: _Line) -> Record | None:
+    about = line.metadata
+    if about.benchmark_phase == "warmup":
+        return None
+    record = Record(
+        id=about.x_request_id and as_text(about.x_request_id),
+        start_ns=about.request_start_ns,
+        end_ns=about.request_end_ns,
+        error=as_text(line.error.get("message") or line.error) if line.error else None,
+        cancelled=bool(about.was_cancelled),
+        tags=as_tags({"phase": about.phase_name, "turn": about.turn_index}),
+    )
+    return base.timed(record)
+
+
+def _raw(line: _Raw) -> Record | None:
+    if not (record := _common(line)):
+        return None
+    # A request that AIPerf cancelled is unfinished, whatever status it made up for it.
+    record.request, record.status = line.payload, None if record.cancelled else line.status
+    record.parts = []
+    for response in line.responses:
+        if response.packets is not None:
+            frame = "".join(f"{packet.name}: {packet.value or ''}\n" for packet in response.packets)
+            record.times.append(record.start_ns + response.perf_ns - line.start_perf_ns)
+            record.parts.append(base.sse(frame + "\n"))
+        elif response.text is not None:
+            record.response = base.sse(response.text)
+        else:
+            record.parts = None  # binary
+            break
+    return record
+
+
+def _figures(line: _Figures) -> Record | None:
+    if not (record := _common(line)):
+        return None
+
+    def count(tag: str) -> int | None:
+        return msgspec.convert(line.metrics[tag].value, base.Count, strict=False) if tag in line.metrics else None
+
+    def spans(tag: str) -> list[int]:
+        if not (metric := line.metrics.get(tag)):
+            return []
+        if metric.unit not in _SECONDS:
+            raise ValueError(f"{tag} has the unknown unit {metric.unit!r}")
+        values = metric.value if isinstance(metric.value, list) else [metric.value]
+        return [base.ns(value * _SECONDS[metric.unit]) for value in values]
+
+    outline = record.outline = Outline(
+        caveats=[caveats.NO_PROMPT, caveats.NO_REPLY, caveats.NO_FIRST_TEXT],
+        isl=count("error_isl" if line.error else "input_sequence_length"),
+        osl=count("output_sequence_length"),
+        reasoning=count("reasoning_token_count"),
+    )
+    if first := spans("time_to_first_token"):
+        outline.times = list(accumulate(spans("inter_chunk_latency"), initial=record.start_ns + first[0]))
+        if len(outline.times) == 1 and (last := spans("request_latency")) and last != first:
+            outline.times.append(record.start_ns + last[0])
+            outline.caveats.append(caveats.NO_GAPS)
+    outline.answer_ns = next((record.start_ns + span for span in spans("time_to_first_output_token")), None)
+    record.usage = base.usage(
+        count("usage_prompt_tokens"),
+        count("usage_completion_tokens"),
+        prompt_tokens_details={"cached_tokens": count("usage_prompt_cache_read_tokens")},
+        completion_tokens_details={"reasoning_tokens": count("usage_reasoning_tokens")},
+    )
+    return record
+
+
+def read_raw(path: Path) -> Iterator[Record]:
+    return base.each(path, _Raw, _raw)
+
+
+def read_figures(path: Path) -> Iterator[Record]:
+    return base.each(path, _Figures, _figures)

@@ -1,0 +1,74 @@
+"""What readers share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+
+from aggregator.readers.cursor import Cursor, Damage, opened
+from aggregator.record import Record
+from shards.errors import describe
+from shards.text import ANY, BAD_JSON, dumps, loads, mend
+
+T = TypeVar("T")
+
+Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 40)]
+# What a value of the wrong shape raises on its way to a record.
+MISSHAPEN = (*BAD_JSON, TypeError, LookupError, AttributeError, OverflowError)
+
+
+def unreadable(reason: object) -> Record:
+    return Record(unreadable=mend(str(reason)))
+
+
+def walk(path: Path, read: Callable[[Cursor], Iterator[T]]) -> Iterator[T | Record]:
+    """Read each entry of a file. Damage becomes a record that says where it is."""
+    with opened(path) as file:
+        for item in Cursor(file).entries(read):
+            yield unreadable(item) if isinstance(item, Damage) else item
+
+
+def one(cursor: Cursor, kind: type[T], make: Callable[[T], Record | None]) -> Iterator[Record]:
+    """Read the next value as a `kind`, and yield the record that `make` returns, if any."""
+    cursor.peek()
+    line = cursor.line
+    try:
+        record = make(msgspec.convert(cursor.value(), kind, strict=False))
+    except MISSHAPEN as error:
+        record = unreadable(f"line {line}: {describe(error)}")
+    if record:
+        yield record
+
+
+def each(path: Path, kind: type[T], make: Callable[[T], Record | None]) -> Iterator[Record]:
+    return walk(path, lambda cursor: one(cursor, kind, make))
+
+
+def ns(seconds: float) -> int:
+    if not abs(seconds) < 4e9:
+        raise ValueError(f"{seconds} is no time in seconds")
+    # Apart, since a float cannot hold the nanoseconds of a Unix time.
+    return int(seconds) * 10**9 + round((seconds - int(seconds)) * 1e9)
+
+
+def usage(prompt: int | None, completion: int | None, **more: Any) -> bytes:
+    return dumps({"prompt_tokens": prompt, "completion_tokens": completion, **more})
+
+
+def embedded(text: str | None) -> Any:
+    """Decode JSON that a tool has kept in a string."""
+    return loads(text, ANY) if text else None
+
+
+def sse(text: str) -> bytes:
+    """Inside a frame's JSON, a surrogate means the same as its escape."""
+    return text.encode(errors="backslashreplace")
+
+
+def timed(record: Record) -> Record:
+    if record.end_ns < record.start_ns:
+        raise ValueError("the request ends before it starts")
+    return record

@@ -1,0 +1,177 @@
+"""Walk a JSON file of any size a value at a time: lines, one array, or documents, plain or gzipped.
+
+Values are decoded by the standard library, which alone takes all that Python tools write: a bare `Infinity`, integers
+of any size and lone surrogates.
+"""
+
+from __future__ import annotations
+
+import codecs
+import gzip
+import io
+import json
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from shards.errors import SetupError, describe
+
+T = TypeVar("T")
+
+GZIP_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
+_BLOCK = 1 << 18
+_DECODE = json.JSONDecoder().raw_decode
+_SPACE = re.compile(r"[ \t\r\n\ufeff]*")
+_ARRAY = re.compile(r"\[\s*(?:[{\]]|$)")  # and not a log line's "[INFO]"
+_ENTRY = re.compile(r"(?<=[\r\n])\{")
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")  # as "surrogateescape" leaves a bad byte
+# A word or an escape that the end of the text has cut fails no further back than this.
+_LONGEST_WORD = 12
+
+
+class Damage(Exception):
+    """The text here is no JSON. The message says where and why."""
+
+
+def is_gzip(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == b"\x1f\x8b"
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[io.BufferedIOBase]:
+    try:
+        file = gzip.open(path) if is_gzip(path) else path.open("rb")  # noqa: SIM115
+    except OSError as error:
+        raise SetupError(f"cannot read {path}: {error.strerror}") from None
+    with file:
+        yield file
+
+
+class Cursor:
+    """Holds a block of text, or the value being read if that is longer."""
+
+    def __init__(self, file: io.BufferedIOBase) -> None:
+        self._file = file
+        self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+        self._text, self._at, self._dropped = "", 0, 0
+        self._line, self._counted = 1, 0
+        self._fault: str | None = None  # why a gzip stream ended early
+        self._bad_bytes = False
+        self.ended = False
+
+    @property
+    def line(self) -> int:
+        self._line += self._text.count("\n", self._counted, self._at)
+        self._counted = self._at
+        return self._line
+
+    def _more(self) -> bool:
+        """Read on, at least doubling what waits, so that a long value is parsed only a few times."""
+        blocks, wanted = [], max(_BLOCK, len(self._text) - self._at)
+        while wanted > 0 and not self.ended:
+            try:
+                block = self._file.read1(wanted)
+            except GZIP_ERRORS as error:
+                block, self._fault = b"", f"the gzip file is cut short or damaged ({describe(error)})"
+            blocks.append(block)
+            self.ended, wanted = not block, wanted - len(block)
+        if not (text := self._decoder.decode(b"".join(blocks))):
+            return False
+        self._bad_bytes = self._bad_bytes or (not text.isascii() and bool(_NOT_UTF8.search(text)))
+        self._line, drop = self.line, max(0, self._at - 1)  # one is kept, to tell a line's start
+        self._text, self._dropped = self._text[drop:] + text, self._dropped + drop
+        self._at = self._counted = self._at - drop
+        return True
+
+    def peek(self) -> str:
+        """Pass white space, and return the next character, or nothing at the end."""
+        while True:
+            space = _SPACE.match(self._text, self._at)
+            self._at = space.end() if space else self._at
+            if self._at < len(self._text) or not self._more():
+                return self._text[self._at : self._at + 1]
+
+    def _damage(self, cause: str, at_end: bool) -> Damage:
+        if at_end:
+            cause, self._fault = self._fault or "the file is cut short", None
+        return Damage(f"line {self.line}: {cause}")
+
+    def value(self) -> Any:
+        """Raises Damage, or ValueError for a whole value that is not UTF-8, after which reading can go on."""
+        self.peek()
+        while True:
+            try:
+                value, end = _DECODE(self._text, self._at)
+            except json.JSONDecodeError as error:
+                at_end = error.msg.startswith("Unterminated") or len(self._text) - error.pos <= _LONGEST_WORD
+                if not (at_end and self._more()):
+                    raise self._damage(f"not JSON ({error.msg.removesuffix(' at')})", at_end) from None
+                continue
+            except (RecursionError, ValueError) as error:
+                raise self._damage(describe(error), False) from None
+            if len(self._text) - end > _LONGEST_WORD or not self._more():  # else a number may go on
+                break
+        if end == len(self._text) and isinstance(value, int | float):
+            raise self._damage("", True)
+        start, self._at = self._at, end
+        if self._bad_bytes and _NOT_UTF8.search(self._text, start, end):
+            raise ValueError("it is not UTF-8 text; save the file as UTF-8")
+        return value
+
+    def _take(self, *expected: str) -> str:
+        if (found := self.peek()) not in expected:
+            raise self._damage(f"not JSON (expected {' or '.join(expected)})", not found)
+        self._at += 1
+        return found
+
+    def _members(self, opener: str, closer: str) -> Iterator[None]:
+        self._take(opener)
+        while self.peek() != closer:
+            yield
+            if self._take(",", closer) == closer:
+                return
+        self._at += 1
+
+    def items(self) -> Iterator[None]:
+        """Stop before each item of an array, which the caller then reads. A null has none."""
+        if self.peek() == "n":
+            self.value()
+        else:
+            yield from self._members("[", "]")
+
+    def fields(self) -> Iterator[str]:
+        """Yield each key of an object. The caller reads its value."""
+        for _ in self._members("{", "}"):
+            key = self.value()
+            self._take(":")
+            yield str(key)
+
+    def entries(self, read: Callable[[Cursor], Iterator[T]]) -> Iterator[T | Damage]:
+        """Read each value of the file, or each item where that is an array. Go on after damage, at a later line."""
+        while self.peek():
+            start = self._dropped + self._at
+            try:
+                for _ in self.items() if _ARRAY.match(self._text, self._at) else (None,):
+                    yield from read(self)
+                if self.peek() == ",":
+                    self._at += 1
+            except (Damage, ValueError) as error:
+                damage = error if isinstance(error, Damage) else self._damage(str(error), False)
+                self._at += start == self._dropped + self._at
+                yield Damage(f"{damage}{self._skip()}")
+        if self._fault:
+            yield self._damage("", True)
+
+    def _skip(self) -> str:
+        """Go to the next line that opens an object, and name the lines passed if they are several."""
+        first = self.line
+        while not (entry := _ENTRY.search(self._text, self._at)):
+            self._at = len(self._text)
+            if not self._more():
+                break
+        self._at = entry.start() if entry else len(self._text)
+        return f"; skipped up to line {self.line}" if self.line > first + 1 else ""

@@ -1,0 +1,114 @@
+"""The formats that can be read, and how a file's content tells which it has."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+import msgspec
+
+from aggregator.readers import aiperf, guidellm, inference_perf, mlperf, records, serving
+from aggregator.readers.cursor import GZIP_ERRORS, Cursor, Damage, opened
+from aggregator.record import Record
+from shards.errors import SetupError
+
+
+class Format(msgspec.Struct, frozen=True):
+    name: str
+    keys: tuple[str, ...]  # an entry has all of these
+    read: Callable[[Path], Iterator[Record]]
+    has_prompts: bool = True  # else its own figures make a report without a tokenizer
+
+
+class Summary(msgspec.Struct, frozen=True):
+    """A file that a tool writes with no requests in it."""
+
+    tool: str
+    keys: tuple[str, ...]
+    advice: str
+    companion: bool = True  # it is written beside the requests' file, and not in its place
+
+
+RECORDS = Format("Tokenlane request records", ("start_ns", "request"), records.read)
+AIPERF_RAW = Format("AIPerf profile_export_raw.jsonl", ("metadata", "responses"), aiperf.read_raw)
+AIPERF = Format("AIPerf profile_export.jsonl", ("metadata", "metrics"), aiperf.read_figures, has_prompts=False)
+FORMATS = (
+    RECORDS,
+    Format("MLPerf endpoints events.jsonl", ("event_type", "timestamp_ns"), mlperf.read),
+    AIPERF_RAW,
+    AIPERF,
+    Format("GuideLLM benchmarks.json", ("benchmarks",), guidellm.read),
+    Format(
+        "inference-perf per_request_lifecycle_metrics.json", ("start_time", "end_time", "error"), inference_perf.read
+    ),
+    Format("SGLang --output-details", ("total_output_tokens_retokenized", "ttfts"), serving.read_sglang, False),
+    Format("vLLM --save-detailed", ("model_id", "ttfts"), serving.read_vllm, False),
+)
+
+_AIPERF_ADVICE = "give profile_export_raw.jsonl, which AIPerf writes under --export-level raw"
+_PER_REQUEST = "give per_request_lifecycle_metrics.json, written under report.request_lifecycle.per_request: true"
+_EVENTS = "give the events.jsonl that it writes into its --report-dir"
+SUMMARIES = (
+    Summary("AIPerf", ("aiperf_version",), _AIPERF_ADVICE),
+    Summary("AIPerf", ("request_latency", "input_config"), _AIPERF_ADVICE),
+    Summary("AIPerf", ("schema_version", "data"), _AIPERF_ADVICE),
+    Summary("MLPerf endpoints", ("n_pending_tasks", "metrics"), _EVENTS),
+    Summary("MLPerf endpoints", ("n_samples_issued",), _EVENTS),
+    Summary("inference-perf", ("successes", "failures"), _PER_REQUEST),
+    Summary("SGLang", ("total_output_tokens_retokenized",), "run it with --output-details", False),
+    Summary("vLLM", ("model_id", "completed"), "run it with --save-result --save-detailed", False),
+    Summary("Tokenlane", ("format", "definition", "metrics"), "give the run or the file that it was made from"),
+)
+# As many entries are looked at, since a log's lines may come first.
+_ENTRIES = 1000
+
+
+def _keys(cursor: Cursor) -> Iterator[set[str]]:
+    """Yield an entry's keys so far at each key, so that a huge or cut document is known without its end."""
+    keys: set[str] = set()
+    for key in cursor.fields():
+        keys.add(key)
+        yield keys
+        for _ in cursor.items() if cursor.peek() == "[" else (None,):
+            with suppress(ValueError):
+                cursor.value()
+
+
+def recognize(path: Path) -> Format | Summary | None:
+    summary, seen = None, 0
+    with opened(path) as file:
+        for keys in Cursor(file).entries(_keys):
+            if isinstance(keys, Damage) or len(keys) == 1:
+                seen += 1
+            if seen > _ENTRIES:
+                break
+            if not isinstance(keys, Damage):
+                if found := next((format for format in FORMATS if keys.issuperset(format.keys)), None):
+                    return found
+                summary = summary or next((each for each in SUMMARIES if keys.issuperset(each.keys)), None)
+    return summary
+
+
+def refusal(name: str, path: Path, summary: Summary | None) -> SetupError:
+    """Say why a file that has no format cannot be read."""
+    start, damage = b"", None
+    with opened(path) as file, suppress(*GZIP_ERRORS):
+        start = file.read1(4096)
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or start[1:8:2] == bytes(4):
+        return SetupError(f"{name} is UTF-16, as PowerShell's > writes; save it as UTF-8")
+    with opened(path) as file:
+        first = list(islice(Cursor(file).entries(lambda cursor: iter([cursor.value()])), 1))
+    if not first:
+        return SetupError(f"{name} is empty; check that the load test wrote its requests there")
+    if isinstance(first[0], Damage) and "cut short" in str(first[0]) and (summary or start.strip()[:1] in b"[{"):
+        return SetupError(f"{name} is cut short before its first whole request; copy it again")
+    if summary:
+        return SetupError(f"{name} is a summary by {summary.tool}, with no requests in it; {summary.advice}")
+    if isinstance(first[0], Damage):
+        damage = f" ({first[0]})"
+    known = "; ".join(format.name for format in FORMATS)
+    needs = "A request record has start_ns, end_ns and request"
+    return SetupError(f"{name} has an unknown format{damage or ''}. Known: {known}. {needs}")

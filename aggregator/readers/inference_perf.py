@@ -1,0 +1,99 @@
+"""inference-perf's `per_request_lifecycle_metrics.json`: the raw stream, but times for its content chunks alone."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from aggregator.readers import base, caveats
+from aggregator.record import Outline, Record, as_tags, as_text
+from aggregator.streams.parse import parse
+from shards.text import dumps
+
+_FRAME_END = re.compile(r"\r?\n\r?\n")
+
+
+class _Reply(msgspec.Struct, frozen=True):
+    output_tokens: base.Count | None = None
+    server_usage: dict[str, Any] | None = None
+    response_chunks: list[str] | None = None
+    chunk_times: list[float] | None = None
+
+
+class _Info(msgspec.Struct, frozen=True):
+    input_tokens: base.Count | None = None
+    request_metrics: dict[str, dict[str, Any] | None] | None = None
+    response_metrics: _Reply | None = None
+    labels: dict[str, Any] | None = None
+    lora_adapter: str | None = None
+
+
+class _Entry(msgspec.Struct):
+    start_time: float
+    end_time: float
+    request: str | None = None
+    response: str | None = None
+    info: _Info | None = None
+    error: dict[str, Any] | None = None
+
+
+def _carried(frame: bytes) -> tuple[bool, bool]:
+    """Tell whether a frame has content, and whether it has other output."""
+    choices = parse(Record(times=[0], parts=[frame])).choices.values()
+    return any(c.content.texts for c in choices), any(c.reasoning.texts or c.calls for c in choices)
+
+
+def _stream(record: Record, outline: Outline, text: str, chunks: list[str]) -> None:
+    """Give each content frame its time, and any other frame that of the content before it, or else the first's."""
+    times, timed, untimed = outline.times, 0, False
+    record.parts = []
+    for frame in filter(None, _FRAME_END.split(text)):
+        record.parts.append(base.sse(frame + "\n\n"))
+        if timed < len(chunks) and chunks[timed] in frame:
+            timed += 1
+        else:
+            content, other = _carried(record.parts[-1])
+            timed, untimed = timed + content, untimed or (other and not content)
+        record.times.append(times[min(max(timed, 1), len(times)) - 1] if times else record.end_ns)
+    if timed and not times:
+        outline.caveats.append(caveats.NO_TIMES)
+    elif untimed or timed != len(times):
+        outline.caveats.append(caveats.UNTIMED)
+
+
+def _record(entry: _Entry) -> Record:
+    info = entry.info or _Info()
+    reply = info.response_metrics or _Reply()
+    record = Record(
+        start_ns=base.ns(entry.start_time),
+        end_ns=base.ns(entry.end_time),
+        request=base.embedded(entry.request),
+        usage=dumps(reply.server_usage) if reply.server_usage else None,
+        error=as_text(entry.error.get("error_msg") or entry.error) if entry.error else None,
+        tags=as_tags({**(info.labels or {}), "lora_adapter": info.lora_adapter}),
+    )
+    times = list(map(base.ns, reply.chunk_times or ()))
+    isl = ((info.request_metrics or {}).get("text") or {}).get("input_tokens", info.input_tokens)
+    outline = record.outline = Outline(
+        times=times,
+        answer_ns=times[0] if times else None,
+        caveats=[caveats.NO_PROMPT] * (record.request is None),
+        isl=None if isl is None else msgspec.convert(isl, base.Count, strict=False),
+        osl=reply.output_tokens,
+    )
+    chunks, text = reply.response_chunks or [], entry.response or ""
+    if text.lstrip().startswith("{"):
+        record.response = base.sse(text)
+    elif text or chunks:
+        _stream(record, outline, text or "".join(f"data: {chunk}\n\n" for chunk in [*chunks, "[DONE]"]), chunks)
+    elif not entry.error:
+        outline.caveats += [caveats.NO_REPLY, caveats.NO_FIRST_TEXT] + [caveats.NO_TIMES] * (not entry.info)
+    return base.timed(record)
+
+
+def read(path: Path) -> Iterator[Record]:
+    return base.each(path, _Entry, _record)

@@ -1,0 +1,134 @@
+"""MLPerf endpoints' `events.jsonl`: one event a line, with requests interleaved. Only open requests are held."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from aggregator.readers import base, caveats
+from aggregator.record import Outline, Record, Time, as_tags, as_text
+
+_START, _STOP = "session.start_performance_tracking", "session.stop_performance_tracking"
+
+
+class _Prompt(msgspec.Struct, array_like=True, tag="PromptData"):
+    text: str | None = None
+    token_ids: list[int] | None = None
+    messages: list[Any] | None = None
+    tools: Any = None
+    chat_template_kwargs: Any = None
+    chat_template: Any = None
+    tool_choice: Any = None
+
+    def body(self) -> dict[str, Any] | None:
+        if self.token_ids is None and self.messages is not None:
+            fields = msgspec.structs.asdict(self)
+            return {name: value for name, value in fields.items() if value is not None and name != "text"}
+        prompt = self.text if self.token_ids is None else self.token_ids
+        return None if prompt is None else {"prompt": prompt}
+
+
+class _Output(msgspec.Struct, array_like=True, tag="TextModelOutput"):
+    # A stream's text is a list: its first chunk, and the rest.
+    output: str | list[str] | None = None
+    reasoning: str | list[str] | None = None
+    tool_calls: list[dict[str, Any] | list[dict[str, Any]]] | None = None
+
+
+class _Error(msgspec.Struct, array_like=True, tag="ErrorData"):
+    error_type: str = "error"
+    error_message: str = ""
+
+
+class _Event(msgspec.Struct):
+    event_type: str
+    timestamp_ns: Time
+    sample_uuid: str | None = None
+    turn: int | None = None
+    data: _Prompt | _Output | _Error | None = None
+    finish_reason: str | None = None
+
+
+def _deltas(reply: _Output) -> tuple[dict[str, Any] | None, dict[str, Any]]:
+    """Return the first chunk, or None where the file does not set it apart, and the rest."""
+    texts = {"reasoning": reply.reasoning or "", "content": reply.output or ""}
+    calls = [[call] if isinstance(call, dict) else call for call in reply.tool_calls or ()]
+    first: dict[str, Any] | None = None
+    if name := next((name for name, text in texts.items() if text), None):
+        if isinstance(pieces := texts[name], list):
+            first, texts[name] = {name: pieces[0]}, pieces[1:]
+    elif reply.tool_calls and isinstance(reply.tool_calls[0], list):
+        first = {"tool_calls": calls.pop(0)}
+    rest = {name: "".join(text) for name, text in texts.items()}
+    return first, {**rest, "tool_calls": [call for chunk in calls for call in chunk]}
+
+
+def _complete(record: Record, times: list[int], event: _Event) -> Record:
+    record.end_ns, record.finish_reason = event.timestamp_ns, event.finish_reason and as_text(event.finish_reason)
+    outline = record.outline = Outline(times=times)
+    if isinstance(event.data, _Output):
+        first, rest = _deltas(event.data)
+        record.parts = [first, rest] if first else [rest]
+        record.times = [record.start_ns + order for order in range(len(record.parts))]
+        if times and not event.data.reasoning:
+            outline.answer_ns = times[0]
+        if times and not first and any(rest.values()):
+            outline.caveats.append(caveats.NO_FIRST_TEXT)
+        if len(times) == 1 and any(rest.values()):
+            outline.times.append(record.end_ns)
+            outline.caveats += caveats.NO_LAST_TIME, caveats.NO_GAPS
+    elif not times and record.error:
+        record.parts = []
+    return base.timed(record)
+
+
+class _Session:
+    def __init__(self, tracking: bool) -> None:
+        self.tracking, self.running, self.now = tracking, False, 0
+        self.open: dict[str | None, tuple[Record, list[int]]] = {}
+
+    def take(self, event: _Event) -> Record | None:
+        kind, key, self.now = event.event_type, event.sample_uuid, max(self.now, event.timestamp_ns)
+        if kind in (_START, _STOP):
+            self.tracking = kind == _START
+        elif kind in ("session.started", "session.ended"):
+            self.running = kind == "session.started"
+        elif kind == "sample.issued":
+            if self.tracking and key not in self.open:  # a retry keeps its first start
+                body = event.data.body() if isinstance(event.data, _Prompt) else None
+                tags = as_tags({"turn": event.turn})
+                self.open[key] = (
+                    Record(id=key and as_text(key), start_ns=event.timestamp_ns, request=body, tags=tags),
+                    [],
+                )
+        elif key in self.open:
+            record, times = self.open[key]
+            if kind in ("sample.recv_first", "sample.recv_non_first"):
+                times.append(event.timestamp_ns)
+            elif kind.startswith("error."):
+                error = event.data if isinstance(event.data, _Error) else _Error(kind)
+                record.error = record.error or as_text(error.error_message or error.error_type or kind)
+            elif kind == "sample.complete":
+                return _complete(*self.open.pop(key), event)
+        return None
+
+
+def _has_session(path: Path) -> bool:
+    marks = base.each(path, _Event, lambda event: Record() if event.event_type in ("session.started", _START) else None)
+    return any(not mark.unreadable for mark in marks)
+
+
+def read(path: Path) -> Iterator[Record]:
+    # A file from which the session's events have been filtered is measured whole.
+    session, damaged = _Session(tracking=not _has_session(path)), False
+    for record in base.each(path, _Event, session.take):
+        damaged = bool(record.unreadable)
+        yield record
+    for record, times in session.open.values():
+        record.end_ns, record.cancelled, record.outline = session.now, not record.error, Outline(times=times)
+        yield record
+    if session.running and not damaged:
+        yield base.unreadable("the file is cut short, or still being written: it has no session.ended")

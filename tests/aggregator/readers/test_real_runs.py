@@ -1,0 +1,166 @@
+"""Real output of four load testers, against each tool's own summary of it."""
+
+import functools
+import json
+
+import pytest
+
+from aggregator import open_run
+from tests.models import model, shared
+from tests.support import codes, read_lines
+
+CLOSE = 1e-4
+PERCENTILES = (50, 90, 95, 99)
+
+
+@functools.cache
+def everything(loader):
+    """One run of all the files, so that the tokenizer loads once."""
+    from aggregator import setup
+    from aggregator.settings import Settings
+
+    options = {"tokenizer": model("smollm2"), "loader": loader}
+    return options, setup.load(Settings(**options))
+
+
+def opened(name, loader="transformers", **more):
+    from aggregator.run import Run
+    from aggregator.sources import Sources
+
+    options, loaded = everything(loader)
+    sources = Sources([shared(f"runs/{name}")], options | more, loaded=loaded)
+    sources.count()
+    return Run(sources)
+
+
+def figures(name, definition):
+    data = opened(name, definition=definition).report().to_dict()
+    assert data["complete"] and not data["requests"]["uncounted"], data["warnings"]
+    return data
+
+
+def summary(name):
+    return json.loads(shared(f"runs/{name}").read_text())
+
+
+def check(ours, theirs, scale=1):
+    """Counts and totals of tokens are exact."""
+    for name, value in theirs.items():
+        if name == "count" or (name == "total" and isinstance(ours[name], int)):
+            assert ours[name] == value, name
+        else:
+            assert ours[name] == pytest.approx(value * scale, rel=CLOSE), name
+
+
+@pytest.mark.parametrize("name", ["mlperf-messages", "mlperf-prompts", "mlperf-tools"])
+def test_mlperf(name):
+    data = figures(name, "mlperf")
+    theirs = {metric["name"]: metric for metric in summary(f"{name}/final_snapshot.json")["metrics"]}
+    assert data["requests"]["total"] == theirs["tracked_samples_issued"]["value"]
+    assert data["requests"]["failed"] == theirs["tracked_samples_failed"]["value"]
+    names = {"isl": "isl", "osl": "osl", "ttft_ms": "ttft_ns", "tpot_ms": "tpot_ns", "e2e_ms": "sample_latency_ns"}
+    for ours, tag in (names | {"chunk_gap_ms": "chunk_delta_ns"}).items():
+        series = theirs[tag]
+        expected = {"count": series["count"]}
+        if series["count"]:
+            expected |= {key: series[key] for key in ("total", "min", "max")}
+            expected |= {f"p{p}": series["percentiles"][f"{p}.0"] for p in PERCENTILES}
+        check(data["metrics"][ours], expected, 1e-6 if tag.endswith("_ns") else 1)
+
+
+@pytest.mark.parametrize("name", ["aiperf", "aiperf/profile_export_raw.jsonl", "aiperf/profile_export.jsonl"])
+def test_aiperf(name):
+    data, theirs = figures(name, "aiperf"), summary("aiperf/profile_export_aiperf.json")
+    assert data["requests"]["ok"] == theirs["request_count"]["avg"]
+    assert data["requests"]["failed"] == theirs["error_request_count"]["avg"]
+    for ours, tag in {
+        "isl": "input_sequence_length",
+        "osl": "output_sequence_length",
+        "ttft_ms": "time_to_first_token",
+        "tpot_ms": "inter_token_latency",
+        "e2e_ms": "request_latency",
+        "chunk_gap_ms": "inter_chunk_latency",
+    }.items():
+        series = theirs[tag] | {"total": theirs[tag]["sum"], "mean": theirs[tag]["avg"]}
+        keys = ("count", "total", "mean", "min", "max", *(f"p{p}" for p in PERCENTILES))
+        check(data["metrics"][ours], {key: series[key] for key in keys})
+
+
+def test_guidellm():
+    data, theirs = figures("guidellm", "guidellm"), summary("guidellm/benchmarks.json")["benchmarks"][0]
+    requests = theirs["requests"]["successful"]
+    assert data["requests"]["ok"] == len(requests)
+    for ours, tag, field in [
+        ("isl", "prompt_token_count", "prompt_tokens"),
+        ("osl", "output_token_count", "output_tokens"),
+        ("ttft_ms", "time_to_first_token_ms", "time_to_first_token_ms"),
+        ("tpot_ms", "time_per_output_token_ms", "time_per_output_token_ms"),
+    ]:
+        series = theirs["metrics"][tag]["successful"]
+        total = {"total": series["total_sum"]} if ours in ("isl", "osl") else {}
+        check(data["metrics"][ours], {key: series[key] for key in ("mean", "min", "max")} | total)
+        ranked = sorted({request[field] for request in requests})
+        for p in PERCENTILES:
+            rank = ranked.index(series["percentiles"][f"p{p}"])
+            near = [pytest.approx(value, rel=CLOSE) for value in ranked[max(0, rank - 1) : rank + 1]]
+            assert data["metrics"][ours][f"p{p}"] in near
+
+
+def test_inference_perf():
+    data = figures("inference-perf", "inference-perf")
+    theirs = summary("inference-perf/summary_lifecycle_metrics.json")["successes"]
+    assert data["requests"]["ok"] == theirs["count"]
+    assert data["metrics"]["isl"]["total"] == theirs["prompt_tokens"]["total"]
+    assert data["metrics"]["osl"]["total"] == round(theirs["output_len"]["mean"] * theirs["count"])
+    for ours, series, scale in [
+        ("isl", theirs["prompt_tokens"], 1),
+        ("osl", theirs["output_len"], 1),
+        ("ttft_ms", theirs["latency"]["time_to_first_token"], 1e3),
+        ("tpot_ms", theirs["latency"]["time_per_output_token"], 1e3),
+        ("e2e_ms", theirs["latency"]["request_latency"], 1e3),
+    ]:
+        expected = {key: series[key] for key in ("mean", "min", "max", "p90", "p95", "p99")}
+        check(data["metrics"][ours], expected | {"p50": series["median"]}, scale)
+
+
+def test_by_default_reasoning_and_calls_are_counted():
+    run = opened("mlperf-tools", "file")
+    events = read_lines(shared("runs/mlperf-tools/events.jsonl"))
+    rich = [e["sample_uuid"] for e in events if e["event_type"] == "sample.complete" and any((e["data"] or [])[2:])]
+    assert rich and all(run.get(id).osl and run.get(id).tpot_ms for id in rich)
+    assert "no_finish_reason" in codes(run.report().to_dict())
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "has_gaps"),
+    [("mlperf-messages", "estimate", False), ("mlperf-prompts", "client", True), ("guidellm", "estimate", False)],
+)
+def test_by_default_every_reply_has_a_tpot(name, source, has_gaps):
+    run = opened(name, "file")
+    assert run.query("select distinct tpot_source from requests where status = 'ok'") == [{"tpot_source": source}]
+    assert bool(run.report().to_dict()["metrics"]["chunk_gap_ms"]["count"]) == has_gaps
+
+
+@pytest.mark.parametrize("name", ["aiperf", "guidellm", "inference-perf"])
+def test_by_default_a_prompt_is_recounted_to_the_servers_figure(name):
+    rows = opened(name, "file").query("select isl, server_isl, isl_source from requests where status = 'ok'")
+    assert rows and all(row["isl"] == row["server_isl"] and row["isl_source"] == "client" for row in rows)
+
+
+def test_aiperfs_folder_needs_no_tokenizer():
+    data = open_run(shared("runs/aiperf")).report(definition="aiperf").to_dict()
+    assert data["complete"] and "no_prompt_text" in codes(data)
+    assert data["metrics"]["isl"]["total"] == summary("aiperf/profile_export_aiperf.json")["total_isl"]["avg"]
+
+
+@pytest.mark.parametrize(
+    ("name", "option"),
+    [
+        ("aiperf/profile_export_aiperf.json", "--export-level raw"),
+        ("inference-perf/summary_lifecycle_metrics.json", "per_request: true"),
+        ("mlperf-tools/final_snapshot.json", "events.jsonl"),
+    ],
+)
+def test_a_summary_names_the_way_to_the_requests(name, option):
+    with pytest.raises(ValueError, match=f"is a summary.*{option}"):
+        open_run(shared(f"runs/{name}"))
