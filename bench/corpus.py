@@ -11,7 +11,7 @@ import numpy as np
 
 from tests.models import model
 
-_RARE_WORDS, _RARE_SHARE = 1_000_000, 0.03
+_RARE_WORDS, _RARE_SHARE = 1_000_000, 0.1
 
 
 class Words:

@@ -117,6 +117,9 @@ class Measurement:
             row.ttft_ms = (times[0] - start) / 1e6
             answers = [part.times[0] for output in self._outputs for part in output.choice.answers() if part.times]
             row.first_answer_ms = (min(answers) - start) / 1e6 if answers else None
+        # A summary of the reasoning is seen by the user, but is none of the model's tokens.
+        if (summary := self.reply.summary_ns) is not None and summary >= start:
+            row.ttft_ms = (min([summary, *times[:1]]) - start) / 1e6
 
     def note(self, problem: str) -> None:
         self.row.problem = mend(f"{self.row.problem}; {problem}" if self.row.problem else problem)

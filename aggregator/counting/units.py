@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import pyarrow as pa
 
 from aggregator.counting.amend import Amended
 from aggregator.counting.measure import NO_TOKENIZER, Counts, Measurement
+from aggregator.counting.resent import LONG, Resent
 from aggregator.readers import records as lines
 from aggregator.record import Record
 from aggregator.row import Row
@@ -63,6 +65,7 @@ class UnitCounter:
     def __init__(self, job: Job, loaded: TokenCounter | None = None) -> None:
         self.job = job
         self._counter = loaded or (counter.load(job.tokenizer, job.options) if job.tokenizer else None)
+        self._resent = None if job.options.no_cache else Resent()
         if self._counter and self._counter.digest != job.digest:
             raise SetupError(
                 f"{job.tokenizer} has changed: its digest is {self._counter.digest[:12]}, and the run's is "
@@ -94,7 +97,7 @@ class UnitCounter:
         batch: list[Any] = []
         waiting: list[Measurement | Amended | Row] = []
         size, definitions = 0, self.job.definitions
-        for seq, length, record in _records(piece):
+        for seq, length, record in _records(piece, self._resent):
             row = Row(id=record.id or str(seq + 1), status="unreadable", writer=piece.unit.writer, seq=seq)
             row.backend, row.problem = backend, record.unreadable
             if piece.blame:
@@ -130,7 +133,7 @@ class UnitCounter:
                 table.add(item.row, item.times, item.sizes)
 
 
-def _records(piece: Piece) -> Iterator[tuple[int, int, Record]]:
+def _records(piece: Piece, resent: Resent | None) -> Iterator[tuple[int, int, Record]]:
     """Yield each record with its number and its size in bytes."""
     unit = piece.unit
     with open(unit.path, "rb", buffering=0) as file:
@@ -140,7 +143,14 @@ def _records(piece: Piece) -> Iterator[tuple[int, int, Record]]:
     for seq, encoded in enumerate(form.split(data, unit.count)[piece.start : piece.stop], unit.first + piece.start):
         if piece.unread:
             yield seq, 0, Record(unreadable=f"record {seq + 1}: reading it failed again and again: {piece.blame}")
-        elif (record := form.decode(encoded, seq)) is not None:
+            continue
+        if resent and unit.lines and len(encoded) >= LONG:
+            record = resent.decode(encoded, partial(lines.decode, seq=seq))
+        else:
+            record = form.decode(encoded, seq)
+        if record is not None:
+            if resent:
+                resent.decode_body(record)
             yield seq, len(encoded), record
 
 

@@ -48,6 +48,22 @@ class Shortcuts(CodeGenerator):
         else:
             super().visit_Getitem(node, frame)
 
+    def visit_Add(self, node: nodes.Add, frame: Frame) -> None:
+        """`a + b + c` copies a long text once for each sign. Joined, it is copied once."""
+        terms, left = [node.right], node.left
+        while isinstance(left, nodes.Add):
+            terms, left = [left.right, *terms], left.left
+        if len(terms) == 1:
+            super().visit_Add(node, frame)
+            return
+        names = [self.temporary_identifier() for _ in range(len(terms) + 1)]
+        self.write("(f'" + "".join(f"{{{name}}}" for name in names) + "' if True")
+        for name, term in zip(names, [left, *terms], strict=True):
+            self.write(f" & (type({name} := ")
+            self.visit(term, frame)
+            self.write(") is str)")
+        self.write(f" else {' + '.join(names)})")
+
     def visit_Test(self, node: nodes.Test, frame: Frame) -> None:
         subject, plain = node.node, not (node.args or node.kwargs or node.dyn_args or node.dyn_kwargs)
         if (

@@ -1,3 +1,4 @@
+import itertools
 import json
 import random
 import shutil
@@ -125,6 +126,17 @@ def test_a_prefix_shared_inside_one_message_is_encoded_once(tiny):
     for _ in range(10):
         counter.count([{"messages": [{"role": "user", "content": prefix + mixed(rng, 1000)}]}])
     assert 0.85 < counter.cache_hit_rate < 0.9
+
+
+def test_long_prefixes_that_part_anywhere_count_the_same(tiny):
+    cached, plain, rng = TokenCounter(tiny), TokenCounter(tiny, no_cache=True), random.Random(6)
+    text = mixed(rng, 120_000)
+    ends = list(itertools.accumulate(map(len, cache.blocks(text, seams.find(cached._binding.vocabulary)))))
+    for _ in range(150):
+        edited = text[: rng.choice(ends[-4:]) + rng.choice((-1, 0, 0, 1, 99))] + rng.choice(("", "ne", " a", "\u0301"))
+        inputs = [{"segments": [[edited, rng.random() < 0.8]]}]
+        assert cached.count(inputs) == plain.count(inputs)
+    assert cached._cache._prefixes
 
 
 def test_new_text_is_no_hit(tiny):

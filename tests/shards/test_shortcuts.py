@@ -11,6 +11,7 @@ from shards.chat.sandbox import Sandbox
 SUBJECTS = ["data", "text", "number", "rows", "nothing", "absent", "ns", "loop", "data.role", "{'role': absent}"]
 NAMES = ["role", "absent", "items", "get", "pop", "upper", "title", "format", "index", "last", "_hidden", "__class__"]
 USES = ["S.N is defined", "S['N'] is defined", "S.N is string", "S['N'] == S.N", "S.N.role", "S.N() is string"]
+USES += ["('<' + S.N + text + '>')[:9]", "S + S + S", "text + (text | safe) + '<' + S.N"]
 TEMPLATE = "{% set ns = namespace(role=1, _hidden=2, get=3) %}{% for _ in 'ab' %}{{ EXPRESSION }}{% endfor %}"
 VARIABLES = {
     "data": {"role": "user", "items": "own", "title": "Dr", "_hidden": "kept", "index": None},
