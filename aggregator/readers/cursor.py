@@ -27,6 +27,7 @@ _DECODE = json.JSONDecoder().raw_decode
 _SPACE = re.compile(r"[ \t\r\n\ufeff]*")
 _ARRAY = re.compile(r"\[\s*(?:[{\]]|$)")  # and not a log line's "[INFO]"
 _ENTRY = re.compile(r"(?<=[\r\n])\{")
+_NUMBER_TO_END = re.compile(r"[.eE+-]*\Z")
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")  # as "surrogateescape" leaves a bad byte
 # A word or an escape that the end of the text has cut fails no further back than this.
 _LONGEST_WORD = 12
@@ -80,7 +81,7 @@ class Cursor:
             blocks.append(block)
             self.ended, wanted = not block, wanted - len(block)
         if not (text := self._decoder.decode(b"".join(blocks))):
-            return False
+            return not self.ended  # else it was part of a character
         self._bad_bytes = self._bad_bytes or (not text.isascii() and bool(_NOT_UTF8.search(text)))
         self._line, drop = self.line, max(0, self._at - 1)  # one is kept, to tell a line's start
         self._text, self._dropped = self._text[drop:] + text, self._dropped + drop
@@ -115,7 +116,7 @@ class Cursor:
                 raise self._damage(describe(error), False) from None
             if len(self._text) - end > _LONGEST_WORD or not self._more():  # else a number may go on
                 break
-        if end == len(self._text) and isinstance(value, int | float):
+        if type(value) in (int, float) and _NUMBER_TO_END.match(self._text, end):
             raise self._damage("", True)
         start, self._at = self._at, end
         if self._bad_bytes and _NOT_UTF8.search(self._text, start, end):

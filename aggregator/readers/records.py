@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import codecs
+import json
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -69,13 +71,23 @@ def decode(data: bytes | memoryview, seq: int) -> Record | None:
         if len(data) > MAX_BYTES:
             raise too_large(len(data), MAX_BYTES, "bytes")
         return _record(loads(data, _LINE))
-    except UnicodeDecodeError:
-        return base.unreadable(f"line {seq + 1}: it is not UTF-8 text; save the file as UTF-8")
     except BAD_JSON as error:
-        if not (text := bytes(data)).strip():
-            return None
-        cause = describe(error) if text.rstrip().endswith(b"}") or text.endswith(b"\n") else "the file is cut short"
-        return base.unreadable(f"line {seq + 1}: {cause}")
+        text = bytes(data)
+        return base.unreadable(f"line {seq + 1}: {_cause(error, text)}") if text.strip() else None
+
+
+def _cause(error: Exception, text: bytes) -> str:
+    if isinstance(error, UnicodeDecodeError) and error.reason != "unexpected end of data":
+        return "it is not UTF-8 text; save the file as UTF-8"
+    cut = isinstance(error, UnicodeDecodeError | json.JSONDecodeError) and not text.endswith(b"\n")
+    return "the file is cut short" if cut else describe(error)
+
+
+def _parts(chunks: list[_Chunk]) -> list[Any]:
+    if chunks and chunks[0].sse is not None:
+        with suppress(AttributeError, UnicodeEncodeError):  # raw chunks alone take no Python call each
+            return [chunk.sse.encode() for chunk in chunks]  # type: ignore[union-attr]
+    return list(map(_part, chunks))
 
 
 def _record(line: _Line) -> Record:
@@ -88,7 +100,7 @@ def _record(line: _Line) -> Record:
         end_ns=line.end_ns,
         request=line.request,
         times=[chunk.t_ns for chunk in chunks or ()],
-        parts=None if chunks is None else list(map(_part, chunks)),
+        parts=None if chunks is None else _parts(chunks),
         response=None if line.response is None else as_json(line.response),
         usage=None if line.usage is None else as_json(line.usage),
         status=line.status,
