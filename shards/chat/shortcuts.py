@@ -48,7 +48,7 @@ class Shortcuts(CodeGenerator):
         else:
             super().visit_Getitem(node, frame)
 
-    def visit_Add(self, node: nodes.Add, frame: Frame) -> None:
+    def visit_Add(self, node: nodes.BinExpr, frame: Frame) -> None:
         """`a + b + c` copies a long text once for each sign. Joined, it is copied once."""
         terms, left = [node.right], node.left
         while isinstance(left, nodes.Add):

@@ -1,0 +1,53 @@
+"""Every figure is a ratio within one run, or a time that the runner would feel. Run nothing beside it."""
+
+import os
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from shards import cores
+
+os.environ |= {"RAYON_NUM_THREADS": "1", "FASTOKENS_BPE_THREADS": "1", "TRANSFORMERS_NO_ADVISORY_WARNINGS": "1"}
+CPUS = cores.allowed()
+LIMITS = tomllib.loads(Path(__file__).with_name("floors.toml").read_text())
+_tables = {}
+
+
+@pytest.fixture(autouse=True)
+def _one_core():
+    cores.pin(CPUS[:1])
+
+
+@pytest.fixture
+def all_cores(_one_core):
+    if len(CPUS) < 2:
+        pytest.skip("this needs two CPUs")
+    cores.pin(CPUS)
+    return CPUS
+
+
+@pytest.fixture
+def show():
+    """Add a line to one of the Markdown tables that the run ends with."""
+    return lambda title, line: _tables.setdefault(title, []).append(line)
+
+
+@pytest.fixture
+def hold():
+    """Fail below a figure's floor, or above its ceiling."""
+
+    def check(name, value):
+        if name in LIMITS["ceilings"]:
+            assert value <= LIMITS["ceilings"][name], f"{name} is above its ceiling"
+        else:
+            assert value >= LIMITS["floors"][name], f"{name} is below its floor"
+
+    return check
+
+
+def pytest_terminal_summary(terminalreporter):
+    for title, lines in _tables.items():
+        terminalreporter.section(title)
+        for cells in [lines[0], ["---"] * len(lines[0]), *(line.values() for line in lines)]:
+            terminalreporter.line(f"| {' | '.join(cells)} |")

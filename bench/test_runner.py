@@ -1,0 +1,65 @@
+"""What the runner feels."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections import defaultdict
+
+import pytest
+
+from aggregator import Aggregator
+from bench import workloads
+from tests.models import ROOT, model
+
+
+def python(*arguments):
+    """Run as a user would, without the thread counts that this suite sets."""
+    environment = {name: value for name, value in os.environ.items() if not name.endswith("_THREADS")}
+    return json.loads(subprocess.check_output([sys.executable, *arguments], cwd=ROOT, env=environment))
+
+
+def test_each_call(benchmark, all_cores, show, hold):
+    bodies, took, now = [record["request"] for record in workloads.agent(500, 1)], defaultdict(list), time.perf_counter
+    frame = b'data: {"choices":[{"index":0,"delta":{"content":" a"}}]}\n\n'
+
+    def record(aggregator):
+        for number, body in enumerate(bodies):
+            start = now()
+            request = aggregator.request(body)
+            name, part = ("feed", frame) if number % 2 else ("chunk", " a")
+            call, started = getattr(request, name), now()
+            for _ in range(250):
+                call(part)
+            fed = now()
+            request.finish(finish_reason="stop")
+            took["finish"].append(now() - fed)
+            took["request"].append(started - start)
+            took[name].append((fed - started) / 250)
+
+    with Aggregator(model("qwen3")) as aggregator:
+        benchmark.pedantic(record, (aggregator,), rounds=3)
+    medians = {name: statistics.median(took[name]) * 1e6 for name in ("request", "feed", "chunk", "finish")}
+    show("a call on `agent`, with 250 chunks", {f"`{name}` (µs)": f"{value:.2f}" for name, value in medians.items()})
+    hold("feed or chunk (µs)", max(medians["feed"], medians["chunk"]))
+
+
+@pytest.mark.parametrize("workload", ["agent", "conversations"])
+def test_heartbeat(all_cores, show, hold, workload):
+    runs = {live: python("-m", "bench.heartbeat", workload, live) for live in ("none", "thread", "shard", "off")}
+    alone = runs.pop("none")
+    for live, run in runs.items():
+        added = {f"Added p{rank} (ms)": f"{run[f'p{rank}_ms'] - alone[f'p{rank}_ms']:.2f}" for rank in (50, 99)}
+        worst = {"Worst (ms)": f"{run['p100_ms']:.1f}", "Drain (s)": f"{run['drain_s']:.2f}"}
+        show("a 1 ms heartbeat's lateness", {"Workload": workload, "`live`": live, **added, **worst})
+    hold("added p99 lateness (ms)", runs["thread"]["p99_ms"] - alone["p99_ms"])
+    hold("drain after the run (s)", runs["thread"]["drain_s"])
+
+
+def test_import(show, hold):
+    code = "from time import perf_counter as now; start = now(); import aggregator; print(now() - start)"
+    milliseconds = statistics.median(python("-c", code) for _ in range(7)) * 1e3
+    show("ratios", {"Figure": "import aggregator (ms)", "Value": f"{milliseconds:.0f}"})
+    hold("import aggregator (ms)", milliseconds)

@@ -1,0 +1,62 @@
+"""File to report through shards that have loaded their tokenizer, on two cores."""
+
+import statistics
+from collections import defaultdict
+
+import pytest
+
+from aggregator.counting.drain import Drain
+from aggregator.run import Run
+from aggregator.sources import Sources
+from bench import workloads
+from bench.sides import seeds, timed, tokenlane
+from shards.cores import Block
+from shards.pool import Pool
+
+
+def through(blocks, side, path):
+    """Return the seconds, and the report's metrics."""
+    reading, sources = timed(lambda: Sources([path], side.options, loaded=side.counter))
+    [source] = sources.sources
+    pool = Pool(blocks, "aggregator.counting.units:UnitCounter", source.setup.job)
+    while pool.idle < len(blocks):
+        pool.poll(1)
+    counting, _ = timed(Drain(source.setup, source.only, workers=pool).run, lambda: False)
+    reporting, report = timed(Run(sources).report)
+    assert report.complete
+    return reading + counting + reporting, report.to_dict()["metrics"]
+
+
+@pytest.mark.parametrize(
+    ("name", "backend", "count"),
+    [
+        ("qwen3", "fastokens", 30_000),
+        ("kimi-k2", "fastokens", 15_000),
+        ("qwen3", "basetenkenizer", 8000),
+        ("qwen3", "reference", 2000),
+    ],
+)
+def test_two_cores(benchmark, all_cores, tmp_path, show, hold, name, backend, count):
+    first, second = all_cores[0], all_cores[-1]
+    layouts = {
+        "One shard": [Block((first,), 1)],
+        "Two shards": [Block((first,), 1), Block((second,), 1)],
+        "One shard of two cores": [Block((first, second), 2)],
+    }
+    side, seconds = tokenlane(name, backend=backend), defaultdict(list)
+    path = workloads.write(tmp_path / "requests.jsonl", workloads.chat(count, next(seeds)))
+
+    def each_layout():
+        results = {layout: through(blocks, side, path) for layout, blocks in layouts.items()}
+        for layout, (taken, metrics) in results.items():
+            assert metrics == results["One shard"][1]
+            seconds[layout].append(taken)
+
+    gated = (name, backend) == ("qwen3", "fastokens")
+    benchmark.pedantic(each_layout, rounds=3 if gated else 1)
+    one = statistics.median(seconds.pop("One shard"))
+    gains = {layout: one / statistics.median(taken) for layout, taken in seconds.items()}
+    line = {layout: f"{gain:.2f}×" for layout, gain in gains.items()}
+    show("`chat`, against one shard of one core", {"Tokenizer": name, "Backend": backend, **line})
+    if gated:
+        hold("two shards against one", gains["Two shards"])

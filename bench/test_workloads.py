@@ -1,0 +1,115 @@
+"""File to report on one core, start-up aside, beside the baseline and the engine alone."""
+
+import functools
+import itertools
+import statistics
+from collections import defaultdict
+
+import msgspec
+import pytest
+
+from aggregator.streams.openai import Frame
+from bench import workloads
+from bench.baseline import Baseline
+from bench.sides import seeds, timed, tokenlane
+
+ROUNDS = 5
+# Each workload, and its requests in a round: about half a second of Tokenlane's time.
+WORKLOADS = {
+    "chat": (workloads.chat, 4000),
+    "text": (workloads.text, 3000),
+    "agent": (workloads.agent, 2000),
+    "random": (workloads.random, 500),
+    "multilingual": (workloads.multilingual, 1500),
+    "stream": (workloads.stream, 300),
+    **{f"long {seen}%": (functools.partial(workloads.long, seen=seen), 150) for seen in (0, 90, 99)},
+}
+baseline = functools.lru_cache(1)(Baseline)
+
+
+def bare_decode(records):
+    decode = msgspec.json.Decoder(Frame).decode
+    frames = [chunk["sse"][6:].encode() for record in records for chunk in record["chunks"][:-1]]
+
+    def loop():
+        for frame in frames:
+            decode(frame)
+
+    return timed(loop)[0]
+
+
+def measure(benchmark, tmp_path, name, workload, rounds=ROUNDS, share=1, **options):
+    """Return each side's median microseconds a request. The sides take turns, each round on new text."""
+    make, count = WORKLOADS[workload]
+    count //= share
+    ours, theirs = tokenlane(name, **options), baseline(name)
+    seconds, expected, runs = defaultdict(list), [], []
+
+    def prepare():
+        records = make(count, next(seeds))
+        # The baseline is slow, so it takes some requests, spread evenly: on `agent`, of every turn.
+        some = records[:: count // 25 if workload == "agent" else count // 3 if "long" in workload else 20]
+        taken, counts = timed(theirs.count, workloads.write(tmp_path / "some.jsonl", some))
+        seconds["baseline"].append(taken / len(some))
+        expected.append(counts)
+        others = make(count // 2 // 25 * 25 or count, next(seeds))
+        seconds["engine"].append(ours.engine_alone(others) / len(others))
+        if workload == "stream":
+            seconds["decode"].append(bare_decode(others) / len(others))
+        return (workloads.write(tmp_path / "requests.jsonl", records),), {}
+
+    def whole_path(path):
+        before = ours.engine_s
+        taken, run = timed(ours.report, path)
+        seconds["tokenlane"].append(taken / count)
+        seconds["in engine"].append((ours.engine_s - before) / count)
+        runs.append(run)
+
+    benchmark.pedantic(whole_path, setup=prepare, rounds=rounds, warmup_rounds=1)
+    for counts, run in zip(expected, runs, strict=True):
+        rows = run.query("select id, isl, osl from requests")
+        assert {row["id"]: [row["isl"], row["osl"]] for row in rows if row["id"] in counts} == counts
+    return {side: statistics.median(values[1:]) * 1e6 for side, values in seconds.items()}
+
+
+def line(took):
+    return {
+        "Baseline (µs)": f"{took['baseline']:,.0f}",
+        "Tokenlane (µs)": f"{took['tokenlane']:,.0f}",
+        "Engine alone (µs)": f"{took['engine']:,.0f}",
+        "Against the baseline": f"{took['baseline'] / took['tokenlane']:.1f}×",
+        "Engine's share": f"{took['in engine'] / took['tokenlane']:.0%}",
+    }
+
+
+@pytest.fixture(scope="module")
+def known():
+    return {}
+
+
+@pytest.mark.parametrize(("family", "workload"), list(itertools.product(("qwen3", "kimi"), WORKLOADS)))
+def test_workload(benchmark, tmp_path, show, hold, known, family, workload):
+    name, rounds = ("qwen3", ROUNDS) if family == "qwen3" else ("kimi-k3-code", 3)
+    took = known[family, workload] = measure(benchmark, tmp_path, name, workload, rounds, 1 if family == "qwen3" else 2)
+    show(f"{family}: each request", {"Workload": f"`{workload}`", **line(took)})
+    figures = {f"{family} {workload}": took["baseline"] / took["tokenlane"]}
+    if family == "qwen3":
+        if workload in ("random", "multilingual"):
+            figures[f"{workload}: share of the engine's speed"] = took["engine"] / took["tokenlane"]
+        elif workload == "stream":
+            figures["stream: times a bare decode"] = took["tokenlane"] / took["decode"]
+        elif workload == "long 99%" and (family, "long 0%") in known:
+            figures["long: 99% seen against 0%"] = known[family, "long 0%"]["tokenlane"] / took["tokenlane"]
+    for figure in list(figures)[1:]:
+        show("ratios", {"Figure": figure, "Value": f"{figures[figure]:.2f}"})
+    for figure, value in figures.items():
+        hold(figure, value)
+
+
+@pytest.mark.parametrize("seen", [0, 90, 99])
+@pytest.mark.parametrize("cache", ["on", "off"])
+@pytest.mark.parametrize("backend", ["fastokens", "basetenkenizer", "reference"])
+def test_long_on_each_backend(benchmark, tmp_path, show, backend, cache, seen):
+    share = {"fastokens": 2, "basetenkenizer": 6, "reference": 25}[backend]
+    took = measure(benchmark, tmp_path, "qwen3", f"long {seen}%", 1, share, backend=backend, no_cache=cache == "off")
+    show("long, on qwen3: each request", {"Backend": backend, "Cache": cache, "Seen": f"{seen}%", **line(took)})

@@ -1,0 +1,46 @@
+"""The command works where nothing but the default install is, from a wheel and from a git URL."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.models import ROOT, missing, model
+
+HEAVY = {"numpy", "pyarrow", "duckdb", "tokenizers", "tiktoken", "fastokens", "jinja2", "transformers", "rich", "typer"}
+
+
+def run(*command, **keywords):
+    return subprocess.check_output(list(map(str, command)), text=True, **keywords)
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_elsewhere(tmp_path, source):
+    model("smollm2")
+    uv, scripts = [sys.executable, "-m", "uv", "--quiet"], tmp_path / "env/bin"
+    if source == "wheel":
+        run(*uv, "build", "--wheel", "--out-dir", tmp_path, ROOT)
+    elif not (ROOT / ".git").exists():
+        missing("this is no git checkout")
+    run(*uv, "venv", "--python", sys.executable, tmp_path / "env")
+    target = next(tmp_path.glob("*.whl")) if source == "wheel" else f"git+{ROOT.as_uri()}"
+    run(*uv, "pip", "install", "--python", scripts / "python", target)
+    assert not {"torch", "transformers"} & set(run(*uv[:-1], "pip", "list", "--python", scripts / "python").split())
+    capture, page = ROOT / "docs/examples/requests.jsonl", tmp_path / "report.html"
+    options = ["-t", "HuggingFaceTB/SmolLM2-135M-Instruct", "--shards", "1", "--json", "--html", page]
+    report = json.loads(run(scripts / "tokenlane", "report", capture, *options, cwd=tmp_path))
+    assert report["requests"]["ok"] == len(capture.read_text().splitlines())
+    assert report["tokenizer"]["digest"] in page.read_text()
+
+
+def test_importing_loads_no_heavy_library():
+    assert not HEAVY & set(run(sys.executable, "-c", "import sys, aggregator; print(*sys.modules)").split())
+
+
+def test_shards_never_imports_aggregator():
+    assert not [
+        path
+        for path in ROOT.glob("shards/**/*.py")
+        if "import aggregator" in (text := path.read_text()) or "from aggregator" in text
+    ]
