@@ -14,7 +14,6 @@ from aggregator.comparison.noise import Estimate
 from aggregator.comparison.sides import Side
 from aggregator.comparison.terminal import gate_line, group_name
 from aggregator.report import build
-from aggregator.report.frame import Frame
 from aggregator.report.result import Report
 from shards.errors import SetupError
 
@@ -32,14 +31,13 @@ class _Measured(msgspec.Struct):
 
 def _measure(side: Side) -> _Measured:
     try:
-        frame = Frame(side.members, side.order.settings)
+        frame = build.load(side.order, side.members)
         data = build.compute(side.order, frame)
-        parts = frame.groups() if data["groups"] else ()
     except SetupError as error:
         raise SetupError(f"{side.name}: {error}") from None
-    figures = {tuple(group["tags"].items()): group for group in data["groups"]}
-    groups = {(key := tuple(tags.items())): estimates.of(part, figures[key]) for tags, part in parts}
-    return _Measured(Report(data, side.order, side.keep, side.members), data, estimates.of(frame, data), groups)
+    overall, *others = estimates.each([frame, *(part for _, part in frame.groups())], [data, *data["groups"]])
+    groups = {tuple(group["tags"].items()): own for group, own in zip(data["groups"], others, strict=True)}
+    return _Measured(Report(data, side.order, side.keep, side.members), data, overall, groups)
 
 
 def change(figure: str, a: Estimates, b: Estimates) -> dict[str, Any]:

@@ -7,33 +7,39 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
 from aggregator.comparison import gates, noise
 from aggregator.comparison.noise import Estimate, Sample
 from aggregator.report import figures, goodput
-from aggregator.report.frame import Floats, Frame, Ints, equals, numbers
+from aggregator.report.columns import Floats, Ints, equals, numbers, timed, whole
+from aggregator.report.frame import Frame, chunks
+from aggregator.report.stats import percentile_name
 
 # The intervals of a random million are a little wider than those of all, and take 50 MB.
 _GAPS = 1_000_000
 Estimates = dict[str, tuple[float | None, Estimate | str]]
 
 
-def of(frame: Frame, data: dict[str, Any]) -> Estimates:
-    """`data` has the frame's figures."""
-    order = np.argsort(pc.fill_null(frame.table["start_ns"], 0).to_numpy(), kind="stable")
+def each(frames: list[Frame], data: list[dict[str, Any]]) -> list[Estimates]:
+    """`data` has the figures of each frame. Chunks are read once for all."""
+    # Requests without a time keep the order of their file.
+    orders = [np.argsort(whole(frame.table, "start_ns"), kind="stable") for frame in frames]
+    return list(map(_of, frames, data, orders, _gaps(frames, orders)))
+
+
+def _of(frame: Frame, data: dict[str, Any], order: Ints, gaps: tuple[Sample | None, int]) -> Estimates:
     found: Estimates = {}
     for metric in (*gates.METRICS, "isl", "osl"):
         summary = data["metrics"][metric]
-        sample, count = _sample(frame, metric, order) if summary["count"] else (None, 0)
+        sample, count = gaps if metric == "chunk_gap_ms" else _sample(frame, metric, order)
         found[f"{metric}.mean"] = summary["mean"], sample.mean(summary["mean"]) if sample else _few(count)
         for percent in frame.settings.percentiles:
-            value, tail = summary[f"p{percent:g}"], min(percent, 100 - percent)
+            value, tail = summary[percentile_name(percent)], min(percent, 100 - percent)
             needed = max(noise.FEWEST, math.ceil(round(100 / tail, 6))) if tail else 0
             result: Estimate | str = "an extreme has no interval"
             if needed:
                 result = sample.percentile(percent, value) if sample and len(sample) >= needed else _few(count, needed)
-            found[f"{metric}.p{percent:g}"] = value, result
+            found[f"{metric}.{percentile_name(percent)}"] = value, result
     return found | dict(_rates(frame, data))
 
 
@@ -43,9 +49,6 @@ def _few(count: int, needed: int = noise.FEWEST) -> str:
 
 def _sample(frame: Frame, metric: str, order: Ints) -> tuple[Sample | None, int]:
     """Return also how many requests have the metric."""
-    if metric == "chunk_gap_ms":
-        values, count = _gaps(frame, order)
-        return Sample(values, requests=count) if count >= noise.FEWEST else None, count
     values, weights = figures.values(frame, metric), figures.weights(frame, metric)
     order = order[~np.isnan(values[order] if weights is None else (values + weights)[order])]
     if len(order) < noise.FEWEST:
@@ -53,25 +56,27 @@ def _sample(frame: Frame, metric: str, order: Ints) -> tuple[Sample | None, int]
     return Sample(values[order], None if weights is None else weights[order]), len(order)
 
 
-def _gaps(frame: Frame, order: Ints) -> tuple[Floats, int]:
-    ok, rank = equals(frame.table, "status", "ok"), np.argsort(order)
-    share = _GAPS / max(1, np.nansum(numbers(frame.table, "chunks")[ok] - 1))
+def _gaps(frames: list[Frame], orders: list[Ints]) -> Iterator[tuple[Sample | None, int]]:
+    oks, ranks = [equals(frame.table, "status", "ok") for frame in frames], [np.argsort(order) for order in orders]
+    share = _GAPS / max(1, np.maximum(whole(frames[0].table, "chunks") - 1, 0).sum())
     random = np.random.default_rng(0)
-    gaps, ranks = [np.empty(0)], [np.empty(0, np.int64)]
-    for chunks in frame.chunks():
-        [places] = np.nonzero((chunks.request[1:] == chunks.request[:-1]) & ok[chunks.request[1:]])
+    kept = [[(np.empty(0), np.empty(0, np.int64))] for _ in frames]
+    for index, some in chunks(frames):
+        owners = np.repeat(some.requests, some.counts)
+        [at] = np.nonzero((owners[1:] == owners[:-1]) & oks[index][owners[1:]])
         if share < 1:
-            places = places[random.random(len(places)) < share]
-        gaps.append((chunks.time_ns[places + 1] - chunks.time_ns[places]) / 1e6)
-        ranks.append(rank[chunks.request[places]])
-    owners = np.concatenate(ranks)
-    return np.concatenate(gaps)[np.argsort(owners, kind="stable")], int(np.count_nonzero(np.bincount(owners)))
+            at = at[random.random(len(at)) < share]
+        kept[index].append(((some.time_ns[at + 1] - some.time_ns[at]) / 1e6, ranks[index][owners[at]]))
+    for pieces in kept:
+        gaps, places = map(np.concatenate, zip(*pieces, strict=True))
+        count = int(np.count_nonzero(np.bincount(places)))
+        yield Sample(gaps[np.argsort(places, kind="stable")], requests=count) if count >= noise.FEWEST else None, count
 
 
 def _rates(frame: Frame, data: dict[str, Any]) -> Iterator[tuple[str, tuple[float | None, Estimate | str]]]:
     table = frame.table
-    timed = ~np.isnan(numbers(table, "e2e_ms"))
-    starts, ends = (table[name].filter(timed).to_numpy() for name in ("start_ns", "end_ns"))
+    placed = timed(table)
+    starts, ends = (whole(table, name)[placed] for name in ("start_ns", "end_ns"))
     origin = starts.min() if len(starts) else 0
     starts, ends = (starts - origin) / 1e9, (ends - origin) / 1e9
     ok, isl, osl = equals(table, "status", "ok"), *(np.nan_to_num(numbers(table, name)) for name in ("isl", "osl"))
@@ -85,7 +90,11 @@ def _rates(frame: Frame, data: dict[str, Any]) -> Iterator[tuple[str, tuple[floa
         amounts |= {"goodput.requests_per_s": good, "goodput.output_tokens_per_s": osl * good}
     for figure, amount in amounts.items():
         section, _, name = figure.partition(".")
-        if (value := data[section][name]) is None or len(ends) < noise.FEWEST:
-            yield figure, (value, _few(0 if value is None else len(ends)))
+        if (value := data[section][name]) is None:
+            yield figure, (value, _few(0))
+        elif table["start_ns"].null_count:
+            yield figure, (value, "the file has no start times, so its throughput has no interval")
+        elif len(ends) < noise.FEWEST:
+            yield figure, (value, _few(len(ends)))
         else:
-            yield figure, (value, noise.rate(value, starts, ends, amount[timed].astype(float)))
+            yield figure, (value, noise.rate(value, starts, ends, amount[placed].astype(float)))

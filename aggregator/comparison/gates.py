@@ -35,6 +35,8 @@ def parse(texts: str | Iterable[str]) -> list[Gate]:
 
 
 def _gate(text: str) -> Gate:
+    from aggregator.report.stats import percentile_name  # which loads NumPy
+
     if not (match := re.fullmatch(rf"\s*([^:\s]+)\s*:\s*{_NUMBER}\s*%\s*", str(text))):
         raise SetupError(f"bad gate {text!r}: give a figure and a percentage, like tpot_ms.p50:5%")
     figure, limit = match[1], float(match[2])
@@ -48,8 +50,10 @@ def _gate(text: str) -> Gate:
     if figure in RATES or statistic == "mean":
         return Gate(figure, limit)
     if not re.fullmatch(f"p{_NUMBER}", statistic) or not 0 < (percentile := float(statistic[1:])) < 100:
-        raise SetupError(f"bad gate {text!r}: give mean or a percentile between 0 and 100, like {metric}.p99:{limit:g}%")
-    return Gate(f"{metric}.p{percentile:g}", limit, percentile)
+        raise SetupError(
+            f"bad gate {text!r}: give mean or a percentile between 0 and 100, like {metric}.p99:{limit:g}%"
+        )
+    return Gate(f"{metric}.{percentile_name(percentile)}", limit, percentile)
 
 
 def worsening(figure: str, interval_pct: list[float]) -> tuple[float, float]:

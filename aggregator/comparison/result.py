@@ -37,7 +37,7 @@ class Comparison:
         """Write one page that works offline and holds no prompt text."""
         from aggregator.page import render
 
-        render.write(path, lambda: render.comparison(self._data, *self._reports))
+        render.write(path, render.comparison(self._data, *self._reports))
 
     def __str__(self) -> str:
         from aggregator.comparison import terminal

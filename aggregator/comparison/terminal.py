@@ -54,7 +54,9 @@ def shown(changes: dict[str, Data], gates: list[Data], brief: bool = False) -> d
         if brief:
             main = metric in ("ttft_ms", "tpot_ms", "e2e_ms") and statistic in (middle, last)
             return main or (figure in _RATES and "input" not in figure)
-        if twin := {"first_answer_ms": "ttft_ms", "scheduled_ttft_ms": "ttft_ms", "scheduled_e2e_ms": "e2e_ms"}.get(metric):
+        if twin := {"first_answer_ms": "ttft_ms", "scheduled_ttft_ms": "ttft_ms", "scheduled_e2e_ms": "e2e_ms"}.get(
+            metric
+        ):
             return any(changes[f"{metric}.mean"][s] != changes.get(f"{twin}.mean", {}).get(s) for s in "ab")
         return metric != "tokens_per_s_per_user"
 

@@ -14,7 +14,9 @@ try:
     from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
     from prometheus_client.registry import Collector as _Collector
 except ImportError:
-    raise SetupError("Prometheus needs the prometheus extra; from Tokenlane's folder: pip install '.[prometheus]'") from None
+    raise SetupError(
+        "Prometheus needs the prometheus extra; from Tokenlane's folder: pip install '.[prometheus]'"
+    ) from None
 
 __all__ = ["Collector", "Server", "serve"]
 
@@ -49,9 +51,16 @@ class Collector(_Collector):
         for status in ("ok", "failed", "unfinished"):
             by_status.add_metric([status], requests[status])
         yield by_status
-        yield CounterMetricFamily("tokenlane_uncounted_requests", "Ok requests that lack a count.", requests["uncounted"])
-        yield CounterMetricFamily("tokenlane_dropped_requests", "Requests lost to a full or slow disk.", snapshot["dropped"])
-        for name, text in (("input", "Tokens of ok requests' prompts."), ("output", "Tokens received, but by failures.")):
+        yield CounterMetricFamily(
+            "tokenlane_uncounted_requests", "Ok requests that lack a count.", requests["uncounted"]
+        )
+        yield CounterMetricFamily(
+            "tokenlane_dropped_requests", "Requests lost to a full or slow disk.", snapshot["dropped"]
+        )
+        for name, text in (
+            ("input", "Tokens of ok requests' prompts."),
+            ("output", "Tokens received, but by failures."),
+        ):
             total = round((rates[f"{name}_tokens_per_s"] or 0) * (rates["duration_s"] or 0))
             yield CounterMetricFamily(f"tokenlane_{name}_tokens", text, total)
         for key, (name, text) in _GAUGES.items():
@@ -69,7 +78,9 @@ def _summary(name: str, text: str, figures: dict[str, Any], scale: float) -> Met
     metric = Metric(name, f"{text} Of ok requests, since the run began.", "summary")
     for key, value in figures.items():
         if re.fullmatch(r"p[\d.]+", key):
-            metric.add_sample(name, {"quantile": f"{float(key[1:]) / 100:g}"}, math.nan if value is None else value * scale)
+            metric.add_sample(
+                name, {"quantile": f"{float(key[1:]) / 100:g}"}, math.nan if value is None else value * scale
+            )
     metric.add_sample(f"{name}_count", {}, figures["count"])
     metric.add_sample(f"{name}_sum", {}, (figures["total"] or 0) * scale)
     return metric

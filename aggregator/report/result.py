@@ -31,7 +31,7 @@ class Report:
         """Write one page that works offline and holds no prompt text."""
         from aggregator.page import render
 
-        render.write(path, lambda: render.report(self))
+        render.write(path, render.report(self))
 
     def __str__(self) -> str:
         from aggregator.report import terminal
