@@ -189,7 +189,7 @@ class Aggregator:
 
         last, setup = self._last, self._setup
         # After a flush, what is queued has ended since the drain began.
-        own = last and Own(last.name, len(last.open), last.dropped, last.queued if self._stuck else 0)
+        own = Own(last.name, len(last.open), last.dropped, last.queued if self._stuck else 0) if last else None
         return build.apart(build.Order([setup.part(list(self._written))], setup.settings, trouble, own), setup)
 
     def get(self, id: object) -> Row:

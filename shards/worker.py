@@ -16,18 +16,19 @@ from shards import cores
 from shards.errors import describe, is_fault
 
 
-class _Outbox:
+class _Outbox(logging.handlers.QueueHandler):
     """Any thread may log, so sends take turns."""
 
     def __init__(self, connection: Connection) -> None:
+        logging.Handler.__init__(self)
         self._connection = connection
-        self._lock = threading.Lock()
+        self._sending = threading.Lock()
 
     def send(self, kind: str, value: Any) -> None:
-        with self._lock:
+        with self._sending:
             self._connection.send((kind, value))
 
-    def put_nowait(self, record: logging.LogRecord) -> None:
+    def enqueue(self, record: logging.LogRecord) -> None:
         self.send("log", record)
 
 
@@ -51,7 +52,7 @@ def main(channel: int, lifeline: int, host: int) -> None:
     outbox = _Outbox(inbox)
     try:
         cpus, level, setup, argument = inbox.recv()
-        logging.basicConfig(level=level, handlers=[logging.handlers.QueueHandler(outbox)], format="%(message)s")
+        logging.basicConfig(level=level, handlers=[outbox], format="%(message)s")
         logging.captureWarnings(True)
         try:
             cores.pin(cpus)

@@ -6,6 +6,7 @@ import csv
 import json
 import sys
 from collections.abc import Iterable
+from decimal import Decimal
 from itertools import chain, islice
 from typing import Annotated, Any, Literal
 
@@ -21,6 +22,7 @@ from shards.text import mend
 _BRIEF = "id, status, isl, osl, ttft_ms, tpot_ms, e2e_ms, finish_reason"
 _WHOLE = "* exclude (chunk_ns, chunk_bytes)"
 _TABLE_ROWS = 1000
+_JSON = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
 Rows = Iterable[dict[str, Any]]
 
 
@@ -45,6 +47,13 @@ def query(
     members = union.open_members(sources.parts())
     if backlog := backlog_notice(members):
         common.say(f"warning: {backlog.message}")
+    # A stored run's bad input was reported when it was counted; a file's is met here.
+    unreadable = []
+    if any(source.setup.scratch for source in sources.sources):
+        with database.query(members, "select problem from problems where status = 'unreadable'") as reader:
+            unreadable = reader.read_all()["problem"]
+    if len(unreadable):
+        common.say(f"warning: {len(unreadable):,} unreadable ({unreadable[0]}); the query 'from problems' lists them")
     if sql is None:
         columns = _BRIEF if form == "table" and wanted is None else _WHOLE
         sql = (
@@ -57,11 +66,11 @@ def query(
                 raise SetupError(f"no counted request has the id {wanted!r}")
             rows = chain(found)
         {"table": _table if wanted is None else _cards, "jsonl": _jsonl, "csv": _csv}[form](names, rows)
-    raise typer.Exit(common.INCOMPLETE if backlog else 0)
+    raise typer.Exit(common.INCOMPLETE if backlog or len(unreadable) else 0)
 
 
 def _text(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, dict | list) else str(value)
+    return _JSON.encode(value).decode() if isinstance(value, dict | list) else str(value)
 
 
 def _cell(value: Any) -> Any:
@@ -89,8 +98,8 @@ def _cards(names: list[str], rows: Rows) -> None:
 
 def _jsonl(names: list[str], rows: Rows) -> None:
     for row in rows:
-        # Through msgspec's encoder first, which gives null for the infinities that JSON lacks.
-        print(json.dumps(json.loads(msgspec.json.encode(row, enc_hook=str))))
+        # msgspec gives null for the infinities that JSON lacks; json escapes all that a terminal would act on.
+        print(json.dumps(json.loads(_JSON.encode(row))))
 
 
 def _csv(names: list[str], rows: Rows) -> None:
@@ -101,7 +110,7 @@ def _csv(names: list[str], rows: Rows) -> None:
 
 def _inert(value: Any) -> Any:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    if value is None or isinstance(value, int | float):
+    if value is None or isinstance(value, int | float | Decimal):
         return value
     text = _text(value)
     if sys.stdout.isatty():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import logging
+import os
 import pkgutil
 import threading
 import time
@@ -14,11 +15,14 @@ from shards.errors import SetupError, describe
 from shards.pool import Outcome
 
 log = logging.getLogger("tokenlane")
+_CONNECT_S = 15
 _loading = threading.Lock()
 _counter = functools.lru_cache(maxsize=2)(UnitCounter)
 
 
 def _call(task: str, job: Job, argument: Any) -> Any:
+    if not os.path.isdir(job.rows):
+        raise SetupError(f"it does not see {job.rows}; mount the run at one path on all machines")
     with _loading:
         state = _counter(job)
     return pkgutil.resolve_name(task)(state, argument)
@@ -35,7 +39,7 @@ class Cluster:
         except ImportError:
             raise SetupError("--dask needs Dask distributed: install Tokenlane with its 'dask' extra") from None
         try:
-            self._client = distributed.Client(address, timeout=15, set_as_default=False)
+            self._client = distributed.Client(address, timeout=_CONNECT_S, set_as_default=False)
         except (OSError, ValueError) as error:
             raise SetupError(f"no Dask scheduler answers at {address} ({describe(error)}); check it") from None
         self._job = job

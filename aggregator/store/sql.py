@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
 from typing import Any
 
 import duckdb
@@ -11,9 +13,11 @@ import pyarrow as pa
 
 from aggregator.store.table import AS_READ
 from aggregator.store.union import Member
-from shards.errors import SetupError
+from shards.errors import SetupError, describe
+from shards.text import mend
 
 _READING = (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN)
+_EXCERPT = re.compile(r"\nLINE \d+:")
 _VIEWS = """
 create view requests as from rows where status != 'unreadable';
 create view problems as select source, if(status = 'unreadable', null, id) as id, status, problem
@@ -34,7 +38,11 @@ def connect(threads: int | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
             connection.execute("set lock_configuration = true")
             yield connection
     except duckdb.Error as error:
-        raise SetupError(f"the SQL failed: {' '.join(str(error).split('LINE 1')[0].split())}") from None
+        raise _failed(error) from None
+
+
+def _failed(error: Exception) -> SetupError:
+    return SetupError(f"the SQL failed: {' '.join(_EXCERPT.split(str(error))[0].split())}")
 
 
 @contextmanager
@@ -52,14 +60,33 @@ def query(members: list[Member], sql: str, parameters: Sequence[str] = ()) -> It
             for span in rows.spans():
                 paths.append(str(rows.path(span)))
                 constants.append(constant)
-        form, system = dataset.ParquetFileFormat(), fs.LocalFileSystem()
+        form, system = dataset.ParquetFileFormat(page_checksum_verification=True), fs.LocalFileSystem()
         connection = stack.enter_context(connect())
         connection.register("rows", dataset.FileSystemDataset.from_paths(paths, AS_READ, form, system, constants))
         connection.execute(_VIEWS)
-        statements = connection.extract_statements(sql)
+        statements = connection.extract_statements(sql := mend(sql))
         if len(statements) != 1 or statements[0].type not in _READING:
             raise SetupError("a query is one SELECT over the tables requests and problems; it cannot change the run")
-        yield connection.sql(sql, params=list(parameters) or None).to_arrow_reader(4096)
+        reader = stack.enter_context(connection.sql(sql, params=list(parameters) or None).to_arrow_reader(4096))
+        schema = pa.schema(zip(_distinct(reader.schema.names), reader.schema.types, strict=True))
+        yield pa.RecordBatchReader.from_batches(schema, _batches(reader, schema.names))
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """A join gives columns of one name, which a dict would lose."""
+    given: list[str] = []
+    for name in names:
+        numbered = (f"{name}_{number}" for number in count(1))
+        given.append(next(new for new in numbered if new not in names + given) if name in given else name)
+    return given
+
+
+def _batches(reader: pa.RecordBatchReader, names: list[str]) -> Iterator[pa.RecordBatch]:
+    try:
+        for batch in reader:
+            yield batch.rename_columns(names)
+    except OSError as error:  # how Arrow passes on an error that comes after the first rows
+        raise _failed(error) from None
 
 
 def as_dicts(batch: pa.RecordBatch) -> list[dict[str, Any]]:
@@ -69,5 +96,8 @@ def as_dicts(batch: pa.RecordBatch) -> list[dict[str, Any]]:
             kind = pa.float64() if field.type.scale else pa.int64()
             with suppress(pa.ArrowInvalid):  # too large
                 batch = batch.set_column(index, field.name, batch[index].cast(kind))
-    rows: list[dict[str, Any]] = batch.to_pylist(maps_as_pydicts="lossy")
+    try:
+        rows: list[dict[str, Any]] = batch.to_pylist(maps_as_pydicts="lossy")
+    except (OverflowError, TypeError, ValueError) as error:
+        raise SetupError(f"the result has a value that Python lacks ({describe(error)}); cast it to text") from None
     return rows

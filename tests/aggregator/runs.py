@@ -3,6 +3,9 @@
 import json
 import os
 import random
+import subprocess
+
+import pytest
 
 from aggregator import Aggregator, open_run
 from tests.support import MS, chat, frame, tokenlane
@@ -88,6 +91,14 @@ def adds_up(data):
 
 def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def mounted(mount, folder, *command):
+    """Return a command that runs `command` after `mount`, which has the folder as $0 and which nobody else sees."""
+    wrapped = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-ec", f'{mount}; exec "$@"', folder]
+    if subprocess.run(["env", *wrapped, "true"], capture_output=True).returncode:
+        pytest.skip("this machine allows no private mounts")
+    return [*wrapped, *command]
 
 
 class Sabotage:

@@ -2,27 +2,15 @@
 
 import json
 import os
-import subprocess
 import threading
 
 import pytest
 
 from aggregator import Aggregator, SetupError, open_run, recorder
 from aggregator.store.writers import Appender
-from tests.aggregator.runs import adds_up, backlog, contents, facts, send, send_units, undisturbed
+from tests.aggregator.runs import adds_up, backlog, contents, facts, mounted, send, send_units, undisturbed
 from tests.processes import output, script, until
 from tests.support import chat, codes, frame, record, report, write_lines
-
-MOUNTING = ["unshare", "--user", "--map-root-user", "--mount"]
-
-
-def mounted(mount, folder, *command):
-    """Return a command that runs `command` with a private mount, or skip."""
-    wrapped = [*MOUNTING, "sh", "-ec", f'{mount}; exec "$@"', folder]
-    if subprocess.run(["env", *wrapped, "true"], capture_output=True).returncode:
-        pytest.skip("this machine allows no private mounts")
-    return [*wrapped, *command]
-
 
 FILLING = """
     import json, random, resource
