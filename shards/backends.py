@@ -4,24 +4,13 @@ from __future__ import annotations
 
 import importlib
 
+from shards import probes
 from shards.engines import Engine, FastEngine, reference
 from shards.errors import SetupError, TokenError, describe, is_fault
 from shards.text import mend
-from shards.vocabulary import Pipeline, Vocabulary, Wrapper
+from shards.vocabulary import Vocabulary, Wrapper
 
 FAST = {"fastokens": "shards.engines.fast", "basetenkenizer": "shards.engines.baseten"}
-
-_PROBES = [
-    "",
-    " ",
-    "Hello, world! It's 12345.678, and THEY'LL say we'd've camelCased HTTPServer.",
-    "  lead,   inner\t\truns \n\n\n  and a tail  \r\n",
-    "def f(x):\n    return x[0] ** 2  # a/b\n//\n\n",
-    "naïve cafe\u0301 Straße \u212b \ufb01 модель ελληνικά",
-    "吞吐量，トークン。한국어 ภาษาไทย हिन्दी العربية ١٢٣٤",
-    "👩\u200d💻 \ufffd \x00\x1c\x7f\x85\xa0\u2028\u3000 x",
-    "a" * 300 + " " * 300 + "=" * 300 + "7" * 300,
-]
 
 
 def load_reference(name: str, vocabulary: Vocabulary) -> Engine:
@@ -37,15 +26,11 @@ def load_fast(backend: str, vocabulary: Vocabulary, truth: Engine) -> FastEngine
     """Return the engine if it loads and agrees with `truth` on the probes, else the reason why not."""
     if isinstance(vocabulary, Wrapper):
         return "cannot run a wrapper's own encode"
-    controls = list(vocabulary.controls)
-    names = controls[:12] + controls[-12:]
-    if isinstance(vocabulary, Pipeline):
-        names += vocabulary.one_of_each_kind()
-    probes = _PROBES + [f"a{name} b {name}\n{name}{name}c  {name}  d" for name in names]
+    samples = probes.texts(vocabulary)
     try:
         engine: FastEngine = importlib.import_module(FAST[backend]).load(vocabulary)
         for special in (True, False):
-            texts = [text for text in probes if not engine.doubts(text, special)]
+            texts = [text for text in samples if not engine.doubts(text, special)]
             answers = zip(engine.encode(texts, special), engine.count(texts, special), strict=True)
             for text, ids, answer in zip(texts, truth.encode(texts, special), answers, strict=True):
                 if answer != (ids, len(ids)):

@@ -47,6 +47,8 @@ def bind(name: str, options: CountOptions) -> Binding:
         binding = _from_hub(name, options)
     if options.chat_template:
         binding.templates = {"default": read_text(options.chat_template, "the chat template")}
+        if not binding.templates["default"].strip():
+            raise SetupError(f"the chat template {options.chat_template} is empty; give a file of Jinja")
     return binding
 
 

@@ -1,6 +1,6 @@
 """Compare each fast engine with the reference, id by id, on text made to find differences.
 
-    python -m shards.differ [--long] [--seed N] [--unguarded] TOKENIZER...
+    python -m shards.differ [--long] [--seed N] [--unguarded] [--loader transformers] TOKENIZER...
 
 Run it after upgrading an engine, or before trusting one with a new model. It exits 1 on a difference.
 """
@@ -21,23 +21,13 @@ from shards.binding import Binding, bind
 from shards.engines import Engine, FastEngine
 from shards.errors import SetupError, is_fault
 from shards.options import CountOptions
+from shards.probes import ALPHABETS, SPACES
 from shards.vocabulary import Pipeline
 
 # Each shows one property of a character: its class, its case, what it folds to, and how it composes.
 _CONTEXTS = "a{0}b {0}{0} A{0}Bc's 1{0}234 .{0}! it'{0}LLe \n{0}\n  {0} 中{0}文 {0}'d e\u0301{0}\u0323"
 # Planes 4 to 13 are empty and 15 and 16 are private, so only their class can be wrong: letter, digit, space or none.
 _FEW_CONTEXTS = " {0}'s1{0}234  {0}"
-_SPACES = " \t\n\r\x0b\x0c\x1c\x1d\x1e\x1f\x85\xa0\u1680\u180e\u2003\u200b\u2028\u2029\u202f\u205f\u3000\ufeff"
-_ALPHABETS = {
-    "case folding": [*"''''sStTrReEvVmMlLdDiIkK \u017f\u212a\u0130\u0131ß\u1e9e\u01c5\u02b0\ufb06\u2019", "it", "LL"],
-    "whitespace": [*_SPACES, *"    \n\n\raB1./中"],
-    "normalization": [
-        *"eaAo \u0301\u0323\u0308\u0345\u0340\u0958\u093c\u212b",
-        *"\u1100\u1161\u11a8\uac00\u3099か\ufb01<=\u0338",
-    ],
-    "digits": [*"0123456789 .,-a\n٠١٢०१²½Ⅷ〇一𝟘１"],
-    "scripts": [*"aZ é中文々〆あアー한яЯשاก\u0e31न\u093f👩\u200d\ufe0f🇫🇷，。▁Ġ\x00\ufffd'/_$"],
-}
 
 
 class Outcome(msgspec.Struct):
@@ -62,9 +52,9 @@ def cases(binding: Binding, seed: int, long: bool) -> Iterator[tuple[str, Iterab
         # Past 64 bytes, engines scan in vector blocks.
         return ("".join(rng.choices(alphabet, k=rng.choice((3, 6, 12, 90)))) for _ in range(rounds))
 
-    for kind, alphabet in _ALPHABETS.items():
+    for kind, alphabet in ALPHABETS.items():
         yield kind, mixes(alphabet)
-    yield "mixed", mixes([piece for alphabet in _ALPHABETS.values() for piece in alphabet])
+    yield "mixed", mixes([piece for alphabet in ALPHABETS.values() for piece in alphabet])
     vocabulary = binding.vocabulary
     added = [t["content"] for t in vocabulary.added] if isinstance(vocabulary, Pipeline) else [*vocabulary.controls]
     some = added[:20] + rng.sample(added, min(20, len(added)))
@@ -76,7 +66,7 @@ def cases(binding: Binding, seed: int, long: bool) -> Iterator[tuple[str, Iterab
     lengths = (255, 256, 257, 4097, 25_000, 70_000, 300_000) if long else (257, 4097)
     units = [*"a A1\n\t.=中é\u0301👩\u3000", "ab", " a", "\r\n", " \n", "'s", "aB", "word, "]
     yield "long runs", (f"x{unit * (length // len(unit))}y" for unit in units for length in lengths)
-    yield "long texts", ("".join(rng.choices(words + [*_SPACES] * 500, k=lengths[-1] // 4)) for _ in range(4))
+    yield "long texts", ("".join(rng.choices(words + [*SPACES] * 500, k=lengths[-1] // 4)) for _ in range(4))
 
 
 def _ids(engine: Engine, texts: list[str], special: bool) -> list[list[int] | None]:
@@ -116,11 +106,12 @@ def main() -> int:
     parser.add_argument("--long", action="store_true", help="every code point and token; minutes a tokenizer")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--unguarded", action="store_true", help="show also what the rules send to the reference")
+    parser.add_argument("--loader", choices=("file", "transformers"), default="file")
     arguments = parser.parse_args()
     found = 0
     for name in arguments.tokenizers:
         try:
-            binding = bind(name, CountOptions())
+            binding = bind(name, CountOptions(loader=arguments.loader))
             truth = backends.load_reference(name, binding.vocabulary)
         except SetupError as error:
             parser.error(str(error))

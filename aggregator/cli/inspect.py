@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Annotated, Any
 
 import typer
-from rich.table import Table
 
 from aggregator.cli import common
 from aggregator.report import terminal
+from aggregator.settings import Settings
 from shards import backends, counter
 from shards.errors import TokenError
 from shards.options import CountOptions, narrow
@@ -21,18 +21,16 @@ def inspect(
     as_json: common.Json = False,
 ) -> None:
     """Show what a tokenizer is, and which backends can count with it."""
-    from aggregator.settings import Settings
-
     facts = _facts(tokenizer, narrow(Settings(**options), CountOptions))
     if as_json:
         common.print_json(facts)
         return
     facts["vocabulary"] = "{tokens:,} tokens, {special:,} of them special".format(**facts["vocabulary"])
     verdicts = facts.pop("backends")
-    table = Table.grid(padding=(0, 2))
     for name, value in (facts | {f"  {name}": verdict for name, verdict in verdicts.items()}).items():
-        table.add_row(name, terminal.plain(value or "-"))
-    terminal.show(table)
+        # Not a table, which would cut or fold a digest on a narrow terminal.
+        if value is not None:
+            print(f"{name:<18}{terminal.printable(value)}")
 
 
 def _facts(name: str, options: CountOptions) -> dict[str, Any]:

@@ -14,6 +14,8 @@ class Baseten:
         if isinstance(vocabulary, Pipeline):
             if vocabulary.normalizers and any(token["normalized"] for token in vocabulary.added):
                 raise ValueError("it looks for added tokens before it normalizes, and this model's come after")
+            if any(stage["type"] == "ByteLevel" and stage.get("use_regex", True) for stage in vocabulary.splitters):
+                raise ValueError("it takes 'S and 'T for contractions in GPT-2's pattern")
             spec = vocabulary.json
         else:
             spec = tiktoken_to_tokenizer_json(vocabulary.encoding())

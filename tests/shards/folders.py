@@ -3,8 +3,10 @@
 import functools
 import json
 from pathlib import Path
+from unittest import mock
 
-from shards import TokenCounter, TokenError
+from shards import TokenCounter, TokenError, backends
+from shards.binding import bind
 from tests.models import model
 
 BACKENDS = ("fastokens", "basetenkenizer", "reference")
@@ -30,6 +32,28 @@ def original(name="tokenizer.json"):
 @functools.lru_cache(3)  # a large vocabulary takes most of a gigabyte
 def counter(name, **options):
     return TokenCounter(model(name), **options)
+
+
+class Loads:
+    """Makes real counters of one model. They share its binding and engines, which take seconds to load."""
+
+    def __init__(self, name):
+        self.name, self._bindings = name, {}
+        self._reference, self._fast = functools.cache(backends.load_reference), functools.cache(backends.load_fast)
+
+    def _bind(self, name, options):
+        key = options.loader, options.trust_remote_code
+        if key not in self._bindings:
+            binding = bind(name, options)
+            if binding.family == "kimi":  # it has one vocabulary, however it is loaded
+                binding.vocabulary = next(iter(self._bindings.values()), binding).vocabulary
+            self._bindings[key] = binding
+        return self._bindings[key]
+
+    def counter(self, backend, **options):
+        shared = mock.patch.multiple(backends, load_reference=self._reference, load_fast=self._fast)
+        with shared, mock.patch("shards.counter.bind", self._bind):
+            return TokenCounter(model(self.name), backend=backend, date="2026-12-25", **options)
 
 
 def rendered(loaded, body):

@@ -121,9 +121,10 @@ def test_a_template_file_beats_the_model_and_the_request_beats_both(tmp_path, ti
     assert rendered(loaded, {"messages": HI, "chat_template": "{{ 1 }}"}) == "1"
 
 
-@pytest.mark.parametrize(("name", "cause"), [("bad.jinja", "not valid Jinja"), ("absent", "cannot read")])
+@pytest.mark.parametrize(("name", "cause"), [("bad", "not valid Jinja"), ("empty", "is empty"), ("no", "cannot read")])
 def test_an_unusable_template_file_fails_at_the_start(tmp_path, tiny, name, cause):
-    (tmp_path / "bad.jinja").write_text("{% for %}")
+    (tmp_path / "bad").write_text("{% for %}")
+    (tmp_path / "empty").write_text("\n")
     with pytest.raises(SetupError, match=cause):
         TokenCounter(tiny, chat_template=tmp_path / name)
 

@@ -1,7 +1,5 @@
 """Real tokenizers: the reference vectors, and the quick differential run, on every backend."""
 
-import copy
-import datetime
 import gzip
 import json
 from pathlib import Path
@@ -9,125 +7,132 @@ from pathlib import Path
 import pytest
 import tokenizers
 
-from shards import TokenCounter, backends, differ
+from shards import backends, differ
+from shards.engines import fast
 from tests.models import model, shared
-from tests.shards.folders import BACKENDS, NINE, outcomes
+from tests.shards.folders import BACKENDS, NINE, Loads, outcomes, variant
 
 # The reference takes over for these. Any other fall-back would leave an engine untested.
-REFUSED = {"fastokens": {"llama-2"}, "basetenkenizer": {"smollm2", "gemma-3", "llama-2"}, "reference": set()}
+REFUSED = {"fastokens": set(), "basetenkenizer": {"smollm2", "gemma-3", "llama-2"}, "reference": set()}
 
 
-def vectors(name):
+def vectors(name, with_code=False):
     with gzip.open(shared(f"vectors/{name}.jsonl.gz")) as file:
-        return [json.loads(line) for line in file]
-
-
-def on_each_backend(name, **options):
-    """Return a counter for each backend. They share the reference, which takes seconds to load."""
-    first = TokenCounter(model(name), backend="reference", date=datetime.date(2026, 12, 25), **options)
-    counters = {backend: copy.copy(first) for backend in BACKENDS}
-    for backend, counter in counters.items():
-        counter._backend = backends.Backend(backend, first._binding.vocabulary, first._backend.reference)
-    return counters
+        cases = [case for case in map(json.loads, file) if bool(case.get("needs_model_code")) == with_code]
+    assert len(cases) > 10
+    return cases
 
 
 def mismatches(counter, cases, key):
-    assert len(cases) > 10
     counts = outcomes(counter, [case["input"] for case in cases])
-    pairs = zip(cases, counts, strict=True)
-    return [(ascii(case["input"])[:100], case[key], count) for case, count in pairs if count != case[key]]
+    triples = zip(cases, [case.get(key, case["tokens"]) for case in cases], counts, strict=True)
+    return [(ascii(case["input"])[:100], right, count) for case, right, count in triples if count != right]
 
 
 @pytest.fixture(scope="module", params=NINE)
-def loaded(request):
-    return request.param, on_each_backend(request.param)
+def loads(request):
+    return Loads(request.param)
+
+
+def engines(loads):
+    return {name: engine for name in backends.FAST if (engine := loads.counter(name)._backend.fast)}
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_the_backend_asked_for_counts(loaded, backend):
-    name, counters = loaded
-    assert counters[backend]._backend.name == ("reference" if name in REFUSED[backend] else backend)
+@pytest.mark.parametrize(
+    ("key", "options"),
+    [
+        ("tokens", {}),
+        ("tokens", {"no_cache": True}),
+        ("tokens_literal", {"special_tokens": "literal"}),
+        ("tokens_transformers", {"loader": "transformers"}),
+    ],
+    ids=["default", "no cache", "literal", "transformers"],
+)
+def test_vectors(loads, backend, key, options):
+    counter = loads.counter(backend, **options)
+    if "loader" not in options:
+        assert counter.backend == ("reference" if loads.name in REFUSED[backend] else backend)
+    assert mismatches(counter, vectors(loads.name), key) == []
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-def test_vectors(loaded, backend):
-    name, counters = loaded
-    cases = [case for case in vectors(name) if not case.get("needs_model_code")]
-    assert mismatches(counters[backend], cases, "tokens") == []
-
-
-@pytest.mark.parametrize("backend", BACKENDS)
-def test_vectors_with_literal_special_tokens(loaded, backend):
-    name, counters = loaded
-    counter = copy.copy(counters[backend])
-    counter._recognize = False
-    cases = [{"tokens_literal": case["tokens"]} | case for case in vectors(name) if not case.get("needs_model_code")]
-    assert mismatches(counter, cases, "tokens_literal") == []
-
-
-def test_quick_differential_run(loaded):
-    name, counters = loaded
-    engines = {backend: counter._backend.fast for backend, counter in counters.items() if counter._backend.fast}
-    reference = counters["reference"]
-    found = differ.compare(reference._binding, reference._backend.reference, engines, seed=1, long=False)
-    assert set(found) == {backend for backend in backends.FAST if name not in REFUSED[backend]}
+def test_quick_differential_run(loads):
+    reference = loads.counter("reference")
+    found = differ.compare(reference._binding, reference._backend.reference, engines(loads), seed=1, long=False)
+    assert "fastokens" in found
     for outcome in found.values():
         assert outcome.differences == []
-        assert outcome.doubted < outcome.texts / 4
+        assert outcome.doubted + outcome.raised < outcome.texts / 4
 
 
 @pytest.mark.parametrize("backend", backends.FAST)
-def test_known_differences_go_to_the_reference(loaded, backend):
-    _, counters = loaded
+def test_known_differences_go_to_the_reference(loads, backend):
+    counter, reference = loads.counter(backend), loads.counter("reference")
     rare = "\u017f\u180e\u1ae0\u1df6\U000323b0\U00010d24"
     texts = [f"it'{c}'LLe a{c}b  {c} 1{c}234 e\u0301{c}\u0323 中{c}文" for c in rare]
-    expected = counters["reference"]._backend.reference.encode(texts, True)
-    assert [counters[backend]._backend.encode(text, True) for text in texts] == expected
-    mixed = [text for pair in zip(texts, ["plain"] * len(texts), strict=True) for text in pair]
-    assert counters[backend].count(mixed) == counters["reference"].count(mixed)
+    assert [counter.encode([text.encode()]) for text in texts] == [reference.encode([text.encode()]) for text in texts]
+    mixed = [each for text in texts for each in (text, "plain")]
+    assert counter.count(mixed) == reference.count(mixed)
 
 
-def test_ordinary_text_stays_on_the_fast_engines(loaded):
-    _, counters = loaded
+def test_ordinary_text_stays_on_the_fast_engines(loads):
     text = "It’s ₹5 — naïve Straße, Việt, модель, 吞吐量，トークン。한국어 ภาษาไทย हिन्दी العربية 👩\u200d💻⭐\ufe0f🙂"
-    engines = [counter._backend.fast for counter in counters.values()]
-    assert not any(engine.doubts(text, True) for engine in engines if engine)
+    assert {engine.doubts(text, True) for engine in engines(loads).values()} == {False}
 
 
-@pytest.mark.parametrize("name", NINE)
-def test_vectors_through_transformers(name):
-    cases = [{"tokens_transformers": case["tokens"]} | case for case in vectors(name)]
-    cases = [case for case in cases if not case.get("needs_model_code")]
-    for backend, counter in on_each_backend(name, loader="transformers").items():
-        assert mismatches(counter, cases, "tokens_transformers") == [], backend
+def test_a_lone_surrogate_and_a_million_spaces_between_ordinary_texts(loads):
+    texts = ["Hi", "a\ud800b", "Hi", "a" + " " * 10**6 + "b", "Hi"]
+    expected = outcomes(loads.counter("reference"), texts)
+    assert {type(count) for count in expected} == {int}
+    assert [outcomes(loads.counter(backend), texts) for backend in backends.FAST] == [expected] * 2
 
 
 def test_kimi_k3_chats_through_its_own_code():
-    cases = [case for case in vectors("kimi-k3") if case.get("needs_model_code")]
-    for backend, counter in on_each_backend("kimi-k3-code", trust_remote_code=True).items():
-        assert counter._backend.name == backend
-        assert mismatches(counter, cases, "tokens") == [], backend
+    loads = Loads("kimi-k3-code")
+    for backend in BACKENDS:
+        for key, options in (("tokens", {}), ("tokens_literal", {"special_tokens": "literal"})):
+            counter = loads.counter(backend, trust_remote_code=True, **options)
+            assert counter.backend == backend
+            assert mismatches(counter, vectors("kimi-k3", with_code=True), key) == [], backend
+    counter = loads.counter("auto", trust_remote_code=True, loader="transformers")
+    assert mismatches(counter, vectors("kimi-k3", with_code=True), "tokens_transformers") == []
 
 
-@pytest.mark.parametrize("backend", ["auto", *BACKENDS])
 @pytest.mark.parametrize("name", ["gpt2", "bert", "t5"])
-def test_other_pipelines_count_as_their_reference(name, backend):
+def test_other_pipelines_count_as_their_reference(name):
     reference = tokenizers.Tokenizer.from_file(str(Path(model(name)) / "tokenizer.json"))
     reference.no_truncation()
     reference.no_padding()
-    counter = TokenCounter(model(name), backend=backend)
-    texts = [text for _, texts in differ.cases(counter._binding, 2, False) for text in list(texts)[-60:]]
+    loads = Loads(name)
+    texts = [text for _, kind in differ.cases(loads.counter("auto")._binding, 2, False) for text in list(kind)[-60:]]
     texts += ["", "word " * 2000, "[CLS] a </s> b <|endoftext|> <extra_id_0>"]
-    assert counter.count(texts) == [len(ids) for ids in reference.encode_batch_fast(texts, add_special_tokens=False)]
+    expected = [len(ids) for ids in reference.encode_batch_fast(texts, add_special_tokens=False)]
+    for backend in ("auto", *BACKENDS):
+        assert loads.counter(backend).count(texts) == expected, backend
 
 
-def test_the_differential_command_reports_an_unguarded_difference(monkeypatch, capsys):
-    monkeypatch.setattr("sys.argv", ["differ", "--unguarded", model("qwen3")])
-    assert differ.main() == 1
-    assert "\n  code points: " in capsys.readouterr().out
+def run_differ(monkeypatch, capsys, *arguments):
+    monkeypatch.setattr("sys.argv", ["differ", *map(str, arguments)])
+    return differ.main(), capsys.readouterr().out
 
 
-def test_the_differential_command_passes_a_sound_tokenizer(monkeypatch, capsys, tiny):
-    monkeypatch.setattr("sys.argv", ["differ", tiny])
-    assert differ.main() == 0
-    assert capsys.readouterr().out.count(", 0 differences") == 2
+def test_a_pattern_that_no_engine_knows_differs_only_without_the_rules(monkeypatch, capsys, tmp_path):
+    spec = json.loads((Path(model("smollm2")) / "tokenizer.json").read_text())
+    split = {"type": "Split", "pattern": {"Regex": r" ?\p{L}+|\p{N}{1,2}|\s+(?!\S)|\s+"}, "behavior": "Isolated"}
+    stages = [split | {"invert": False}, spec["pre_tokenizer"]["pretokenizers"][1] | {"use_regex": False}]
+    variant(tmp_path, spec | {"pre_tokenizer": {"type": "Sequence", "pretokenizers": stages}})
+    status, text = run_differ(monkeypatch, capsys, tmp_path)
+    assert (status, text.count(", 0 differences")) == (0, 2)
+    status, text = run_differ(monkeypatch, capsys, "--unguarded", tmp_path)
+    assert (status, "\\u180e" in text) == (1, True)
+
+
+def test_the_differ_finds_a_fault_that_the_probes_miss(monkeypatch, capsys, tiny):
+    real = fast.Fastokens.encode
+
+    def drops_dotless_i(self, texts, special):
+        return real(self, [text.replace("\u0131", "") for text in texts], special)
+
+    monkeypatch.setattr(fast.Fastokens, "encode", drops_dotless_i)
+    status, text = run_differ(monkeypatch, capsys, tiny)
+    assert (status, "  case folding: " in text) == (1, True)

@@ -9,7 +9,7 @@ import transformers
 
 from shards import SetupError, TokenCounter, chunks
 from tests.models import model
-from tests.shards.folders import BACKENDS, HI, counter, rendered
+from tests.shards.folders import BACKENDS, HI, Loads, counter, rendered
 
 TEXTS = {
     "ordinary": "It's 12345 o'clock.\n\n  吞吐量 THEY'LL say HTTPServer 👩\u200d💻",
@@ -32,12 +32,13 @@ def wrapper():
     return transformers.AutoTokenizer.from_pretrained(model("kimi-k3-code"), trust_remote_code=True)
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("policy", ["recognize", "literal"])
-def test_texts_count_as_in_the_wrapper(wrapper, backend, policy):
-    counts = TokenCounter(model("kimi-k3"), backend=backend, special_tokens=policy).count(TEXTS.values())
-    expected = {name: len(wrapper.encode(text, policy == "recognize")) for name, text in TEXTS.items()}
-    assert dict(zip(TEXTS, counts, strict=True)) == expected
+def test_texts_count_as_in_the_wrapper(wrapper):
+    loads = Loads("kimi-k3")
+    for policy in ("recognize", "literal"):
+        expected = {name: len(wrapper.encode(text, policy == "recognize")) for name, text in TEXTS.items()}
+        for backend in BACKENDS:
+            counts = loads.counter(backend, special_tokens=policy).count(TEXTS.values())
+            assert dict(zip(TEXTS, counts, strict=True)) == expected, (policy, backend)
 
 
 def test_encode_makes_the_cuts(wrapper):
