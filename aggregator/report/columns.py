@@ -13,11 +13,11 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
-SOURCES = ("isl_source", "osl_source", "tpot_source")
 _AS_STORED = [
-    *("id", "source", "status", "problem", "finish_reason", "http_status", "chunks", "choices", *SOURCES),
+    *("id", "source", "status", "problem", "finish_reason", "http_status", "chunks", "choices", "caveats", "window_ns"),
+    *("isl_source", "osl_source", "tpot_source"),
     *("isl", "osl", "ttft_ms", "tpot_ms", "e2e_ms", "first_answer_ms"),
-    *("reasoning_tokens", "tool_call_tokens", "cached_tokens", "server_isl", "server_osl", "caveats", "window_ns"),
+    *("reasoning_tokens", "tool_call_tokens", "cached_tokens", "server_isl", "server_osl"),
 ]
 READ = [
     *_AS_STORED,

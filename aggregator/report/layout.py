@@ -73,7 +73,7 @@ def _totals(data: Data) -> Iterator[Line]:
     if (steady := data["steady_state"]) and requests["ok"]:
         yield "Steady state", per_second(steady)
         since, until = steady["start_s"], steady["start_s"] + steady["duration_s"]
-        yield "", f"from {number(since)} to {number(until)} s, at a concurrency of {number(steady['concurrency'])}"
+        yield "", f"from {since:,.2f} to {until:,.2f} s, at a concurrency of {number(steady['concurrency'])}"
     if (good := data["goodput"]) and requests["total"]:
         yield (
             "Goodput",
@@ -132,7 +132,7 @@ def _audit(data: Data) -> Iterator[Line]:
             yield f"{name.upper()} audit", f"{side['equal']:,} of {side['compared']:,} equal the server's"
         for cause in side["causes"]:
             each = f"{cause['tokens'] / cause['requests']:+,.1f}".removesuffix(".0")
-            yield "", f"{cause['requests']:,} with {each} at the server: {CAUSES[cause['cause']]}"
+            yield "", f"{cause['requests']:,} off by {each}: {CAUSES[cause['cause']]}"
 
 
 def _slices(slices: list[Data]) -> Table:

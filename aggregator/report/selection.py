@@ -9,16 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aggregator.report.columns import Mask, timed, whole
+from aggregator.report.columns import Mask, equals, timed, whole
 from aggregator.report.frame import Frame, natural
 from aggregator.settings import Settings, nanoseconds
 from aggregator.store.table import AS_READ
 from shards.errors import SetupError
 
-_PAIR = re.compile(
-    r"""\s*(?P<name>[^\s=!<>()'"\[]+)\s*(?P<sign>==?|!=)\s*(?P<quote>['"]?)(?P<value>[^'"]*?)(?P=quote)\s*"""
-)
-_WORD = re.compile(r"[\w.:/-]+")
+_PAIR = re.compile(r"""\s*([^=!<>]+?)\s*(==?|!=)\s*(?:'([^']*)'|"([^"]*)"|(.*?))\s*""", re.S)
+_COMPOUND = re.compile(r"\s(and|or)\s", re.I)
+_WORD = re.compile(r"[\w.-]+")
 _LISTED = 20
 
 
@@ -56,25 +55,29 @@ def select(frame: Frame) -> Frame:
     return msgspec.structs.replace(frame, filtered=everything - matching, warmup=matching - len(frame.table))
 
 
-def _tag_pair(condition: str) -> re.Match[str] | None:
-    pair = _PAIR.fullmatch(condition)
-    return pair if pair and (pair["name"] == "source" or pair["name"].lower() not in AS_READ.names) else None
+def _pair(condition: str) -> tuple[str, str, str] | None:
+    """Split NAME=VALUE or NAME!=VALUE."""
+    match = _PAIR.fullmatch(condition)
+    return (match[1], match[2], match[3] or match[4] or match[5] or "") if match else None
 
 
 def _matches(frame: Frame, condition: str) -> Mask:
-    if pair := _tag_pair(condition):
-        same: Mask = pc.fill_null(pc.equal(frame.tag(pair["name"]), pair["value"]), False).to_numpy()
-        return ~same if pair["sign"] == "!=" else same
     tags = frame.tag_names()
-    if pair := _PAIR.fullmatch(condition):
-        name, sign, value = pair["name"], pair["sign"], pair["value"]
-        if name in tags:
-            raise SetupError(
-                f"--where {condition!r} is ambiguous, since {name} is a tag and a column; "
-                f"write \"tags['{name}'] {sign} '{value}'\" or \"({condition})\""
-            )
-        if AS_READ.field(name.lower()).type == pa.string() and _WORD.fullmatch(value) and value not in AS_READ.names:
-            condition = f"{name} {sign} '{value}'"
+    if not (pair := _pair(condition)):
+        return _by_sql(frame, condition, tags)
+    name, sign, value = pair
+    if name == "source" or name.lower() not in AS_READ.names:
+        if name in tags or _WORD.fullmatch(name):
+            same = equals(pa.table({name: frame.tag(name)}), name, value)
+            if same.any() or not _COMPOUND.search(value):
+                return ~same if sign == "!=" else same
+    elif name in tags and not _COMPOUND.search(value):
+        raise SetupError(
+            f"--where {condition!r} is ambiguous, since {name} is a tag and a column; "
+            f"write \"tags['{name}'] {sign} '{value}'\" or \"({condition})\""
+        )
+    elif AS_READ.field(name.lower()).type == pa.string() and _WORD.fullmatch(value) and value not in AS_READ.names:
+        condition = f"{name} {sign} '{value}'"
     return _by_sql(frame, condition, tags)
 
 
@@ -89,7 +92,9 @@ def _by_sql(frame: Frame, condition: str, tags: set[str]) -> Mask:
         with sql.query(frame.members, query) as reader:
             found = reader.read_all()
     except SetupError as error:
-        raise SetupError(f"--where {condition!r}: {error}; known tags: {', '.join(sorted(tags))}") from None
+        said, unknown_name, _ = str(error).partition(" not found in FROM clause")
+        known = f" not found; known tags: {', '.join(sorted(tags))}; known columns: {', '.join(AS_READ.names)}"
+        raise SetupError(f"--where {condition!r}: {said}{known if unknown_name else ''}") from None
     chosen = {writer.as_py(): numbers.values.to_numpy() for writer, numbers in zip(*found.columns, strict=True)}
     masks = [np.zeros(0, bool)]
     for member in frame.members:
@@ -126,12 +131,11 @@ def _warming(frame: Frame) -> Mask:
 def why_empty(frame: Frame) -> str:
     if frame.warmup:
         return f"the warm-up cut, {frame.settings.warmup}, leaves no request; shorten it"
-    for pair in filter(None, map(_tag_pair, conditions(frame.settings))):
-        if pair["name"] == "source":
-            known = {member.source for member in frame.members}
-        else:
-            known = set(pc.unique(frame.looked_up[pair["name"]]).drop_null().to_pylist())
-        if pair["value"] not in known and pair["sign"] != "!=":
-            listed = ", ".join(sorted(known, key=natural)[:_LISTED]) + (", …" if len(known) > _LISTED else "")
-            return f"no request has {pair['name']}={pair['value']}; known values: {listed}"
+    values = {name: pc.unique(column).drop_null().to_pylist() for name, column in frame.looked_up.items()}
+    values["source"] = {member.source for member in frame.members}
+    for name, sign, value in filter(None, map(_pair, conditions(frame.settings))):
+        if name in values and value not in values[name] and sign != "!=" and not _COMPOUND.search(value):
+            known = sorted(values[name], key=natural)
+            listed = ", ".join(known[:_LISTED]) + (", …" if len(known) > _LISTED else "")
+            return f"no request has {name}={value}; known values: {listed}"
     return f"no request meets --where {' and '.join(conditions(frame.settings))}; loosen it"

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from aggregator.readers import caveats
 from aggregator.report import selection, timeline
-from aggregator.report.columns import SOURCES, equals, numbers, present
+from aggregator.report.columns import Mask, equals, numbers, present
 from aggregator.report.frame import Frame
 from aggregator.report.integrity import Notice, examples, some
 from aggregator.report.stats import percentile_name
@@ -22,6 +22,11 @@ _TOKENS_A_CHUNK = 2
 # An event loop's timers are a few milliseconds late as a matter of course.
 _LATE_MS, _LATE_OF_TTFT, _LATE_SHARE = 10, 0.05, 0.01
 _GROUPS_NAMED = 5
+_CAVEATS = {
+    "ISL": [caveats.NO_PROMPT],
+    "OSL": [caveats.NO_REPLY, caveats.PARTIAL_REPLY],
+    "TPOT": [caveats.NO_FIRST_TEXT, caveats.NO_LAST_TIME, caveats.UNTIMED],
+}
 
 
 def notices(frame: Frame, data: Data) -> Iterator[Notice]:
@@ -141,26 +146,34 @@ def _hidden(frame: Frame, data: Data) -> Iterator[Notice]:
 
 
 def _estimates(frame: Frame, data: Data) -> Iterator[Notice]:
-    table, settings = frame.table, frame.settings
-    ok = equals(table, "status", "ok")
+    table = frame.table
+    ok, called = equals(table, "status", "ok"), numbers(table, "tool_call_tokens") > 0
 
-    def marked(source: str, columns: tuple[str, ...]) -> str:
-        counts = {name: int((equals(table, name, source) & ok).sum()) for name in columns}
-        return " and ".join(f"the {name.split('_')[0].upper()} of {some(n)}" for name, n in counts.items() if n)
+    def marked(source: str) -> dict[str, Mask]:
+        """Leave out those of which a file's own caveat speaks."""
+        found = {}
+        for figure, codes in _CAVEATS.items():
+            if (mask := equals(table, f"{figure.lower()}_source", source) & ok).any():
+                told = pc.fill_null(pc.match_substring_regex(table["caveats"], "|".join(codes)), False).to_numpy()
+                found[figure] = mask & ~(told & ~called)
+        return {figure: mask for figure, mask in found.items() if mask.any()}
 
-    find = "the columns isl_source, osl_source and tpot_source mark them"
-    if estimated := marked("estimate", SOURCES):
-        guessed = equals(table, "tpot_source", "estimate") & ok
-        called = numbers(table, "tool_call_tokens") > 0
+    def listed(masks: dict[str, Mask]) -> str:
+        return " and ".join(f"the {figure} of {some(int(mask.sum()))}" for figure, mask in masks.items())
+
+    find = "isl_source, osl_source and tpot_source mark them in a query"
+    if estimated := marked("estimate"):
         why = {
-            "the server rewrites tool calls": (called & ok).any(),
-            "the first chunk is taken as one token where its text or a tokenizer is lacking": (guessed & ~called).any(),
+            "the server rewrites tool calls": any((mask & called).any() for mask in estimated.values()),
+            "a first chunk that cannot be counted is taken as one token": (
+                estimated.get("TPOT", called) & ~called
+            ).any(),
         }
-        reasons = "; ".join(reason for reason, applies in why.items() if applies) or "the input lacks their text"
-        yield Notice("estimates", f"estimated: {estimated} ({reasons}). Say so when you quote them; {find}")
+        reasons = " and ".join(reason for reason, applies in why.items() if applies) or "the input lacks their text"
+        yield Notice("estimates", f"quote {listed(estimated)} as estimates, since {reasons}; {find}")
     # Other tools' definitions take the server's counts by design.
-    if settings.counts == "client" and not frame.definition.columns and (taken := marked("server", SOURCES[:2])):
-        yield Notice("server_counts", f"the client cannot count {taken}, so the server's figures stand in; {find}")
+    if frame.settings.counts == "client" and not frame.definition.columns and (taken := marked("server")):
+        yield Notice("server_counts", f"the client cannot count {listed(taken)}, so the server's stand in; {find}")
 
 
 def _caveats(frame: Frame, data: Data) -> Iterator[Notice]:
