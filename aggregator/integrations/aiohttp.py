@@ -56,7 +56,7 @@ def _tap(reader: Any, exchange: Exchange) -> None:
     else:
         reader._buffer = _Buffer(reader._buffer)
         reader._buffer.exchange = exchange
-        reader.__class__ = _tapped(type(reader))
+        reader.__class__ = _tapped(reader.__class__)
         reader.on_eof(exchange.finish)
 
 

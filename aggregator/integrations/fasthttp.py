@@ -28,7 +28,7 @@ def adapt(agent: Any) -> None:
                 exchange.finish()
             else:
                 # Not attributes that refer back to it: a dropped response must free its socket at once.
-                raw._tokenlane, raw.__class__ = exchange, _tapped(type(raw))
+                raw._tokenlane, raw.__class__ = exchange, _tapped(raw.__class__)
         return response
 
     agent.urlopen, agent._urlopen = urlopen, hop

@@ -57,7 +57,7 @@ def _tap(call: Call, response: Any) -> Any:
             exchange.finish()
         else:
             response.stream._tokenlane = exchange
-            response.stream.__class__ = _tapped(type(response.stream))
+            response.stream.__class__ = _tapped(response.stream.__class__)
     return response
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any
 from urllib.parse import urlsplit
@@ -34,7 +34,7 @@ def _hop(inner: Any, request: Any, *arguments: Any, **keywords: Any) -> Any:
         response = inner(request, *arguments, **keywords)
     if exchange := call.answered(response.status_code, response.headers.get("content-encoding")):
         if hasattr(response.raw, "read_chunked") and hasattr(response.raw, "read1"):
-            response.raw._tokenlane, response.raw.__class__ = exchange, _tapped(type(response.raw))
+            response.raw._tokenlane, response.raw.__class__ = exchange, _tapped(response.raw.__class__)
         else:
             exchange.fail("the reply does not come through urllib3 2.2 or newer, so it cannot be recorded")
     return response
@@ -44,31 +44,30 @@ def _hop(inner: Any, request: Any, *arguments: Any, **keywords: Any) -> Any:
 def _tapped(base: Any) -> Any:
     class HTTPResponse(base):  # type: ignore[misc]
         _tokenlane: Exchange
+        _reading = False
 
-        def _feed(self, data: bytes, decode_content: bool | None) -> None:
-            inflated = self.decode_content if decode_content is None else decode_content
-            (self._tokenlane.feed if inflated else self._tokenlane.feed_wire)(data)
+        def _watched(self, read: Callable[[], bytes], inflated: bool | None) -> bytes:
+            exchange, self._reading = self._tokenlane, True
+            try:
+                data = read()
+            except BaseException as error:
+                exchange.broke(error)
+                raise
+            finally:
+                self._reading = False
+            if not data:
+                exchange.finish()
+            (exchange.feed if inflated else exchange.feed_wire)(data)
+            return data
 
         def read_chunked(self, amt: int | None = None, decode_content: bool | None = None) -> Iterator[bytes]:
-            try:
-                for data in super().read_chunked(amt, decode_content):
-                    self._feed(data, bool(decode_content))
-                    yield data
-            except BaseException as error:
-                self._tokenlane.broke(error)
-                raise
-            self._tokenlane.finish()
+            chunks = super().read_chunked(amt, decode_content)
+            while data := self._watched(partial(next, chunks, b""), decode_content):
+                yield data
 
-        def read1(self, amt: int | None = None, decode_content: bool | None = None) -> Any:
-            try:
-                data = super().read1(amt, decode_content)
-            except BaseException as error:
-                self._tokenlane.broke(error)
-                raise
-            self._feed(data, decode_content)
-            if amt != 0 and not data:
-                self._tokenlane.finish()
-            return data
+        def read1(self, amt: int | None = None, decode_content: bool | None = None) -> bytes:
+            inflated = self.decode_content if decode_content is None else decode_content
+            return b"" if amt == 0 else self._watched(partial(super().read1, amt, decode_content), inflated)
 
         def read(self, amt: int | None = None, decode_content: bool | None = None, cache_content: bool = False) -> Any:
             """urllib3's own waits for all `amt` bytes, which would give several frames the time of the last."""
@@ -82,7 +81,8 @@ def _tapped(base: Any) -> Any:
             return bytes(data)
 
         def close(self) -> None:
-            self._tokenlane.closed()
+            if not self._reading:  # a read that fails closes before it raises
+                self._tokenlane.closed()
             super().close()
 
     return HTTPResponse

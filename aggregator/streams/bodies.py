@@ -46,7 +46,7 @@ def _only_the_server(what: str, kind: object) -> TokenError:
 
 
 def _chat(body: Body, messages: list[Body], tools: list[Body]) -> Body:
-    kept = {name: body[name] for name in ("chat_template", "chat_template_kwargs") if name in body}
+    kept: Body = {name: body[name] for name in ("chat_template", "chat_template_kwargs") if name in body}
     return {"messages": messages, **kept} | ({"tools": tools} if tools else {})
 
 

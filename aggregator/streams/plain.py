@@ -53,8 +53,8 @@ def _struct(required: dict[str, Any], optional: dict[str, Any]) -> Any:
 
 @cache
 def _chat(field: str, has_usage: bool) -> Shape:
-    others = dict.fromkeys(openai.Delta.__struct_fields__, _NoText) | {"function_call": None}
-    others["tool_calls"] = tuple[()] | None
+    others: dict[str, Any] = dict.fromkeys(openai.Delta.__struct_fields__, _NoText)
+    others |= {"function_call": None, "tool_calls": tuple[()] | None}
     if field == "reasoning_content":
         others["reasoning"] = str | None  # the same text under its other name
     choice = {"index": Literal[0] | None, "finish_reason": _NoText, "text": _NoText, "delta": None, "message": None}

@@ -1,0 +1,30 @@
+import pytest
+
+from aggregator import Aggregator, open_run
+from tests.aggregator.integrations.server import serve
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with serve() as server:
+        yield server
+
+
+@pytest.fixture
+def agg(tiny, tmp_path):
+    with Aggregator(tiny, tmp_path / "run", live="off", shards=0) as agg:
+        yield agg
+
+
+@pytest.fixture
+def rows(agg):
+    """Return a function that ends the run, in which no request may be open, and returns some of its columns."""
+
+    def rows(columns):
+        assert agg.snapshot()["open"] == 0
+        agg.close()
+        found = open_run(agg.run_dir).query(f"select {columns} from requests order by start_ns")
+        return [tuple(row.values()) for row in found]
+
+    return rows

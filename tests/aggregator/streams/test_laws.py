@@ -1,0 +1,132 @@
+"""Seeded properties: cuts change nothing, and each fast path equals the general one."""
+
+import json
+import random
+from itertools import accumulate, pairwise
+
+import pytest
+
+from aggregator.record import Record
+from aggregator.streams import plain, repeats, sse
+from aggregator.streams.parse import is_whole, parse
+from aggregator.streams.reply import merge_chunks
+from tests.aggregator.streams.events import messages_stream, responses_stream
+from tests.support import frame
+
+TEXTS = [" a", "é", "世界", "😀", '"', "\\", "\n\n", "data: ", '","', "[DONE]", "?", '"content":"x"']
+RAW = ['a","b', 'a",\n"b', "a\\", "\\ud83d", "\\u00", "", 'a", "reasoning": "b', "a\rb", "\udcff"]
+ODD = [
+    frame(),
+    frame(content=" a", index=1),
+    frame("stop", content=" a"),
+    frame(content=" a", reasoning=" b"),
+    frame(content=" a", refusal="no", tool_calls=[]),
+    frame(content=" a", tool_calls=[{"index": 0, "function": {"name": "f"}}]),
+    frame(content=" a", audio={"data": "x"}),
+    frame(content=[{"type": "text", "text": " a"}]),
+    frame(usage={"prompt_tokens": 5, "completion_tokens": 10**6}, content=""),
+    frame(usage={"prompt_tokens": -1, "completion_tokens": 2}, content=" a"),
+    frame(content=" a").replace(b'"usage": null', b'"error": "bad"'),
+    frame(content=" a").replace(b"[{", b"[\n{"),
+    frame(content=" a").replace(b"data: ", b""),
+    frame(content=" a").replace(b"\n\n", b"\n"),
+    frame(content=" a").replace(b"data: ", b"event: error\ndata: "),
+    b": keep-alive\n\n",
+    b"data:\n\n",
+    b"\n",
+]
+
+
+def _data(value):
+    return f"data: {json.dumps(value)}\n\n".encode()
+
+
+def _event(kind, delta):
+    return f"event: {kind}\n".encode() + _data({"type": kind, "delta": delta})
+
+
+# Each has an @ for its text, and may have a # for a number that changes.
+MODELS = [
+    [frame(reasoning_content="@", content=None), frame(content="@")],
+    [frame(reasoning="@", content=""), frame(reasoning="@", reasoning_content="@"), frame(content="@", role="x")],
+    [frame(content="@", usage={"prompt_tokens": 3, "completion_tokens": "#"}).replace(b'"#"', b"#")],
+    [_data({"note": {"text": "@"}, "choices": [{"text": "same"}]}), _data({"choices": [{"text": "@"}], "id": "#"})],
+    [_event("content_block_delta", {"type": f"{field}_delta", field: "@"}) for field in ("thinking", "text")],
+    [_event(f"response.{kind}.delta", "@") for kind in ("reasoning_text", "reasoning_summary_text", "output_text")],
+]
+
+
+def stream(rng):
+    frames, oddness, period = [], rng.choice([0, 0, 0.01, 0.2]), rng.choice([1, 70, 10**6])
+    for model in rng.choice(MODELS):
+        for n in range(rng.choice([1, 40, 300])):
+            text = json.dumps(rng.choice(TEXTS), ensure_ascii=rng.random() < 0.5)[1:-1]
+            text = rng.choice(RAW) if rng.random() < oddness else text
+            made = model.replace(b"#", b"%d" % (n // period)).replace(b"@", text.encode(errors="surrogateescape"))
+            frames.append(rng.choice(ODD) if rng.random() < oddness else made)
+    if not frames[0].startswith(b"event"):
+        frames += [frame("stop"), b"data: [DONE]\n\n"][: rng.randrange(3)]
+    return [data.replace(b"\n", b"\r\n") for data in frames] if rng.random() < 0.2 else frames
+
+
+def cut(rng, frames):
+    """Join some frames, and cut some anywhere."""
+    joined, share = b"".join(frames), rng.choice([0, 0.01, 0.7])
+    ends = {end for end in accumulate(map(len, frames)) if rng.random() >= share}
+    ends |= {rng.randrange(len(joined)) for _ in range(rng.choice([0, 0, 3, 2 * len(frames)]))}
+    return [joined[start:stop] for start, stop in pairwise(sorted(ends | {0, len(joined)}))]
+
+
+def facts(reads, times=None):
+    reply = parse(Record(times=times or list(range(len(reads))), parts=reads))
+    choices = {n: (it.content, it.reasoning, it.calls, it.proofs, it.finished) for n, it in reply.choices.items()}
+    return vars(reply) | {"choices": choices}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_cutting_gives_the_same_reply(seed):
+    rng = random.Random(seed)
+    streams = [responses_stream(*TEXTS), messages_stream(*TEXTS), *(stream(rng) for _ in range(50))]
+    for frames in streams:
+        whole, reads = facts([b"".join(frames)]), cut(rng, frames)
+        assert facts(reads, [0] * len(reads)) == whole
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_fast_paths_equal_the_general_one(seed, monkeypatch):
+    rng, used = random.Random(seed), set()
+    cases = [cut(rng, stream(rng)) for _ in range(100)]
+
+    def spy(module, name):
+        inner = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *given: (result := inner(*given), result and used.add(name))[0])
+
+    for module, name in ((sse, "split_regular"), (plain, "add_run"), (repeats, "add")):
+        spy(module, name)
+    fast = list(map(facts, cases))
+    assert used == {"split_regular", "add_run", "add"}
+    for module, name in ((sse, "split_regular"), (plain, "like_frame"), (plain, "like_event")):
+        monkeypatch.setattr(module, name, lambda *_: None)
+    for reads, found in zip(cases, fast, strict=True):
+        assert found == facts(reads)
+
+
+def test_merged_chunks_are_the_sums_by_time():
+    rng = random.Random(0)
+    for _ in range(300):
+        lists = [(sorted(rng.choices(range(12), k=n)), rng.choices(range(5), k=n)) for n in rng.choices(range(5), k=2)]
+        pairs = [pair for times, sizes in lists for pair in zip(times, sizes, strict=True)]
+        times = sorted({time for time, _ in pairs})
+        assert merge_chunks(lists) == (times, [sum(size for at, size in pairs if at == time) for time in times])
+
+
+def test_a_reply_is_whole_only_from_its_ending_on():
+    text, other = frame(content='"finish_reason":"stop" data: [DONE]'), frame(content=" a", index=1)
+    for frames in (
+        [text] * 9 + [frame("stop")],
+        messages_stream(*TEXTS),
+        responses_stream(*TEXTS),
+        [b'{"choices', b'":[]}'],
+    ):
+        assert [is_whole(b"".join(frames[:n])) for n in range(len(frames) + 1)] == [False] * len(frames) + [True]
+    assert not is_whole(text + other + frame("stop") + other)
