@@ -2,6 +2,7 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -29,7 +30,7 @@ def test_gaps_are_a_difference_of_sets():
     rng = random.Random(0)
     for _ in range(500):
         spans, seen = (
-            [span for span in zip(cuts, cuts[1:], strict=False) if rng.random() < 0.6]
+            [span for span in pairwise(cuts) if rng.random() < 0.6]
             for cuts in (sorted(rng.sample(range(30), 9)) for _ in range(2))
         )
         assert members(gaps(spans, seen)) == sorted(set(members(spans)) - set(members(seen)))

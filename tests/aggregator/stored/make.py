@@ -1,0 +1,47 @@
+"""Make the stored run of the present format: `python -m tests.aggregator.stored.make`.
+
+A released format's folder is never made again: it stands for the runs that users have.
+"""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+from aggregator import Aggregator
+from aggregator.store.manifest import FORMAT
+from tests.aggregator.runs import facts, send_units, undisturbed
+from tests.models import model
+
+HISTORY = " one two three" * 1500
+
+
+def patch(path, change):
+    fields = json.loads(path.read_text())
+    change(fields)
+    path.write_text(json.dumps(fields, indent=2) + "\n")
+
+
+def main():
+    folder = Path(__file__).with_name(f"format-{FORMAT}")
+    shutil.rmtree(folder, ignore_errors=True)
+    tokenizer, run = shutil.copytree(model("tiny"), folder / "tokenizer"), folder / "run"
+    texts = dict.fromkeys((26, 27, 28), HISTORY)  # a long prompt that is sent again
+    with Aggregator(tokenizer, run, live="off", drain_on_exit=False, date="2026-01-01") as agg:
+        send_units(agg, range(20), unit=20)
+        agg.drain()
+        send_units(agg, range(20, 40), 20, texts)
+    rows, report = undisturbed(tokenizer, range(40), texts)
+    assert facts(run) == rows[:20]
+    expected = {"counted": 20, "rows": rows, "throughput": report["throughput"]}
+    (folder / "expected.json").write_text(json.dumps(expected) + "\n")
+
+    patch(run / "run.json", lambda fields: fields["tokenizer"].update(name="tokenizer", location="tokenizer"))
+    (origin,) = run.glob("writers/*/writer.json")
+    patch(origin, lambda fields: fields.update(host="host", pid=1, clock="clock", wall_offset_ns=1767225600 * 10**9))
+    for path in folder.rglob("*"):
+        assert path.is_dir() or os.fsencode(folder.parent) not in path.read_bytes(), path
+
+
+if __name__ == "__main__":
+    main()
