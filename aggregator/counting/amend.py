@@ -68,14 +68,15 @@ def _time(row: Row, outline: Outline) -> list[int]:
         row.e2e_ms, row.problem = None, "its first chunk is before its start; the clock may have been set back"
     if not times or row.e2e_ms is None:
         return []
-    row.first_ns, row.last_ns, row.ttft_ms = times[0], times[-1], (times[0] - start) / 1e6
+    last = (row.end_ns or 0) if caveats.NO_LAST_TIME in marks else times[-1]
+    row.first_ns, row.last_ns, row.ttft_ms = times[0], last, (times[0] - start) / 1e6
     if outline.answer_ns is not None:
         row.first_answer_ms = (outline.answer_ns - start) / 1e6
     hidden = row.server_reasoning_tokens if row.osl_source == "server" and not row.reasoning_tokens else None
     first = row.first_chunk_tokens
-    if len(times) > 1 and (later := (row.osl or 0) - (hidden or 0) - (1 if first is None else first)) >= 1:
+    if last > times[0] and (later := (row.osl or 0) - (hidden or 0) - (1 if first is None else first)) >= 1:
         guessed = first is None or caveats.NO_LAST_TIME in marks or caveats.UNTIMED in marks
-        row.tpot_ms, row.tpot_source = (times[-1] - times[0]) / 1e6 / later, "estimate" if guessed else row.osl_source
+        row.tpot_ms, row.tpot_source = (last - times[0]) / 1e6 / later, "estimate" if guessed else row.osl_source
     if caveats.NO_GAPS in marks:
         return []
     row.chunks = len(times)

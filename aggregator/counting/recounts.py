@@ -109,7 +109,7 @@ def _mlperf_inputs(choice: Choice, skipped_ns: int | None) -> list[Any]:
         return [content]
     functions = [{"name": text(call.name), "arguments": text(call.arguments)} for call in choice.calls.values()]
     calls = [{"id": "call00000", "type": "function", "function": each} for each in functions if any(each.values())]
-    bare = "\n".join(filter(None, (content, reasoning, calls and dumps(calls).decode())))
+    bare = "\n".join(filter(None, (content, reasoning, dumps(calls).decode() if calls else "")))
     return [bare, chat(content=content, reasoning_content=reasoning or None, tool_calls=calls), chat(content="")]
 
 

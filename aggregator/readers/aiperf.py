@@ -104,7 +104,7 @@ def _figures(line: _Figures) -> Record | None:
             return []
         if metric.unit not in _SECONDS:
             raise ValueError(f"{tag} has the unknown unit {metric.unit!r}")
-        values = metric.value if isinstance(metric.value, list) else [metric.value]
+        values = base.numbers(tag, metric.value if isinstance(metric.value, list) else [metric.value])
         return [base.ns(value * _SECONDS[metric.unit]) for value in values]
 
     outline = record.outline = Outline(

@@ -54,13 +54,23 @@ def ns(seconds: float) -> int:
     return int(seconds) * 10**9 + round((seconds - int(seconds)) * 1e9)
 
 
+def numbers(name: str, values: Any) -> list[float]:
+    try:
+        return msgspec.convert(values, list[float], strict=False)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"{name}: {error}") from None
+
+
 def usage(prompt: int | None, completion: int | None, **more: Any) -> bytes:
     return dumps({"prompt_tokens": prompt, "completion_tokens": completion, **more})
 
 
-def embedded(text: str | None) -> Any:
+def embedded(name: str, text: str | None) -> Any:
     """Decode JSON that a tool has kept in a string."""
-    return loads(text, ANY) if text else None
+    try:
+        return loads(text, ANY) if text else None
+    except BAD_JSON as error:
+        raise ValueError(f"the text of {name} is not JSON ({error})") from None
 
 
 def sse(text: str) -> bytes:

@@ -27,7 +27,7 @@ _MESSAGES = {
     NO_FIRST_TEXT: "the file does not say what the first chunk of {some} held; a TPOT that needs it takes one token, "
     "and is an estimate",
     NO_LAST_TIME: "the file has no time for the last chunk of {some}; a TPOT that needs it takes the end, and is an "
-    "estimate. MLPerf writes those times under stream_all_chunks",
+    "estimate. MLPerf writes the times of text, but not of tool calls, under stream_all_chunks",
     NO_GAPS: "the file has no time for each chunk of {some}, so they have no chunk gaps",
     NO_TIMES: "the file has no chunk times for {some}, so they have no TTFT or TPOT; keep `info` in per_request_fields",
     UNTIMED: "the file has no times for the reasoning or tool calls of {some}, so TTFT is the first content's and "

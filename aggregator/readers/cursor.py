@@ -26,11 +26,11 @@ _BLOCK = 1 << 18
 _DECODE = json.JSONDecoder().raw_decode
 _SPACE = re.compile(r"[ \t\r\n\ufeff]*")
 _ARRAY = re.compile(r"\[\s*(?:[{\]]|$)")  # and not a log line's "[INFO]"
-_ENTRY = re.compile(r"(?<=[\r\n])\{")
-_NUMBER_TO_END = re.compile(r"[.eE+-]*\Z")
+_ARRAY_LEAD = 64
+_ENTRY = re.compile(r"(?<=[\r\n])[{[]")
+# What is left where the end of the text has cut a word, a number or an escape.
+_WORD_TO_END = re.compile(r"[\w.+\\-]{0,12}\Z")
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")  # as "surrogateescape" leaves a bad byte
-# A word or an escape that the end of the text has cut fails no further back than this.
-_LONGEST_WORD = 12
 
 
 class Damage(Exception):
@@ -108,16 +108,16 @@ class Cursor:
             try:
                 value, end = _DECODE(self._text, self._at)
             except json.JSONDecodeError as error:
-                at_end = error.msg.startswith("Unterminated") or len(self._text) - error.pos <= _LONGEST_WORD
+                at_end = error.msg.startswith("Unterminated") or bool(_WORD_TO_END.match(self._text, error.pos))
                 if not (at_end and self._more()):
                     raise self._damage(f"not JSON ({error.msg.removesuffix(' at')})", at_end) from None
                 continue
             except (RecursionError, ValueError) as error:
                 raise self._damage(describe(error), False) from None
-            if len(self._text) - end > _LONGEST_WORD or not self._more():  # else a number may go on
+            if type(value) not in (int, float) or not _WORD_TO_END.match(self._text, end):
                 break
-        if type(value) in (int, float) and _NUMBER_TO_END.match(self._text, end):
-            raise self._damage("", True)
+            if not self._more():  # the number may go on
+                raise self._damage("", True)
         start, self._at = self._at, end
         if self._bad_bytes and _NOT_UTF8.search(self._text, start, end):
             raise ValueError("it is not UTF-8 text; save the file as UTF-8")
@@ -156,6 +156,8 @@ class Cursor:
         while self.peek():
             start = self._dropped + self._at
             try:
+                while len(self._text) - self._at < _ARRAY_LEAD and self._more():
+                    pass
                 for _ in self.items() if _ARRAY.match(self._text, self._at) else (None,):
                     yield from read(self)
                 if self.peek() == ",":
@@ -168,7 +170,7 @@ class Cursor:
             yield self._damage("", True)
 
     def _skip(self) -> str:
-        """Go to the next line that opens an object, and name the lines passed if they are several."""
+        """Go to the next line that opens an object or an array, and name the lines passed if they are several."""
         first = self.line
         while not (entry := _ENTRY.search(self._text, self._at)):
             self._at = len(self._text)

@@ -35,6 +35,7 @@ class Summary(msgspec.Struct, frozen=True):
 RECORDS = Format("Tokenlane request records", ("start_ns", "request"), records.read)
 AIPERF_RAW = Format("AIPerf profile_export_raw.jsonl", ("metadata", "responses"), aiperf.read_raw)
 AIPERF = Format("AIPerf profile_export.jsonl", ("metadata", "metrics"), aiperf.read_figures, has_prompts=False)
+EMPTY = Format("empty", (), lambda _: iter(()), has_prompts=False)
 FORMATS = (
     RECORDS,
     Format("MLPerf endpoints events.jsonl", ("event_type", "timestamp_ns"), mlperf.read),
@@ -92,23 +93,28 @@ def recognize(path: Path) -> Format | Summary | None:
     return summary
 
 
+def _first(path: Path) -> list[object]:
+    with opened(path) as file:
+        return list(islice(Cursor(file).entries(lambda cursor: iter([cursor.value()])), 1))
+
+
+def is_empty(path: Path) -> bool:
+    return not _first(path)
+
+
 def refusal(name: str, path: Path, summary: Summary | None) -> SetupError:
     """Say why a file that has no format cannot be read."""
-    start, damage = b"", None
+    start = b""
     with opened(path) as file, suppress(*GZIP_ERRORS):
         start = file.read1(4096)
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or start[1:8:2] == bytes(4):
         return SetupError(f"{name} is UTF-16, as PowerShell's > writes; save it as UTF-8")
-    with opened(path) as file:
-        first = list(islice(Cursor(file).entries(lambda cursor: iter([cursor.value()])), 1))
-    if not first:
-        return SetupError(f"{name} is empty; check that the load test wrote its requests there")
-    if isinstance(first[0], Damage) and "cut short" in str(first[0]) and (summary or start.strip()[:1] in b"[{"):
+    (damage,) = _first(path)
+    if isinstance(damage, Damage) and "cut short" in str(damage) and (summary or start.strip()[:1] in b"[{"):
         return SetupError(f"{name} is cut short before its first whole request; copy it again")
     if summary:
         return SetupError(f"{name} is a summary by {summary.tool}, with no requests in it; {summary.advice}")
-    if isinstance(first[0], Damage):
-        damage = f" ({first[0]})"
+    detail = f" ({damage})" if isinstance(damage, Damage) else ""
     known = "; ".join(format.name for format in FORMATS)
     needs = "A request record has start_ns, end_ns and request"
-    return SetupError(f"{name} has an unknown format{damage or ''}. Known: {known}. {needs}")
+    return SetupError(f"{name} has an unknown format{detail}. Known: {known}. {needs}")

@@ -15,6 +15,8 @@ from aggregator.readers.cursor import Cursor
 from aggregator.record import Outline, Record, as_tags, as_text
 
 _STATUSES = ("successful", "incomplete", "errored")
+# These send when a slot is free, so their targeted start is no schedule.
+_UNSCHEDULED = ("synchronous", "concurrent", "throughput")
 
 
 class _Timings(msgspec.Struct):
@@ -98,12 +100,13 @@ def _record(level: _Level, status: str, several: bool, request: _Request) -> Rec
         outline.caveats += [caveats.NO_FIRST_TEXT, caveats.NO_GAPS] + [caveats.FROM_WARM_UP] * (first < opens)
     if (answer := timings.first_output_token_iteration) is not None:
         outline.answer_ns = base.ns(answer)
+    paced = level.fact("config", "strategy", "type_") not in _UNSCHEDULED
     record = Record(
         id=request.request_id and as_text(request.request_id),
         start_ns=base.ns(start),
         end_ns=base.ns(end),
-        scheduled_ns=None if timings.targeted_start is None else base.ns(timings.targeted_start),
-        request=(base.embedded(request.request_args) or {}).get("body"),
+        scheduled_ns=base.ns(timings.targeted_start) if timings.targeted_start and paced else None,
+        request=(base.embedded("request_args", request.request_args) or {}).get("body"),
         error=as_text(request.info.error or "GuideLLM lists it as errored") if status == "errored" else None,
         cancelled=status == "incomplete",
         tags=as_tags(level.tags() | {"turn": request.info.turn_index}),

@@ -71,7 +71,7 @@ def _record(entry: _Entry) -> Record:
     record = Record(
         start_ns=base.ns(entry.start_time),
         end_ns=base.ns(entry.end_time),
-        request=base.embedded(entry.request),
+        request=base.embedded("request", entry.request),
         usage=dumps(reply.server_usage) if reply.server_usage else None,
         error=as_text(entry.error.get("error_msg") or entry.error) if entry.error else None,
         tags=as_tags({**(info.labels or {}), "lora_adapter": info.lora_adapter}),

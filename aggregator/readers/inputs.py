@@ -34,7 +34,7 @@ class Found(msgspec.Struct):
             empty = False
             yield record
         if empty:
-            raise SetupError(f"{self.name} ({self.format.name}) has no requests but warm-up; check that the test ran")
+            log.warning("%s (%s) has no measured requests; check that the test ran", self.name, self.format.name)
 
 
 def find(paths: Mapping[str, Path], counting: bool) -> list[Found]:
@@ -45,6 +45,8 @@ def find(paths: Mapping[str, Path], counting: bool) -> list[Found]:
             found += _in_folder(name, path)
         elif isinstance(format := formats.recognize(path), Format):
             found.append(Found(name, path, format))
+        elif formats.is_empty(path):
+            found.append(Found(name, path, formats.EMPTY))
         else:
             raise formats.refusal(name, path, format)
     return _without_twins(found, counting, paths)

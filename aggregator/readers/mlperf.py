@@ -78,8 +78,9 @@ def _complete(record: Record, times: list[int], event: _Event) -> Record:
         if times and not first and any(rest.values()):
             outline.caveats.append(caveats.NO_FIRST_TEXT)
         if len(times) == 1 and any(rest.values()):
-            outline.times.append(record.end_ns)
             outline.caveats += caveats.NO_LAST_TIME, caveats.NO_GAPS
+        elif times and rest["tool_calls"]:  # even stream_all_chunks stamps no call's chunk but a reply's first
+            outline.caveats.append(caveats.NO_LAST_TIME)
     elif not times and record.error:
         record.parts = []
     return base.timed(record)

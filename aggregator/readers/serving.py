@@ -44,7 +44,8 @@ def _record(slot: _Slot, run: dict[str, Any], tags: dict[str, str], marks: list[
     start = base.ns(slot.start_times or 0)
     # A failure may have no message, but it never has a length.
     error = slot.errors or (None if slot.output_lens else "the file lists it as failed, with no reason")
-    times = [start + base.ns(time) for time in accumulate(slot.itls, initial=slot.ttfts)] if slot.ttfts else []
+    gaps = slot.itls if isinstance(slot.itls, array) else base.numbers("itls", slot.itls)
+    times = [start + base.ns(time) for time in accumulate(gaps, initial=slot.ttfts)] if slot.ttfts else []
     outline = Outline(times=times, caveats=[caveats.NO_PROMPT, *marks], partial=True)
     record = Record(start_ns=start, error=error and as_text(error), tags=tags, outline=outline)
     record.end_ns = max([start + base.ns(slot.latencies or 0), *times[-1:]])
@@ -71,7 +72,7 @@ def _load(cursor: Cursor, run: dict[str, Any]) -> None:
         for _ in cursor.items():
             items.append(cursor.value())
             if key == "itls":
-                with suppress(TypeError, OverflowError):  # that request is refused later
+                with suppress(TypeError, OverflowError):  # it is looked at with its request
                     items[-1] = array("d", items[-1])
 
 

@@ -55,6 +55,14 @@ def test_damage_costs_only_its_line():
     assert [str(each)[:6] for each in found if isinstance(each, Damage)] == [f"line {n}" for n in (2, 4, 5, 6)]
 
 
+def test_damage_at_the_end_is_not_called_a_cut():
+    assert "not JSON" in str(entries(b'{"a": 1,}\n')[0])
+
+
+def test_an_array_may_follow_a_log_line():
+    assert entries(b'starting\n[{"a": 1}]')[1:] == [{"a": 1}]
+
+
 def test_a_long_array_is_not_held():
     at = Cursor(io.BytesIO(json.dumps([{"text": "x" * 1000}] * 5000).encode()))
     held = [len(at._text) for _ in at.entries(lambda at: iter([at.value()]))]

@@ -103,10 +103,6 @@ def test_a_cut_file_exits_with_3(tmp_path, pack):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"", "is empty"),
-        (codecs.BOM_UTF8 + b"\r\n", "is empty"),
-        (b"[]", "is empty"),
-        (gzip.compress(b""), "is empty"),
         (lines(SAMPLES["records"]).decode().encode("utf-16"), "UTF-16"),
         (lines(SAMPLES["vllm"]).decode().encode("utf-16-le"), "UTF-16"),
         (b'{"a": 1}', "unknown format.*MLPerf.*AIPerf.*GuideLLM.*inference-perf.*SGLang.*vLLM"),
@@ -116,7 +112,6 @@ def test_a_cut_file_exits_with_3(tmp_path, pack):
         (bytes(range(256)), "unknown format"),
         (b'{"model_id": "m", "completed": 1, "latencies": [1.0]}', "summary.*--save-detailed"),
         (b'{"request_rate": Infinity, "total_output_tokens_retokenized": 5}', "summary.*--output-details"),
-        (lines([samples.aiperf(0, benchmark_phase="warmup")]), "no requests but warm-up"),
         (lines(SAMPLES["mlperf"]), "a tokenizer is needed"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
@@ -124,6 +119,17 @@ def test_a_cut_file_exits_with_3(tmp_path, pack):
 def test_a_refusal_names_the_cause(tmp_path, content, message):
     with pytest.raises(SetupError, match=message):
         load(tmp_path, content)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"", codecs.BOM_UTF8 + b"\r\n", b"[]", gzip.compress(b""), lines([samples.aiperf(0, benchmark_phase="warmup")])],
+    ids=["nothing", "blank", "array", "gzip", "warm-up"],
+)
+def test_a_file_without_requests_gives_nulls_and_says_so(tmp_path, caplog, content):
+    data = load(tmp_path, content).report().to_dict()
+    assert data["requests"]["total"] == 0 and data["metrics"]["osl"]["mean"] is None
+    assert "has no measured requests" in caplog.text
 
 
 @every_format

@@ -52,6 +52,12 @@ def test_mlperf_tpot_uses_what_the_file_has(tmp_path, tiny, reply, expected):
     assert rows(run, "first_chunk_tokens, tpot_ms, tpot_source") == [expected]
 
 
+def test_mlperf_has_no_times_for_calls_that_follow_text(tmp_path, tiny):
+    calls = [[{"index": 0, "function": {"name": "one", "arguments": "{}"}}]]
+    row = load(tmp_path, mlperf_request("a", 0, calls=calls), tiny).get("a")
+    assert (row.tpot_ms, row.tpot_source, row.chunks) == (approx(50 / (row.osl - 1)), "estimate", 5)
+
+
 def test_mlperf_calls_are_whole_or_in_deltas(tmp_path, tiny):
     whole = [{"id": "x", "function": {"name": "one", "arguments": '{"a": 1}'}}]
     deltas = [
