@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import codecs
 import hashlib
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +51,8 @@ def bind(name: str, options: CountOptions) -> Binding:
         binding.templates = {"default": read_text(options.chat_template, "the chat template")}
         if not binding.templates["default"].strip():
             raise SetupError(f"the chat template {options.chat_template} is empty; give a file of Jinja")
+        if binding.renders_in_python:  # such code would ignore the template
+            binding.renders_in_python, binding.code = False, None
     return binding
 
 
@@ -121,7 +125,7 @@ def _assemble(name: str, path: Path, folder: Path, config: dict[str, Any], optio
             family = "tokenizer.json" if isinstance(vocabulary, Pipeline) else "wrapper"
             variables = {key: value for key, value in tokenizer.special_tokens_map.items() if isinstance(value, str)}
         elif file.exists():
-            vocabulary = Pipeline(read_object(file, "the tokenizer file"), list(declared.values()), special)
+            vocabulary = Pipeline(_spec(file), list(declared.values()), special)
         else:
             way = "--trust-remote-code to run its own code" if sources else "--loader transformers for other formats"
             raise SetupError(f"{name} has no tokenizer.json and no Kimi tiktoken.model; check the name, or pass {way}")
@@ -140,6 +144,19 @@ def _assemble(name: str, path: Path, folder: Path, config: dict[str, Any], optio
         code=tokenizer if trusted and auto.overrides(tokenizer, "apply_chat_template") else None,
         sources=sources if trusted else {},
     )
+
+
+def _spec(file: Path) -> dict[str, Any]:
+    """The file may be a model's weights, so its start is checked before all of it is read."""
+    with suppress(OSError), file.open("rb") as stream:
+        start = stream.read(4096).removeprefix(codecs.BOM_UTF8).lstrip()
+        if start.startswith(b"version https://git-lfs"):
+            raise SetupError(f"{file} is a Git LFS pointer, not the tokenizer; run git lfs pull")
+        if start and not start.startswith(b"{"):
+            raise SetupError(
+                f"{file} is not a tokenizer.json, which is JSON in UTF-8; give the model's folder or its Hub id"
+            )
+    return read_object(file, "the tokenizer file")
 
 
 def _special_tokens(config: dict[str, Any]) -> tuple[dict[str, str], list[str]]:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import re
+from contextlib import suppress
 from pathlib import Path
 
-from huggingface_hub import errors, snapshot_download
+from huggingface_hub import constants, errors, get_cached_repo_tree, repo_info, snapshot_download
 from huggingface_hub.utils.tqdm import tqdm
 
 from shards.errors import SetupError, describe
 
+_CONFIG = "tokenizer_config.json"
 _FILES = [
     "tokenizer.json",
-    "tokenizer_config.json",
+    _CONFIG,
     "special_tokens_map.json",
     "tiktoken.model",
     "chat_template.*",
@@ -30,18 +33,28 @@ def fetch(name: str, revision: str | None, everything: bool) -> Path:
     """Return the snapshot's folder, whose name is the commit."""
     patterns = _FILES + _MORE_FILES if everything else _FILES
     try:
+        if not _is_known_commit(name, revision):
+            # snapshot_download's own calls have no time limit, so a network that drops packets would hang it.
+            repo_info(name, revision=revision, timeout=constants.HF_HUB_ETAG_TIMEOUT)
         return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, tqdm_class=_Silent))
     except Exception as error:
-        if folder := _cached(error):
+        if not isinstance(error, errors.RevisionNotFoundError) and (folder := _cached(name, revision)):
             return folder
         raise SetupError(f"cannot load tokenizer {name!r}: {_cause(error, revision)}") from None
 
 
-def _cached(error: Exception) -> Path | None:
+def _is_known_commit(name: str, revision: str | None) -> bool:
+    """A commit's listing never changes, so the cache answers for it."""
+    with suppress(errors.CachedRepoTreeNotFoundError):
+        return bool(re.fullmatch("[0-9a-f]{40}", revision or "") and get_cached_repo_tree(name, revision=revision))
+    return False
+
+
+def _cached(name: str, revision: str | None) -> Path | None:
     """Another tool fills the cache with the files that it needs, which may be fewer than the patterns name."""
-    if isinstance(error, errors.IncompleteSnapshotError):
-        folder = Path(error.snapshot_path)
-        if (folder / "tokenizer_config.json").exists():
+    with suppress(errors.LocalEntryNotFoundError, errors.HFValidationError):
+        folder = Path(snapshot_download(name, revision=revision, allow_patterns=_CONFIG, local_files_only=True))
+        if (folder / _CONFIG).exists() or (folder / "tokenizer.json").exists():
             return folder
     return None
 

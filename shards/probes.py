@@ -28,7 +28,7 @@ _FIXED = [
     "👩\u200d💻 \ufffd \x00\x1c\x7f\x85\xa0\u2028\u3000 x",
     "a" * 300 + " " * 300 + "=" * 300 + "7" * 300,
 ]
-_WORDS = [*"'''    \n\n\t.,-=/_(1", "20", "345", *"s S Se t Th re RE ve m Mo ll LL d Do it A é 中 я".split()]
+_WORDS = [*"'''    \n\n\t.,-=/_(1sStmdAé中я", "20", "345", "Se", "Th", "re", "RE", "ve", "Mo", "ll", "LL", "Do", "it"]
 
 
 def texts(vocabulary: Pipeline | Ranks) -> list[str]:

@@ -115,6 +115,19 @@ def test_added_tokens_with_flags_count_as_in_the_reference(tmp_path, backend, sp
     assert TokenCounter(folder, backend=backend).count(items) == TokenCounter(folder, backend="reference").count(items)
 
 
+def test_basetenkenizer_gives_way_on_the_pattern_of_gpt2(tmp_path, caplog):
+    stage = original()["pre_tokenizer"]["pretokenizers"][1] | {"use_regex": True}
+    assert gives_way(caplog, "GPT-2's pattern", variant(tmp_path, {"pre_tokenizer": stage}), backend="basetenkenizer")
+
+
+def test_a_merge_that_looks_like_a_header_is_kept(tmp_path):
+    bpe = original()["model"]
+    parts = [("#version"[:n], "#version!"[n]) for n in range(1, 9)]
+    vocab = bpe["vocab"] | {left + right: len(bpe["vocab"]) + n for n, (left, right) in enumerate(parts)}
+    spec = {"model": bpe | {"vocab": vocab, "merges": parts}, "pre_tokenizer": None}
+    assert TokenCounter(variant(tmp_path, spec), backend="reference").count(["#version!"]) == [1]
+
+
 def test_dropout_is_refused(tmp_path):
     with pytest.raises(SetupError, match="dropout"):
         TokenCounter(variant(tmp_path, {"model": original()["model"] | {"dropout": 0.1}}))

@@ -83,6 +83,13 @@ def dead_port():
 
 
 @pytest.fixture
+def silent_port():
+    """A port that takes every connection and never answers."""
+    with socket.create_server(("127.0.0.1", 0)) as held:
+        yield held.getsockname()[1]
+
+
+@pytest.fixture
 def load(tmp_path):
     """The Hub's client reads its settings on import, so each load is a new process."""
 
@@ -90,7 +97,9 @@ def load(tmp_path):
         environment = {key: value for key, value in os.environ.items() if not key.startswith(("HF_", "HUGGING"))}
         environment |= {"HF_HOME": str(tmp_path), "HF_ENDPOINT": f"http://127.0.0.1:{port}", "no_proxy": "127.0.0.1"}
         command = [sys.executable, "-c", SCRIPT, name, revision]
-        done = subprocess.run(command, env=environment | settings, cwd=ROOT, capture_output=True, text=True)
+        done = subprocess.run(
+            command, env=environment | settings, cwd=ROOT, capture_output=True, text=True, timeout=120
+        )
         assert done.returncode == 0, done.stderr
         (line,) = done.stdout.splitlines()
         return line
@@ -98,12 +107,13 @@ def load(tmp_path):
     return run
 
 
-def test_a_model_is_fetched_without_its_weights_and_then_works_offline(load, hub, dead_port):
+def test_a_model_is_fetched_without_its_weights_and_then_works_offline(load, hub, dead_port, silent_port):
     assert load("org/open", hub.server_port) == "[2]"
     assert not any("safetensors" in path for path in hub.paths)
     assert load("org/open", dead_port) == "[2]"
     assert load("org/open", dead_port, HF_HUB_OFFLINE="1") == "[2]"
-    assert load("org/open", dead_port, COMMIT) == "[2]"
+    assert load("org/open", silent_port, COMMIT) == "[2]"
+    assert load("org/open", silent_port, HF_HUB_ETAG_TIMEOUT="1") == "[2]"
 
 
 @pytest.mark.parametrize(
@@ -122,3 +132,7 @@ def test_a_model_that_cannot_be_had_names_the_cause(load, hub, name, revision, c
 @pytest.mark.parametrize("settings", [{}, {"HF_HUB_OFFLINE": "1"}])
 def test_no_network_names_the_cause(load, dead_port, settings):
     assert "the Hub cannot be reached" in load("org/open", dead_port, **settings)
+
+
+def test_a_network_that_never_answers_names_the_cause(load, silent_port):
+    assert "cannot be reached (ReadTimeout" in load("org/open", silent_port, HF_HUB_ETAG_TIMEOUT="1")

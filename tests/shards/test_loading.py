@@ -17,8 +17,8 @@ from tests.shards.folders import HI, original, outcomes, variant
 DAMAGE = {
     "truncated": ("tokenizer.json", lambda: json.dumps(original())[:900].encode(), "not a whole JSON object"),
     "empty": ("tokenizer.json", lambda: b"", "not a whole JSON object"),
-    "a pointer": ("tokenizer.json", lambda: b"version 1\noid sha256:00\nsize 9\n", "not a whole JSON object"),
-    "binary": ("tokenizer.json", lambda: b"\x80\x02\xff", "not UTF-8"),
+    "a pointer": ("tokenizer.json", lambda: b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+    "binary": ("tokenizer.json", lambda: b"GGUF\x03\x00\xff", "not a tokenizer.json"),
     "foreign": ("tokenizer.json", lambda: b'{"architectures": []}', "not a tokenizer"),
     "no vocabulary": ("tokenizer.json", lambda: b'{"model": {"vocab": {}}}', "not a tokenizer"),
     "unknown model": ("tokenizer.json", lambda: b'{"model": {"type": "X", "vocab": {"a": 0}}}', "not a usable"),
@@ -71,7 +71,7 @@ def test_a_tiktoken_encoding_by_name(tmp_path):
     assert "SetupError: tiktoken cannot download lost" in done.stderr
 
 
-@pytest.mark.parametrize("name", ["smollm2", "llama-2", "bert"])
+@pytest.mark.parametrize("name", ["smollm2", "llama-2", "gpt2", "bert", "t5"])
 def test_the_transformers_loader_counts_as_the_library_with_nothing_added(name):
     library = transformers.AutoTokenizer.from_pretrained(model(name))
     texts = ["Hi", " lead 12345 \n\n1", f"a{library.unk_token}b", "吞吐量"]
@@ -150,6 +150,13 @@ def test_a_wrapper_of_an_unknown_family_counts_through_its_own_encode(with_code,
     assert outcomes(loaded, items) == [0, 3, 6, "unsupported"]
     assert (loaded.backend, mark.exists()) == ("reference", True)
     assert "wrapper's own encode" in caplog.text
+
+
+@pytest.mark.parametrize("trust", [False, True])
+def test_a_template_file_replaces_code_that_renders(with_code, tmp_path, trust):
+    (tmp_path / "mine.jinja").write_text("{{ messages[0].content }} a a a")
+    loaded = TokenCounter(with_code[0], chat_template=tmp_path / "mine.jinja", trust_remote_code=trust)
+    assert loaded.count([{"messages": HI}]) == [4]
 
 
 def test_the_digest_covers_code_that_runs(with_code):
