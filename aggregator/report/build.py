@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 import msgspec
+import pyarrow as pa
 
 from aggregator.definitions import DEFINITIONS
 from aggregator.report import audit, figures, goodput, integrity, selection, timeline, trust
@@ -51,21 +52,20 @@ def load(order: Order, members: list[Member] | None = None) -> Frame:
     """Read the requests that a report is about. `members` are the order's, as they were at some time."""
     frame = read(union.open_members(order.parts) if members is None else members, order.settings)
     try:
-        return selection.select(frame)
+        frame = selection.select(frame)
     except SetupError as error:
         if not order.own:
             raise
         # A runner's tags are known only now, and a mistake in one must not cost it the test.
         settings = msgspec.structs.replace(order.settings, by=(), where=(), warmup=None)
         return msgspec.structs.replace(frame, settings=settings, refused=str(error))
+    pa.default_memory_pool().release_unused()  # what follows allocates through NumPy, which cannot reuse it
+    return frame
 
 
 def compute(order: Order, frame: Frame) -> dict[str, Any]:
     members, settings = frame.members, frame.settings
-    groups = frame.groups()
-    data, *of_groups = figures.each([frame, *(part for _, part in groups)])
-    data["groups"] = [{"tags": tags, **own} for (tags, _), own in zip(groups, of_groups, strict=True)]
-    del groups
+    data = figures.figures(frame)
     for name, count in integrity.tallies(members, order.own).items():
         data["requests"][name] = data["requests"].get(name, 0) + count
     data["requests"] |= {"unreadable": len(frame.unreadable), "filtered": frame.filtered, "warmup": frame.warmup}
@@ -98,7 +98,7 @@ def compute(order: Order, frame: Frame) -> dict[str, Any]:
 
 
 def _under(frame: Frame, name: str) -> dict[str, Any]:
-    frame = frame if name == "default" else frame.under(name)
+    frame = frame.under(name, figures.BRIEF)
     groups = [{"tags": tags, **figures.brief(part)} for tags, part in frame.groups()]
     return {"why": frame.definition.why, **figures.brief(frame), "groups": groups}
 

@@ -14,7 +14,7 @@ Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
 _AS_STORED = [
-    *("id", "source", "status", "problem", "finish_reason", "http_status", "chunks", "choices", "caveats", "window_ns"),
+    *("id", "source", "status", "problem", "finish_reason", "http_status", "chunks", "choices", "caveats"),
     *("isl_source", "osl_source", "tpot_source"),
     *("isl", "osl", "ttft_ms", "tpot_ms", "e2e_ms", "first_answer_ms"),
     *("reasoning_tokens", "tool_call_tokens", "cached_tokens", "server_isl", "server_osl"),
@@ -22,7 +22,7 @@ _AS_STORED = [
 READ = [
     *_AS_STORED,
     *("error", "max_tokens", "server_reasoning_tokens", "backend"),
-    *("scheduled_ns", "start_ns", "last_ns", "end_ns", "clock_offset_ns"),
+    *("scheduled_ns", "start_ns", "last_ns", "end_ns", "window_ns", "clock_offset_ns"),
 ]
 _ERROR_LENGTH = 200
 # Harmony, the longest, puts ten tokens around a reply's reasoning; Qwen puts four.
@@ -84,7 +84,8 @@ def with_client_counts(rows: pa.Table) -> pa.Table:
     return rows.append_column("client_isl", [client_isl(rows)]).append_column("client_osl", [client_osl(rows)])
 
 
-def kept(rows: pa.Table) -> pa.Table:
+def kept(rows: pa.Table, whole_runs: bool) -> pa.Table:
+    """A file's own duration is of a whole run: nothing says how much of it is left after a warm-up cut."""
     shifts, pace = shift(rows), numbers(rows, "tpot_ms")
 
     def since(later: str, earlier: str) -> Floats:
@@ -109,6 +110,7 @@ def kept(rows: pa.Table) -> pa.Table:
             **{name: pc.add(rows[name], shifts) for name in ("start_ns", "end_ns")},
             **{name: pa.array(values, mask=np.isnan(values)) for name, values in derived.items()},
             "shift_ns": shifts,
+            "window_ns": rows["window_ns"] if whole_runs else pa.nulls(len(rows), pa.int64()),
             "error": pc.utf8_slice_codeunits(rows["error"], 0, _ERROR_LENGTH),
         }
     )

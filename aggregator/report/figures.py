@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ ALL_METRICS = (
     *("reasoning_tokens", "hidden_reasoning_tokens", "tool_call_tokens", "cached_tokens", "requested_osl"),
     *("send_delay_ms", "scheduled_ttft_ms", "scheduled_e2e_ms"),
 )
+BRIEF = ("n", "source", "status", "problem", "start_ns", "end_ns", "window_ns", *METRICS)
 # Forty megabytes of gaps.
 _EXACT_GAPS = 5_000_000
 _GAP_PRECISION = 0.001
@@ -71,56 +73,53 @@ def metrics(frame: Frame, names: Sequence[str] = ALL_METRICS) -> dict[str, Summa
     return {n: summarize(values(frame, n), percentiles, method, is_count(n), weights(frame, n)) for n in names}
 
 
-class _Gaps:
+def brief(frame: Frame) -> dict[str, Any]:
+    """Return the figures that a definition changes. They need only the columns in BRIEF."""
+    table = frame.table
+    return {"requests": requests(table), "metrics": metrics(frame, METRICS), "throughput": throughput(table)}
+
+
+class _Tally:
+    """A frame's figures, some of which wait for its chunks. It lets go of the frame, which may be a large copy."""
+
     def __init__(self, frame: Frame, exact: bool) -> None:
-        self._frame, self._ok = frame, equals(frame.table, "status", "ok")
+        table = frame.table
+        self._figures = found = brief(frame)
+        found["metrics"] |= {"chunk_gap_ms": None} | metrics(frame, ALL_METRICS[len(METRICS) :])
+        found["goodput"] = goodput(frame, found["throughput"]["duration_s"])
+        found |= {"finish_reasons": outcomes.finish_reasons(table), "errors": outcomes.errors(table)}
+        self.wanted = whole(table, "n"), whole(table, "chunks")
+        self._timeline, self._ok = Timeline(frame), equals(table, "status", "ok")
+        self._percentiles, self._method = frame.settings.percentiles, frame.definition.percentiles
         self._histogram = None if exact else Histogram(_GAP_PRECISION)
-        self._kept: list[Floats] = [np.empty(0)]
+        self._gaps: list[Floats] = [np.empty(0)]
 
     def add(self, chunks: Chunks) -> None:
-        wanted = np.repeat(self._ok[chunks.requests], chunks.counts)
-        wanted[chunks.counts.cumsum() - 1] = False  # from a request's last chunk to the next one's first
-        (self._histogram.add if self._histogram else self._kept.append)(np.diff(chunks.time_ns)[wanted[:-1]] / 1e6)
+        self._timeline.add(chunks)
+        within = np.repeat(self._ok[chunks.requests], chunks.counts)
+        within[chunks.counts.cumsum() - 1] = False  # from a request's last chunk to the next one's first
+        (self._histogram.add if self._histogram else self._gaps.append)(np.diff(chunks.time_ns)[within[:-1]] / 1e6)
 
-    def summarize(self) -> Summary:
-        percentiles = self._frame.settings.percentiles
+    def figures(self) -> dict[str, Any]:
         if self._histogram:
-            return self._histogram.summarize(percentiles)
-        return summarize(np.concatenate(self._kept), percentiles, self._frame.definition.percentiles)
+            gaps = self._histogram.summarize(self._percentiles)
+        else:
+            gaps = summarize(np.concatenate(self._gaps), self._percentiles, self._method)
+        self._figures["metrics"]["chunk_gap_ms"] = gaps
+        return self._figures | self._timeline.figures()
 
 
-def each(frames: Sequence[Frame]) -> list[dict[str, Any]]:
+def each(frames: Iterable[Frame]) -> list[dict[str, Any]]:
     """Return the figures of a frame and then of its parts, reading the chunks once."""
-    exact = np.maximum(whole(frames[0].table, "chunks") - 1, 0).sum() <= _EXACT_GAPS
-    gaps, timelines = [_Gaps(frame, bool(exact)) for frame in frames], [Timeline(frame) for frame in frames]
-    for index, some in chunks(frames):
-        gaps[index].add(some)
-        timelines[index].add(some)
-    return list(map(_figures, frames, gaps, timelines))
-
-
-def brief(frame: Frame) -> dict[str, Any]:
-    """Return the figures that a definition changes."""
-    return {
-        "requests": requests(frame.table),
-        "metrics": metrics(frame, METRICS),
-        "throughput": throughput(frame.table),
-    }
+    first = next(frames := iter(frames))
+    exact = bool(np.maximum(whole(first.table, "chunks") - 1, 0).sum() <= _EXACT_GAPS)
+    tallies = [_Tally(frame, exact) for frame in chain([first], frames)]
+    for index, some in chunks(first.members, [tally.wanted for tally in tallies]):
+        tallies[index].add(some)
+    return [tally.figures() for tally in tallies]
 
 
 def figures(frame: Frame) -> dict[str, Any]:
-    return each([frame])[0]
-
-
-def _figures(frame: Frame, gaps: _Gaps, timeline: Timeline) -> dict[str, Any]:
-    table, overall = frame.table, throughput(frame.table)
-    others = metrics(frame, ALL_METRICS[len(METRICS) :])
-    return {
-        "requests": requests(table),
-        "metrics": metrics(frame, METRICS) | {"chunk_gap_ms": gaps.summarize()} | others,
-        "throughput": overall,
-        "goodput": goodput(frame, overall["duration_s"]),
-        "finish_reasons": outcomes.finish_reasons(table),
-        "errors": outcomes.errors(table),
-        **timeline.figures(),
-    }
+    groups = frame.places(frame.settings.by)
+    overall, *parts = each(chain([frame], (frame.take(at) for _, at in groups)))
+    return overall | {"groups": [{"tags": tags, **own} for (tags, _), own in zip(groups, parts, strict=True)]}

@@ -48,14 +48,14 @@ class Frame(msgspec.Struct):
         return _definition(self.settings)
 
     def take(self, which: Ints | Mask) -> Frame:
-        """Return some of the requests. Indices must be in order."""
-        if (mask := which.dtype == bool) and which.all():
-            return self
-        return msgspec.structs.replace(self, table=self.table.filter(which) if mask else self.table.take(which))
+        """Return some of the requests, in stored order."""
+        if which.dtype != bool:
+            which = np.bincount(which, minlength=len(self.table)) > 0  # a filter, unlike a take, joins no batches
+        return self if which.all() else msgspec.structs.replace(self, table=self.table.filter(which))
 
-    def under(self, definition: str) -> Frame:
-        """Return the same requests under another definition."""
-        other = read(self.members, msgspec.structs.replace(self.settings, definition=definition))
+    def under(self, definition: str, keep: Sequence[str]) -> Frame:
+        """Return some columns of the same requests under another definition."""
+        other = read(self.members, msgspec.structs.replace(self.settings, definition=definition), keep)
         other.looked_up = self.looked_up
         return other.take(np.isin(whole(other.table, "n"), whole(self.table, "n")))
 
@@ -80,6 +80,8 @@ class Frame(msgspec.Struct):
 
     def places(self, by: Sequence[str]) -> list[tuple[Tags, Ints]]:
         """Return the indices of each group's requests, with the groups in natural order."""
+        if not by:
+            return []
         keys = [str(place) for place in range(len(by))]
         table = pa.table([*map(self.tag, by), np.arange(len(self.table))], names=[*keys, "at"])
         found = table.group_by(keys, use_threads=False).aggregate([("at", "list")])
@@ -96,8 +98,7 @@ class Frame(msgspec.Struct):
         return sorted(groups, key=lambda group: [natural(value) for value in group[0].values()])
 
     def groups(self, by: Sequence[str] | None = None) -> list[tuple[Tags, Frame]]:
-        by = self.settings.by if by is None else by
-        return [(tags, self.take(at)) for tags, at in self.places(by)] if by else []
+        return [(tags, self.take(at)) for tags, at in self.places(self.settings.by if by is None else by)]
 
 
 def natural(text: str | None) -> tuple[bool, list[str | float], str]:
@@ -116,7 +117,7 @@ def rewrites(settings: Settings) -> list[Mapping[str, str]]:
     return [step for step in steps if step]
 
 
-def read(members: list[Member], settings: Settings) -> Frame:
+def read(members: list[Member], settings: Settings, keep: Sequence[str] | None = None) -> Frame:
     steps = rewrites(settings)
     names = [name for name in AS_READ.names if name not in CHUNK_COLUMNS] if steps else columns.READ
     backends: set[str] = set()
@@ -131,7 +132,9 @@ def read(members: list[Member], settings: Settings) -> Frame:
             unreadable.append(batch.select(["source", "problem"]).filter(bad))
             yield columns.with_client_counts(batch.filter(~bad) if bad.any() else batch)
 
-    table = pa.concat_tables(map(columns.kept, _rewritten(requests(), steps) if steps else requests()))
+    batches = _rewritten(requests(), steps) if steps else requests()
+    kept = (columns.kept(batch, whole_runs=not settings.warmup) for batch in batches)
+    table = pa.concat_tables(batch.select(keep) if keep else batch for batch in kept)
     return Frame(members, settings, table, pa.concat_tables(unreadable), backends)
 
 
@@ -170,13 +173,15 @@ class Chunks(msgspec.Struct):
     size: Ints
 
 
-def chunks(frames: Sequence[Frame]) -> Iterator[tuple[int, Chunks]]:
-    """Yield chunks with their frame's index, in one pass, for the requests of which every chunk is known."""
-    wanted = [(whole(frame.table, "n"), whole(frame.table, "chunks")) for frame in frames]
+def chunks(members: list[Member], wanted: Sequence[tuple[Ints, Ints]]) -> Iterator[tuple[int, Chunks]]:
+    """Yield the chunks of several tables, each given by its `n` and `chunks`, with the table's index.
+
+    A request of which only some chunks are known is left out.
+    """
     if not any(counts.any() for _, counts in wanted):
         return
     stop = 0
-    for batch in _batches(frames[0].members, list(CHUNK_COLUMNS)):
+    for batch in _batches(members, list(CHUNK_COLUMNS)):
         start, stop = stop, stop + len(batch)
         lengths = pc.list_value_length(batch[CHUNK_COLUMNS[0]]).to_numpy()
         for index, (places, counts) in enumerate(wanted):

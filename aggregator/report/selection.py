@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aggregator.report.columns import Mask, equals, timed, whole
+from aggregator.report.columns import Ints, Mask, equals, timed, whole
 from aggregator.report.frame import Frame, natural
 from aggregator.settings import Settings, nanoseconds
 from aggregator.store.table import AS_READ
@@ -40,19 +40,18 @@ def check(settings: Settings) -> None:
 
 
 def select(frame: Frame) -> Frame:
-    everything = len(frame.table)
-    for condition in conditions(frame.settings):
-        frame = frame.take(_matches(frame, condition))
-    matching = len(frame.table)
-    if frame.settings.warmup is not None:
-        frame = frame.take(~_warming(frame))
-        if len(table := frame.table) < matching:
-            # A file's own duration is of its whole run, and nothing says how much of it is left.
-            table = table.drop_columns("window_ns").append_column("window_ns", pa.nulls(len(table), pa.int64()))
-            frame = msgspec.structs.replace(frame, table=table)
-    if frame.settings.by:
-        frame.places(frame.settings.by)  # refuses an unknown tag
-    return msgspec.structs.replace(frame, filtered=everything - matching, warmup=matching - len(frame.table))
+    """Choose on a few columns, so that the whole table is copied at most once."""
+    settings, table = frame.settings, frame.table
+    chosen = msgspec.structs.replace(frame, table=table.select(["n", "source", "start_ns", "end_ns", "e2e_ms"]))
+    for condition in conditions(settings):
+        chosen = chosen.take(_matches(chosen, condition))
+    matching, groups = len(chosen.table), chosen.places(settings.by)
+    if settings.warmup is not None:
+        chosen = chosen.take(~_warming(chosen, [at for _, at in groups] or [np.arange(matching)]))
+    filtered, warmup = len(table) - matching, matching - len(chosen.table)
+    if filtered or warmup:
+        table = table.filter(np.isin(whole(table, "n"), whole(chosen.table, "n")))
+    return msgspec.structs.replace(frame, table=table, filtered=filtered, warmup=warmup)
 
 
 def _pair(condition: str) -> tuple[str, str, str] | None:
@@ -114,14 +113,14 @@ def _warmup(settings: Settings) -> tuple[int, int]:
     return 0, time
 
 
-def _warming(frame: Frame) -> Mask:
+def _warming(frame: Frame, groups: list[Ints]) -> Mask:
     """Each group warms up by itself, as each has its own window."""
     requests, time = _warmup(frame.settings)
-    starts, placed, by = whole(frame.table, "start_ns"), timed(frame.table), frame.settings.by
+    starts, placed = whole(frame.table, "start_ns"), timed(frame.table)
     if time and len(placed) and not placed.any():
         raise SetupError("a warm-up time needs start times, and the input has none; give a number of requests")
     cut = np.zeros(len(starts), bool)
-    for at in [at for _, at in frame.places(by)] if by else [np.arange(len(starts))]:
+    for at in groups:
         cut[at[starts[at].argsort(kind="stable")[:requests]]] = True
         if time and len(at := at[placed[at]]):
             cut[at] = starts[at] - starts[at].min() < time

@@ -76,7 +76,7 @@ class Histogram:
         if not (count := len(values)):
             return
         buckets = np.log(values.clip(self._LEAST, self._MOST) / self._LEAST) / self._step
-        np.add.at(self._buckets, buckets.astype(np.int64), 1)
+        self._buckets += np.bincount(buckets.astype(np.int64), minlength=len(self._buckets))
         total = float(values.sum())
         apart = total / count - self._total / (self._count or 1)
         self._spread += float(values.var()) * count + apart * apart * count * self._count / (count + self._count)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -66,30 +67,38 @@ class Timeline:
     """
 
     def __init__(self, frame: Frame) -> None:
-        self._table = table = frame.table
-        self._timed = timed(table)
-        starts = whole(table, "start_ns")
-        origin = starts[self._timed].min() if self._timed.any() else 0
-        self._start, self._end = ((times - origin).astype(float) for times in (starts, whole(table, "end_ns")))
+        table, placed = frame.table, timed(frame.table)
+        origin = whole(table, "start_ns")[placed].min() if placed.any() else 0
+        start, end = ((whole(table, name) - origin).astype(float) for name in ("start_ns", "end_ns"))
+        window = float(end[placed].max(initial=0))
+        self._edges = _edges(window, asked_width(frame.settings)) if window else np.zeros(2)
+        self._steady = steady_window(start[placed], end[placed])
+        self._marks = np.unique([*self._edges, *(self._steady or ())]) if window else self._edges
         self._from_own_clock = whole(table, "shift_ns") - origin
-        window = float(self._end[self._timed].max(initial=0))
-        self._edges = _edges(window, asked_width(frame.settings)) if window else np.zeros(0)
-        self._steady = steady_window(self._start[self._timed], self._end[self._timed])
-        self._marks = np.unique([*self._edges, *(self._steady or ())])
-        self._osl = np.where(self._timed & ~equals(table, "status", "failed"), numbers(table, "osl"), np.nan)
-        self._unplaced = self._osl > 0
-        self._output = np.zeros(max(len(self._marks) - 1, 0))
+
+        ok, failed = (equals(table, "status", status) & placed for status in ("ok", "failed"))
+        isl, ttft, last = (numbers(table, name) for name in ("isl", "ttft_ms", "last_ms"))
+        self._first = start + np.rint(np.nan_to_num(ttft) * 1e6)
+        self._last = np.where(np.isnan(last), end, start + np.rint(last * 1e6))
+        self._osl = np.where(placed & ~failed, numbers(table, "osl"), np.nan)
+        self._unspread = self._osl > 0
+        self._has_in, self._has_out = (isl[ok] >= 0).any(), (self._osl >= 0).any()
+        self._output = np.zeros(len(self._marks) - 1)
+        self._others = [
+            self._at(end[ok]),
+            self._at(end[failed]),
+            self._at(np.where(np.isnan(ttft), end, self._first)[ok], np.nan_to_num(isl[ok])),
+            self._over(start[placed], end[placed], (end - start)[placed]),
+        ]
 
     def add(self, chunks: Chunks) -> None:
         """Spread each request's OSL over its chunks by their bytes, or evenly where they have none."""
-        if not len(self._output):
-            return
         at, counts = chunks.requests, chunks.counts
         size = np.add.reduceat(chunks.size, counts.cumsum() - counts)
         weights = chunks.size if size.all() else chunks.size + np.repeat(size == 0, counts)
         tokens = weights * np.repeat(np.nan_to_num(self._osl[at]) / np.where(size, size, counts), counts)
         self._output += self._at(chunks.time_ns + np.repeat(self._from_own_clock[at], counts), tokens)
-        self._unplaced[at] = False
+        self._unspread[at] = False
 
     def _period(self, times: np.ndarray[Any, Any]) -> np.ndarray[Any, np.dtype[np.intp]]:
         return self._marks[1:-1].searchsorted(times)
@@ -114,40 +123,21 @@ class Timeline:
         return spread
 
     def figures(self) -> dict[str, Any]:
-        """Call this once every chunk has been added."""
-        if not len(self._output):
+        """Call this once every chunk has been added. A reply without them is spread evenly over its time."""
+        if not self._edges[-1]:
             return {"steady_state": None, "slices": []}
-        table, start, end, left = self._table, self._start, self._end, self._unplaced
-        ok, failed = (equals(table, "status", status) & self._timed for status in ("ok", "failed"))
-        isl, ttft, last = (numbers(table, name) for name in ("isl", "ttft_ms", "last_ms"))
-        read = np.where(np.isnan(ttft), end, start + np.rint(ttft * 1e6))
-        first_out = np.where(np.isnan(ttft), start, read)
-        last_out = np.where(np.isnan(last), end, start + np.rint(last * 1e6))
-        amounts = np.array(
-            [
-                self._at(end[ok]),
-                self._at(read[ok], np.nan_to_num(isl[ok])),
-                self._output + self._over(first_out[left], last_out[left], self._osl[left]),
-                self._over(start[self._timed], end[self._timed], (end - start)[self._timed]),
-                self._at(end[failed]),
-            ]
-        )
-        has_in, has_out = (isl[ok] >= 0).any(), (self._osl >= 0).any()
+        left = self._unspread
+        output = self._output + self._over(self._first[left], self._last[left], self._osl[left])
+        amounts = np.array([*self._others, output])
+        steady = self._periods(np.array(self._steady), amounts)[0] if self._steady else None
+        return {"steady_state": steady, "slices": self._periods(self._edges, amounts)}
 
-        def periods(edges: Floats) -> list[dict[str, Any]]:
-            at = self._marks.searchsorted(edges)
-            sums = np.add.reduceat(amounts[:, : at[-1]], at[:-1], axis=1).T.tolist()
-            return [
-                {
-                    "start_s": since / 1e9,
-                    **rates(width, ended, tokens_in if has_in else None, tokens_out if has_out else None),
-                    "concurrency": busy / width,
-                    "output_tokens": tokens_out if has_out else None,
-                    "failed": int(failures),
-                }
-                for since, width, (ended, tokens_in, tokens_out, busy, failures) in zip(
-                    edges.tolist(), np.diff(edges).tolist(), sums, strict=False
-                )
-            ]
-
-        return {"steady_state": self._steady and periods(np.array(self._steady))[0], "slices": periods(self._edges)}
+    def _periods(self, edges: Floats, amounts: Floats) -> list[dict[str, Any]]:
+        at, found = self._marks.searchsorted(edges), []
+        sums = np.add.reduceat(amounts[:, : at[-1]], at[:-1], axis=1).T.tolist()
+        for (since, until), (ok, failed, tokens_in, busy, output) in zip(pairwise(edges.tolist()), sums, strict=True):
+            output = output if self._has_out else None
+            per_second = rates(until - since, ok, tokens_in if self._has_in else None, output)
+            others = {"concurrency": busy / (until - since), "output_tokens": output, "failed": int(failed)}
+            found.append({"start_s": since / 1e9, **per_second, **others})
+        return found
