@@ -77,7 +77,7 @@ class Aggregator:
         self._recorder: Recorder | None = None
         self._last: Recorder | None = None  # outlasts `close`
         self._written: list[str] = []
-        self._running = Running()
+        self._running = Running(self._setup.settings)
         self._index = Index([self._setup.part(self._written)])
         self._begin()
         _aggregators.add(self)
@@ -231,7 +231,7 @@ class Aggregator:
         if self._recorder:
             self._recorder.disown()
             self._forget_exit()
-        self._lock, self._running = threading.RLock(), Running()
+        self._lock, self._running = threading.RLock(), Running(self._setup.settings)
         self._recorder = self._last = self._lane = None
         self._written.clear()
         self._index.reset()

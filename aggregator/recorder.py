@@ -19,7 +19,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from aggregator.record import Record, as_json, as_text
-from aggregator.store import journal, writers
+from aggregator.store import frames, journal, writers
 from shards.errors import describe
 from shards.inputs import MAX_BYTES, too_large
 from shards.text import ANY, dumps, loads
@@ -132,13 +132,13 @@ class Request:
             record.times, record.parts = events[::2], events[1::2]
             if type(sum(record.times)) is not int:
                 record.times = list(map(int, record.times))
-            encoded = journal.encode(record)
+            encoded = frames.encode(record)
             if len(encoded) > MAX_BYTES:
                 raise too_large(len(encoded), MAX_BYTES, "bytes")
         except Exception as failure:
             record.problem = as_text(f"it could not be recorded ({describe(failure)})")
             record.request, record.times, record.parts, record.response, record.status = None, [], None, None, None
-            encoded = journal.encode(record)
+            encoded = frames.encode(record)
         failed = record.error is not None or (record.status or 0) >= 400
         self._recorder.add(self, encoded, _UNFINISHED if cancelled else _FAILED if failed else _OK)
         self._record.request, self._events = None, []

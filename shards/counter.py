@@ -160,7 +160,7 @@ _counters: weakref.WeakSet[TokenCounter] = weakref.WeakSet()
 
 
 def _unlock_all() -> None:
-    """The thread that held a lock does not exist in a forked child."""
+    """The thread that held a lock does not exist in a forked child. Each step of the cache leaves it sound."""
     for counter in _counters:
         counter._lock = threading.Lock()
 

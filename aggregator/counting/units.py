@@ -16,7 +16,7 @@ from aggregator.counting.resent import LONG, Resent
 from aggregator.readers import records as lines
 from aggregator.record import Record
 from aggregator.row import Row
-from aggregator.store import journal
+from aggregator.store import frames
 from aggregator.store.journal import Unit
 from aggregator.store.rows import RowFiles
 from aggregator.store.table import TableBuilder
@@ -138,20 +138,23 @@ def _records(piece: Piece, resent: Resent | None) -> Iterator[tuple[int, int, Re
     unit = piece.unit
     with open(unit.path, "rb", buffering=0) as file:
         file.seek(unit.offset)
-        data = file.read(unit.length)
-    form = lines if unit.lines else journal
-    for seq, encoded in enumerate(form.split(data, unit.count)[piece.start : piece.stop], unit.first + piece.start):
-        if piece.unread:
-            yield seq, 0, Record(unreadable=f"record {seq + 1}: reading it failed again and again: {piece.blame}")
-            continue
-        if resent and unit.lines and len(encoded) >= LONG:
-            record = resent.decode(encoded, partial(lines.decode, seq=seq))
-        else:
-            record = form.decode(encoded, seq)
-        if record is not None:
-            if resent:
-                resent.decode_body(record)
-            yield seq, len(encoded), record
+        pieces = (lines if unit.lines else frames).split(file.read(unit.length), unit.count)
+        for seq, encoded in enumerate(pieces[piece.start : piece.stop], unit.first + piece.start):
+            record: Record | None
+            size = len(encoded)
+            if piece.unread:
+                record = Record(unreadable=f"record {seq + 1}: reading it failed again and again: {piece.blame}")
+            elif not unit.lines:
+                record = frames.decode(encoded, seq, file.fileno())
+                size = max(size, len(record.request) if type(record.request) is bytes else 0)
+                if resent:
+                    resent.decode_body(record)
+            elif resent and size >= LONG:
+                record = resent.decode(encoded, partial(lines.decode, seq=seq))
+            else:
+                record = lines.decode(encoded, seq)
+            if record is not None:
+                yield seq, size, record
 
 
 def land(job: Job, unit: Unit, table: pa.Table) -> None:

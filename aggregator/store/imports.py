@@ -13,7 +13,7 @@ import msgspec
 
 from aggregator.readers.cursor import GZIP_ERRORS, opened
 from aggregator.record import Record, body_json
-from aggregator.store import journal
+from aggregator.store import frames, journal
 from aggregator.store.journal import Unit
 from aggregator.store.ledger import Part
 from aggregator.store.union import Member
@@ -57,7 +57,7 @@ def copy_records(run: Path, name: str, source: str, records: Iterable[Record], d
         for record in records:
             if isinstance(record.request, dict):
                 record.request = body_json(record.request)
-            unit.append(journal.encode(record))
+            unit.append(frames.encode(record))
             size += len(unit[-1])
             if size >= journal.UNIT_BYTES or len(unit) == journal.UNIT_RECORDS:
                 appender.append(unit)

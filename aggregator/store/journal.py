@@ -1,32 +1,25 @@
-"""The journal's bytes: segments hold units, and units hold checksummed records."""
+"""The journal's bytes: segments hold units, and units hold a frame for each record."""
 
 from __future__ import annotations
 
-import json
 import mmap
 import struct
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
-from aggregator.record import Record
-from shards.errors import describe
-from shards.text import dumps
+from aggregator.store import frames
 
 # A unit takes 20 to 50 ms to count, of which storing its rows takes about 2.
 UNIT_BYTES = 4 << 20
 UNIT_RECORDS = 2048
 
 _MAGIC = b"\xfeTLU"
-# Magic, the length of its records, the first one's number, and how many there are, failed and unfinished.
-_HEADER = struct.Struct("<4sQQIII")
+# Magic, its records' length, the first one's number, how many there are, failed and unfinished, and Unit.resent.
+_HEADER = struct.Struct("<4sQQIIIQ")
 _CRC = struct.Struct("<I")
 HEADER_SIZE = _HEADER.size + _CRC.size
-_FRAME = struct.Struct("<II")  # a record's length and CRC-32
-_AS_JSON = 1
 
 
 class Unit(msgspec.Struct, frozen=True):
@@ -40,54 +33,27 @@ class Unit(msgspec.Struct, frozen=True):
     length: int
     failed: int = 0  # as far as the recorder knew: a stream may yet turn out to hold an error
     unfinished: int = 0
+    resent: int = 0  # the bytes of its records that are stored earlier in the segment
     lines: bool = False  # of a request records file, not of a segment
 
     @property
     def stop(self) -> int:
         return self.first + self.count
 
-
-_ENCODER = msgspec.msgpack.Encoder()
-_DECODER = msgspec.msgpack.Decoder(Record, ext_hook=lambda _, data: json.loads(bytes(data)))
-
-
-def encode(record: Record) -> bytes:
-    try:
-        body = _ENCODER.encode(record)
-    except (UnicodeEncodeError, OverflowError):
-        # MessagePack has no lone surrogates, and they must last until the chunks are joined.
-        parts = [p if type(p) is bytes else msgspec.msgpack.Ext(_AS_JSON, dumps(p)) for p in record.parts or ()]
-        body = _ENCODER.encode(msgspec.structs.replace(record, parts=parts))
-    return _FRAME.pack(len(body), zlib.crc32(body)) + body
+    @property
+    def work(self) -> int:
+        """The bytes that counting it takes in."""
+        return self.length + self.resent
 
 
-def decode(frame: Any, seq: int) -> Record:
-    body = frame[_FRAME.size :]
-    if len(frame) < _FRAME.size or _FRAME.unpack_from(frame) != (len(body), zlib.crc32(body)):
-        return Record(unreadable=f"journal record {seq + 1} is damaged")
-    try:
-        return _DECODER.decode(body)
-    except (msgspec.DecodeError, RecursionError) as error:
-        return Record(unreadable=f"journal record {seq + 1}: {describe(error)}")
-
-
-def _ends(data: Any, position: int) -> Iterator[int]:
-    """Yield where each whole record ends."""
-    while position + _FRAME.size <= len(data):
-        position += _FRAME.size + _FRAME.unpack_from(data, position)[0]
-        if position <= len(data):
-            yield position
-
-
-def split(data: bytes, count: int) -> list[memoryview]:
-    view, ends = memoryview(data), list(_ends(data, 0))[:count]
-    ends += [len(data)] * (count - len(ends))
-    return [view[start:stop] for start, stop in zip([0, *ends], ends, strict=False)]
-
-
-def seal(records: list[bytes], first: int, failed: int, unfinished: int) -> bytes:
-    header = _HEADER.pack(_MAGIC, sum(map(len, records)), first, len(records), failed, unfinished)
-    return b"".join([header, _CRC.pack(zlib.crc32(header)), *records])
+def seal(records: list[bytes], first: int, failed: int, unfinished: int, offset: int, places: dict[int, int]) -> bytes:
+    """Return the unit that goes at `offset` in its segment. `places` is as `frames.shorten` takes it."""
+    stored, length = [], 0
+    for frame in records:
+        stored.append(frames.shorten(frame, offset + HEADER_SIZE + length, places))
+        length += len(stored[-1])
+    header = _HEADER.pack(_MAGIC, length, first, len(records), failed, unfinished, sum(map(len, records)) - length)
+    return b"".join([header, _CRC.pack(zlib.crc32(header)), *stored])
 
 
 class Scan(msgspec.Struct):
@@ -106,9 +72,9 @@ def scan(path: Path, writer: str, offset: int, final: bool) -> Scan:
             file.seek(found.offset)
             header, start = file.read(HEADER_SIZE), found.offset + HEADER_SIZE
             sound = header[_HEADER.size :] == _CRC.pack(zlib.crc32(header[: _HEADER.size]))
-            _, length, first, count, failed, unfinished = _HEADER.unpack_from(header) if sound else (0,) * 6
+            _, length, first, count, failed, unfinished, resent = _HEADER.unpack_from(header) if sound else (0,) * 7
             if sound and start + length <= size:
-                found.units.append(Unit(writer, first, count, str(path), start, length, failed, unfinished))
+                found.units.append(Unit(writer, first, count, str(path), start, length, failed, unfinished, resent))
                 found.offset, found.announced = start + length, first + count
                 continue
             if not final:
@@ -116,7 +82,7 @@ def scan(path: Path, writer: str, offset: int, final: bool) -> Scan:
             found.torn = True
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
                 if sound:
-                    if ends := list(_ends(data, start)):
+                    if ends := list(frames.ends(data, start)):
                         found.units.append(Unit(writer, first, len(ends), str(path), start, ends[-1] - start))
                     found.offset, found.announced = size, first + count
                 else:

@@ -59,6 +59,7 @@ class Appender:
         # Text that is deleted once counted goes by the file.
         self._limit = 0 if unit_a_file else _SEGMENT_BYTES
         self._segment, self._size = 0, 0
+        self._places: dict[int, int] = {}
         self.written = self.dropped = 0
         self.save()
 
@@ -70,18 +71,20 @@ class Appender:
 
     def append(self, records: list[bytes], failed: int = 0, unfinished: int = 0) -> None:
         """Add one unit, or raise OSError and add nothing."""
-        unit = journal.seal(records, self.written, failed, unfinished)
         try:
-            self._write(unit, self._size > self._limit)
+            self._write(records, failed, unfinished, self._size > self._limit)
         except OSError:
             if not self._size:
                 raise
-            self._write(unit, True)  # a limit on a file's size need not stop the next file
+            self._write(records, failed, unfinished, True)  # a limit on a file's size need not stop the next file
         self.written += len(records)
 
-    def _write(self, unit: bytes, roll: bool) -> None:
+    def _write(self, records: list[bytes], failed: int, unfinished: int, roll: bool) -> None:
         if roll:
-            self._segment, self._size = self._segment + 1, 0
+            self._segment, self._size, self._places = self._segment + 1, 0, {}
+        # Kept only if the unit is written, since later ones may point into it.
+        places, self._places = self._places, {}
+        unit = journal.seal(records, self.written, failed, unfinished, self._size, places)
         path = _segment_path(self.folder, self._segment)
         try:
             with path.open("ab") as file:
@@ -90,7 +93,7 @@ class Appender:
             with suppress(OSError):
                 os.truncate(path, self._size)
             raise
-        self._size += len(unit)
+        self._size, self._places = self._size + len(unit), places
 
     def save(self, closed: bool = False) -> None:
         os.pwrite(self._state.descriptor, _STATE.pack(self.written, self.dropped, closed), 0)
