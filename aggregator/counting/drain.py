@@ -135,7 +135,7 @@ class Drain:
             self._workers, self._sized = self._start(), True
         workers, worked = self._workers, False
         while workers and workers.idle and (attempt := self._next()):
-            limit = 60 + attempt.piece.unit.length / 1e5  # ten times what the slowest engine needs
+            limit = 60 + attempt.piece.unit.work / 1e5  # ten times what the slowest engine needs
             workers.submit(attempt, "aggregator.counting.units:run", attempt.piece, limit)
         # While shards load, this process counts, if it has the tokenizer or has no shards to wait for.
         free = not workers or (not workers.ready and self.setup.loaded and not self._claimed)
@@ -169,7 +169,7 @@ class Drain:
             return Cluster(settings.dask, setup.job)
         tokenizer = setup.manifest.tokenizer
         slow = "reference" in (settings.backend, tokenizer and tokenizer.backend)
-        wanted = sum(unit.length for unit in self._queue) // _BYTES_A_SHARD["reference" if slow else "fast"]
+        wanted = sum(unit.work for unit in self._queue) // _BYTES_A_SHARD["reference" if slow else "fast"]
         if self._helps and wanted < 2:
             return None
         blocks = cores.blocks(settings.cpus, settings.cores_per_shard, settings.shards)

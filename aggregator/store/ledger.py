@@ -44,7 +44,8 @@ class Account:
         with suppress(OSError):  # where this process may not write, the next drain tidies up
             if not keep_text:
                 self.writer.delete_text(self.spent, self.pending)
-            self.rows.compact()
+            if self.spent:
+                self.rows.compact()
 
     def covers(self, unit: Unit) -> bool:
         index = bisect.bisect_right(self.spans, unit.first, key=lambda span: span[0])
