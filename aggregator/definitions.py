@@ -46,7 +46,8 @@ def _columns(isl: dict[str, str], osl: dict[str, str], span_ms: str, less: int, 
 
 
 _DECODE_MS = "(last_ns - first_ns) / 1e6"
-_TO_LAST_MS = f"coalesce(ttft_ms + {_DECODE_MS}, e2e_ms)"
+# Without a start, chunk times count from the request's own.
+_TO_LAST_MS = "coalesce((last_ns - coalesce(start_ns, 0)) / 1e6, e2e_ms)"
 _USAGE_ISL = _first_of("isl", ("server_isl", "'server'"), ("file_isl", "'file'"))
 _USAGE_OSL = _first_of("osl", ("server_osl", "'server'"))
 
@@ -108,7 +109,7 @@ DEFINITIONS = {
         columns=_columns(
             _USAGE_ISL,
             _CONTENT_OSL,
-            f"ttft_ms + {_DECODE_MS} - {_ANSWER_MS}",
+            f"{_TO_LAST_MS} - {_ANSWER_MS}",
             1,
             ttft_ms=f"if({_CONTENT_OSL['osl']} <= 1, null, {_ANSWER_MS})",
         ),

@@ -38,11 +38,11 @@ class Amended:
 
 
 def _count(row: Row, outline: Outline, marks: list[str]) -> None:
-    """The file's figures stand in where its text cannot be counted."""
+    """The file's figures stand in where it has no text."""
     row.file_isl, row.file_osl = outline.isl, outline.osl
-    if row.isl is None and outline.isl is not None:
+    if row.isl is None and outline.isl is not None and caveats.NO_PROMPT in marks:
         row.isl, row.isl_source = outline.isl, "file"
-    if row.osl is None and outline.osl is not None:
+    if row.osl is None and outline.osl is not None and caveats.NO_REPLY in marks:
         row.osl, row.osl_source = outline.osl, "file"
     # A chunk has a token at least. The margin is for text that encodes shorter than it was generated.
     elif outline.partial and row.osl is not None and row.server_osl and len(outline.times) > row.osl * 1.1 + 2:

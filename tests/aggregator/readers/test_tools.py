@@ -140,6 +140,11 @@ def test_inference_perf_fields_can_be_switched_off(tmp_path, tiny, dropped, expe
     assert rows(run, "osl, osl_source, ttft_ms") == [expected] and run.report().complete
 
 
+def test_a_files_figure_does_not_hide_a_prompt_that_cannot_be_counted(tmp_path, tiny):
+    run = load(tmp_path, [samples.inference_perf(0) | {"request": '{"messages": []}'}], tiny)
+    assert rows(run, "isl") == [(None,)] and not run.report().complete
+
+
 def test_vllm_failure_may_have_no_message(tmp_path):
     run = load(tmp_path, [samples.vllm(output_lens=[6, 0, 0], errors=["", "", "Bad Gateway"])])
     assert rows(run, "status, osl, osl_source") == [("ok", 6, "server"), *[("failed", None, None)] * 2]
