@@ -52,9 +52,11 @@ class Aggregator:
         # Everything heavy is imported here, so that no import holds the GIL once the test is running.
         from aggregator import setup
         from aggregator.counting import lane
+        from aggregator.counting.standby import Standby
         from aggregator.report import build
         from aggregator.report.running import Running
         from aggregator.store.index import Index
+        from shards import cores
 
         chosen = settings.chosen({**options, "tokenizer": tokenizer}, config)
         build.check(settings.Settings(**chosen))
@@ -79,8 +81,13 @@ class Aggregator:
         self._written: list[str] = []
         self._running = Running(self._setup.settings)
         self._index = Index([self._setup.part(self._written)])
-        self._begin()
+        self._standby: Standby | None = None
         _aggregators.add(self)
+        if (given := self._setup.settings).shards and given.drain_on_exit and not given.dask:
+            self._standby = Standby(cores.blocks(given.cpus, given.cores_per_shard, given.shards), self._setup.job)
+        self._begin()
+        if self._lane:
+            self._lane.loaded.wait()
 
     def _begin(self) -> Recorder:
         """Become a writer: at the start, and again in a forked child, which may not share its parent's files."""
@@ -173,7 +180,9 @@ class Aggregator:
         self._stuck = bool(recorder and not flushed)
         # While the runner is at work, share the GIL as the lane does.
         pace = Pace(1.0, stop) if cancelled or (recorder and recorder.open) else None
-        drain, lane = Drain(self._setup, self._written, pace), self._lane
+        with self._lock:
+            standby, self._standby = self._standby, None
+        drain, lane = Drain(self._setup, self._written, pace, standby), self._lane
         if lane:
             lane.hurry(True)
         try:
@@ -181,6 +190,10 @@ class Aggregator:
         finally:
             if lane:
                 lane.hurry(False)
+            if standby and standby.ready:
+                self._standby = standby
+            if self._closed:
+                self._dismiss()
         return drain.trouble
 
     def _report(self, trouble: str | None) -> Report:
@@ -199,6 +212,12 @@ class Aggregator:
         except KeyError:
             self._count(None)
         return self._index.get(id)
+
+    def _dismiss(self) -> None:
+        with self._lock:
+            standby, self._standby = self._standby, None
+        if standby:
+            standby.dismiss()
 
     def _seal(self) -> None:
         with self._lock:
@@ -222,6 +241,7 @@ class Aggregator:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if kind is KeyboardInterrupt:
             self._seal()  # Ctrl-C means now. The journal is whole, and a drain can follow.
+            self._dismiss()
         else:
             self.close()
 
@@ -232,7 +252,7 @@ class Aggregator:
             self._recorder.disown()
             self._forget_exit()
         self._lock, self._running = threading.RLock(), Running(self._setup.settings)
-        self._recorder = self._last = self._lane = None
+        self._recorder = self._last = self._lane = self._standby = None
         self._written.clear()
         self._index.reset()
 

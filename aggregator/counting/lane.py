@@ -17,11 +17,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from aggregator.counting.drain import Drain, Stop
+from aggregator.counting.standby import Standby
 from aggregator.report.running import Running
 from aggregator.setup import Setup
 from shards import cores
 from shards.errors import describe
-from shards.pool import Pool
 
 log = logging.getLogger("tokenlane")
 
@@ -86,7 +86,7 @@ class Lane:
     def __init__(self, setup: Setup, writer: str, running: Running, in_shard: bool) -> None:
         self._setup, self._writer, self._running, self._in_shard = setup, writer, running, in_shard
         self._cpu = lane_cpu(setup.settings.cpus)
-        self._stopping = threading.Event()
+        self._stopping, self.loaded = threading.Event(), threading.Event()
         self._pace: Pace | None = None
         self._thread = threading.Thread(target=self._run, name="tokenlane-lane", daemon=True)
         self._thread.start()
@@ -101,21 +101,31 @@ class Lane:
             self._pace.budget = 1.0 if on else self._setup.settings.live_budget
 
     def _run(self) -> None:
-        setup, stop = self._setup, self._stopping.is_set
+        setup, stop, shard = self._setup, self._stopping.is_set, None
         try:
             if not self._in_shard:
                 pin_thread(self._cpu)
-                self._pace = Pace(setup.settings.live_budget, stop, engine_threads())
+            self._pace = Pace(setup.settings.live_budget, stop, 1 if self._in_shard else engine_threads())
             while not stop():
-                block = cores.Block((self._cpu,), 1)
-                pool = Pool([block], "aggregator.counting.units:UnitCounter", setup.job) if self._in_shard else None
-                drain = Drain(setup, [self._writer], self._pace, pool, local=not pool)
-                drain.run(stop, follow=True, watch=self._running.update)
+                if self._in_shard and not (shard and shard.ready):
+                    shard = Standby([cores.Block((self._cpu,), 1)], setup.job, stop)
+                self.loaded.set()
+                drain = Drain(setup, [self._writer], self._pace, shard, local=not shard)
+                drain.run(stop, follow=True, watch=lambda ledger: self._running.update(ledger, self._breathe))
                 if not drain.trouble:
                     return
                 self._stopping.wait(5)  # the disk may clear
         except BaseException as error:  # a Rust panic is no Exception
             log.warning("the live lane has stopped (%s); the drain will count what it left", describe(error))
+        finally:
+            self.loaded.set()
+            if shard:
+                shard.dismiss()
+
+    def _breathe(self) -> None:
+        with suppress(Stop):
+            if self._pace:
+                self._pace()
 
     def stop(self) -> None:
         self._stopping.set()
