@@ -20,6 +20,8 @@ from shards.errors import SetupError
 FORMAT = 1
 # Sums of floats differ by about this much, in percent, between runs that are the same.
 _ROUNDING = 1e-7
+# A run drifts if it is worth fewer independent requests than this, and has this many times more.
+_DRIFTING = 20
 
 
 class _Measured(msgspec.Struct):
@@ -72,11 +74,21 @@ def _gates(wanted: list[Gate], scopes: list[dict[str, Any]]) -> Iterator[dict[st
             yield {"figure": gate.figure, **verdict, **found}
 
 
-def _gate_warnings(judged: list[dict[str, Any]]) -> Iterator[tuple[str, str]]:
+def _drift(a: _Measured, b: _Measured) -> Iterator[tuple[str, str]]:
+    for name, side in (("A", a), ("B", b)):
+        for metric in ("tpot_ms", "ttft_ms", "e2e_ms"):
+            estimate, count = side.overall[f"{metric}.mean"][1], side.data["metrics"][metric]["count"]
+            if isinstance(estimate, Estimate) and estimate.worth < min(_DRIFTING, count / _DRIFTING):
+                advice = "compare its stages with --by, or cut its start with --warmup"
+                yield "drift", f"{name}'s {metric} moves so much over the run that the intervals are wide; {advice}"
+                break
+
+
+def _gate_warnings(judged: list[dict[str, Any]], grouped: bool) -> Iterator[tuple[str, str]]:
     for gate in judged:
         if gate["result"] == "unjudged":
             yield "gate_unjudged", gate_line(gate)
-        elif gate["result"] == "passed":
+        elif gate["result"] == "passed" and (gate["tags"] or not grouped):
             if (most := gates.worsening(gate["figure"], gate["interval_pct"])[1]) > gate["limit_pct"] + _ROUNDING:
                 where = f" at {group_name(gate['tags'])}" if gate["tags"] else ""
                 doubt = f"may be up to {most:,.1f}% worse, past its limit of {gate['limit_pct']:g}%"
@@ -93,7 +105,11 @@ def compute(first: Side, second: Side, wanted: list[Gate]) -> tuple[dict[str, An
     judged = list(_gates(wanted, [overall, *groups]))
     lengths = {name: change(f"{name}.mean", a.overall, b.overall) for name in ("isl", "osl")}
     alone = [group_name(dict(key)) for key in a.groups | b.groups if (key in a.groups) != (key in b.groups)]
-    warnings = [*likeness.warnings(a.data, b.data, lengths, alone), *_gate_warnings(judged)]
+    warnings = [
+        *likeness.warnings(a.data, b.data, lengths, alone),
+        *(() if groups else _drift(a, b)),
+        *_gate_warnings(judged, bool(groups)),
+    ]
     own = [{**w, "side": name} for name, side in (("a", a), ("b", b)) for w in side.data["warnings"]]
     data = {
         "format": FORMAT,

@@ -19,7 +19,7 @@ from aggregator.report.columns import Floats
 
 CONFIDENCE = 0.95
 # Few requests, ties and skew each cost a little coverage, so the intervals aim higher than they promise.
-_AIM = 0.96
+_AIM = 0.97
 # Fewer than this cannot bracket even a median at that confidence.
 FEWEST = 8
 _WAVES, _BLOCKS = 64, 512
@@ -36,6 +36,7 @@ class Estimate(msgspec.Struct, frozen=True):
     value: float
     low: float
     high: float
+    worth: float = math.inf  # of a mean: how many independent requests the run is as good as
 
 
 def margin(series: Floats, waves: int = _WAVES) -> float:
@@ -74,7 +75,8 @@ class Sample:
         """`value` is the report's own figure, here and below, so that the two never disagree."""
         reach = margin((self._values - value) * self._weights, self._waves)
         ratio = math.exp(min(reach / value, 50)) if value > 0 else 1
-        return Estimate(value, value / ratio, value * ratio)
+        worth = _NORMAL**2 / self._doubt_of_median if self._doubt_of_median else math.inf
+        return Estimate(value, value / ratio, value * ratio, min(worth, self._count))
 
     def percentile(self, percent: float, value: float) -> Estimate:
         """Bound the share of requests that are below the figure (Wilson), and read off the values there (Woodruff)."""

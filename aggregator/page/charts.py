@@ -17,7 +17,7 @@ from matplotlib import style, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from aggregator.page.sketch import DRAWN, MOST_LEVELS, Series, is_wide
+from aggregator.page.sketch import DRAWN, MOST_LEVELS, MOST_SERIES, Series, is_wide
 from aggregator.report.terminal import LABELS, number, printable
 
 Data = dict[str, Any]
@@ -194,15 +194,19 @@ def _placed(levels: list[Data], metric: str, rate: str) -> list[Data]:
 
 
 def _curve(sides: list[list[Data]], metric: str, rate: str, axes: Axes) -> None:
-    for levels, colour in zip(sides, COLOURS, strict=False):
-        if not (levels := _placed(levels, metric, rate)):
+    # Levels that have a colour elsewhere on the page keep it here.
+    by_level = len(sides) == 1 and len(sides[0]) <= MOST_SERIES
+    for side, colour in zip(sides, [_GREY] if by_level else COLOURS, strict=False):
+        if not (levels := _placed(side, metric, rate)):
             continue
         xs, names = [level["throughput"][rate] for level in levels], ranks(levels[0]["metrics"][metric])
         middle, tail = ([level["metrics"][metric][name] for level in levels] for name in (names[0], names[-1]))
         axes.plot(xs, tail, "o", color=colour, linestyle=(0, (3, 2)), linewidth=1, ms=3.5, mfc="none", mew=0.8)
         axes.plot(xs, middle, "o-", color=colour, ms=4.5, mew=0)
+        if by_level:
+            axes.scatter(xs, middle, 36, [COLOURS[side.index(level)] for level in levels], linewidths=0, zorder=3)
     axes.set_xlim(0, axes.dataLim.x1 * 1.08)
-    if is_wide(np.array(axes.dataLim.intervaly)):
+    if 0 < 30 * axes.dataLim.y0 < axes.dataLim.y1:
         axes.set_yscale("log")
         axes.margins(y=0.15)
     else:
@@ -220,7 +224,7 @@ def _name_points(levels: list[Data], metric: str, rate: str, axes: Axes) -> None
         name = name if len(name) <= _LABEL_LENGTH else f"…{name[1 - _LABEL_LENGTH :]}"
         x, y = axes.transAxes.inverted().transform(axes.transData.transform(point))
         side = "right" if x > 0.7 else "left" if x < 0.3 else "center"
-        label = axes.annotate(name, point, (0, -11 if y > 0.14 else 6), textcoords="offset points", ha=side, size=8)
+        label = axes.annotate(name, point, (0, -12 if y > 0.14 else 6), textcoords="offset points", ha=side, size=8)
         if (box := label.get_window_extent()).count_overlaps(taken):
             label.remove()
         else:

@@ -45,7 +45,7 @@ def _reach(changes: dict[str, Data]) -> float:
     """A track shows every change, and most intervals, whole."""
     judged = [change for change in changes.values() if change["interval_pct"]]
     ends = sorted(max(map(abs, change["interval_pct"])) for change in judged) or [0]
-    return float(max(5, ends[len(ends) * 3 // 4], *(1.1 * abs(change["change_pct"]) for change in judged)))
+    return float(max(5, min(100, ends[len(ends) * 3 // 4]), *(1.1 * abs(change["change_pct"]) for change in judged)))
 
 
 @functools.cache

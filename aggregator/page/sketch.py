@@ -60,7 +60,7 @@ class Sketch(msgspec.Struct):
 def is_wide(values: Floats) -> bool:
     """Tell whether values need a logarithmic axis."""
     values = values[~np.isnan(values)]
-    return bool(len(values) and values.min() > 0 and values.max() > 30 * values.min())
+    return bool(len(values) and values.min() > 0 and values.max() > max(30 * values.min(), 5 * np.median(values)))
 
 
 def _spread(values: Floats, weights: Floats | None, counts: bool) -> Spread:

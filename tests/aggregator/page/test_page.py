@@ -1,0 +1,215 @@
+import json
+import re
+import shutil
+
+import pytest
+
+from aggregator import Aggregator, SetupError, compare, open_run
+from aggregator.page import quotes, sketch
+from tests.aggregator.comparison.simulated import records, run
+from tests.models import missing, model, shared
+from tests.support import chat, record, tokenlane, write_lines
+
+QUIET = "gpu quic background-networking component-update sync".split()  # noqa: SIM905
+MARKUP = '</text></svg><img src="x" onerror="alert(1)"><script>alert(2)</script>{{7*7}}'
+SECRET = "The quarterly merger with Zanzibar is confidential"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        missing("chromium is not on PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=[f"--disable-{name}" for name in QUIET])
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Open a result's page, and check what holds for every page."""
+    context = browser.new_context(offline=True)
+    context.set_default_timeout(120_000)
+
+    def opened(result):
+        result.write_html(path := tmp_path / "page.html")
+        page, events = context.new_page(), []
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda what: events.append(what))
+        page.on("request", lambda request: request.url == path.as_uri() or events.append(request.url))
+        page.goto(path.as_uri())
+        for width in (360, 1280):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate("document.documentElement.scrollWidth") == width
+        assert page.locator("script, img, iframe, a").count() == 0
+        assert not re.search(r"\b(nan|inf|None)\b", page.inner_text("body"))
+        assert events == []
+        return page
+
+    yield opened
+    context.close()
+
+
+@pytest.fixture
+def reported(tmp_path, tiny):
+    def report(lines, **options):
+        if lines:
+            return open_run(write_lines(tmp_path / "in", lines), tokenizer=tiny).report(**options)
+        with Aggregator(tiny, **options) as agg:
+            return agg.drain()
+
+    return report
+
+
+def test_a_real_capture_s_page(visit):
+    report = open_run(shared("runs/llama-server/requests.jsonl"), tokenizer=model("smollm2")).report(slo="ttft_ms:400")
+    page, data = visit(report), report.to_dict()
+    assert f"{data['metrics']['tpot_ms']['p50']:.2f}" in page.inner_text("#headline")
+    assert "Goodput" in page.inner_text("#headline")
+    assert "few_requests" in page.inner_text("#warnings")
+    for fact in (data["tokenizer"]["name"], data["tokenizer"]["digest"], "default"):
+        assert fact in page.inner_text("#method")
+    assert [page.locator(f"#{name} svg").count() for name in ("distributions", "timeline", "lengths")] == [6, 6, 3]
+    assert page.locator('svg[aria-label="TTFT (ms), by ISL (tokens)"] use[style*="#3b7be0"]').count() == 20
+    rows = open_run(shared("runs/llama-server/requests.jsonl"), tokenizer=model("smollm2"))
+    slowest = rows.query("select id from requests order by e2e_ms desc limit 10")
+    assert page.locator("#slowest td:first-child").all_inner_texts() == [row["id"] for row in slowest]
+
+
+@pytest.mark.parametrize("how", ["groups", "sources", "tag"])
+def test_load_levels_give_a_curve(visit, tmp_path, tiny, how):
+    tag = {"groups": "step", "sources": "other", "tag": "concurrency"}[how]
+    levels = {f"c{n}": records(n, 30, users=n, begin_ms=n * 1e4, tags={tag: f"c{n}"}) for n in (2, 8, 32)}
+    if how != "sources":
+        levels = {"all": [line for lines in levels.values() for line in lines]}
+    inputs = [write_lines(tmp_path / name, lines) for name, lines in levels.items()]
+    page = visit(open_run(*inputs, tokenizer=tiny).report(by=["step"] * (how == "groups")))
+    assert page.locator("#load svg").count() == 3
+    names = page.locator("#load td:first-child").all_inner_texts()
+    assert [re.split("[=/]", name)[-1] for name in names] == ["c2", "c8", "c32"]
+
+
+def test_a_comparison_s_page(visit, tmp_path, tiny):
+    a, b = run(tmp_path / "a", 1), run(tmp_path / "b", 2, slower=1.2)
+    page = visit(compare(a, b, tokenizer=tiny, fail_on="tpot_ms.p50:5%"))
+    assert "failed" in page.inner_text("#gates")
+    assert "worse" in page.locator("#changes tr", has_text="TPOT (ms) p50").inner_text()
+    assert page.locator("#distributions svg").count() == 6
+
+
+def test_users_text_stays_text(visit, tmp_path, tiny):
+    names = [MARKUP, r"$\frac{a$ <b>&amp; 中文", "\x00\u202e" + "long" * 2000]
+    lines = [
+        line | {"id": f"{MARKUP}{n}"}
+        for n, name in enumerate(names)
+        for line in records(n, 10, users=n * 4 + 1, tags={"<i>": name}, finish_reason="<u>")
+    ]
+    lines.append(record("bad", error=MARKUP, tags={"<i>": MARKUP}))
+    path = write_lines(tmp_path / "<b>.jsonl", lines)
+    options = {"tokenizer": tiny, "by": "<i>"}
+    for result in (open_run(path, **options).report(), compare(path, path, **options, fail_on="tpot_ms.p50:5%")):
+        page = visit(result)
+        assert page.locator("td.long").first.inner_text() == MARKUP
+        assert f"{MARKUP}0" in page.inner_text("body") or f"{MARKUP}1" in page.inner_text("body")
+        assert names[1] in page.locator("#load svg text").all_text_contents()
+        assert page.locator("u").count() == 0
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ([], "There are no requests"),
+        (records(1, 5, status=500), "No request succeeded"),
+        ([record("a", tokens=1)], "Slowest requests"),
+        ([record("a", ttft_ms=0, tokens=0)], "Slowest requests"),
+        ([record(str(n), n) for n in range(9)] + [{"no": "request"}], "Incomplete"),
+    ],
+    ids=["empty", "failed", "one", "instant", "constant"],
+)
+def test_a_run_with_little_to_show_has_a_clear_page(visit, reported, lines, message):
+    report = reported(lines, slo="ttft_ms:500")
+    assert message in visit(report).inner_text("body")
+    assert "against" in visit(compare(report, report)).title()
+
+
+def test_every_definition_beside_the_default(visit, reported):
+    assert "guidellm" in visit(reported(records(1, 20), definition="all", percentiles=[99.9])).inner_text("#figures")
+
+
+def test_no_prompt_reaches_a_page(tmp_path, tiny):
+    asked = chat(SECRET)
+    lines = [
+        record("ok", request=asked, chunks=[{"t_ns": 5, "content": SECRET}]),
+        record("echo", request=asked, status=400, error=f"cannot parse {SECRET[14:35]!r}"),
+        record("bare", request=asked, error=SECRET),
+        record("frame", request=asked, chunks=[{"t_ns": 5, "sse": f"data: {SECRET}\n\ndata: [DONE]\n\n"}]),
+        record("plain", request=asked, status=503, error="Slow down"),
+        {"start_ns": SECRET, SECRET: 1},
+    ]
+    path = write_lines(tmp_path / "in", lines)
+    tokenlane("report", path, "-t", tiny, "--out", tmp_path / "run", "--html", tmp_path / "run/a.html", status=3)
+    compare(path, tmp_path / "run").write_html(tmp_path / "run/b.html")
+    for page in (tmp_path / "run").glob("[ab].html"):
+        assert not re.search("Zanzibar|merger", page.read_text())
+        assert "HTTP 503: Slow down" in page.read_text()
+
+
+def test_an_error_is_left_out_where_the_prompt_is_gone(tmp_path, tiny):
+    with Aggregator(tiny, keep_text=False) as agg:
+        agg.request(chat(SECRET)).fail(SECRET)
+        agg.drain().write_html(tmp_path / "page")
+    assert "Zanzibar" not in (tmp_path / "page").read_text()
+    assert "Left out" in (tmp_path / "page").read_text()
+
+
+@pytest.mark.parametrize(
+    ("message", "prompt", "free"),
+    [
+        ("rate limit reached for this user", "Tell me a story", True),
+        ("bad input: TELL  ME\na STORY", "Tell me a story", False),
+        (json.dumps("bad: one\ntwo\nsix\nten"), "one\ntwo\nsix\nten", False),
+        (json.dumps("bad: 机密合并"), "这是机密合并计划", False),
+        ("bad: 'Hi'", "Hi", False),
+        ("this failed", "Hi", True),
+        ("anything", [1, 2, 3], False),
+    ],
+)
+def test_quotes_are_found_however_they_are_spelled(message, prompt, free):
+    assert quotes.is_free(message, {"model": "this", "prompt": prompt}) == free
+
+
+def test_a_page_does_not_grow_with_the_run(reported, tmp_path):
+    sizes = []
+    for count in (2 * sketch.POINTS, 20 * sketch.POINTS):
+        reported(records(1, count, tokens=2)).write_html(tmp_path / "page")
+        sizes.append((tmp_path / "page").stat().st_size)
+    assert sizes[1] < 1.1 * sizes[0] < 2_000_000
+
+
+def test_a_page_shows_the_run_as_it_was_reported_and_is_reproducible(tiny, tmp_path):
+    with Aggregator(tiny) as agg:
+        agg.request(chat(), id="early").finish()
+        report = agg.drain()
+        report.write_html(tmp_path / "before")
+        agg.request(chat(), id="late").finish()
+        agg.drain()
+        report.write_html(tmp_path / "after")
+    assert (tmp_path / "before").read_text() == (tmp_path / "after").read_text()
+    assert ">early<" in (tmp_path / "after").read_text()
+    with pytest.raises(SetupError, match="cannot write the page"):
+        report.write_html(tmp_path)
+
+
+@pytest.mark.parametrize("command", [["report", "in"], ["compare", "in", "in"], ["drain", "in", "--follow"]])
+def test_an_unwritable_path_fails_before_the_work(tmp_path, command):
+    done = tokenlane(*command, "-t", "./absent", "--html", "no/page.html", cwd=tmp_path, status=2)
+    assert done.stderr.startswith("tokenlane: cannot write the page no/page.html: No such file")
+
+
+def test_a_failed_command_leaves_files_as_they_were(tmp_path, tiny):
+    path = run(tmp_path / "in", 1, count=3)
+    before = path.read_text()
+    assert "would overwrite an input" in tokenlane("report", path, "-t", tiny, "--html", path, status=2).stderr
+    for page in (path, tmp_path / "new"):
+        tokenlane("report", tmp_path / "absent", "-t", tiny, "--html", page, status=2)
+    assert (path.read_text(), list(tmp_path.iterdir())) == (before, [path])
