@@ -7,6 +7,7 @@ inside one of the request's strings, the known text goes back in. Otherwise the 
 from __future__ import annotations
 
 import json
+import threading
 import uuid
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
@@ -23,6 +24,8 @@ LONG = 1 << 17
 # Each is held as JSON and as text, so they take at most about five times this many bytes.
 _HELD_CHARS = 3 << 20
 _HEAD, _WITHIN = 64, 1 << 15
+
+Decode = Callable[[bytes | memoryview], Record | None]
 
 
 class _Start(msgspec.Struct):
@@ -53,9 +56,19 @@ class Resent:
     def __init__(self) -> None:
         self._starts: dict[str, _Start] = {}  # by their heads, the least recently used first
         self._mark = f" {uuid.uuid4().hex}"
+        self._lock = threading.Lock()
 
-    def decode(self, data: bytes | memoryview, decode: Callable[[bytes | memoryview], Record | None]) -> Record | None:
+    def decode(self, data: bytes | memoryview, decode: Decode) -> Record | None:
         """Return `decode(data)`."""
+        # The lane and a drain may meet here. Nobody waits, since a forked child may inherit the lock as held.
+        if not self._lock.acquire(blocking=False):
+            return decode(data)
+        try:
+            return self._decode(data, decode)
+        finally:
+            self._lock.release()
+
+    def _decode(self, data: bytes | memoryview, decode: Decode) -> Record | None:
         head = bytes(data[:_WITHIN])
         for start in self._starts.values():
             if start.spelled and (record := self._around(start.text, start.spelled, head, memoryview(data), decode)):
@@ -69,9 +82,7 @@ class Resent:
         if type(record.request) is bytes and len(record.request) >= LONG:
             record.request = (self.decode(record.request, _body) or record).request
 
-    def _around(
-        self, text: str, spelled: bytes, head: bytes, data: memoryview, decode: Callable[[bytes], Record | None]
-    ) -> Record | None:
+    def _around(self, text: str, spelled: bytes, head: bytes, data: memoryview, decode: Decode) -> Record | None:
         at = head.find(spelled[:_HEAD])
         stop = at + len(spelled)
         if at < 0 or stop > len(data) or not spelled.startswith(data[at:stop]):

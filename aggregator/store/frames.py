@@ -9,6 +9,7 @@ import json
 import os
 import struct
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -105,6 +106,6 @@ def ends(data: Any, position: int) -> Iterator[int]:
 
 
 def split(data: bytes, count: int) -> list[memoryview]:
-    view, stops = memoryview(data), list(ends(data, 0))[:count]
+    view, stops = memoryview(data), list(islice(ends(data, 0), count))
     stops += [len(data)] * (count - len(stops))
     return [view[start:stop] for start, stop in zip([0, *stops], stops, strict=False)]

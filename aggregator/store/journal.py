@@ -5,6 +5,7 @@ from __future__ import annotations
 import mmap
 import struct
 import zlib
+from itertools import islice
 from pathlib import Path
 
 import msgspec
@@ -82,7 +83,7 @@ def scan(path: Path, writer: str, offset: int, final: bool) -> Scan:
             found.torn = True
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
                 if sound:
-                    if ends := list(frames.ends(data, start)):
+                    if ends := list(islice(frames.ends(data, start), count)):  # a power cut may leave zeros
                         found.units.append(Unit(writer, first, len(ends), str(path), start, ends[-1] - start))
                     found.offset, found.announced = size, first + count
                 else:
