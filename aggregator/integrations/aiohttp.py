@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from functools import cache
+from time import monotonic_ns
 from typing import Any
 
 from aggregator.integrations.exchange import Exchange
@@ -45,6 +46,7 @@ class _Buffer(deque[bytes]):
     """A reader has slots, so its buffer is what carries the exchange."""
 
     exchange: Exchange
+    read_ns: int | None = None
 
 
 def _tap(reader: Any, exchange: Exchange) -> None:
@@ -68,7 +70,12 @@ def _tapped(base: Any) -> Any:
         __slots__ = ()
 
         def feed_data(self, data: bytes, *rest: Any) -> Any:
-            self._buffer.exchange.feed_wire(data)
+            # One read of the socket may hold several HTTP chunks. They share its time, until the loop turns.
+            buffer = self._buffer
+            if buffer.read_ns is None:
+                buffer.read_ns = monotonic_ns()
+                self._loop.call_soon(setattr, buffer, "read_ns", None)
+            buffer.exchange.feed_wire(data, buffer.read_ns)
             return super().feed_data(data, *rest)
 
         def set_exception(self, error: BaseException, *rest: Any) -> None:

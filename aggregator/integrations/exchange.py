@@ -39,12 +39,12 @@ class Exchange:
             if data.endswith(_LAST):
                 self.finish(now)
 
-    def feed_wire(self, data: bytes) -> None:
+    def feed_wire(self, data: bytes, t_ns: int | None = None) -> None:
         """Take bytes as they were sent."""
         if not self._encoding:
-            self.feed(data)
+            self.feed(data, t_ns)
         elif self._request:
-            now = monotonic_ns()
+            now = t_ns or monotonic_ns()
             try:
                 self._inflater = self._inflater or Inflater(self._encoding)
                 data = self._inflater.inflate(data)

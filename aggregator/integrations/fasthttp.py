@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cache
+from time import monotonic_ns
 from typing import Any
 
 from aggregator.integrations.exchange import Exchange
@@ -40,8 +41,12 @@ def _tapped(base: Any) -> Any:
         _tokenlane: Exchange
         _reading = False
 
+        def feed(self, data: bytes) -> None:
+            self._read_ns = monotonic_ns()  # one read of the socket may hold several HTTP chunks
+            super().feed(data)
+
         def _on_body(self, data: bytearray) -> None:
-            self._tokenlane.feed_wire(bytes(data))
+            self._tokenlane.feed_wire(bytes(data), self._read_ns)
             super()._on_body(data)
 
         def _on_message_complete(self) -> None:

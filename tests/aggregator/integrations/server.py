@@ -86,13 +86,16 @@ class Handler(BaseHTTPRequestHandler):
         if how in ("gzip", "deflate", "raw", "br"):
             pieces, headers["Content-Encoding"] = compress(how, pieces), "deflate" if how == "raw" else how
         pieces = {"stop": pieces[:3], "empty": [], "no done": [*pieces[:-1], frame("stop")]}.get(how, pieces)
+        if how == "burst":  # the three tokens in three HTTP chunks, and one write
+            pieces = [pieces[0], b"%b\r\n%x\r\n%b\r\n%x\r\n%b" % (A, len(A), A, len(A), A), pieces[-1]]
         self.head(200, headers)
         for number, piece in enumerate(pieces):
             if number == 3 and how in ("drop", "stall"):
                 self.close_connection = True
                 self.server.over.wait(None if how == "stall" else 0)
                 return
-            self.wfile.write(piece if how == "unchunked" else b"%x\r\n%b\r\n" % (len(piece), piece))
+            size = len(A if (how, number) == ("burst", 1) else piece)
+            self.wfile.write(piece if how == "unchunked" else b"%x\r\n%b\r\n" % (size, piece))
             self.server.sent()
         if how == "no done":
             self.server.over.wait()

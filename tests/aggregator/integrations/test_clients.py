@@ -59,6 +59,13 @@ def test_each_read_is_stamped_before_the_next_is_sent(drive, server, agg, rows, 
     assert rows("status, osl, chunks, isl_source, server_isl, http_status") == [("ok", 3, 3, "client", 777, 200)]
 
 
+@pytest.mark.parametrize("name", ["aiohttp", "geventhttpclient"])
+def test_http_chunks_in_one_read_share_its_time(name, server, agg, rows, fed):
+    server.sent = partial(fed.acquire, timeout=20)
+    DRIVERS[name](partial(instrument, agg=agg), server.url + PATH, chat(model="burst", stream=True))
+    assert rows("status, osl, chunks") == [("ok", 3, 1)]
+
+
 @pytest.mark.parametrize("path", ["/v1/responses", "/v1/messages", "/v1/completions?api-version=1"])
 def test_the_other_apis(send, rows, path):
     send(path=path)
