@@ -30,7 +30,7 @@ class Follower(Progress):
         self._due = 0 if self.on_terminal else self._due
         self._name, self._running = name, Running(settings)
         self._writers: Counter[str] = Counter()
-        self._snapshot = self._running.figures | {"backlog": 0, "dropped": 0}
+        self._snapshot: dict[str, Any] = self._running.figures | {"backlog": 0, "dropped": 0}
         self._output: deque[tuple[float, float]] = deque(maxlen=_SECONDS_SHOWN + 1)
         self._last_line = ""
 

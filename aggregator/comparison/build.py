@@ -88,11 +88,13 @@ def _gate_warnings(judged: list[dict[str, Any]], grouped: bool) -> Iterator[tupl
     for gate in judged:
         if gate["result"] == "unjudged":
             yield "gate_unjudged", gate_line(gate)
-        elif gate["result"] == "passed" and (gate["tags"] or not grouped):
-            if (most := gates.worsening(gate["figure"], gate["interval_pct"])[1]) > gate["limit_pct"] + _ROUNDING:
-                where = f" at {group_name(gate['tags'])}" if gate["tags"] else ""
-                doubt = f"may be up to {most:,.1f}% worse, past its limit of {gate['limit_pct']:g}%"
-                yield "gate_inconclusive", f"{gate['figure']}{where} {doubt}; longer runs would tell"
+            continue
+        _, most = gates.worsening(gate["figure"], gate["interval_pct"])
+        # Where there are groups, theirs are the intervals that tell.
+        if gate["result"] == "passed" and most > gate["limit_pct"] + _ROUNDING and (gate["tags"] or not grouped):
+            where = f" at {group_name(gate['tags'])}" if gate["tags"] else ""
+            doubt = f"may be up to {most:,.1f}% worse, past its limit of {gate['limit_pct']:g}%"
+            yield "gate_inconclusive", f"{gate['figure']}{where} {doubt}; longer runs would tell"
 
 
 def compute(first: Side, second: Side, wanted: list[Gate]) -> tuple[dict[str, Any], Report, Report]:

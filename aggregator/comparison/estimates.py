@@ -11,7 +11,7 @@ import numpy as np
 from aggregator.comparison import gates, noise
 from aggregator.comparison.noise import Estimate, Sample
 from aggregator.report import figures, goodput
-from aggregator.report.columns import Floats, Ints, equals, numbers, timed, whole
+from aggregator.report.columns import Ints, equals, numbers, timed, whole
 from aggregator.report.frame import Frame, chunks
 from aggregator.report.stats import percentile_name
 
@@ -61,7 +61,8 @@ def _gaps(frames: list[Frame], orders: list[Ints]) -> Iterator[tuple[Sample | No
     share = _GAPS / max(1, np.maximum(whole(frames[0].table, "chunks") - 1, 0).sum())
     random = np.random.default_rng(0)
     kept = [[(np.empty(0), np.empty(0, np.int64))] for _ in frames]
-    for index, some in chunks(frames):
+    wanted = [(whole(frame.table, "n"), whole(frame.table, "chunks")) for frame in frames]
+    for index, some in chunks(frames[0].members, wanted):
         owners = np.repeat(some.requests, some.counts)
         [at] = np.nonzero((owners[1:] == owners[:-1]) & oks[index][owners[1:]])
         if share < 1:
@@ -76,9 +77,8 @@ def _gaps(frames: list[Frame], orders: list[Ints]) -> Iterator[tuple[Sample | No
 def _rates(frame: Frame, data: dict[str, Any]) -> Iterator[tuple[str, tuple[float | None, Estimate | str]]]:
     table = frame.table
     placed = timed(table)
-    starts, ends = (whole(table, name)[placed] for name in ("start_ns", "end_ns"))
-    origin = starts.min() if len(starts) else 0
-    starts, ends = (starts - origin) / 1e9, (ends - origin) / 1e9
+    times = np.array([whole(table, name)[placed] for name in ("start_ns", "end_ns")])
+    starts, ends = (times - (times.min() if times.size else 0)) / 1e9
     ok, isl, osl = equals(table, "status", "ok"), *(np.nan_to_num(numbers(table, name)) for name in ("isl", "osl"))
     amounts = {
         "throughput.requests_per_s": ok,

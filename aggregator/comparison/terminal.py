@@ -19,6 +19,7 @@ _RATES = {
     "goodput.requests_per_s": "Good requests/s",
     "goodput.output_tokens_per_s": "Good output tokens/s",
 }
+_TWINS = {"first_answer_ms": "ttft_ms", "scheduled_ttft_ms": "ttft_ms", "scheduled_e2e_ms": "e2e_ms"}
 _STYLES = {"better": "green", "passed": "green", "worse": "red", "failed": "bold red", "unjudged": "bold yellow"}
 
 
@@ -47,27 +48,26 @@ def group_name(tags: Data) -> str:
 
 
 def shown(changes: dict[str, Data], gates: list[Data], brief: bool = False) -> dict[str, Data]:
-    """Leave out, unless it is gated, what only repeats another figure; and with `brief`, all but the main ones."""
-
-    def tells(figure: str) -> bool:
-        metric, _, statistic = figure.partition(".")
-        if brief:
-            main = metric in ("ttft_ms", "tpot_ms", "e2e_ms") and statistic in (middle, last)
-            return main or (figure in _RATES and "input" not in figure)
-        if twin := {"first_answer_ms": "ttft_ms", "scheduled_ttft_ms": "ttft_ms", "scheduled_e2e_ms": "e2e_ms"}.get(
-            metric
-        ):
-            return any(changes[f"{metric}.mean"][s] != changes.get(f"{twin}.mean", {}).get(s) for s in "ab")
-        return metric != "tokens_per_s_per_user"
-
-    statistics = [figure.partition(".")[2] for figure in changes if figure.startswith("e2e_ms.")] or ["mean"]
-    middle, last = "p50" if "p50" in statistics else "mean", statistics[-1]
+    """Leave out what only repeats another figure and, with `brief`, all but the main ones. A gated one stays."""
     gated = {gate["figure"] for gate in gates}
-    return {
-        figure: change
-        for figure, change in changes.items()
-        if figure in gated or (f"{figure.partition('.')[0]}.mean" in changes or figure in _RATES) and tells(figure)
-    }
+    tells = _is_main if brief else _is_news
+    return {figure: change for figure, change in changes.items() if figure in gated or tells(figure, changes)}
+
+
+def _is_main(figure: str, changes: dict[str, Data]) -> bool:
+    metric = figure.partition(".")[0]
+    own = [name for name in changes if name.startswith(f"{metric}.")]
+    if metric in ("ttft_ms", "tpot_ms", "e2e_ms"):
+        return figure in (f"{metric}.p50" if f"{metric}.p50" in own else own[0], own[-1])
+    return figure in _RATES and "input" not in figure
+
+
+def _is_news(figure: str, changes: dict[str, Data]) -> bool:
+    metric = figure.partition(".")[0]
+    if metric in _TWINS:
+        mine, twin = (changes.get(f"{name}.mean", {}) for name in (metric, _TWINS[metric]))
+        return any(mine.get(side) != twin.get(side) for side in "ab")
+    return metric != "tokens_per_s_per_user"
 
 
 def gate_line(gate: Data) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import math
 import re
 import warnings
 from collections.abc import Callable
@@ -18,7 +17,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from aggregator.page.sketch import DRAWN, MOST_LEVELS, MOST_SERIES, Series, is_wide
-from aggregator.report.terminal import LABELS, number, printable
+from aggregator.report.terminal import LABELS, printable
 
 Data = dict[str, Any]
 # Told apart by colour-blind readers, on white and on black.

@@ -1,4 +1,4 @@
-"""Keep prompts out of a page. Servers and templates quote them in errors, so an error is shown only if it is checked."""
+"""Keep prompts out of a page. Servers and templates quote them in errors, so each error is checked first."""
 
 from __future__ import annotations
 
@@ -8,10 +8,9 @@ from typing import Any
 
 import msgspec
 
-from aggregator.readers import records
+from aggregator.counting import units
 from aggregator.record import Record
 from aggregator.report.frame import Frame
-from aggregator.store import journal
 from aggregator.store.writers import Writer
 from shards.errors import SetupError
 from shards.text import ANY, BAD_JSON, loads
@@ -64,12 +63,8 @@ def _record(frame: Frame, index: int) -> Record | None:
 def _read(writer: Writer, seq: int) -> Record | None:
     for unit in writer.refresh():
         if unit.first <= seq < unit.stop:
-            with open(unit.path, "rb") as file:
-                file.seek(unit.offset)
-                data = file.read(unit.length)
-            form = records if unit.lines else journal
-            record: Record | None = form.decode(form.split(data, unit.count)[seq - unit.first], seq)
-            return record
+            piece = units.Piece(unit, seq - unit.first, seq - unit.first + 1)
+            return next((record for _, _, record in units._records(piece, None)), None)
     return None
 
 
@@ -79,5 +74,5 @@ def vetted(message: str, frame: Frame, index: int) -> str | None:
         body = (record := _record(frame, index)) and record.request
         body = loads(bytes(body), ANY) if isinstance(body, bytes | msgspec.Raw) else body
         return message if is_free(message, body) else None
-    except (OSError, IndexError, SetupError, *BAD_JSON):
+    except (OSError, SetupError, *BAD_JSON):
         return None
