@@ -50,15 +50,15 @@ def check(settings: Settings) -> None:
 
 def load(order: Order, members: list[Member] | None = None) -> Frame:
     """Read the requests that a report is about. `members` are the order's, as they were at some time."""
-    frame = read(union.open_members(order.parts) if members is None else members, order.settings)
+    members = union.open_members(order.parts) if members is None else members
     try:
-        frame = selection.select(frame)
+        frame = selection.select(members, order.settings)
     except SetupError as error:
         if not order.own:
             raise
         # A runner's tags are known only now, and a mistake in one must not cost it the test.
-        settings = msgspec.structs.replace(order.settings, by=(), where=(), warmup=None)
-        return msgspec.structs.replace(frame, settings=settings, refused=str(error))
+        frame = read(members, msgspec.structs.replace(order.settings, by=(), where=(), warmup=None))
+        frame.refused = str(error)
     pa.default_memory_pool().release_unused()  # what follows allocates through NumPy, which cannot reuse it
     return frame
 
@@ -98,7 +98,7 @@ def compute(order: Order, frame: Frame) -> dict[str, Any]:
 
 
 def _under(frame: Frame, name: str) -> dict[str, Any]:
-    frame = frame.under(name, figures.BRIEF)
+    frame = frame.again(msgspec.structs.replace(frame.settings, definition=name), figures.BRIEF)
     groups = [{"tags": tags, **figures.brief(part)} for tags, part in frame.groups()]
     return {"why": frame.definition.why, **figures.brief(frame), "groups": groups}
 

@@ -53,11 +53,10 @@ class Frame(msgspec.Struct):
             which = np.bincount(which, minlength=len(self.table)) > 0  # a filter, unlike a take, joins no batches
         return self if which.all() else msgspec.structs.replace(self, table=self.table.filter(which))
 
-    def under(self, definition: str, keep: Sequence[str]) -> Frame:
-        """Return some columns of the same requests under another definition."""
-        other = read(self.members, msgspec.structs.replace(self.settings, definition=definition), keep)
-        other.looked_up = self.looked_up
-        return other.take(np.isin(whole(other.table, "n"), whole(self.table, "n")))
+    def again(self, settings: Settings, keep: Sequence[str] | None = None) -> Frame:
+        """Read the same requests again: under other settings, or with other columns."""
+        table = read(self.members, settings, keep, whole(self.table, "n")).table
+        return msgspec.structs.replace(self, settings=settings, table=table)
 
     def stored(self, name: str) -> Iterator[pa.Array]:
         """Yield a stored column of all the union's rows, in pieces."""
@@ -117,7 +116,10 @@ def rewrites(settings: Settings) -> list[Mapping[str, str]]:
     return [step for step in steps if step]
 
 
-def read(members: list[Member], settings: Settings, keep: Sequence[str] | None = None) -> Frame:
+def read(
+    members: list[Member], settings: Settings, keep: Sequence[str] | None = None, only: Ints | None = None
+) -> Frame:
+    """`keep` names the columns that are wanted, and `only` has the `n` of the requests that are."""
     steps = rewrites(settings)
     names = [name for name in AS_READ.names if name not in CHUNK_COLUMNS] if steps else columns.READ
     backends: set[str] = set()
@@ -130,7 +132,8 @@ def read(members: list[Member], settings: Settings, keep: Sequence[str] | None =
             backends.update(pc.unique(batch["backend"]).drop_null().to_pylist())
             bad = equals(batch, "status", "unreadable")
             unreadable.append(batch.select(["source", "problem"]).filter(bad))
-            yield columns.with_client_counts(batch.filter(~bad) if bad.any() else batch)
+            wanted = ~bad if only is None else np.isin(whole(batch, "n"), only, kind="table")
+            yield columns.with_client_counts(batch if wanted.all() else batch.filter(wanted))
 
     batches = _rewritten(requests(), steps) if steps else requests()
     kept = (columns.kept(batch, whole_runs=not settings.warmup) for batch in batches)

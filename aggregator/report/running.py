@@ -21,7 +21,7 @@ from aggregator.store.ledger import Ledger
 from aggregator.store.union import Tail
 
 PRECISION = 0.005
-_STEP_ROWS = 2048
+_STEP_ROWS = 1024
 _AUDITED = 256  # the latest requests
 _COLUMNS = [
     *("id", "status", "problem", "finish_reason", "start_ns", "end_ns", "clock_offset_ns", *figures.METRICS),
@@ -53,7 +53,6 @@ class Running:
             before = self._counted
             for table in self._tail.new([ledger]):
                 for start in range(0, len(table), _STEP_ROWS):
-                    pause()
                     self._add(table.slice(start, _STEP_ROWS), pause)
                 self._watch.add(table.slice(max(len(table) - _AUDITED, 0)), pause)
                 if self._log and self._watch.notice:
@@ -64,7 +63,10 @@ class Running:
 
     def _add(self, table: pa.Table, pause: Pause) -> None:
         self._counted += len(table)
-        masks = {status: equals(table, "status", status) for status in figures.STATUSES}
+        masks = {}
+        for status in figures.STATUSES:
+            pause()
+            masks[status] = equals(table, "status", status)
         pause()
         values = {name: numbers(table, name) for name in figures.METRICS}
         if self._by_server:
@@ -107,6 +109,7 @@ class Running:
 def _server_counts(table: pa.Table, tpot: Floats, pause: Pause) -> dict[str, Floats]:
     """As `definitions.SERVER_COUNTS`, whose SQL would hold the GIL for milliseconds."""
     osl, choices = numbers(table, "server_osl"), np.maximum(whole(table, "choices"), 1)
+    pause()
     unsent = np.where(whole(table, "reasoning_tokens") == 0, whole(table, "server_reasoning_tokens"), 0)
     pause()
     first = numbers(table, "first_chunk_tokens")
@@ -114,6 +117,7 @@ def _server_counts(table: pa.Table, tpot: Floats, pause: Pause) -> dict[str, Flo
     span = whole(table, "last_ns") - whole(table, "first_ns")
     pause()
     pace = span / 1e6 / np.where((span > 0) & (later >= 1), later, np.nan)
+    pause()
     pace = np.where(equals(table, "osl_source", "server"), tpot, pace)
     return {"isl": numbers(table, "server_isl"), "osl": osl, "tpot_ms": pace}
 
@@ -140,6 +144,7 @@ class _Watch:
         if not (compared := (new.isl + new.server_isl >= 0) | (new.osl + new.server_osl >= 0)).any():
             return
         self._facts = np.hstack([self._facts, np.array(new)[:, compared]])[:, -_AUDITED:]
+        pause()
         self._ids = ids = pa.concat_arrays([self._ids, *table["id"].filter(compared).chunks])[-_AUDITED:]
         known = audit.Facts(*self._facts)
         pause()

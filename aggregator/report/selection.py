@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import re
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from aggregator.report.columns import Ints, Mask, equals, timed, whole
-from aggregator.report.frame import Frame, natural
+from aggregator.report.frame import Frame, natural, read
 from aggregator.settings import Settings, nanoseconds
 from aggregator.store.table import AS_READ
+from aggregator.store.union import Member
 from shards.errors import SetupError
 
 _PAIR = re.compile(r"""\s*([^=!<>]+?)\s*(==?|!=)\s*(?:'([^']*)'|"([^"]*)"|(.*?))\s*""", re.S)
@@ -39,19 +39,18 @@ def check(settings: Settings) -> None:
                 ) from None
 
 
-def select(frame: Frame) -> Frame:
-    """Choose on a few columns, so that the whole table is copied at most once."""
-    settings, table = frame.settings, frame.table
-    chosen = msgspec.structs.replace(frame, table=table.select(["n", "source", "start_ns", "end_ns", "e2e_ms"]))
+def select(members: list[Member], settings: Settings) -> Frame:
+    """Choose on a few columns and then read the rest, so that a large table is never in memory twice."""
+    cuts = settings.where or settings.warmup
+    frame = read(members, settings, ["n", "source", "start_ns", "end_ns", "e2e_ms"] if cuts else None)
+    everything = len(frame.table)
     for condition in conditions(settings):
-        chosen = chosen.take(_matches(chosen, condition))
-    matching, groups = len(chosen.table), chosen.places(settings.by)
-    if settings.warmup is not None:
-        chosen = chosen.take(~_warming(chosen, [at for _, at in groups] or [np.arange(matching)]))
-    filtered, warmup = len(table) - matching, matching - len(chosen.table)
-    if filtered or warmup:
-        table = table.filter(np.isin(whole(table, "n"), whole(chosen.table, "n")))
-    return msgspec.structs.replace(frame, table=table, filtered=filtered, warmup=warmup)
+        frame = frame.take(_matches(frame, condition))
+    matching, groups = len(frame.table), frame.places(settings.by)
+    if settings.warmup:
+        frame = frame.take(~_warming(frame, [at for _, at in groups] or [np.arange(matching)]))
+    frame.filtered, frame.warmup = everything - matching, matching - len(frame.table)
+    return frame.again(settings) if cuts else frame
 
 
 def _pair(condition: str) -> tuple[str, str, str] | None:

@@ -135,7 +135,9 @@ class Timeline:
     def _periods(self, edges: Floats, amounts: Floats) -> list[dict[str, Any]]:
         at, found = self._marks.searchsorted(edges), []
         sums = np.add.reduceat(amounts[:, : at[-1]], at[:-1], axis=1).T.tolist()
-        for (since, until), (ok, failed, tokens_in, busy, output) in zip(pairwise(edges.tolist()), sums, strict=True):
+        for (since, until), own in zip(pairwise(edges.tolist()), sums, strict=True):
+            # The last digits of a sum depend on the order in which writers were read.
+            ok, failed, tokens_in, busy, output = (float(f"{amount:.12g}") for amount in own)
             output = output if self._has_out else None
             per_second = rates(until - since, ok, tokens_in if self._has_in else None, output)
             others = {"concurrency": busy / (until - since), "output_tokens": output, "failed": int(failed)}

@@ -4,9 +4,9 @@ import random
 import numpy as np
 import pytest
 
-from aggregator import Aggregator, SetupError, open_run
+from aggregator import SetupError
 from aggregator.definitions import DEFINITIONS
-from aggregator.report import figures, frame
+from aggregator.report import build, figures, frame
 from aggregator.report.stats import Histogram, summarize
 from tests.aggregator.report.records import audited, closed_loop, usage
 from tests.support import MS, codes, record
@@ -34,9 +34,8 @@ def test_statistics_are_of_ok_requests_and_throughput_has_unfinished_tokens(repo
 
 @pytest.mark.parametrize("options", [{}, EVERYTHING, {"counts": "server"}])
 @pytest.mark.parametrize(("lines", "code"), [([], "no_requests"), ([record("a", status=500)] * 6, "none_ok")])
-def test_a_run_with_no_success_gives_nulls(run_of, tiny, tmp_path, lines, code, options):
-    Aggregator(tiny, tmp_path / "empty", live="off").close()
-    report = (run_of(lines, **options) if lines else open_run(tmp_path / "empty", **options)).report()
+def test_a_run_with_no_success_gives_nulls(run_of, lines, code, options):
+    report = run_of(lines, **options).report()
     data = json.loads(json.dumps(report.to_dict(), allow_nan=False))
     assert codes(data) == [code] and data["complete"]
     assert {value for summary in data["metrics"].values() for value in summary.values()} == {0, None}
@@ -177,3 +176,36 @@ def test_figures_do_not_depend_on_how_rows_are_batched(run_of, monkeypatch):
     monkeypatch.setattr(figures, "_EXACT_GAPS", 1)
     gaps = run.report().to_dict()["metrics"]["chunk_gap_ms"]
     assert gaps == pytest.approx(together["metrics"]["chunk_gap_ms"] | {"precision": 0.001}, rel=0.001)
+
+
+def test_a_large_report_is_the_same_from_a_shard(run_of, monkeypatch):
+    run = run_of(closed_loop(2, 5, tags={"t": "x"}), shards=None, by="t", where="osl > 1", slo={"e2e_ms": 5})
+    here = run.report().to_dict()
+    monkeypatch.setattr(build, "_ROWS_IN_PROCESS", 1)
+    monkeypatch.setattr(build, "compute", None)
+    assert run.report().to_dict() == here
+    with pytest.raises(SetupError, match="unknown tag 'u'"):
+        run.report(by="u")
+
+
+def test_a_file_without_start_times_takes_its_own_duration(run_of):
+    arrays = {
+        "input_lens": 3,
+        "output_lens": 3,
+        "ttfts": 0.5,
+        "itls": [0.25, 0.25],
+        "generated_texts": " a a a",
+        "errors": "",
+    }
+    sglang = {"duration": 2.0, "total_output_tokens_retokenized": 12} | {
+        name: [value] * 4 for name, value in arrays.items()
+    }
+    run = run_of([sglang])
+    data = run.report().to_dict()
+    assert [data["throughput"][name] for name in ("duration_s", "output_tokens_per_s", "concurrency")] == [2, 6, 2]
+    assert (data["slices"], data["steady_state"], data["metrics"]["chunk_gap_ms"]["mean"]) == ([], None, 250)
+    assert "no_start_times" in codes(data) and "estimates" not in codes(data)
+    cut = run.report(warmup=1).to_dict()
+    assert (cut["requests"]["ok"], cut["throughput"]["output_tokens_per_s"]) == (3, None)
+    with pytest.raises(SetupError, match="needs start times"):
+        run.report(warmup="1s")
