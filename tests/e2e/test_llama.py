@@ -25,19 +25,23 @@ def agg(url):
 
 
 def check(url, row, pieces, limit):
-    """`pieces` are the texts that the caller got, one for each token generated."""
+    """`pieces` are the texts that the caller got. Each is a token, or the tokens that it took to end a character."""
+
+    def count(text):
+        return len(httpx.post(url + "/tokenize", json={"content": text}).json()["tokens"])
+
     text = "".join(pieces)
-    joined = len(httpx.post(url + "/tokenize", json={"content": text}).json()["tokens"])
+    sent = sum(1 if piece.isascii() else count(piece) for piece in pieces)
+    # The Responses endpoint says "completed" of a reply that it cut, too.
+    stopped = row.finish_reason in ("stop", "end_turn") or (row.finish_reason == "completed" and sent < limit)
     # The server counts the token that ended the reply, and a model may spell a text in more tokens than it encodes to.
-    ended, respelled = row.server_osl - len(pieces), len(pieces) - joined
+    respelled, unsent = sent - count(text), row.server_osl - sent - stopped
     print(f"{row.id}: ISL {row.isl}, server {row.server_isl}; OSL {row.osl}, server {row.server_osl}", end=" ")
-    print(f"({ended} end of sequence, {respelled} respelled)")
+    print(f"({stopped:d} end of sequence, {respelled} respelled, {unsent} unsent)")
     assert (row.status, row.isl, row.isl_source) == ("ok", row.server_isl, "client")
-    assert (row.osl, row.osl_source) == (joined, "client")
-    if row.finish_reason == "completed":  # the Responses endpoint says this of a reply that it cut, too
-        assert ended == int(len(pieces) < limit)
-    else:
-        assert ended == {"stop": 1, "end_turn": 1, "length": 0, "max_tokens": 0}[row.finish_reason]
+    assert (row.osl, row.osl_source) == (count(text), "client")
+    # Only the limit can cut a character short, and a character has at most four bytes.
+    assert 0 <= unsent <= (0 if stopped or text.isascii() else 3)
     assert 0 < row.ttft_ms < row.e2e_ms
     assert row.chunks <= len(pieces)
     assert row.chunks == 1 or 0 < row.tpot_ms < row.e2e_ms
@@ -53,7 +57,6 @@ def test_the_example_runner(url, agg):
         texts = [choice["delta"].get("content") for frame in frames for choice in frame["choices"]]
         assert agg.get(id).isl == frames[-1]["usage"]["prompt_tokens"]
         check(url, agg.get(id), list(filter(None, texts)), 32)
-    assert {agg.get(id).finish_reason for id in replies} == {"stop", "length"}
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

@@ -2,7 +2,7 @@
 
 import json
 import random
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, product
 
 import pytest
 
@@ -14,7 +14,7 @@ from tests.aggregator.streams.events import messages_stream, responses_stream
 from tests.support import frame
 
 TEXTS = [" a", "é", "世界", "😀", '"', "\\", "\n\n", "data: ", '","', "[DONE]", "?", '"content":"x"']
-RAW = ['a","b', 'a",\n"b', "a\\", "\\ud83d", "\\u00", "", 'a", "reasoning": "b', "a\rb", "\udcff"]
+RAW = ['a","b', 'a",\n"b', "a\\", ',"b', "\\ud83d", "\\u00", "", 'a", "reasoning": "b', "a\rb", "\udcff"]
 ODD = [
     frame(),
     frame(content=" a", index=1),
@@ -96,6 +96,10 @@ def test_any_cutting_gives_the_same_reply(seed):
 def test_the_fast_paths_equal_the_general_one(seed, monkeypatch):
     rng, used = random.Random(seed), set()
     cases = [cut(rng, stream(rng)) for _ in range(100)]
+    # Broken strings that may make whole ones when they are decoded side by side.
+    for pair in list(product(RAW, RAW))[seed::4]:
+        texts = [text.encode(errors="surrogateescape") for text in (*"a" * 40, *pair, "a")]
+        cases.append([frame(content="@").replace(b"@", text) for text in texts])
 
     def spy(module, name):
         inner = getattr(module, name)
@@ -109,6 +113,24 @@ def test_the_fast_paths_equal_the_general_one(seed, monkeypatch):
         monkeypatch.setattr(module, name, lambda *_: None)
     for reads, found in zip(cases, fast, strict=True):
         assert found == facts(reads)
+
+
+def test_no_value_of_the_wrong_type_raises():
+    def spoil(value):
+        if rng.random() < 0.1:
+            return rng.choice([None, 0, -1.5, True, "", "\ud800", [], [7], [{}], {}, {"type": []}])
+        if isinstance(value, dict):
+            return {name: spoil(item) for name, item in value.items()}
+        return list(map(spoil, value)) if isinstance(value, list) else value
+
+    rng = random.Random(0)
+    for frames in (responses_stream(" a", " b"), messages_stream(" a", " b"), ODD[:10]):
+        values = list(map(json.loads, sse.split([0], [b"".join(frames)]).data))
+        for _ in range(300):
+            reply = parse(Record(times=list(range(len(values))), parts=[_data(spoil(value)) for value in values]))
+            for choice in reply.choices.values():
+                texts = [channel.joined() for channel in (choice.reasoning, *choice.answers())]
+                assert sum(choice.chunks()[1]) == len("".join(texts).encode(errors="surrogatepass"))
 
 
 def test_merged_chunks_are_the_sums_by_time():
