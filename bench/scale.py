@@ -53,20 +53,24 @@ def megabytes(usage: resource.struct_rusage) -> float:
     return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
-def runner(tokenizer: str, run: str, requests: int) -> tuple[float, float]:
-    """Record as fast as Python can beside the default lane, then drain and report. Return seconds and peak MB."""
+def runner(tokenizer: str, run: str, requests: int) -> tuple[float, float, float]:
+    """Record as fast as Python can beside the default lane, then drain and report.
+
+    Return the seconds, and the peak MB before and after the drain: the second alone could hide growth in the first.
+    """
     texts = prompts(1000)
     with Aggregator(tokenizer, run) as agg:
         start = time.monotonic()
         for _ in range(requests):
             send(agg, next(texts))
+        recording = megabytes(resource.getrusage(resource.RUSAGE_SELF))
         check(agg.drain().to_dict(), requests)
-    return time.monotonic() - start, megabytes(resource.getrusage(resource.RUSAGE_SELF))
+    return time.monotonic() - start, recording, megabytes(resource.getrusage(resource.RUSAGE_SELF))
 
 
 def reporter(run: str, requests: int) -> tuple[float, float]:
     start = time.monotonic()
-    done = subprocess.run([sys.executable, "-m", "aggregator", "report", run, "--json"], stdout=subprocess.PIPE)
+    done = subprocess.run([sys.executable, "-m", "aggregator", "report", run, "--json"], capture_output=True)
     seconds = time.monotonic() - start
     check(json.loads(done.stdout), requests)
     return seconds, megabytes(resource.getrusage(resource.RUSAGE_CHILDREN))
@@ -107,17 +111,18 @@ def main() -> int:
     for size in SIZES:
         with tempfile.TemporaryDirectory(dir=given.dir) as run:
             measured.append((*alone(runner, given.tokenizer, run, size), *alone(reporter, run, size)))
-        line = "{:>9,} requests: runner {:.1f} s, {:.0f} MB; report {:.1f} s, {:.0f} MB"
+        line = "{:>9,} requests: runner {:.1f} s, {:.0f} MB recording, {:.0f} MB in all; report {:.1f} s, {:.0f} MB"
         print(line.format(size, *measured[-1]), flush=True)
     with tempfile.TemporaryDirectory(dir=given.dir) as run:
         rate, dropped = alone(paced, given.tokenizer, run)
     print(f"paced: {rate:,.0f} requests and {rate * REQUEST_BYTES / 1e6:.0f} MB a second for {RATE_S} s")
     small, large = measured
     limits = [
-        ("growth of the runner's peak, MB", large[1] - small[1], GROWTH_MB),
-        ("the report's peak, MB", large[3], REPORT_MB),
+        ("growth while recording, MB", large[1] - small[1], GROWTH_MB),
+        ("growth of the runner's peak, MB", large[2] - small[2], GROWTH_MB),
+        ("the report's peak, MB", large[4], REPORT_MB),
         ("ratio of the runner's times", large[0] / small[0], TIME_RATIO),
-        ("ratio of the report's times", large[2] / small[2], TIME_RATIO),
+        ("ratio of the report's times", large[3] / small[3], TIME_RATIO),
         ("requests dropped", dropped, 0),
         ("shortfall of the paced rate, %", 100 * (1 - rate / RATE), 2),
     ]

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 from aggregator import Aggregator, SetupError, open_run
 from aggregator.cli import app
 from tests.aggregator.runs import backlog, contents, facts, mounted, send_units
+from tests.models import ROOT
 from tests.processes import output, started
 from tests.support import COMMAND, chat, record, tokenlane, write_lines
 
@@ -175,3 +176,9 @@ def test_a_read_only_run_is_queried_and_reported_with_its_backlog(tiny, tmp_path
     done = subprocess.run([*command, "report", tmp_path, "--json"], capture_output=True, text=True)
     assert done.returncode == 3 and "Read-only file system" in done.stderr
     assert json.loads(done.stdout)["requests"]["pending"] == 5
+
+
+def test_the_manual_names_every_column(run):
+    page = (ROOT / "docs/querying.md").read_text()
+    columns = [column["column_name"] for column in open_run(run).query("describe requests")]
+    assert [name for name in columns if f"`{name}`" not in page] == []
