@@ -7,6 +7,7 @@ import pytest
 from aggregator import Aggregator, SetupError, compare, open_run
 from aggregator.page import quotes, sketch
 from tests.aggregator.comparison.simulated import records, run
+from tests.aggregator.readers import samples
 from tests.models import missing, model, shared
 from tests.support import chat, record, tokenlane, write_lines
 
@@ -102,7 +103,7 @@ def test_users_text_stays_text(visit, tmp_path, tiny):
     lines = [
         line | {"id": f"{MARKUP}{n}"}
         for n, name in enumerate(names)
-        for line in records(n, 10, users=n * 4 + 1, tags={"<i>": name}, finish_reason="<u>")
+        for line in records(n, 10, slower=1 + 3 * (n == 1), users=n * 4 + 1, tags={"<i>": name}, finish_reason="<u>")
     ]
     lines.append(record("bad", error=MARKUP, tags={"<i>": MARKUP}))
     path = write_lines(tmp_path / "<b>.jsonl", lines)
@@ -213,3 +214,13 @@ def test_a_failed_command_leaves_files_as_they_were(tmp_path, tiny):
     for page in (path, tmp_path / "new"):
         tokenlane("report", tmp_path / "absent", "-t", tiny, "--html", page, status=2)
     assert (path.read_text(), list(tmp_path.iterdir())) == (before, [path])
+
+
+def test_a_file_without_start_times_has_latencies_but_no_timeline(visit, tmp_path):
+    run = samples.load(tmp_path, samples.sglang(10), counts="server")
+    assert visit(run.report()).locator("#timeline").count() == 0
+    comparison = compare(run, run)
+    changes = comparison.to_dict()["changes"]
+    assert changes["ttft_ms.p50"]["verdict"] == "within noise"
+    assert "no start times" in changes["throughput.requests_per_s"]["reason"]
+    assert "not judged" in visit(comparison).inner_text("#changes")
