@@ -63,7 +63,7 @@ def facts(table: pa.Table, isl: Floats, osl: Floats, hidden: Floats) -> Facts:
         numbers(table, "reasoning_tokens"),
         numbers(table, "tool_call_tokens"),
         np.maximum(whole(table, "choices"), 1.0),
-        1.0 - equals(table, "finish_reason", "length", "max_tokens", "max_output_tokens"),
+        np.where(equals(table, "finish_reason", "length", "max_tokens", "max_output_tokens"), 0.0, 1.0),
     )
 
 

@@ -147,10 +147,16 @@ def _rewritten(batches: Iterable[pa.Table], steps: list[Mapping[str, str]]) -> I
     query = "from batch"
     for step in steps:
         query = f"select * replace ({', '.join(f'{value} as {name}' for name, value in step.items())}) from ({query})"
+    # Only these come back, since any column of a result keeps all the others in memory.
+    names = sorted({name for step in steps for name in step})
+    query = f"select {', '.join(names)} from ({query})"
     with sql.connect(threads=1) as connection:
         for batch in batches:
             connection.register("batch", batch)
-            yield connection.sql(query).to_arrow_table().cast(batch.schema, safe=False)
+            for name, column in zip(names, connection.sql(query).to_arrow_table().columns, strict=True):
+                field = batch.field(name)
+                batch = batch.set_column(batch.schema.get_field_index(name), field, column.cast(field.type, safe=False))
+            yield batch
 
 
 def _batches(members: list[Member], names: list[str]) -> Iterator[pa.Table]:

@@ -103,7 +103,7 @@ class _Bars:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         levels = " .:-=+*#@" if options.ascii_only else " ▁▂▃▄▅▆▇█"
-        bars = "".join(levels[math.ceil(round(8 * mean / self._peak, 6))] for mean in self._means)
+        bars = "".join(levels[math.ceil(round(8 * mean / max(self._means), 6))] for mean in self._means)
         yield Text(f"{self._label:{_LABEL_WIDTH}}{bars} peak {number(self._peak)}")
 
 

@@ -45,6 +45,8 @@ class Running:
         self._output: float | None = None
         self._window: tuple[int, int] | None = None
         self._watch = _Watch()
+        # Each imports more on first use, which would hold the GIL while the test runs.
+        np.unique(pa.array([0]).to_numpy())
         self.figures = self._figures(lambda: None)
 
     def update(self, ledger: Ledger, pause: Pause = lambda: None) -> None:

@@ -137,8 +137,8 @@ class Timeline:
         sums = np.add.reduceat(amounts[:, : at[-1]], at[:-1], axis=1).T.tolist()
         for (since, until), own in zip(pairwise(edges.tolist()), sums, strict=True):
             # The last digits of a sum depend on the order in which writers were read.
-            ok, failed, tokens_in, busy, output = (float(f"{amount:.12g}") for amount in own)
-            output = output if self._has_out else None
+            ok, failed, tokens_in, busy, tokens_out = (float(f"{amount:.12g}") for amount in own)
+            output = tokens_out if self._has_out else None
             per_second = rates(until - since, ok, tokens_in if self._has_in else None, output)
             others = {"concurrency": busy / (until - since), "output_tokens": output, "failed": int(failed)}
             found.append({"start_s": since / 1e9, **per_second, **others})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 
 from aggregator.readers import caveats
 from aggregator.report import selection, timeline
-from aggregator.report.columns import Mask, equals, numbers, present
+from aggregator.report.columns import Mask, equals, numbers, present, timed, whole
 from aggregator.report.frame import Frame
 from aggregator.report.integrity import Notice, examples, some
 from aggregator.report.stats import percentile_name
@@ -21,6 +22,7 @@ _SHORT = 0.5  # of the length asked for, in at least half of the replies
 _TOKENS_A_CHUNK = 2
 # An event loop's timers are a few milliseconds late as a matter of course.
 _LATE_MS, _LATE_OF_TTFT, _LATE_SHARE = 10, 0.05, 0.01
+_IDLE = 0.1  # of the window
 _GROUPS_NAMED = 5
 _CAVEATS = {
     "ISL": [caveats.NO_PROMPT],
@@ -33,18 +35,8 @@ def notices(frame: Frame, data: Data) -> Iterator[Notice]:
     """`data` has the frame's figures and groups."""
     if frame.refused:
         yield Notice("selection_refused", f"{frame.refused}. This report is of all requests, in no groups", True)
-    for rule in (
-        _nothing,
-        _behind,
-        _few,
-        _short,
-        _large_chunks,
-        _hidden,
-        _estimates,
-        _caveats,
-        _unended,
-        _wider_slices,
-    ):
+    of_load = _nothing, _behind, _few, _short, _large_chunks
+    for rule in (*of_load, _hidden, _estimates, _caveats, _unended, _apart, _wider_slices):
         yield from rule(frame, data)
 
 
@@ -195,6 +187,23 @@ def _unended(frame: Frame, data: Data) -> Iterator[Notice]:
                 f"{some(len(ids))} ({examples(ids)}) ended with no finish reason, though others have one, and may have "
                 "been cut short; leave them out with --where 'finish_reason is not null'",
             )
+
+
+def _apart(frame: Frame, data: Data) -> Iterator[Notice]:
+    if frame.settings.by or len({member.source for member in frame.members}) < 2:
+        return
+    placed, start, end = timed(frame.table), whole(frame.table, "start_ns"), whole(frame.table, "end_ns")
+    sources = pc.index_in(frame.table["source"], pc.unique(frame.table["source"])).to_numpy()
+    owned = (placed & (sources == source) for source in np.unique(sources[placed]))
+    windows = sorted((int(start[own].min()), int(end[own].max())) for own in owned)
+    ends = list(accumulate((until for _, until in windows), max))
+    idle = sum(max(since - until, 0) for (since, _), until in zip(windows[1:], ends, strict=False))
+    if idle and idle > _IDLE * (ends[-1] - windows[0][0]):
+        yield Notice(
+            "separate_runs",
+            f"the inputs ran at different times, and throughput takes in the {idle / 1e9:,.1f} s between them; "
+            "see each with --by source",
+        )
 
 
 def _wider_slices(frame: Frame, data: Data) -> Iterator[Notice]:

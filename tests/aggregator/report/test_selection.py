@@ -93,7 +93,8 @@ def test_a_sweep_has_a_window_and_a_warmup_for_each_level(tiny, tmp_path, monkey
     assert [(group["tags"], group["throughput"]["output_tokens_per_s"]) for group in data["groups"]] == [
         ({"source": f"c{users}"}, 10 * users) for users in (1, 8, 32)
     ]
-    assert "no_clock_anchor" not in codes(data)
+    assert codes(data) == ["few_requests"]
+    assert "the 3,084.0 s between them" in message(run.report(warmup=0).to_dict(), "separate_runs")
     for group in data["groups"]:
         alone = run.report(where=f"source={group.pop('tags')['source']}").to_dict()
         assert group.pop("requests").items() <= alone["requests"].items() and group.items() <= alone.items()
