@@ -53,6 +53,8 @@ def test_vectors(loads, backend, key, options):
     counter = loads.counter(backend, **options)
     if "loader" not in options:
         assert counter.backend == ("reference" if loads.name in REFUSED[backend] else backend)
+    elif backend == "fastokens" and loads.name != "llama-2":  # transformers gives that one a Metaspace
+        assert counter.backend == backend
     assert mismatches(counter, vectors(loads.name), key) == []
 
 
@@ -130,9 +132,9 @@ def test_a_pattern_that_no_engine_knows_differs_only_without_the_rules(monkeypat
 def test_the_differ_finds_a_fault_that_the_probes_miss(monkeypatch, capsys, tiny):
     real = fast.Fastokens.encode
 
-    def drops_dotless_i(self, texts, special):
-        return real(self, [text.replace("\u0131", "") for text in texts], special)
+    def drops_a_letter(self, texts, special):
+        return real(self, [text.replace("\u01a2", "") for text in texts], special)
 
-    monkeypatch.setattr(fast.Fastokens, "encode", drops_dotless_i)
+    monkeypatch.setattr(fast.Fastokens, "encode", drops_a_letter)
     status, text = run_differ(monkeypatch, capsys, tiny)
-    assert (status, "  case folding: " in text) == (1, True)
+    assert (status, "  code points: " in text) == (1, True)
