@@ -217,7 +217,7 @@ def test_a_failed_command_leaves_files_as_they_were(tmp_path, tiny):
 
 
 def test_a_file_without_start_times_has_latencies_but_no_timeline(visit, tmp_path):
-    run = samples.load(tmp_path, samples.sglang(10), counts="server")
+    run = samples.load(tmp_path, [samples.sglang(10)], counts="server")
     assert visit(run.report()).locator("#timeline").count() == 0
     comparison = compare(run, run)
     changes = comparison.to_dict()["changes"]
