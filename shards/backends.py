@@ -55,7 +55,7 @@ def _answers(engine: Engine, texts: list[str], special: bool) -> dict[str, tuple
     try:
         return ask(texts)
     except ValueError:
-        answers = {}
+        answers: dict[str, tuple[list[int], int]] = {}
         for text in texts:
             with suppress(ValueError):
                 answers |= ask([text])
