@@ -97,7 +97,7 @@ class UnitCounter:
         batch: list[Any] = []
         waiting: list[Measurement | Amended | Row] = []
         size, definitions = 0, self.job.definitions
-        for seq, length, record in _records(piece, self._resent):
+        for seq, length, record in records(piece, self._resent):
             row = Row(id=record.id or str(seq + 1), status="unreadable", writer=piece.unit.writer, seq=seq)
             row.backend, row.problem = backend, record.unreadable
             if piece.blame:
@@ -133,7 +133,7 @@ class UnitCounter:
                 table.add(item.row, item.times, item.sizes)
 
 
-def _records(piece: Piece, resent: Resent | None) -> Iterator[tuple[int, int, Record]]:
+def records(piece: Piece, resent: Resent | None = None) -> Iterator[tuple[int, int, Record]]:
     """Yield each record with its number and its size in bytes."""
     unit = piece.unit
     with open(unit.path, "rb", buffering=0) as file:

@@ -64,7 +64,7 @@ def _read(writer: Writer, seq: int) -> Record | None:
     for unit in writer.refresh():
         if unit.first <= seq < unit.stop:
             piece = units.Piece(unit, seq - unit.first, seq - unit.first + 1)
-            return next((record for _, _, record in units._records(piece, None)), None)
+            return next((record for _, _, record in units.records(piece, None)), None)
     return None
 
 
