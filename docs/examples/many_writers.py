@@ -55,7 +55,7 @@ def main(run: str, tokenizer: str = "HuggingFaceTB/SmolLM2-135M-Instruct") -> No
         write_all(run, tokenizer, records)
         for drain in drains:
             report = json.loads(drain.communicate()[0])
-            log.info("a drain reports %d output tokens", report["metrics"]["osl"]["total"])
+            print(f"a drain reports {report['metrics']['osl']['total']} output tokens")
     finally:
         for drain in drains:
             drain.kill()
