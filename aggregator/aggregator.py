@@ -53,6 +53,7 @@ class Aggregator:
         from aggregator import setup
         from aggregator.counting import lane
         from aggregator.counting.standby import Standby
+        from aggregator.counting.units import CacheUse
         from aggregator.report import build
         from aggregator.report.running import Running
         from aggregator.store.index import Index
@@ -69,7 +70,7 @@ class Aggregator:
         def prepare() -> Setup:
             prepared = setup.create(self.run_dir, chosen, durable=not self._scratch)
             prepared.counter().warm()
-            prepared.scratch = self._scratch
+            prepared.scratch, prepared.embedded = self._scratch, True
             return prepared
 
         self._setup = lane.load_pinned(prepare, chosen.get("cpus")) if self._live == "thread" else prepare()
@@ -80,6 +81,7 @@ class Aggregator:
         self._last: Recorder | None = None  # outlasts `close`
         self._written: list[str] = []
         self._running = Running(self._setup.settings)
+        self._cache = CacheUse()
         self._index = Index([self._setup.part(self._written)])
         self._standby: Standby | None = None
         _aggregators.add(self)
@@ -104,7 +106,7 @@ class Aggregator:
                 raise SetupError(f"cannot write to {self.run_dir} ({describe(error)}); choose another") from None
             self._written[:] = [recorder.name]
             if self._live != "off":
-                self._lane = Lane(self._setup, recorder.name, self._running, self._live == "shard")
+                self._lane = Lane(self._setup, recorder.name, self._running, self._cache, self._live == "shard")
             self._recorder = self._last = recorder
             self._forget_exit = _at_exit(self._seal)
             return recorder
@@ -142,6 +144,7 @@ class Aggregator:
             "ended": ended,
             "dropped": dropped,
             "backlog": max(0, ended - dropped - figures["counted"]),
+            "cache_hit_rate": self._cache.hit_rate,
             "live": self._live if self._lane and self._lane.alive else "off",
         }
 
@@ -182,7 +185,7 @@ class Aggregator:
         pace = Pace(1.0, stop) if cancelled or (recorder and recorder.open) else None
         with self._lock:
             standby, self._standby = self._standby, None
-        drain, lane = Drain(self._setup, self._written, pace, standby), self._lane
+        drain, lane = Drain(self._setup, self._written, pace, standby, cache=self._cache), self._lane
         if lane:
             lane.hurry(True)
         try:

@@ -49,11 +49,17 @@ class Setup:
     def __init__(self, run: Path, stored: Manifest, settings: Settings, loaded: TokenCounter | None) -> None:
         self.run, self.manifest, self.settings, self.loaded = run, stored, settings, loaded
         self.rows = run / "rows" / str(stored.generation)
+        self.embedded = False  # in a runner's process
         self.scratch: Scratch | None = None  # held, so that it lasts
         self._counter: UnitCounter | None = None
 
     def part(self, only: Collection[str] | None = None, source: str | None = None) -> Part:
         return Part(self.run, self.rows, self.manifest, only, source)
+
+    @property
+    def slow(self) -> bool:
+        """Tell whether the reference counts."""
+        return "reference" in (self.settings.backend, self.manifest.tokenizer and self.manifest.tokenizer.backend)
 
     @property
     def job(self) -> Job:

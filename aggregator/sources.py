@@ -13,6 +13,7 @@ import msgspec
 
 from aggregator import setup
 from aggregator.counting.drain import Drain
+from aggregator.counting.units import CacheUse
 from aggregator.readers import records
 from aggregator.readers.inputs import Found, find
 from aggregator.record import as_text
@@ -21,6 +22,7 @@ from aggregator.settings import Settings
 from aggregator.setup import Scratch, Setup
 from aggregator.store import imports, manifest, union
 from aggregator.store.ledger import Ledger, Part
+from shards import cores
 from shards.counter import TokenCounter
 from shards.errors import SetupError, describe
 
@@ -58,6 +60,7 @@ class Sources:
             raise SetupError("there is no input; give a run directory or a file")
         self.chosen = chosen
         self.trouble: str | None = None  # why rows cannot be stored
+        self.cache = CacheUse()
         self._spool: Scratch | None = None
         paths = {as_text(str(Path(given))): Path(given).expanduser() for given in inputs}
         runs = {name: path for name, path in paths.items() if manifest.exists(path)}
@@ -126,7 +129,10 @@ class Sources:
             if not is_new(name := "file" if alone else imports.identity(file.path)):
                 continue
             if file.in_place and scratch:
-                imports.in_place(target.run, name, file.name, list(records.units(file.path.absolute(), name)))
+                given = target.settings
+                workers = len(cores.usable(given.cpus)) if given.shards is None else max(given.shards, 1)
+                units = records.units(file.path.absolute(), name, workers, target.slow)
+                imports.in_place(target.run, name, file.name, list(units))
             else:
                 imports.copy_records(target.run, name, file.name, file.read(), durable=not scratch)
         self.sources.append(Source(target, names))
@@ -150,7 +156,7 @@ class Sources:
         for source in self.sources:
             own = [source.setup] if source.setup.scratch or not temporary else []
             for each in own + ([] if temporary else list(source.asides.values())):
-                drain = Drain(each, source.only)
+                drain = Drain(each, source.only, cache=self.cache)
                 drain.run(stop, follow, watch)
                 self.trouble = self.trouble or drain.trouble
 

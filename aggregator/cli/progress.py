@@ -100,6 +100,8 @@ def count(
         say("interrupted; reporting what is counted")
     finally:
         progress.close()
+    if (rate := sources.cache.hit_rate or 0) >= 0.01:
+        say(f"prefix cache: {rate:.0%} of the text had been seen before")
 
 
 @contextmanager

@@ -19,7 +19,7 @@ import psutil
 import pyarrow as pa
 
 from aggregator.counting import units
-from aggregator.counting.units import Piece, Stalled
+from aggregator.counting.units import CacheUse, Piece, Stalled
 from aggregator.setup import Setup
 from aggregator.store.files import Lock
 from aggregator.store.journal import Unit
@@ -78,14 +78,18 @@ class Drain:
         pause: Callable[[], None] | None = None,
         workers: Workers | None = None,
         local: bool = False,
+        cache: CacheUse | None = None,
     ) -> None:
-        """`local` keeps all counting in this thread; `workers` keeps all of it out."""
+        """`local` keeps all counting in this thread; `workers` keeps all of it out. `cache` is added to."""
+        self._cache = cache or CacheUse()
         self.setup, self.ledger = setup, Ledger(setup.part(only))
         self.trouble: str | None = None  # why rows cannot be stored
         self._pause, self._workers = pause, workers
         settings = setup.settings
         self._local = local or (settings.shards == 0 and not settings.dask and not workers)
-        self._helps = self._local or not (workers or settings.shards or settings.dask or settings.cpus)
+        # A runner's `cpus` place its lane too, and are no reason to wait for shards over a small backlog.
+        pinned = settings.cpus and not setup.embedded
+        self._helps = self._local or not (workers or settings.shards or settings.dask or pinned)
         self._queue: deque[Unit] = deque()
         self._retries: deque[_Attempt] = deque()
         self._claimed: dict[Unit, _Claimed] = {}
@@ -167,9 +171,7 @@ class Drain:
             from aggregator.counting.cluster import Cluster
 
             return Cluster(settings.dask, setup.job)
-        tokenizer = setup.manifest.tokenizer
-        slow = "reference" in (settings.backend, tokenizer and tokenizer.backend)
-        wanted = sum(unit.work for unit in self._queue) // _BYTES_A_SHARD["reference" if slow else "fast"]
+        wanted = sum(unit.work for unit in self._queue) // _BYTES_A_SHARD["reference" if setup.slow else "fast"]
         if self._helps and wanted < 2:
             return None
         blocks = cores.blocks(settings.cpus, settings.cores_per_shard, settings.shards)
@@ -224,7 +226,9 @@ class Drain:
             if not self._counted(unit):  # else another drain has counted it and deleted its text
                 self.trouble = outcome.value.reason
                 return
-        elif not piece.whole:
+        elif piece.whole:
+            self._cache.add(outcome.value)
+        else:
             claimed = attempt.claimed
             claimed.tables[piece.start] = outcome.value
             claimed.done += piece.stop - piece.start

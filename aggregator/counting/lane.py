@@ -18,6 +18,7 @@ from pathlib import Path
 
 from aggregator.counting.drain import Drain, Stop
 from aggregator.counting.standby import Standby
+from aggregator.counting.units import CacheUse
 from aggregator.report.running import Running
 from aggregator.setup import Setup
 from shards import cores
@@ -83,8 +84,9 @@ def load_pinned(load: Callable[[], Setup], cpus: str | tuple[int, ...] | None) -
 
 
 class Lane:
-    def __init__(self, setup: Setup, writer: str, running: Running, in_shard: bool) -> None:
+    def __init__(self, setup: Setup, writer: str, running: Running, cache: CacheUse, in_shard: bool) -> None:
         self._setup, self._writer, self._running, self._in_shard = setup, writer, running, in_shard
+        self._cache = cache
         self._cpu = lane_cpu(setup.settings.cpus)
         self._stopping, self.loaded = threading.Event(), threading.Event()
         self._pace: Pace | None = None
@@ -110,7 +112,7 @@ class Lane:
                 if self._in_shard and not (shard and shard.ready):
                     shard = Standby([cores.Block((self._cpu,), 1)], setup.job, stop)
                 self.loaded.set()
-                drain = Drain(setup, [self._writer], self._pace, shard, local=not shard)
+                drain = Drain(setup, [self._writer], self._pace, shard, not shard, self._cache)
                 drain.run(stop, follow=True, watch=lambda ledger: self._running.update(ledger, self._breathe))
                 if not drain.trouble:
                     return

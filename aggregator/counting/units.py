@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +62,20 @@ class Stalled(msgspec.Struct):
     reason: str
 
 
+class CacheUse(msgspec.Struct):
+    """The characters that were counted, and how many of them the prefix cache spared the engine."""
+
+    asked: int = 0
+    spared: int = 0
+
+    def add(self, other: CacheUse) -> None:
+        self.asked, self.spared = self.asked + other.asked, self.spared + other.spared
+
+    @property
+    def hit_rate(self) -> float | None:
+        return self.spared / self.asked if self.asked else None
+
+
 class UnitCounter:
     def __init__(self, job: Job, loaded: TokenCounter | None = None) -> None:
         self.job = job
@@ -75,13 +90,18 @@ class UnitCounter:
     def warm(self) -> None:
         """Compile the template and load what Arrow loads on first use, before any clock is running."""
         table = TableBuilder()
-        table.add(Row(id="", status="ok"), (), ())
+        table.add(Row(id="", status="ok"), [], [])
         table.build()
         if self._counter:
             self._counter.count([{"messages": [{"role": "user", "content": ""}]}])
 
     def run(self, piece: Piece, pause: Callable[[], None] | None = None) -> Any:
-        """Store a whole unit's rows; return a smaller piece's. `pause` is called between small steps of work."""
+        """Store a whole unit's rows and return its CacheUse, or return a smaller piece's rows.
+
+        `pause` is called between small steps of work.
+        """
+        cache = (self._counter and self._counter._cache) or CacheUse()
+        asked, spared = cache.asked, cache.spared
         try:
             table = self.rows(piece, pause)
             if not piece.whole:
@@ -89,7 +109,7 @@ class UnitCounter:
             land(self.job, piece.unit, table)
         except OSError as error:
             return Stalled(describe(error))
-        return None
+        return CacheUse(cache.asked - asked, cache.spared - spared)
 
     def rows(self, piece: Piece, pause: Callable[[], None] | None = None) -> pa.Table:
         table = TableBuilder()
@@ -127,7 +147,7 @@ class UnitCounter:
         counts: Counts = self._counter.count(batch) if self._counter else [NO_TOKENIZER] * len(batch)
         for item in waiting:
             if isinstance(item, Row):
-                table.add(item, (), ())
+                table.add(item, [], [])
             else:
                 item.finish(counts)
                 table.add(item.row, item.times, item.sizes)
@@ -137,15 +157,19 @@ def records(piece: Piece, resent: Resent | None = None) -> Iterator[tuple[int, i
     """Yield each record with its number and its size in bytes."""
     unit = piece.unit
     with open(unit.path, "rb", buffering=0) as file:
-        file.seek(unit.offset)
-        pieces = (lines if unit.lines else frames).split(file.read(unit.length), unit.count)
-        for seq, encoded in enumerate(pieces[piece.start : piece.stop], unit.first + piece.start):
+        descriptor = file.fileno()
+        each = (
+            lines.split(descriptor, unit)
+            if unit.lines
+            else frames.split(descriptor, unit.offset, unit.length, unit.count)
+        )
+        for seq, encoded in enumerate(islice(each, piece.start, piece.stop), unit.first + piece.start):
             record: Record | None
             size = len(encoded)
             if piece.unread:
                 record = Record(unreadable=f"record {seq + 1}: reading it failed again and again: {piece.blame}")
             elif not unit.lines:
-                record = frames.decode(encoded, seq, file.fileno())
+                record = frames.decode(encoded, seq, descriptor)
                 size = max(size, len(record.request) if type(record.request) is bytes else 0)
                 if resent:
                     resent.decode_body(record)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import json
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -23,6 +24,9 @@ from shards.text import BAD_JSON, loads, mend
 
 # A whole file may be one line, and that is streamed.
 _LONGEST_FIRST_LINE = 32 << 20
+_WINDOW = 1 << 18
+# Each unit's rows take about 3 ms to store and read, which is what 4 MB of resent history take to count.
+_LARGEST_UNIT = 32 << 20
 
 
 class _Chunk(msgspec.Struct, gc=False):
@@ -137,18 +141,29 @@ def read(path: Path) -> Iterator[Record]:
                 yield record
 
 
-def split(data: bytes, count: int) -> list[memoryview]:
-    view, lines, start = memoryview(data), [], 0
-    for _ in range(count):
-        stop = data.find(b"\n", start) + 1 or len(data)
-        lines.append(view[start:stop])
-        start = stop
-    return lines
+def split(descriptor: int, unit: Unit) -> Iterator[memoryview]:
+    """Yield a unit's lines. They are read a few at a time, and so are still in the CPU's cache when they are decoded."""
+    position, end, window = unit.offset, unit.offset + unit.length, _WINDOW
+    while position < end:
+        data, start = os.pread(descriptor, wanted := min(window, end - position), position), 0
+        if len(data) < wanted:
+            raise OSError(f"{unit.path} has become shorter while it was counted")
+        # A line past the size limit ends its unit, and enough of it is read to refuse it.
+        view, last = memoryview(data), position + wanted == end
+        if wanted > MAX_BYTES and b"\n" not in data:
+            yield view
+            return
+        while start < len(data) and (stop := data.find(b"\n", start) + 1 or last * len(data)):
+            yield view[start:stop]
+            window, start = max(_WINDOW, (stop - start) * 9 // 8), stop
+        position, window = position + start, min(window if start else 2 * window, MAX_BYTES + 1)
 
 
-def units(path: Path, writer: str) -> Iterator[Unit]:
-    """Divide a file at line ends, so that shards can read it in place."""
-    buffer = bytearray(1 << 18)
+def units(path: Path, writer: str, workers: int, slow: bool) -> Iterator[Unit]:
+    """Divide a file at line ends, so that `workers` can read it in place and finish at about the same time."""
+    buffer = bytearray(_WINDOW)
+    share = _LARGEST_UNIT if workers == 1 else path.stat().st_size // workers // 16
+    limit = UNIT_BYTES if slow else min(max(share, UNIT_BYTES), _LARGEST_UNIT)
     first = count = start = position = 0
     ended = True
     with path.open("rb", buffering=0) as file:
@@ -156,7 +171,7 @@ def units(path: Path, writer: str) -> Iterator[Unit]:
             at = 0
             while at := buffer.find(b"\n", at, size) + 1:
                 count += 1
-                if count == UNIT_RECORDS or position + at - start >= UNIT_BYTES:
+                if count == UNIT_RECORDS or position + at - start >= limit:
                     yield Unit(writer, first, count, str(path), start, position + at - start, lines=True)
                     first, count, start = first + count, 0, position + at
             position, ended = position + size, buffer[size - 1] == ord("\n")

@@ -105,7 +105,8 @@ def ends(data: Any, position: int) -> Iterator[int]:
             yield position
 
 
-def split(data: bytes, count: int) -> list[memoryview]:
+def split(segment: int, offset: int, length: int, count: int) -> list[memoryview]:
+    data = os.pread(segment, length, offset)
     view, stops = memoryview(data), list(islice(ends(data, 0), count))
     stops += [len(data)] * (count - len(stops))
     return [view[start:stop] for start, stop in zip([0, *stops], stops, strict=False)]

@@ -34,8 +34,8 @@ class TableBuilder:
 
     def add(self, row: Row, times: Iterable[int], sizes: Iterable[int]) -> None:
         self._rows.append(msgspec.structs.astuple(row))
-        self._times.extend(times)
-        self._sizes.extend(sizes)
+        self._times.fromlist(list(times))  # twice as fast as extend
+        self._sizes.fromlist(list(sizes))
         self._offsets.append(len(self._times))
 
     def build(self, pause: Callable[[], None] | None = None) -> pa.Table:
@@ -43,7 +43,10 @@ class TableBuilder:
             return SCHEMA.empty_table()
         columns = []
         for field, values in zip(_FIELDS, zip(*self._rows, strict=True), strict=False):
-            columns.append(pa.array(values, field.type, from_pandas=False))
+            empty = values[0] is None and values.count(None) == len(values)
+            columns.append(
+                pa.nulls(len(values), field.type) if empty else pa.array(values, field.type, from_pandas=False)
+            )
             if pause:
                 pause()
         offsets = _numbers(self._offsets, pa.int32())
