@@ -1,4 +1,4 @@
-"""httpx and httpx2, and so the `openai` and `anthropic` clients. Bytes are stamped as the caller reads them."""
+"""httpx and httpx2, and so the `openai` and `anthropic` clients. Bytes are stamped as they leave the socket."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from aggregator.integrations.exchange import Exchange
+from aggregator.integrations.stamps import Stamped, stamped
 from aggregator.integrations.watch import Call
 
 
@@ -57,6 +58,7 @@ def _tap(call: Call, response: Any) -> Any:
             exchange.finish()
         else:
             response.stream._tokenlane = exchange
+            response.stream._socket = stamped(response.extensions.get("network_stream"), "read")
             response.stream.__class__ = _tapped(response.stream.__class__)
     return response
 
@@ -65,12 +67,13 @@ def _tap(call: Call, response: Any) -> Any:
 def _tapped(base: Any) -> Any:
     class Sync(base):  # type: ignore[misc]
         _tokenlane: Exchange
+        _socket: Stamped
 
         def __iter__(self) -> Iterator[bytes]:
             exchange = self._tokenlane
             try:
                 for data in super().__iter__():
-                    exchange.feed_wire(data)
+                    exchange.feed_wire(data, self._socket.read_ns)
                     yield data
             except BaseException as error:
                 exchange.broke(error)
@@ -83,12 +86,13 @@ def _tapped(base: Any) -> Any:
 
     class Async(base):  # type: ignore[misc]
         _tokenlane: Exchange
+        _socket: Stamped
 
         async def __aiter__(self) -> AsyncIterator[bytes]:
             exchange, reads = self._tokenlane, super().__aiter__()
             try:
                 async for data in reads:
-                    exchange.feed_wire(data)
+                    exchange.feed_wire(data, self._socket.read_ns)
                     yield data
                 exchange.finish()
             except BaseException as error:

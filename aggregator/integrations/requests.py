@@ -1,4 +1,4 @@
-"""requests, and so Locust's `HttpUser`. Bytes are stamped as the caller reads them."""
+"""requests, and so Locust's `HttpUser`. Bytes are stamped as they leave the socket."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from aggregator.integrations.exchange import Exchange
+from aggregator.integrations.stamps import Stamped, stamped
 from aggregator.integrations.watch import Call
 
 
@@ -34,6 +35,8 @@ def _hop(inner: Any, request: Any, *arguments: Any, **keywords: Any) -> Any:
         response = inner(request, *arguments, **keywords)
     if exchange := call.answered(response.status_code, response.headers.get("content-encoding")):
         if hasattr(response.raw, "read_chunked") and hasattr(response.raw, "read1"):
+            file = getattr(response.raw._fp, "fp", None)  # http.client's buffer over the socket
+            response.raw._socket = stamped(getattr(file, "raw", None), "readinto")
             response.raw._tokenlane, response.raw.__class__ = exchange, _tapped(response.raw.__class__)
         else:
             exchange.fail("the reply does not come through urllib3 2.2 or newer, so it cannot be recorded")
@@ -44,6 +47,7 @@ def _hop(inner: Any, request: Any, *arguments: Any, **keywords: Any) -> Any:
 def _tapped(base: Any) -> Any:
     class HTTPResponse(base):  # type: ignore[misc]
         _tokenlane: Exchange
+        _socket: Stamped
         _reading = False
 
         def _watched(self, read: Callable[[], bytes], inflated: bool | None) -> bytes:
@@ -57,7 +61,7 @@ def _tapped(base: Any) -> Any:
                 self._reading = False
             if not data:
                 exchange.finish()
-            (exchange.feed if inflated else exchange.feed_wire)(data)
+            (exchange.feed if inflated else exchange.feed_wire)(data, self._socket.read_ns)
             return data
 
         def read_chunked(self, amt: int | None = None, decode_content: bool | None = None) -> Iterator[bytes]:

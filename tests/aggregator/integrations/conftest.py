@@ -1,6 +1,8 @@
+import threading
+
 import pytest
 
-from aggregator import Aggregator, open_run
+from aggregator import Aggregator, Request, open_run
 from tests.aggregator.integrations.server import serve
 
 
@@ -28,3 +30,11 @@ def rows(agg):
         return [tuple(row.values()) for row in found]
 
     return rows
+
+
+@pytest.fixture
+def fed(monkeypatch):
+    """A semaphore that is released for each read that is recorded."""
+    fed, feed = threading.Semaphore(0), Request.feed
+    monkeypatch.setattr(Request, "feed", lambda *given: (feed(*given), fed.release()))
+    return fed

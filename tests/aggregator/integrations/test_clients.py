@@ -1,12 +1,10 @@
 """Every HTTP client, against a real socket: what is recorded, and that the caller gets what it would have got."""
 
 import asyncio
-import threading
 from functools import partial
 
 import pytest
 
-from aggregator import Request
 from aggregator.integrations import instrument, label
 from tests.aggregator.integrations.drivers import ASYNC, DRIVERS
 from tests.aggregator.integrations.server import CHAT, A
@@ -41,14 +39,6 @@ def send(drive, server, agg):
     return send
 
 
-@pytest.fixture
-def fed(monkeypatch):
-    """A semaphore that is released for each read that is recorded."""
-    fed, feed = threading.Semaphore(0), Request.feed
-    monkeypatch.setattr(Request, "feed", lambda *given: (feed(*given), fed.release()))
-    return fed
-
-
 @pytest.mark.parametrize("how", ["ok", "unchunked", "gzip", "deflate", "raw", "br"])
 def test_each_read_is_stamped_before_the_next_is_sent(drive, server, agg, rows, fed, how):
     in_time = []
@@ -59,10 +49,9 @@ def test_each_read_is_stamped_before_the_next_is_sent(drive, server, agg, rows, 
     assert rows("status, osl, chunks, isl_source, server_isl, http_status") == [("ok", 3, 3, "client", 777, 200)]
 
 
-@pytest.mark.parametrize("name", ["aiohttp", "geventhttpclient"])
-def test_http_chunks_in_one_read_share_its_time(name, server, agg, rows, fed):
+def test_http_chunks_in_one_read_share_its_time(drive, server, agg, rows, fed):
     server.sent = partial(fed.acquire, timeout=20)
-    DRIVERS[name](partial(instrument, agg=agg), server.url + PATH, chat(model="burst", stream=True))
+    drive(partial(instrument, agg=agg), server.url + PATH, chat(model="burst", stream=True))
     assert rows("status, osl, chunks") == [("ok", 3, 1)]
 
 

@@ -65,7 +65,8 @@ def test_anthropic(server, agg, rows):
     assert rows("status, osl, server_isl") == [("ok", 3, 20)]
 
 
-def test_a_hook_that_reads_the_reply_loses_no_time(server, agg, rows):
+def test_a_hook_that_reads_the_reply_loses_no_time(server, agg, rows, fed):
+    server.sent = lambda: fed.acquire(timeout=20)
     with instrument(httpx.Client(event_hooks={"response": [httpx.Response.read]}), agg) as client:
         client.post(server.url + PATH, json=chat(stream=True))
     with instrument(requests.Session(), agg) as session:
@@ -91,6 +92,22 @@ def test_callers_that_read_compressed_bytes(server, agg, rows):
 def test_layers_and_members_of_compression():
     data, inflater = gzip.compress(gzip.compress(b"one") + gzip.compress(b"two")), Inflater("gzip, identity, GZIP")
     assert b"".join(inflater.inflate(bytes([byte])) for byte in data) == b"onetwo"
+
+
+@pytest.mark.parametrize("library", ["zstandard", "backports.zstd"])
+def test_zstandard_of_several_frames_cut_anywhere(library, monkeypatch):
+    zstd = pytest.importorskip(library)
+    for other in {"compression.zstd", "backports.zstd"} - {library}:
+        monkeypatch.delitem(sys.modules, other, raising=False)
+    data, inflater = zstd.compress(b"one") + zstd.compress(b"two"), Inflater("zstd")
+    assert b"".join(inflater.inflate(bytes([byte])) for byte in data) == b"onetwo"
+
+
+def test_a_connection_that_is_used_again_stamps_each_reply(server, agg, rows):
+    with instrument(httpx.Client(), agg) as client:
+        for _ in range(2):
+            client.post(server.url + PATH, json=chat(stream=True))
+    assert rows("status, osl, start_ns < first_ns, last_ns <= end_ns") == [("ok", 3, True, True)] * 2
 
 
 def test_a_transport_that_hands_over_whole_replies(agg, rows):
