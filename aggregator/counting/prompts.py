@@ -30,7 +30,7 @@ def inputs(body: dict[str, Any]) -> list[Any]:
     """Return the counter's inputs whose counts add up to the ISL."""
     if body.get("previous_response_id") or body.get("conversation"):
         raise TokenError("held_by_server", "the server holds this request's history")
-    if "messages" in body:
+    if body.get("messages") is not None:
         return [as_chat(body)]
     prompt = body.get("prompt")
     if isinstance(prompt, dict):

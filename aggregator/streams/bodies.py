@@ -14,7 +14,7 @@ _MESSAGES_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking")
 def as_chat(body: Body) -> Body:
     """Return a chat request as it is. Raises TokenError where only the server can count the prompt."""
     convert: Callable[[Body], Body]
-    if "messages" not in body:
+    if body.get("messages") is None:
         convert = _from_responses
     elif _is_messages(body):
         convert = _from_messages

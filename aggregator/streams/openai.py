@@ -69,7 +69,7 @@ class Chat:
             choice = reply.choices[item.index or 0]
             delta = item.delta or item.message
             carried = bool(delta and self.delta(choice, time, delta))
-            if item.text and not (delta and delta.content):
+            if item.text and not carried:  # beside a delta, it is a copy
                 choice.content.add(time, item.text)
                 carried = True
             if carried:

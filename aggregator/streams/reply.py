@@ -99,6 +99,8 @@ def text_of(holder: dict[str, Any], name: str) -> str:
 
 
 def whole_number(value: Any) -> int | None:
+    if type(value) is str and value.isdecimal() and len(value) < 13:  # as protobuf's JSON has 64-bit numbers
+        value = int(value)
     return int(value) if type(value) in (int, float) and 0 <= value < 1 << 40 and value == int(value) else None
 
 

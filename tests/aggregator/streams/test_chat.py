@@ -229,3 +229,20 @@ def test_a_reply_that_was_not_streamed(row_of):
     data = whole.model_dump_json(indent=1).encode()
     for row in (row_of(response=whole), row_of((20, data[:9]), (50, data[9:]))):
         assert (row.status, row.osl, row.ttft_ms, row.tpot_ms, row.e2e_ms) == ("ok", 2, None, None, 50)
+
+
+def test_usage_whose_counts_are_strings(row_of):
+    row = row_of((1, A), (2, frame("stop", {"prompt_tokens": "12", "completion_tokens": "2"})))
+    assert (row.server_isl, row.server_osl) == (12, 2)
+
+
+def test_text_beside_a_delta_is_not_counted_again(row_of):
+    copied = [sse({"choices": [{"text": " a", "delta": {field: " a"}}]}) for field in ("reasoning", "content")]
+    row = row_of(*enumerate([*copied, STOP]))
+    assert (row.osl, row.reasoning_tokens) == (2, 1)
+
+
+@pytest.mark.parametrize("body", [{"prompt": " a a"}, {"input": " a a"}])
+def test_a_null_field_of_another_api_is_absent(row_of, body):
+    with_nulls = dict.fromkeys(("messages", "prompt", "input")) | body
+    assert row_of((1, STOP), body=with_nulls).isl == row_of((1, STOP), body=body).isl > 0
