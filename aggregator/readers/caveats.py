@@ -8,6 +8,7 @@ from collections.abc import Iterable
 NO_PROMPT = "no_prompt_text"
 NO_REPLY = "no_reply_text"
 PARTIAL_REPLY = "partial_reply_text"
+CONTENT_ONLY = "content_chunks_only"
 NO_FIRST_TEXT = "no_first_chunk_text"
 NO_LAST_TIME = "no_last_chunk_time"
 NO_GAPS = "no_chunk_times"
@@ -24,6 +25,8 @@ _MESSAGES = {
     NO_REPLY: "the file has no reply text for {some}, so OSL is the file's figure and not a recount",
     PARTIAL_REPLY: "{some} had more chunks than the file's text has tokens, as when reasoning or tool calls are "
     "left out, so OSL is the file's figure and not a recount",
+    CONTENT_ONLY: "the file has only the content chunks of {some}, so OSL lacks any reasoning and tool calls; keep "
+    "`response` in per_request_fields",
     NO_FIRST_TEXT: "the file does not say what the first chunk of {some} held; a TPOT that needs it takes one token, "
     "and is an estimate",
     NO_LAST_TIME: "the file has no time for the last chunk of {some}; a TPOT that needs it takes the end, and is an "

@@ -21,6 +21,10 @@ class Format(msgspec.Struct, frozen=True):
     keys: tuple[str, ...]  # an entry has all of these
     read: Callable[[Path], Iterator[Record]]
     has_prompts: bool = True  # else its own figures make a report without a tokenizer
+    one_of: tuple[str, ...] = ()  # and one of these, if there are any
+
+    def fits(self, keys: set[str]) -> bool:
+        return keys.issuperset(self.keys) and not (self.one_of and keys.isdisjoint(self.one_of))
 
 
 class Summary(msgspec.Struct, frozen=True):
@@ -43,7 +47,10 @@ FORMATS = (
     AIPERF,
     Format("GuideLLM benchmarks.json", ("benchmarks",), guidellm.read),
     Format(
-        "inference-perf per_request_lifecycle_metrics.json", ("start_time", "end_time", "error"), inference_perf.read
+        "inference-perf per_request_lifecycle_metrics.json",
+        ("start_time", "end_time"),
+        inference_perf.read,
+        one_of=("request", "response", "info", "error"),  # summaries have the two times too
     ),
     Format("SGLang --output-details", ("total_output_tokens_retokenized", "ttfts"), serving.read_sglang, False),
     Format("vLLM --save-detailed", ("model_id", "ttfts"), serving.read_vllm, False),
@@ -87,7 +94,7 @@ def recognize(path: Path) -> Format | Summary | None:
             if seen > _ENTRIES:
                 break
             if not isinstance(keys, Damage):
-                if found := next((format for format in FORMATS if keys.issuperset(format.keys)), None):
+                if found := next((format for format in FORMATS if format.fits(keys)), None):
                     return found
                 summary = summary or next((each for each in SUMMARIES if keys.issuperset(each.keys)), None)
     return summary

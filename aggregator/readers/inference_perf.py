@@ -14,7 +14,7 @@ from aggregator.record import Outline, Record, as_tags, as_text
 from aggregator.streams.parse import parse
 from shards.text import dumps
 
-_FRAME_END = re.compile(r"\r?\n\r?\n")
+_BETWEEN_FRAMES = re.compile(r"(?<=\n\n)|(?<=\n\r\n)")
 
 
 class _Reply(msgspec.Struct, frozen=True):
@@ -51,8 +51,8 @@ def _stream(record: Record, outline: Outline, text: str, chunks: list[str]) -> N
     """Give each content frame its time, and any other frame that of the content before it, or else the first's."""
     times, timed, untimed = outline.times, 0, False
     record.parts = []
-    for frame in filter(None, _FRAME_END.split(text)):
-        record.parts.append(base.sse(frame + "\n\n"))
+    for frame in filter(None, _BETWEEN_FRAMES.split(text)):
+        record.parts.append(base.sse(frame))
         if timed < len(chunks) and chunks[timed] in frame:
             timed += 1
         else:
@@ -73,7 +73,9 @@ def _record(entry: _Entry) -> Record:
         end_ns=base.ns(entry.end_time),
         request=base.embedded("request", entry.request),
         usage=dumps(reply.server_usage) if reply.server_usage else None,
-        error=as_text(entry.error.get("error_msg") or entry.error) if entry.error else None,
+        error=as_text(entry.error.get("error_msg") or entry.error.get("error_type") or entry.error)
+        if entry.error
+        else None,
         tags=as_tags({**(info.labels or {}), "lora_adapter": info.lora_adapter}),
     )
     times = list(map(base.ns, reply.chunk_times or ()))
@@ -90,6 +92,7 @@ def _record(entry: _Entry) -> Record:
         record.response = base.sse(text)
     elif text or chunks:
         _stream(record, outline, text or "".join(f"data: {chunk}\n\n" for chunk in [*chunks, "[DONE]"]), chunks)
+        outline.caveats += [caveats.CONTENT_ONLY] * (not text)
     elif not entry.error:
         outline.caveats += [caveats.NO_REPLY, caveats.NO_FIRST_TEXT] + [caveats.NO_TIMES] * (not entry.info)
     return base.timed(record)

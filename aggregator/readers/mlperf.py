@@ -39,7 +39,7 @@ class _Output(msgspec.Struct, array_like=True, tag="TextModelOutput"):
 
 
 class _Error(msgspec.Struct, array_like=True, tag="ErrorData"):
-    error_type: str = "error"
+    error_type: str = ""
     error_message: str = ""
 
 
@@ -66,7 +66,7 @@ def _deltas(reply: _Output) -> tuple[dict[str, Any] | None, dict[str, Any]]:
     return first, {**rest, "tool_calls": [call for chunk in calls for call in chunk]}
 
 
-def _complete(record: Record, times: list[int], event: _Event) -> Record:
+def _complete(record: Record, times: list[int], event: _Event) -> None:
     record.end_ns, record.finish_reason = event.timestamp_ns, event.finish_reason and as_text(event.finish_reason)
     outline = record.outline = Outline(times=times)
     if isinstance(event.data, _Output):
@@ -81,15 +81,26 @@ def _complete(record: Record, times: list[int], event: _Event) -> Record:
             outline.caveats += caveats.NO_LAST_TIME, caveats.NO_GAPS
         elif times and rest["tool_calls"]:  # even stream_all_chunks stamps no call's chunk but a reply's first
             outline.caveats.append(caveats.NO_LAST_TIME)
-    elif not times and record.error:
-        record.parts = []
-    return base.timed(record)
+    base.timed(record)
+
+
+def _note_error(record: Record, event: _Event) -> None:
+    error = event.data if isinstance(event.data, _Error) else _Error()
+    record.error = record.error or as_text(error.error_message or error.error_type or event.event_type)
+
+
+def _failed(record: Record) -> Record:
+    """A failure has no text in the file, but one that had no chunk is known to be empty."""
+    record.parts = None if record.outline and record.outline.times else []
+    return record
 
 
 class _Session:
     def __init__(self, tracking: bool) -> None:
         self.tracking, self.running, self.now = tracking, False, 0
         self.open: dict[str | None, tuple[Record, list[int]]] = {}
+        # Completed with no output. An error is stamped after its completion, and so follows it in a sorted file.
+        self.empty: dict[str | None, Record] = {}
 
     def take(self, event: _Event) -> Record | None:
         kind, key, self.now = event.event_type, event.sample_uuid, max(self.now, event.timestamp_ns)
@@ -110,10 +121,18 @@ class _Session:
             if kind in ("sample.recv_first", "sample.recv_non_first"):
                 times.append(event.timestamp_ns)
             elif kind.startswith("error."):
-                error = event.data if isinstance(event.data, _Error) else _Error(kind)
-                record.error = record.error or as_text(error.error_message or error.error_type or kind)
+                _note_error(record, event)
             elif kind == "sample.complete":
-                return _complete(*self.open.pop(key), event)
+                _complete(*self.open.pop(key), event)
+                if event.data is not None:
+                    return record
+                if record.error:
+                    return _failed(record)
+                earlier, self.empty[key] = self.empty.get(key), record
+                return earlier
+        elif key in self.empty and kind.startswith("error."):
+            _note_error(record := self.empty.pop(key), event)
+            return _failed(record)
         return None
 
 
@@ -128,6 +147,7 @@ def read(path: Path) -> Iterator[Record]:
     for record in base.each(path, _Event, session.take):
         damaged = bool(record.unreadable)
         yield record
+    yield from session.empty.values()
     for record, times in session.open.values():
         record.end_ns, record.cancelled, record.outline = session.now, not record.error, Outline(times=times)
         yield record

@@ -174,3 +174,27 @@ def test_appended_runs_are_tagged_and_a_summary_among_them_is_named(tmp_path):
 def test_a_bad_slot_costs_only_itself(tmp_path, arrays):
     data = load(tmp_path, [samples.vllm(**arrays)]).report().to_dict()
     assert not data["complete"] and data["requests"]["ok"] == 2
+
+
+def test_mlperf_sorted_by_time_has_each_error_after_its_completion(tmp_path, tiny):
+    events = [event("sample.issued", 0, id, ["PromptData", "Hi"]) for id in "ab"]
+    events += [event("sample.complete", 10, id) for id in "ab"]
+    run = load(tmp_path, session([*events, event("error.generic", 11, "a", ["ErrorData", "error", "gone"])]), tiny)
+    assert rows(run, "id, status, error, osl") == [("a", "failed", "gone", 0), ("b", "ok", None, None)]
+
+
+def test_inference_perf_is_known_without_its_nulls(tmp_path, tiny):
+    entry = {key: value for key, value in samples.inference_perf(0).items() if value is not None}
+    assert rows(load(tmp_path, [entry], tiny), "status, osl") == [("ok", 5)]
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_inference_perf_stream_that_stops_inside_a_frame(tmp_path, tiny, line_end):
+    entry = samples.inference_perf(0) | {"error": {"error_type": "TimeoutError", "error_msg": ""}}
+    entry["response"] = entry["response"][:-40].replace("\n", line_end)
+    assert rows(load(tmp_path, [entry], tiny), "error, osl, tpot_ms") == [("TimeoutError", 5, 10)]
+
+
+def test_inference_perf_without_the_response_warns_of_what_is_lost(tmp_path, tiny):
+    run = load(tmp_path, [samples.inference_perf(0), samples.inference_perf(1) | {"response": None}], tiny)
+    assert "only the content chunks of 1 request," in " ".join(str(run.report()).split())
