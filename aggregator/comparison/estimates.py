@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from aggregator.comparison import gates, noise
 from aggregator.comparison.noise import Estimate, Sample
-from aggregator.report import figures, goodput
+from aggregator.report import figures, goodput, trust
 from aggregator.report.columns import Ints, equals, numbers, timed, whole
 from aggregator.report.frame import Frame, chunks
 from aggregator.report.stats import percentile_name
@@ -34,10 +33,9 @@ def _of(frame: Frame, data: dict[str, Any], order: Ints, gaps: tuple[Sample | No
         sample, count = gaps if metric == "chunk_gap_ms" else _sample(frame, metric, order)
         found[f"{metric}.mean"] = summary["mean"], sample.mean(summary["mean"]) if sample else _few(count)
         for percent in frame.settings.percentiles:
-            value, tail = summary[percentile_name(percent)], min(percent, 100 - percent)
-            needed = max(noise.FEWEST, math.ceil(round(100 / tail, 6))) if tail else 0
+            value, needed = summary[percentile_name(percent)], max(noise.FEWEST, trust.needed(percent))
             result: Estimate | str = "an extreme has no interval"
-            if needed:
+            if 0 < percent < 100:
                 result = sample.percentile(percent, value) if sample and len(sample) >= needed else _few(count, needed)
             found[f"{metric}.{percentile_name(percent)}"] = value, result
     return found | dict(_rates(frame, data))

@@ -20,6 +20,8 @@ from aggregator.report.columns import Floats
 CONFIDENCE = 0.95
 # Few requests, ties and skew each cost a little coverage, so the intervals aim higher than they promise.
 _AIM = 0.97
+# A percentile of many requests needs less: its interval is the widest of three already.
+_PERCENTILE_AIM, _MANY = 0.96, 200
 # Fewer than this cannot bracket even a median at that confidence.
 FEWEST = 8
 _WAVES, _BLOCKS = 64, 512
@@ -28,8 +30,8 @@ _CORNERS, _FLOORS = np.meshgrid(np.geomspace(3, 4 * _WAVES, 16), [0, 0.03, 0.1, 
 _CORNERS, _FLOORS = np.append(_CORNERS, 1)[:, None], np.append(_FLOORS, 1)[:, None]
 _SPECTRA = _FLOORS + (1 - _FLOORS) / (1 + (np.arange(1, _WAVES + 1) / _CORNERS) ** 2)
 _PRIOR = np.append(np.ones(len(_SPECTRA) - 1), len(_SPECTRA) - 1)
-_NORMAL = float(special.ndtri((1 + _AIM) / 2))
-_STRAGGLERS = 5
+_NORMAL = float(special.ndtri((1 + CONFIDENCE) / 2))
+_STRAGGLERS, _TURNS = 5, 16
 
 
 class Estimate(msgspec.Struct, frozen=True):
@@ -39,7 +41,7 @@ class Estimate(msgspec.Struct, frozen=True):
     worth: float = math.inf  # of a mean: how many independent requests the run is as good as
 
 
-def margin(series: Floats, waves: int = _WAVES) -> float:
+def margin(series: Floats, waves: int = _WAVES, aim: float = _AIM) -> float:
     """Return half the confidence interval of the mean of a series that is in order of time."""
     count = len(series)
     blocks = min(count, _BLOCKS)
@@ -52,7 +54,7 @@ def margin(series: Floats, waves: int = _WAVES) -> float:
     fit = special.softmax(np.log(_PRIOR) - (np.log(spectra).sum(axis=1) + len(power) * levels) / 2)
     level = fit @ levels
     freedom = 2 / (2 / len(power) + fit @ (levels - level) ** 2)
-    return float(special.stdtrit(freedom, (1 + _AIM) / 2) * math.sqrt(math.exp(level) * blocks) / count)
+    return float(special.stdtrit(freedom, (1 + aim) / 2) * math.sqrt(math.exp(level) * blocks) / count)
 
 
 class Sample:
@@ -90,7 +92,8 @@ class Sample:
     def _doubt(self, share: float, value: float) -> float:
         """Return Wilson's z² / n, where n is how many independent requests the run is worth at this value."""
         beyond = self._values > value if share >= 0.5 else self._values < value
-        reach = margin((beyond - np.average(beyond, weights=self._weights)) * self._weights, self._waves)
+        aim = _PERCENTILE_AIM if self._waves >= _MANY else _AIM
+        reach = margin((beyond - np.average(beyond, weights=self._weights)) * self._weights, self._waves, aim)
         return reach**2 / (share * (1 - share))
 
     def _at(self, shares: Sequence[float]) -> list[float]:
@@ -118,7 +121,14 @@ def rate(value: float, starts: Floats, ends: Floats, amounts: Floats) -> Estimat
         flow = np.diff(done_by(np.linspace(life, last_start, blocks + 1), starts, ends, amounts))
         # Spreading a request over its life erases the waves that are shorter than that.
         flows.append((flow, min(len(ends) // 2, max(3, int(last_start / (life or 1e-9)) - 1))))
-    drift = min((margin(flow, waves) / flow.mean() for flow, waves in flows if flow.mean() > 0), default=0)
+    drifts = [margin(flow, waves) / flow.mean() for flow, waves in flows if flow.mean() > 0]
+    drift = min(drifts, default=0)
+    if life and last_start < _TURNS * life and amounts.any():
+        # So few turns show little of a flow's waves, and the requests' lives say more of the pace.
+        order = starts.argsort(kind="stable")
+        lives, sizes = (margin(part[order]) / part.mean() for part in (ends - starts, amounts))
+        at_once = last_start < life / 10
+        drift = min(drift, math.hypot(lives, sizes)) if at_once else max(drift, min(lives, drifts[0]))
     # The window ends with its last straggler, which could as well have been much later or earlier.
     last = np.sort(ends)[-_STRAGGLERS - 1 :]
     straggler = max(3 * (last[1:] - last[0]).mean(), 1.5 * (last[-1] - last[0]))

@@ -12,7 +12,7 @@ import msgspec
 from aggregator import setup
 from aggregator.comparison.gates import Gate
 from aggregator.record import as_text
-from aggregator.report import build
+from aggregator.report import build, goodput
 from aggregator.report.result import Report
 from aggregator.run import Run
 from aggregator.settings import Settings
@@ -37,11 +37,11 @@ def prepare(a: Given, b: Given, chosen: dict[str, Any], gates: list[Gate], recou
     """Open both, and refuse whatever would fail later. `chosen` gains the options that the two must share."""
     held = [given._order.settings if isinstance(given, Report) else given._sources.settings for given in _objects(a, b)]
     for name in _SHARED:
-        values = {getattr(settings, name) for settings in held}
-        if name not in chosen and len(values) > 1:
-            raise SetupError(f"the two differ in {name} ({' and '.join(sorted(map(repr, values)))}); pass {name}=")
-        if values:
-            chosen.setdefault(name, values.pop())
+        values = [goodput.limits(settings) if name == "slo" else getattr(settings, name) for settings in held]
+        if values and name not in chosen:
+            if values[0] != values[-1]:
+                raise SetupError(f"the two differ in {name} ({values[0]!r} and {values[-1]!r}); pass {name}=")
+            chosen[name] = getattr(held[0], name)
     settings = Settings(**chosen)
     percentiles = {*chosen.get("percentiles", [p for own in held or [settings] for p in own.percentiles])}
     chosen["percentiles"] = tuple(sorted(percentiles | {gate.percentile for gate in gates if gate.percentile}))

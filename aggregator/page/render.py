@@ -42,10 +42,10 @@ def _bar(change: Data, reach: float) -> dict[str, float]:
 
 
 def _reach(changes: dict[str, Data]) -> float:
-    """A track shows every change, and most intervals, whole."""
+    """A track shows every change, and most intervals, whole. Nothing falls by over 100%, so it ends there."""
     judged = [change for change in changes.values() if change["interval_pct"]]
     ends = sorted(max(map(abs, change["interval_pct"])) for change in judged) or [0]
-    return float(max(5, min(100, ends[len(ends) * 3 // 4]), *(1.1 * abs(change["change_pct"]) for change in judged)))
+    return float(min(100, max(5, ends[len(ends) * 3 // 4], *(1.1 * abs(change["change_pct"]) for change in judged))))
 
 
 @functools.cache
@@ -58,7 +58,8 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": terminal.number, "percent": words.percent, "ranks": charts.ranks, "short": _short}
+    environment.filters |= {"number": terminal.number, "share": terminal.share, "percent": words.percent}
+    environment.filters |= {"ranks": charts.ranks, "short": _short}
     environment.globals |= {
         "words": words,
         "bar": _bar,

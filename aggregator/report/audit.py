@@ -29,10 +29,13 @@ _CODES = {cause: code for code, cause in enumerate(["absent", "equal", *CAUSES])
 
 FEWEST = 3  # two requests can differ alike by chance
 _MOST_OFFSETS = 3  # with and without a system prompt, or tools
-# The largest offset that is believed. The same prompt sent again differs alike under any tokenizer, so a large offset
-# must hold over prompts of several lengths, and a very large one over lengths at least that far apart.
-_ONE_LENGTH, _SEVERAL_LENGTHS, MOST_OFFSET = 32, 128, 1024
-_REPLY_OFFSET = 8  # such as an empty <think> block that the server strips
+# The largest offset that is believed of texts of one length, of several, and at all. The same text sent again differs
+# alike under any tokenizer, so a larger offset needs more evidence.
+MOST_OFFSET = 1024
+_PROMPT_OFFSETS = 32, 128, MOST_OFFSET
+_REPLY_OFFSETS = 4, 8, 8  # such as an empty <think> block that the server strips
+_MANY_LENGTHS = 8
+_RARE = 0.1  # of the requests
 # A model may emit tokens that encoding their text would not give. All replies may drift a little, and a few far.
 _DRIFT_TOKENS, _DRIFT, _FAR_DRIFT = 2, 0.03, 0.15
 _CALL_WRAPPER = 32
@@ -96,8 +99,12 @@ def _side(client: Floats, server: Floats, causes: dict[str, Mask]) -> Side:
     return Side(client, server, codes)
 
 
-def _offsets(excess: Floats, lengths: Floats, largest: float) -> Mask:
-    """Mark the differences that are constant. A wrong tokenizer's may cluster, but they scatter by a token or two."""
+def _offsets(excess: Floats, lengths: Floats, limits: tuple[int, int, int], vouched: bool = False) -> Mask:
+    """Mark the differences that are constant. A wrong tokenizer's may cluster, but they scatter by a token or two.
+
+    `vouched` says that other counts show the tokenizer to be right.
+    """
+    of_one, of_several, largest = limits
     found, differing = np.zeros(len(excess), bool), excess[np.abs(excess) > 0]
     if len(differing) < FEWEST:
         return found
@@ -107,22 +114,29 @@ def _offsets(excess: Floats, lengths: Floats, largest: float) -> Mask:
         if count < FEWEST or count < 0.9 * np.count_nonzero(np.abs(excess - offset) <= 2):
             continue
         same = excess == offset
-        own = lengths[same]
-        low, high = own.min(), own.max()
-        if ((own > low) & (own < high)).any():
-            believed = max(_SEVERAL_LENGTHS, high - low)
+        own = np.unique(lengths[same])
+        if len(own) >= FEWEST:
+            believed = largest if len(own) >= _MANY_LENGTHS else max(of_several, own[-1] - own[0])
         else:
-            believed = _ONE_LENGTH if count >= 0.9 * len(differing) else 0
+            believed = of_one if count >= 0.9 * len(differing) else 0
+        if believed and vouched and offset > 0:
+            believed = max(believed, own[0] - 1)  # anything that does not double a prompt
         if abs(offset) <= min(believed, largest):
             found |= same
     return found
 
 
-def judge_isl(known: Facts, pause: Callable[[], None] = lambda: None) -> Side:
+def _agrees(osl: Side) -> bool:
+    """Drift or an offset is no evidence, since two tokenizers may be as close as that."""
+    doubtful = np.count_nonzero(osl.has("retokenization_drift") | osl.has("template_offset") | osl.has("unexplained"))
+    return bool(doubtful < _RARE * np.count_nonzero(osl.compared))
+
+
+def judge_isl(known: Facts, osl: Side, pause: Callable[[], None] = lambda: None) -> Side:
     """The server encodes the very text that the client did, so only what it adds can explain a difference."""
     excess = known.server_isl - known.isl
     begins = excess == 1  # the beginning-of-sequence token, which needs no more proof
-    offset = begins | _offsets(np.where(begins, 0, excess), known.isl, MOST_OFFSET)
+    offset = begins | _offsets(np.where(begins, 0, excess), known.isl, _PROMPT_OFFSETS, _agrees(osl))
     pause()
     return _side(known.isl, known.server_isl, {"template_offset": offset})
 
@@ -142,7 +156,7 @@ def judge_osl(known: Facts, pause: Callable[[], None] = lambda: None) -> Side:
     }
     pause()
     plain = ~(causes["hidden_reasoning"] | causes["tool_call_rewriting"] | causes["reasoning_markers"])
-    causes["template_offset"] = _offsets(np.where(plain, excess, np.nan), known.osl, _REPLY_OFFSET)
+    causes["template_offset"] = _offsets(np.where(plain, excess, np.nan), known.osl, _REPLY_OFFSETS)
     pause()
     far = plain & (size <= _FAR_DRIFT * known.osl)
     rare = size[far].sum() <= _DRIFT * known.osl[size >= 0].sum()
@@ -154,6 +168,14 @@ def _likely_cause(isl: Side, osl: Side) -> str:
     tokenizer = "name the server's own with -t, adding --loader transformers if the server loads it that way"
     prompts, replies = isl.has("unexplained"), osl.has("unexplained")
     compared = np.count_nonzero(isl.compared)
+    client, server = isl.client[prompts], isl.server[prompts]
+    if len(server) >= FEWEST and server.min() == server.max() < client.min() < client.max():
+        return f"the server cuts prompts at {server[0]:,.0f} tokens; shorten them or raise its limit"
+    if np.count_nonzero(prompts | replies) <= _RARE * np.count_nonzero(isl.compared | osl.compared):
+        return (
+            "something in these requests alone, since the others agree, such as text that only the server's tokenizer "
+            "splits so; see one with: tokenlane query RUN --id ID"
+        )
     if not prompts.any():
         if compared and (osl.server > osl.client)[replies].mean() > 0.9:
             return (
@@ -161,18 +183,14 @@ def _likely_cause(isl: Side, osl: Side) -> str:
                 "or special tokens under ignore_eos; if the tokenizer is right, --counts server includes them"
             )
         return f"{'text that the stream repeats, or ' if compared else ''}the wrong tokenizer; {tokenizer}"
-    if not replies.any():
-        client, server = isl.client[prompts], isl.server[prompts]
-        if len(server) >= FEWEST and server.min() == server.max() < client.min() < client.max():
-            return f"the server cuts prompts at {server[0]:,.0f} tokens; shorten them or raise its limit"
-        if np.abs(server - client).max() <= MOST_OFFSET:
-            if compared < FEWEST:
-                return f"the wrong tokenizer, or a template offset, which takes {FEWEST} requests to show; {tokenizer}"
-            if osl.compared.any():
-                return (
-                    "a chat template that is not the server's, since the replies agree; "
-                    "give the server's with --chat-template, and check the tokenizer"
-                )
+    if not replies.any() and np.abs(server - client).max() <= MOST_OFFSET:
+        if compared < FEWEST:
+            return f"the wrong tokenizer, or a template offset, which takes {FEWEST} requests to show; {tokenizer}"
+        if _agrees(osl):
+            return (
+                "a chat template that is not the server's, since the replies agree; "
+                "give the server's with --chat-template, and check the tokenizer"
+            )
     return f"the wrong tokenizer; {tokenizer}"
 
 
@@ -201,7 +219,8 @@ def mismatch(
 def audit(table: pa.Table) -> tuple[dict[str, Any], Notice | None]:
     """Return the report's `audit`, and its warning."""
     known = facts(table, *(numbers(table, name) for name in ("client_isl", "client_osl", "hidden_reasoning_tokens")))
-    isl, osl = judge_isl(known), judge_osl(known)
+    osl = judge_osl(known)
+    isl = judge_isl(known, osl)
 
     def ids(at: list[int]) -> list[str]:
         return [table["id"][index].as_py() for index in at]

@@ -24,8 +24,8 @@ from shards.options import unknown
 from shards.pool import Pool
 
 FORMAT = 1
-# A report on this many takes about 40 MB, which is as much as a runner is asked to lend.
-_ROWS_IN_PROCESS = 100_000
+# A report on this many takes about 50 MB, which is as much as a runner is asked to lend.
+_ROWS_IN_PROCESS = 20_000
 
 
 class Order(msgspec.Struct):

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from aggregator.report import terminal
 from aggregator.report.audit import CAUSES
-from aggregator.report.terminal import LABELS, WIDTH, new_table, number, per_second, plain, wrapped
+from aggregator.report.terminal import LABELS, WIDTH, new_table, number, per_second, plain, share, wrapped
 
 Data = dict[str, Any]
 Line = tuple[str, str]
@@ -63,6 +63,8 @@ def _totals(data: Data) -> Iterator[Line]:
     requests, rates, metrics, chosen = data["requests"], data["throughput"], data["metrics"], data["selection"]
     counts = [f"{n:,} {_COUNTED.get(name, name)}" for name, n in requests.items() if n or name in ("total", "ok")]
     yield "Requests", ", ".join(counts)
+    if len(data["groups"]) > 1:
+        yield "Groups", f"{len(data['groups']):,}, taken together here and apart in the table below"
     if chosen["where"]:
         yield "Where", " and ".join(chosen["where"])
     if requests["total"]:
@@ -80,14 +82,9 @@ def _totals(data: Data) -> Iterator[Line]:
             f"{number(good['requests_per_s'])} requests/s, {number(good['output_tokens_per_s'])} tokens/s out",
         )
         limits = ", ".join(f"{name}:{limit:g}" for name, limit in good["slo"].items())
-        yield "", f"{good['good']:,} ({_share(good)}) met {limits}"
+        yield "", f"{good['good']:,} ({share(good['share'])}) met {limits}"
         if missed := ", ".join(f"{name} {count:,}" for name, count in good["missed"].items() if count):
             yield "", f"missed: {missed}"
-
-
-def _share(goodput: Data) -> str:
-    """Rounded down, so that 100% means all."""
-    return f"{math.floor(round(goodput['share'] * 1000, 6)) / 10:.1f}%"
 
 
 class _Bars:
@@ -166,7 +163,7 @@ def _groups(groups: list[Data]) -> Table:
         for name in ("ttft_ms", "tpot_ms"):
             cells |= {(name[:4].upper(), rank): number(metrics[name][rank]) for rank in _middle_and_tail(metrics)}
         if group["goodput"]:
-            cells["met", "SLO"] = _share(group["goodput"])
+            cells["met", "SLO"] = share(group["goodput"]["share"])
         return cells
 
     rows = list(map(row, groups))

@@ -150,9 +150,9 @@ class _Watch:
         self._ids = ids = pa.concat_arrays([self._ids, *table["id"].filter(compared).chunks])[-_AUDITED:]
         known = audit.Facts(*self._facts)
         pause()
-        isl = audit.judge_isl(known, pause)
-        pause()
         osl = audit.judge_osl(known, pause)
+        pause()
+        isl = audit.judge_isl(known, osl, pause)
         pause()
         if _sure(isl) or _sure(osl):
             self.notice = audit.mismatch(isl, osl, lambda at: [ids[index].as_py() for index in at], pause)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import re
 import textwrap
 from collections.abc import Iterable
@@ -52,6 +53,11 @@ def number(value: float | None) -> str:
     if isinstance(value, int) or abs(value) >= 1000 or not value:
         return f"{value:,.0f}"
     return f"{value:,.1f}" if abs(value) >= 100 else f"{value:.2f}" if abs(value) >= 0.1 else f"{value:.2g}"
+
+
+def share(value: float | None) -> str:
+    """Rounded down, so that 100% means all."""
+    return "-" if value is None else f"{math.floor(round(value * 1000, 6)) / 10:.1f}%"
 
 
 def new_table(first: str, *others: str) -> Table:

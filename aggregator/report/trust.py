@@ -108,7 +108,8 @@ def _short(frame: Frame, data: Data) -> Iterator[Notice]:
             f"{short.sum():,} of {some(int(known.sum()))} got under half the tokens asked for: on average "
             f"{asked[short].mean():,.0f} requested, {got[short].mean():,.0f} returned"
             f"{f' (finish reasons: {reasons})' if reasons else ''}. "
-            "If the test is meant to have that length, send ignore_eos or min_tokens",
+            "If the test is meant to have that length, send ignore_eos or min_tokens; if the limit is only a cap, "
+            "quote the OSL returned",
         )
 
 

@@ -227,6 +227,19 @@ def test_reports_and_runs_can_be_compared(tiny, tmp_path):
         compare(a, open_run(tmp_path / "b").report(definition="vllm"))
 
 
+def test_reports_share_their_limits_however_those_are_spelled(files, tiny):
+    opened = open_run(files["base"], tokenizer=tiny)
+    a, b, other = (opened.report(slo=slo) for slo in ({"ttft_ms": 50}, "ttft_ms:50", "ttft_ms:60"))
+    assert compare(a, b).to_dict()["changes"]["goodput.requests_per_s"]["verdict"] == "within noise"
+    with pytest.raises(SetupError, match="differ in slo"):
+        compare(a, other)
+
+
+def test_a_burst_that_ends_later_has_less_throughput(against):
+    a, b = ([record(str(n), tpot_ms=tpot) for n in range(50)] for tpot in (10, 20))
+    assert results(against(b, a, fail_on="output_tokens_per_s:5%")) == ["failed"]
+
+
 def test_two_parts_of_one_run_can_be_compared(tiny, tmp_path):
     both = open_run(write_lines(tmp_path / "run", sweep(1)), tokenizer=tiny)
     data = compare(both.report(where="c=1"), both.report(where="c=8")).to_dict()

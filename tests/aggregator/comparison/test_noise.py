@@ -6,12 +6,12 @@ import pytest
 from aggregator.comparison import build, noise
 from tests.aggregator.comparison.simulated import closed_loop, latencies
 
-PAIRS = 500
+RUNS, PARTNERS = 400, 5
 FIGURES = ("tpot_ms.mean", "tpot_ms.p50", "tpot_ms.p90", "tpot_ms.p99", "throughput.requests_per_s")
 
 
-def estimates(values):
-    sample, starts = noise.Sample(values), closed_loop(values, 8)
+def estimates(values, users=8):
+    sample, starts = noise.Sample(values), closed_loop(values, users)
     ends = starts + values
     found = [
         sample.mean(values.mean()),
@@ -22,7 +22,7 @@ def estimates(values):
 
 
 def share(verdicts, firsts, seconds):
-    pairs = list(zip(firsts, seconds, strict=True))
+    pairs = [(a, seconds[at - step]) for at, a in enumerate(firsts) for step in range(1, PARTNERS + 1)]
     return {name: np.mean([build.change(name, *pair)["verdict"] in verdicts for pair in pairs]) for name in FIGURES}
 
 
@@ -31,24 +31,27 @@ def show(what, rates):
 
 
 @pytest.mark.parametrize(
-    ("count", "spread", "likeness", "detectable"),
+    ("count", "spread", "likeness", "users", "detectable"),
     [
-        (500, 0.25, 0, True),
-        (500, 0.15, 0.5, True),
-        (500, 0.1, 0.8, True),
-        (500, 1, 0, False),
-        (500, 0.6, 0.95, False),
-        (30, 0.5, 0.5, False),
+        (500, 0.25, 0, 8, True),
+        (500, 0.15, 0.5, 8, True),
+        (500, 0.1, 0.8, 8, True),
+        (500, 0.3, 0, 8, True),
+        (500, 1, 0, 8, False),
+        (500, 0.6, 0.95, 8, False),
+        (500, 0.6, 0.9, 64, False),
+        (50, 0.1, 0.5, 50, False),
+        (30, 0.5, 0.5, 8, False),
     ],
 )
-def test_equal_runs_are_seldom_different_and_a_slowdown_is_found(count, spread, likeness, detectable):
+def test_equal_runs_are_seldom_different_and_a_slowdown_is_found(count, spread, likeness, users, detectable):
     random = np.random.default_rng(7)
 
     def runs(slower):
-        return [estimates(slower * latencies(random, count, spread, likeness)) for _ in range(PAIRS)]
+        return [estimates(slower * latencies(random, count, spread, likeness), users) for _ in range(RUNS)]
 
     before = runs(1)
-    false = share(("better", "worse"), before, runs(1))
+    false = share(("better", "worse"), before, before)
     show(f"{count} requests, spread {spread}, likeness {likeness}; called different", false)
     assert max(false.values()) <= 0.05
     if detectable:
@@ -74,8 +77,8 @@ def test_the_same_values_in_bursts_give_a_wider_interval():
 def test_ties_are_not_taken_for_certainty():
     """Half the values are 10 and half 11, so the median is either by chance."""
     random = np.random.default_rng(3)
-    runs = [estimates(random.integers(10, 12, 501).astype(float)) for _ in range(400)]
-    assert share(("better", "worse"), runs[::2], runs[1::2])["tpot_ms.p50"] <= 0.05
+    runs = [estimates(random.integers(10, 12, 501).astype(float)) for _ in range(200)]
+    assert share(("better", "worse"), runs, runs)["tpot_ms.p50"] <= 0.05
 
 
 def test_weights_move_an_interval_with_its_figure():

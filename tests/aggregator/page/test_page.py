@@ -90,6 +90,11 @@ def test_load_levels_give_a_curve(visit, tmp_path, tiny, how):
     assert [re.split("[=/]", name)[-1] for name in names] == ["c2", "c8", "c32"]
 
 
+def test_a_page_does_not_round_goodput_up(reported, tmp_path):
+    reported([record("a"), record("b"), record("c", status=500)], slo="ttft_ms:500").write_html(tmp_path / "page")
+    assert "66.6% meet the SLO" in (tmp_path / "page").read_text()
+
+
 def test_a_comparison_s_page(visit, tmp_path, tiny):
     a, b = run(tmp_path / "a", 1), run(tmp_path / "b", 2, slower=1.2)
     page = visit(compare(a, b, tokenizer=tiny, fail_on="tpot_ms.p50:5%"))

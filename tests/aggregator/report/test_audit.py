@@ -66,6 +66,10 @@ def test_a_gross_mismatch_is_the_first_warning_and_stands_out(run_of):
         ([10], [1], True),  # BOS
         ([10, 20, 30, 40, 50, 60, 70], [0, 4, 4, 4, 67, 67, 67], True),
         ([100, 500, 900], [300] * 3, True),
+        ([200] * 5, [67] * 5, True),  # prompts of a fixed length, whose replies vouch for the tokenizer
+        (range(20, 30), [300] * 10, True),
+        ([200] * 5, [200] * 5, False),
+        ([200] * 5, [-67] * 5, False),  # cut short
         ([10, 20], [25] * 2, False),  # too few
         ([100] * 9, [400] * 9, False),  # one prompt, sent again
         ([100, 101, 102], [300] * 3, False),
@@ -81,6 +85,16 @@ def test_a_template_offset_needs_evidence(report_of, lengths, offsets, explained
     )
     assert ("count_mismatch" not in codes(data)) == explained
     assert (list(causes(data, "isl")) == ["template_offset"]) == explained
+
+
+def test_replies_that_drift_do_not_vouch_for_an_offset(report_of):
+    data = report_of([audited(n, 200, 100, more_in=67, more_out=2) for n in range(5)])
+    assert causes(data, "isl") == {"unexplained": 5}
+
+
+@pytest.mark.parametrize(("more", "cause"), [(4, "template_offset"), (8, "unexplained")])
+def test_one_reply_sent_again_may_have_only_a_small_offset(report_of, more, cause):
+    assert causes(report_of([audited(n, osl=8, more_out=more) for n in range(5)]), "osl") == {cause: 5}
 
 
 def test_each_reply_gets_its_own_cause(report_of):
@@ -127,6 +141,7 @@ def test_one_bad_request_among_many_is_named_alone(report_of):
     data = report_of([*(audited(n, 10 + n, more_in=7) for n in range(50)), audited("odd", more_in=90)])
     assert causes(data, "isl") == {"template_offset": 50, "unexplained": 1}
     assert message(data, "count_mismatch").endswith("ISL of odd (10 against 100)")
+    assert "in these requests alone" in message(data, "count_mismatch")
 
 
 def test_requests_that_did_not_end_well_are_not_compared(report_of):
