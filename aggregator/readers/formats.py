@@ -66,6 +66,7 @@ SUMMARIES = (
     Summary("MLPerf endpoints", ("n_pending_tasks", "metrics"), _EVENTS),
     Summary("MLPerf endpoints", ("n_samples_issued",), _EVENTS),
     Summary("inference-perf", ("successes", "failures"), _PER_REQUEST),
+    Summary("inference-perf", ("session_id", "stage_id", "num_events"), _PER_REQUEST),
     Summary("SGLang", ("total_output_tokens_retokenized",), "run it with --output-details", False),
     Summary("vLLM", ("model_id", "completed"), "run it with --save-result --save-detailed", False),
     Summary("Tokenlane", ("format", "definition", "metrics"), "give the run or the file that it was made from"),
@@ -94,9 +95,11 @@ def recognize(path: Path) -> Format | Summary | None:
             if seen > _ENTRIES:
                 break
             if not isinstance(keys, Damage):
-                if found := next((format for format in FORMATS if format.fits(keys)), None):
+                named = next((each for each in SUMMARIES if keys.issuperset(each.keys)), None)
+                # AIPerf's aggregates and inference-perf's sessions go on to have the keys of a request.
+                if not (named and named.companion) and (found := next((it for it in FORMATS if it.fits(keys)), None)):
                     return found
-                summary = summary or next((each for each in SUMMARIES if keys.issuperset(each.keys)), None)
+                summary = summary or named
     return summary
 
 

@@ -58,7 +58,7 @@ def _record(slot: _Slot, run: dict[str, Any], tags: dict[str, str], marks: list[
     outline.caveats += [caveats.NO_FIRST_TEXT] * bool(times) + [caveats.NO_END] * (slot.latencies is None)
     if slot.start_times is None:
         outline.caveats.append(caveats.NO_START)
-        outline.window_ns = base.ns(run["duration"]) if run.get("duration") else None
+        outline.window_ns = base.ns(*base.numbers("duration", [run.get("duration") or 0])) or None
     return base.timed(record)
 
 

@@ -159,6 +159,20 @@ def test_a_folder_gives_each_request_once(tmp_path, tiny, caplog):
     assert len(rows(both, "id")) == 3 and "the same requests" in caplog.text
 
 
+SESSION = {"session_id": "s", "stage_id": 0, "start_time": 0.0, "end_time": 9.0, "num_events": 3, "error": None}
+AGGREGATE = {"schema_version": "1.0", "aiperf_version": "0.13.0", "metadata": {"num_profile_runs": 2}, "metrics": {}}
+
+
+@pytest.mark.parametrize(("name", "companion"), [("inference-perf", [SESSION]), ("aiperf", AGGREGATE)])
+def test_a_companion_file_with_a_requests_keys_adds_no_request(tmp_path, tiny, name, companion):
+    (tmp_path / "requests.json").write_bytes(lines(SAMPLES[name]))
+    (tmp_path / "companion.json").write_text(json.dumps(companion, indent=2))
+    data = open_run(tmp_path, tokenizer=tiny).report().to_dict()
+    assert data["complete"] and data["requests"]["total"] == 3
+    with pytest.raises(SetupError, match="is a summary by"):
+        open_run(tmp_path / "companion.json", tokenizer=tiny)
+
+
 def test_a_folder_without_requests_is_refused(tmp_path):
     with pytest.raises(SetupError, match="no file of a known format"):
         open_run(tmp_path)

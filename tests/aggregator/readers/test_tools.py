@@ -198,3 +198,7 @@ def test_inference_perf_stream_that_stops_inside_a_frame(tmp_path, tiny, line_en
 def test_inference_perf_without_the_response_warns_of_what_is_lost(tmp_path, tiny):
     run = load(tmp_path, [samples.inference_perf(0), samples.inference_perf(1) | {"response": None}], tiny)
     assert "only the content chunks of 1 request," in " ".join(str(run.report()).split())
+
+
+def test_a_duration_in_a_string(tmp_path):
+    assert load(tmp_path, [samples.sglang(duration="2.5")]).report().to_dict()["throughput"]["duration_s"] == 2.5
