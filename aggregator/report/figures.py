@@ -42,13 +42,16 @@ def requests(table: pa.Table) -> dict[str, int]:
     return {"total": len(table), **tally, "uncounted": int(lacking.sum())}
 
 
-def throughput(table: pa.Table) -> dict[str, float | None]:
+def throughput(frame: Frame) -> dict[str, float | None]:
+    table = frame.table
     ok, failed, placed = equals(table, "status", "ok"), equals(table, "status", "failed"), timed(table)
     start, end = (whole(table, name)[placed] for name in ("start_ns", "end_ns"))
     window, busy = int(end.max()) - int(start.min()) if len(start) else None, end - start
     if (unplaced := ~present(table, "start_ns")).any():
-        # A file without start times gives the duration of each of its runs.
-        durations = pc.unique(table["window_ns"].filter(unplaced)).to_pylist()
+        # A file without start times gives the duration of each of its runs, and two may be equal.
+        runs = table.select(["source", "window_ns"])
+        runs = runs.append_column("run", frame.tag("run")) if "run" in frame.tag_names() else runs
+        durations = runs.filter(unplaced).group_by(runs.column_names).aggregate([])["window_ns"].to_pylist()
         window = None if None in durations else (window or 0) + sum(durations)
         busy = np.append(busy, np.nan_to_num(numbers(table, "e2e_ms")[unplaced]) * 1e6)
     tokens_in, tokens_out = pc.sum(table["isl"].filter(ok)), pc.sum(table["osl"].filter(~failed))
@@ -76,7 +79,7 @@ def metrics(frame: Frame, names: Sequence[str] = ALL_METRICS) -> dict[str, Summa
 def brief(frame: Frame) -> dict[str, Any]:
     """Return the figures that a definition changes. They need only the columns in BRIEF."""
     table = frame.table
-    return {"requests": requests(table), "metrics": metrics(frame, METRICS), "throughput": throughput(table)}
+    return {"requests": requests(table), "metrics": metrics(frame, METRICS), "throughput": throughput(frame)}
 
 
 class _Tally:

@@ -8,6 +8,7 @@ from aggregator import SetupError
 from aggregator.definitions import DEFINITIONS
 from aggregator.report import build, figures, frame
 from aggregator.report.stats import Histogram, summarize
+from tests.aggregator.readers import samples
 from tests.aggregator.report.records import audited, closed_loop, usage
 from tests.support import MS, codes, record
 
@@ -209,3 +210,9 @@ def test_a_file_without_start_times_takes_its_own_duration(run_of):
     assert (cut["requests"]["ok"], cut["throughput"]["output_tokens_per_s"]) == (3, None)
     with pytest.raises(SetupError, match="needs start times"):
         run.report(warmup="1s")
+
+
+def test_runs_of_equal_duration_each_add_theirs(tmp_path):
+    run = samples.load(tmp_path, [samples.sglang(2), samples.sglang(2, request_rate=3)], counts="server")
+    data = run.report(by="run").to_dict()
+    assert [part["throughput"]["duration_s"] for part in (data, *data["groups"])] == [5, 2.5, 2.5]
