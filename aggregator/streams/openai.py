@@ -67,7 +67,8 @@ class Chat:
             grew = self._usage_by_chunk and not reply.ended and (reply.usage.output or 0) > before
         for item in frame.choices or ():
             choice = reply.choices[item.index or 0]
-            delta = item.delta or item.message
+            # Some streams end with their whole message again.
+            delta = item.delta or (None if item.message and choice.has_output() else item.message)
             carried = bool(delta and self.delta(choice, time, delta))
             if item.text and not carried:  # beside a delta, it is a copy
                 choice.content.add(time, item.text)

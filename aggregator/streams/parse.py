@@ -20,6 +20,8 @@ _JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?=\{)")
 _UNREADABLE = (*BAD_JSON, TypeError, AttributeError, KeyError)
 _ENVELOPE = frozenset({"id", "object", "created", "model", "choices", "usage", "error", "system_fingerprint"})
 _KEEP_ALIVE = ("ping", "keepalive", "keep-alive", "heartbeat")
+# Frames that hold no JSON and no output. The date is the ping of sse-starlette's older releases.
+_IDLE = re.compile("|".join(("", *_KEEP_ALIVE, r"\d{4}-\d\d-\d\d [\d:.+]+")).encode())
 # Looking for repeats costs about as much as decoding this many frames. It stops when it has not paid.
 _LOOK, _CREDIT = 32, 128
 
@@ -167,7 +169,7 @@ class _Reader:
         if data == b"[DONE]":
             self.reply.close()
             return None
-        if not data.startswith(b"{") and self.reply.streamed and data.decode(errors="replace") in ("", *_KEEP_ALIVE):
+        if not data.startswith(b"{") and self.reply.streamed and _IDLE.fullmatch(data):
             return None
         frame = _decode(data, _FRAME)
         if frame.choices is not None:

@@ -68,6 +68,9 @@ class Choice:
     def answers(self) -> list[Channel]:
         return [self.content, *(part for call in self.calls.values() for part in (call.name, call.arguments))]
 
+    def has_output(self) -> bool:
+        return bool(self.content.texts or self.reasoning.texts or self.calls)
+
     def chunks(self) -> tuple[list[int], list[int]]:
         """Return each output chunk's time and byte length. Frames with one time are one chunk."""
         channels = [(part.times, part.sizes()) for part in (self.reasoning, *self.answers()) if part.times]

@@ -99,6 +99,8 @@ def _event(frames: Frames, time: int, event: bytes) -> None:
             kind = name if name == b"error" else kind  # llama.cpp has sent its errors in a field of their own
     if kind == b"error":
         frames.errors.append(b"\n".join(data))
+    elif not data and event.lstrip().startswith(b"{") and b'"error"' in event:
+        frames.errors.append(event)  # a server or a proxy has broken off with its usual error body
     elif any(data):
         frames.times.append(time)
         frames.data.append(b"\n".join(data))

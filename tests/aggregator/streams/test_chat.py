@@ -246,3 +246,19 @@ def test_text_beside_a_delta_is_not_counted_again(row_of):
 def test_a_null_field_of_another_api_is_absent(row_of, body):
     with_nulls = dict.fromkeys(("messages", "prompt", "input")) | body
     assert row_of((1, STOP), body=with_nulls).isl == row_of((1, STOP), body=body).isl > 0
+
+
+def test_a_message_that_closes_a_stream_is_not_counted_again(row_of):
+    again = sse({"choices": [{"message": {"content": " a a"}, "finish_reason": "stop"}]})
+    row = row_of((10, A), (20, A), (90, again))
+    assert (row.status, row.osl, row.tpot_ms) == ("ok", 2, 10)
+
+
+def test_a_ping_that_holds_the_date(row_of):
+    ping = b"event: ping\r\ndata: 2025-01-01 10:00:00.123456\r\n\r\n"
+    assert row_of((10, A), (15, ping), (20, A + STOP)).osl == 2
+
+
+def test_an_error_body_that_breaks_off_a_stream_gives_the_cause(row_of):
+    row = row_of((10, A), (20, json.dumps({"error": {"message": "out of memory"}}, indent=2).encode()))
+    assert (row.status, row.error, row.osl) == ("failed", "out of memory", 1)
