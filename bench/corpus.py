@@ -11,20 +11,21 @@ import numpy as np
 
 from tests.models import model
 
-_RARE_WORDS, _RARE_SHARE = 1_000_000, 0.1
+_URN = 1 << 22
+_RARE_WORDS, _RARE_SHARE = 400_000, 0.1
 
 
 class Words:
     """Draws pieces of text by their weights."""
 
     def __init__(self, pieces, weights):
-        self.pieces = np.array(pieces, object)
-        self.bounds = np.cumsum(weights) / np.sum(weights)
+        bounds = np.cumsum(weights) / np.sum(weights)
+        self.urn = np.array(pieces, object)[bounds.searchsorted((np.arange(_URN) + 0.5) / _URN)]
         self.length = np.average([len(piece) for piece in pieces], weights=weights)
 
     def __call__(self, chars, seed):
-        draws = np.random.default_rng(seed).random(int(chars / self.length * 1.1) + 200)
-        text = "".join(self.pieces[self.bounds.searchsorted(draws)])
+        draws = np.random.default_rng(seed).integers(_URN, size=int(chars / self.length * 1.03) + 30)
+        text = "".join(self.urn[draws].tolist())
         return text[:chars] if len(text) >= chars else text + self(chars - len(text), [1, *np.ravel(seed)])
 
 

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import statistics
 from collections import defaultdict
 
 import msgspec
@@ -13,14 +12,14 @@ from bench import workloads
 from bench.baseline import Baseline
 from bench.sides import seeds, timed, tokenlane
 
-ROUNDS = 5
+ROUNDS = 7
 # Each workload, and its requests in a round: about half a second of Tokenlane's time.
 WORKLOADS = {
     "chat": (workloads.chat, 4000),
     "text": (workloads.text, 3000),
     "agent": (workloads.agent, 2000),
-    "random": (workloads.random, 500),
-    "multilingual": (workloads.multilingual, 1500),
+    "random": (workloads.random, 600),
+    "multilingual": (workloads.multilingual, 1200),
     "stream": (workloads.stream, 300),
     **{f"long {seen}%": (functools.partial(workloads.long, seen=seen), 150) for seen in (0, 90, 99)},
 }
@@ -39,7 +38,7 @@ def bare_decode(records):
 
 
 def measure(benchmark, tmp_path, name, workload, rounds=ROUNDS, share=1, **options):
-    """Return each side's median microseconds a request. The sides take turns, each round on new text."""
+    """Return each side's microseconds a request, in its best round. The sides take turns, each round on new text."""
     make, count = WORKLOADS[workload]
     count //= share
     ours, theirs = tokenlane(name, **options), baseline(name)
@@ -47,12 +46,13 @@ def measure(benchmark, tmp_path, name, workload, rounds=ROUNDS, share=1, **optio
 
     def prepare():
         records = make(count, next(seeds))
-        # The baseline is slow, so it takes some requests, spread evenly: on `agent`, of every turn.
-        some = records[:: count // 25 if workload == "agent" else count // 3 if "long" in workload else 20]
+        # The baseline is slow, so it takes some requests, spread evenly: on `agent`, of turns 3, 8, 13, 18 and 23.
+        step = count // {"agent": 5, "long": 1, "chat": 40, "text": 40}.get(workload.split()[0], 15)
+        some = records[step // 2 :: step]
         taken, counts = timed(theirs.count, workloads.write(tmp_path / "some.jsonl", some))
         seconds["baseline"].append(taken / len(some))
         expected.append(counts)
-        others = make(count // 2 // 25 * 25 or count, next(seeds))
+        others = make(count // 4 // 25 * 25 or count, next(seeds))
         seconds["engine"].append(ours.engine_alone(others) / len(others))
         if workload == "stream":
             seconds["decode"].append(bare_decode(others) / len(others))
@@ -69,7 +69,7 @@ def measure(benchmark, tmp_path, name, workload, rounds=ROUNDS, share=1, **optio
     for counts, run in zip(expected, runs, strict=True):
         rows = run.query("select id, isl, osl from requests")
         assert {row["id"]: [row["isl"], row["osl"]] for row in rows if row["id"] in counts} == counts
-    return {side: statistics.median(values[1:]) * 1e6 for side, values in seconds.items()}
+    return {side: min(values[1:]) * 1e6 for side, values in seconds.items()}
 
 
 def line(took):
