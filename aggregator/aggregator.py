@@ -76,6 +76,7 @@ class Aggregator:
         self._setup = lane.load_pinned(prepare, chosen.get("cpus")) if self._live == "thread" else prepare()
         self._lock = threading.RLock()
         self._closed = self._stuck = False
+        self._missed = 0  # by a forked child that could not yet become a writer
         self._lane: Lane | None = None
         self._recorder: Recorder | None = None
         self._last: Recorder | None = None  # outlasts `close`
@@ -101,7 +102,7 @@ class Aggregator:
             if self._recorder:
                 return self._recorder
             try:
-                recorder = Recorder(self.run_dir, self._setup.manifest.keep_text, durable=not self._scratch)
+                recorder = Recorder(self.run_dir, self._setup.manifest.keep_text, not self._scratch, self._missed)
             except OSError as error:
                 raise SetupError(f"cannot write to {self.run_dir} ({describe(error)}); choose another") from None
             self._written[:] = [recorder.name]
@@ -110,6 +111,15 @@ class Aggregator:
             self._recorder = self._last = recorder
             self._forget_exit = _at_exit(self._seal)
             return recorder
+
+    def _begin_in_child(self) -> Recorder | None:
+        try:
+            return self._begin()
+        except SetupError as error:
+            if not self._missed:
+                log.warning("requests are being dropped: %s", error)
+            self._missed += 1
+            return None
 
     def request(
         self,
@@ -120,7 +130,7 @@ class Aggregator:
         t_ns: int | None = None,
     ) -> Request:
         """Start a request. `body` is what is sent, and is copied at once. `scheduled_ns` is when it was due."""
-        recorder = self._recorder or self._begin()
+        recorder = self._recorder or self._begin_in_child()
         record = Record(id=None if id is None else as_text(id), tags=as_tags(tags))
         if scheduled_ns is not None:
             record.scheduled_ns = int(scheduled_ns)
@@ -131,13 +141,14 @@ class Aggregator:
         # Taken last, so that copying a long prompt is no part of its TTFT.
         record.start_ns = time.monotonic_ns() if t_ns is None else int(t_ns)
         request = Request(recorder, record, t_ns is not None)
-        recorder.open.add(request)
+        if recorder:
+            recorder.start(request)
         return request
 
     def snapshot(self) -> dict[str, Any]:
         """Return running figures and the backlog. It reads no file and waits for nothing."""
         last, figures = self._last, self._running.figures
-        opened, ended, dropped = (len(last.open), last.ended, last.dropped) if last else (0, 0, 0)
+        opened, ended, dropped = (len(last.open), last.ended, last.dropped) if last else (0, self._missed, self._missed)
         return {
             **figures,
             "open": opened,
@@ -254,7 +265,9 @@ class Aggregator:
         if self._recorder:
             self._recorder.disown()
             self._forget_exit()
-        self._lock, self._running = threading.RLock(), Running(self._setup.settings)
+        if self._lane:
+            self._lane.disown()
+        self._lock, self._running, self._missed = threading.RLock(), Running(self._setup.settings), 0
         self._recorder = self._last = self._lane = self._standby = None
         self._written.clear()
         self._index.reset()

@@ -60,11 +60,15 @@ def as_json(value: Any) -> bytes:
     return mend(value).encode() if isinstance(value, str) else dumps(value)
 
 
+def as_sent(body: dict[str, Any]) -> dict[str, Any]:
+    """Return the body that a client sends for these keyword arguments."""
+    if isinstance(extra := body.get("extra_body"), dict):
+        body = {key: value for key, value in (body | extra).items() if key != "extra_body"}
+    return body if _SECRET.isdisjoint(body) else {key: value for key, value in body.items() if key not in _SECRET}
+
+
 def body_json(body: Any) -> bytes:
-    if isinstance(body, dict) and ("extra_body" in body or not _SECRET.isdisjoint(body)):
-        body = body | (body.get("extra_body") or {})
-        body = {key: value for key, value in body.items() if key not in _SECRET and key != "extra_body"}
-    return as_json(body)
+    return as_json(as_sent(dict(body)) if isinstance(body, dict | Mapping) else body)
 
 
 def as_text(value: Any) -> str:

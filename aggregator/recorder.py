@@ -42,7 +42,8 @@ class Request:
 
     __slots__ = ("_events", "_own_clock", "_record", "_recorder")
 
-    def __init__(self, recorder: Recorder, record: Record, own_clock: bool) -> None:
+    def __init__(self, recorder: Recorder | None, record: Record, own_clock: bool) -> None:
+        """Without a recorder, it is dropped."""
         self._recorder, self._record, self._own_clock = recorder, record, own_clock
         # Times and parts by turns. One `+=` adds both at once, and leaves no tuple for the collector.
         self._events: list[Any] = []
@@ -119,7 +120,7 @@ class Request:
         cancelled: bool = False,
     ) -> None:
         end_ns = monotonic_ns() if t_ns is None else int(t_ns)
-        if self not in self._recorder.open:
+        if not self._recorder or self not in self._recorder.open:
             return
         record, events = copy.copy(self._record), self._events[:]
         record.end_ns, record.cancelled = end_ns, cancelled
@@ -137,7 +138,8 @@ class Request:
                 raise too_large(len(encoded), MAX_BYTES, "bytes")
         except Exception as failure:
             record.problem = as_text(f"it could not be recorded ({describe(failure)})")
-            record.request, record.times, record.parts, record.response, record.status = None, [], None, None, None
+            record.request, record.times, record.parts, record.response = None, [], None, None
+            record.status = record.status if record.status in range(1000) else None
             encoded = frames.encode(record)
         failed = record.error is not None or (record.status or 0) >= 400
         self._recorder.add(self, encoded, _UNFINISHED if cancelled else _FAILED if failed else _OK)
@@ -145,22 +147,23 @@ class Request:
 
 
 class Recorder:
-    def __init__(self, run: Path, keep_text: bool, durable: bool) -> None:
+    def __init__(self, run: Path, keep_text: bool, durable: bool, missed: int = 0) -> None:
+        """`missed` requests were dropped before there was a journal."""
         self.name = uuid.uuid4().hex
         self.open: set[Request] = set()
-        self.ended = 0
-        self._overflow = self._refused = 0
+        self.ended, self._overflow, self._refused = missed, missed, 0
         self._taken = self._handled = 0  # into the queue; written or refused
         self._durable = durable
         self._appender = writers.Appender(run / "writers", writers.here(), not keep_text)
         self._appender.publish(self.name)
         self._queue: deque[tuple[bytes, int]] = deque()
-        self._queued_bytes = 0
+        # Each has one thread that writes it, so the journal's thread never waits for the lock.
+        self._taken_bytes = self._handled_bytes = 0
         # Reentrant, since a signal handler or a finalizer may end a request while another is being added.
         self._lock = threading.RLock()
         self._progress = threading.Condition()
         self._wake = threading.Event()
-        self._closed = False
+        self._closing = self._closed = False
         self._thread = threading.Thread(target=self._write_on, name="tokenlane-journal", daemon=True)
         self._thread.start()
 
@@ -173,8 +176,19 @@ class Recorder:
         """Count the ended requests that are on their way to the disk."""
         return max(0, self._taken - self._handled)
 
+    @property
+    def _queued_bytes(self) -> int:
+        return self._taken_bytes - self._handled_bytes
+
+    def start(self, request: Request) -> None:
+        self.open.add(request)
+        if self._closing:  # `close` may have listed the open requests already
+            self.open.discard(request)
+            raise RuntimeError("the Aggregator is closed")
+
     def disown(self) -> None:
-        """In a forked child: the parent's requests are the parent's to write."""
+        """In a forked child: the parent's requests are the parent's to write. Under gevent, its thread lives on."""
+        self._closed = True
         self.open.clear()
         self._queue.clear()
 
@@ -188,7 +202,7 @@ class Recorder:
                 self._overflow += 1
                 return
             self._queue.append((encoded, outcome))
-            self._queued_bytes += len(encoded)
+            self._taken_bytes += len(encoded)
             self._taken += 1
         if not self._wake.is_set() and (
             self._queued_bytes >= journal.UNIT_BYTES or len(self._queue) >= journal.UNIT_RECORDS
@@ -228,8 +242,7 @@ class Recorder:
             if not self._refused:
                 log.warning("the journal cannot be written (%s); requests are being dropped", describe(error))
             self._refused += len(records)
-        with self._lock:
-            self._queued_bytes -= size
+        self._handled_bytes += size
         with self._progress:
             self._handled += len(records)
             self._progress.notify_all()
@@ -241,6 +254,7 @@ class Recorder:
             self._appender.save()
 
     def close(self) -> None:
+        self._closing = True
         for request in list(self.open):
             request._abandon()
         with self._lock:

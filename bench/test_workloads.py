@@ -21,7 +21,7 @@ WORKLOADS = {
     "random": (workloads.random, 600),
     "multilingual": (workloads.multilingual, 1200),
     "stream": (workloads.stream, 300),
-    **{f"long {seen}%": (functools.partial(workloads.long, seen=seen), 150) for seen in (0, 90, 99)},
+    **{f"long {seen}%": (functools.partial(workloads.long, seen=seen), 250) for seen in (0, 90, 99)},
 }
 baseline = functools.lru_cache(1)(Baseline)
 

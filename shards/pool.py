@@ -110,6 +110,8 @@ class _Shard:
             connection.close()
 
     def stop(self) -> int:
+        if self.channel.closed:  # in a forked child, where a green thread of the host may live on
+            return 0
         self.process.kill()
         self.disown()
         return self.process.wait()
@@ -166,6 +168,8 @@ class Pool:
         """Wait for news. Raises SetupError if shards cannot start."""
         outcomes: list[Outcome] = []
         spoke = wait([shard.channel for shard in self._shards], timeout)
+        if any(shard.channel.closed for shard in self._shards):
+            raise SetupError("these shards are the parent process's")
         now = time.monotonic()
         if check := now - self._checked > 0.5:
             self._checked = now

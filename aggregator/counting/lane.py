@@ -118,7 +118,8 @@ class Lane:
                     return
                 self._stopping.wait(5)  # the disk may clear
         except BaseException as error:  # a Rust panic is no Exception
-            log.warning("the live lane has stopped (%s); the drain will count what it left", describe(error))
+            if not stop():
+                log.warning("the live lane has stopped (%s); the drain will count what it left", describe(error))
         finally:
             self.loaded.set()
             if shard:
@@ -128,6 +129,10 @@ class Lane:
         with suppress(Stop):
             if self._pace:
                 self._pace()
+
+    def disown(self) -> None:
+        """In a forked child, where a green thread lives on."""
+        self._stopping.set()
 
     def stop(self) -> None:
         self._stopping.set()

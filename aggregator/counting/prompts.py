@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from aggregator.record import as_sent
 from aggregator.streams.bodies import as_chat
 from aggregator.streams.reply import whole_number
 from shards.errors import TokenError, describe
@@ -23,7 +24,7 @@ def decode(request: Any) -> dict[str, Any]:
             raise TokenError("invalid_input", f"the request's body is not JSON ({describe(error)})") from None
     if type(request) is not dict:
         raise TokenError("invalid_input", "the request's body is not a JSON object")
-    return request
+    return as_sent(request)
 
 
 def inputs(body: dict[str, Any]) -> list[Any]:

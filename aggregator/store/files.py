@@ -19,8 +19,12 @@ class Lock:
         self.descriptor = descriptor
         _held.add(self)
 
+    @property
+    def held(self) -> bool:
+        return self in _held
+
     def release(self) -> None:
-        if self in _held:
+        if self.held:
             # Closing alone frees nothing while a child that was forked a moment ago still has the descriptor.
             with suppress(OSError):
                 fcntl.flock(self.descriptor, fcntl.LOCK_UN)
@@ -29,6 +33,7 @@ class Lock:
     def disown(self) -> None:
         _held.remove(self)
         os.close(self.descriptor)
+        self.descriptor = -1  # its number may soon be another file's
 
 
 def lock(path: Path, *, shared: bool = False, wait: bool = False) -> Lock | None:

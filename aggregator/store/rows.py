@@ -66,7 +66,8 @@ class RowFiles:
 
     def unclaim(self, first: int, claim: files.Lock) -> None:
         with suppress(OSError):
-            (self.folder / f".{first}.claim").unlink()
+            if claim.held:  # and not merely inherited
+                (self.folder / f".{first}.claim").unlink()
         claim.release()
 
     def _list(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import socket
 import struct
 import time
@@ -52,8 +53,13 @@ class Appender:
     def __init__(self, writers: Path, origin: Origin, unit_a_file: bool) -> None:
         self.folder = writers / f".{uuid.uuid4().hex}.tmp"
         self.folder.mkdir(parents=True)
-        self.describe(origin)
-        state = files.lock(self.folder / "state")
+        try:
+            self.describe(origin)
+            (self.folder / "state").write_bytes(_STATE.pack(0, 0, False))
+            state = files.lock(self.folder / "state")
+        except OSError:
+            shutil.rmtree(self.folder, ignore_errors=True)
+            raise
         assert state
         self._state = state
         # Text that is deleted once counted goes by the file.
@@ -61,7 +67,6 @@ class Appender:
         self._segment, self._size = 0, 0
         self._places: dict[int, int] = {}
         self.written = self.dropped = 0
-        self.save()
 
     def describe(self, origin: Origin) -> None:
         (self.folder / "writer.json").write_bytes(msgspec.json.encode(origin))

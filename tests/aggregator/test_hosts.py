@@ -104,3 +104,47 @@ def test_under_gevent_the_lane_is_a_shard(tiny, tmp_path):
             print(json.dumps([agg.snapshot()["live"], agg.drain().complete]))
     """
     assert json.loads(output(*script(tmp_path, source))) == ["shard", True]
+
+
+def test_under_gevent_a_forked_child_leaves_its_parents_journal_and_shard_alone(tiny, tmp_path):
+    source = """
+        from gevent import monkey; monkey.patch_all()
+        from aggregator import Aggregator
+        from tests.processes import shards_of
+
+        with Aggregator(*sys.argv[1:3]) as agg:
+            agg.request({"prompt": "a"}).finish()
+            before = shards_of()
+            if not (child := os.fork()):
+                own = [open(f"{sys.argv[3]}/own{n}", "wb") for n in range(30)]  # these take the freed descriptors
+                time.sleep(1)
+                os._exit(len(shards_of()))
+            assert os.waitpid(child, 0)[1] == 0
+            assert shards_of() == before != []
+    """
+    output(*script(tmp_path, source), tiny, tmp_path / "run", tmp_path)
+    assert {path.stat().st_size for path in tmp_path.glob("own*")} == {0}
+    assert open_run(tmp_path / "run").report().complete
+
+
+def test_a_child_that_cannot_become_a_writer_drops_requests_until_it_can(tiny, tmp_path):
+    source = """
+        import resource
+
+        def child():
+            limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+            resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+            for _ in range(3):
+                agg.request({"prompt": "a"}).finish()
+            assert agg.snapshot()["dropped"] == 3
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+            agg.request({"prompt": "a"}).finish()
+
+        with Aggregator(tokenizer, run, live="off") as agg:
+            (process := multiprocessing.get_context("fork").Process(target=child)).start()
+            process.join()
+            assert process.exitcode == 0
+    """
+    run_script(tmp_path, tiny, source)
+    requests = open_run(tmp_path / "run").report().to_dict()["requests"]
+    assert (requests["ok"], requests["dropped"]) == (1, 3)
