@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import atexit
 import logging
 import math
 import os
-import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from aggregator import settings
+from aggregator import host, settings
 from aggregator.record import Record, as_tags, as_text, body_json
 from aggregator.recorder import Recorder, Request
 from aggregator.row import Row
@@ -62,7 +60,7 @@ class Aggregator:
         chosen = settings.chosen({**options, "tokenizer": tokenizer}, config)
         build.check(settings.Settings(**chosen))
         self._live = chosen.get("live", "thread")
-        if self._live == "thread" and _green_threads():
+        if self._live == "thread" and host.has_green_threads():
             self._live = "shard"  # a lane that is a greenlet would stall the runner's own
         self._scratch = None if run_dir else setup.Scratch()
         self.run_dir = self._scratch.path if self._scratch else Path(run_dir or "").expanduser().absolute()
@@ -109,7 +107,7 @@ class Aggregator:
             if self._live != "off":
                 self._lane = Lane(self._setup, recorder.name, self._running, self._cache, self._live == "shard")
             self._recorder = self._last = recorder
-            self._forget_exit = _at_exit(self._seal)
+            self._forget_exit = host.at_exit(self._seal)
             return recorder
 
     def _begin_in_child(self) -> Recorder | None:
@@ -282,22 +280,3 @@ def _after_fork() -> None:
 
 
 os.register_at_fork(after_in_child=_after_fork)
-
-
-def _green_threads() -> bool:
-    monkey = sys.modules.get("gevent.monkey")
-    return bool(monkey and monkey.is_module_patched("threading"))
-
-
-def _at_exit(function: Callable[[], None]) -> Callable[[], None]:
-    """Run a function when the process ends, and return a way to call that off."""
-    from multiprocessing import util
-
-    atexit.register(function)
-    finalizer = util.Finalize(None, function, exitpriority=0)  # multiprocessing's children skip atexit
-
-    def forget() -> None:
-        atexit.unregister(function)
-        finalizer.cancel()
-
-    return forget

@@ -18,6 +18,7 @@ from time import monotonic_ns
 from types import TracebackType
 from typing import Any, Self
 
+from aggregator import host
 from aggregator.record import Record, as_json, as_text
 from aggregator.store import frames, journal, writers
 from shards.errors import describe
@@ -164,8 +165,7 @@ class Recorder:
         self._progress = threading.Condition()
         self._wake = threading.Event()
         self._closing = self._closed = False
-        self._thread = threading.Thread(target=self._write_on, name="tokenlane-journal", daemon=True)
-        self._thread.start()
+        self._thread = host.start_thread("tokenlane-journal", self._write_on)
 
     @property
     def dropped(self) -> int:

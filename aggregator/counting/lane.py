@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+from aggregator import host
 from aggregator.counting.drain import Drain, Stop
 from aggregator.counting.standby import Standby
 from aggregator.counting.units import CacheUse
@@ -90,8 +91,7 @@ class Lane:
         self._cpu = lane_cpu(setup.settings.cpus)
         self._stopping, self.loaded = threading.Event(), threading.Event()
         self._pace: Pace | None = None
-        self._thread = threading.Thread(target=self._run, name="tokenlane-lane", daemon=True)
-        self._thread.start()
+        self._thread = host.start_thread("tokenlane-lane", self._run)
 
     @property
     def alive(self) -> bool:

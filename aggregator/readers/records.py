@@ -142,7 +142,7 @@ def read(path: Path) -> Iterator[Record]:
 
 
 def split(descriptor: int, unit: Unit) -> Iterator[memoryview]:
-    """Yield a unit's lines. They are read a few at a time, and so are still in the CPU's cache when they are decoded."""
+    """Yield a unit's lines, read a few at a time, so that they are decoded from the CPU's cache."""
     position, end, window = unit.offset, unit.offset + unit.length, _WINDOW
     while position < end:
         data, start = os.pread(descriptor, wanted := min(window, end - position), position), 0
