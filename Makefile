@@ -29,9 +29,9 @@ $(BIN)/uv:
 	$(BIN)/pip install --quiet --disable-pip-version-check uv
 
 .venv/.installed: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python .venv -e .
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv -e .
 	@touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python .venv -e '.[dev]'
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv -e '.[dev]'
 	@touch $@

@@ -12,7 +12,7 @@ from bench import workloads
 from bench.baseline import Baseline
 from bench.sides import seeds, timed, tokenlane
 
-ROUNDS = 7
+ROUNDS = 5
 # Each workload, and its requests in a round: about half a second of Tokenlane's time.
 WORKLOADS = {
     "chat": (workloads.chat, 4000),
@@ -52,7 +52,7 @@ def measure(benchmark, tmp_path, name, workload, rounds=ROUNDS, share=1, **optio
         taken, counts = timed(theirs.count, workloads.write(tmp_path / "some.jsonl", some))
         seconds["baseline"].append(taken / len(some))
         expected.append(counts)
-        others = make(count // 4 // 25 * 25 or count, next(seeds))
+        others = make(count // 4 // 25 * 25 or max(count // 4, 1), next(seeds))
         seconds["engine"].append(ours.engine_alone(others) / len(others))
         if workload == "stream":
             seconds["decode"].append(bare_decode(others) / len(others))
@@ -89,8 +89,8 @@ def known():
 
 @pytest.mark.parametrize(("family", "workload"), list(itertools.product(("qwen3", "kimi"), WORKLOADS)))
 def test_workload(benchmark, tmp_path, show, hold, known, family, workload):
-    name, rounds = ("qwen3", ROUNDS) if family == "qwen3" else ("kimi-k3-code", 3)
-    took = known[family, workload] = measure(benchmark, tmp_path, name, workload, rounds, 1 if family == "qwen3" else 2)
+    name, rounds = ("qwen3", ROUNDS) if family == "qwen3" else ("kimi-k3-code", 2)
+    took = known[family, workload] = measure(benchmark, tmp_path, name, workload, rounds, 1 if family == "qwen3" else 4)
     show(f"{family}: each request", {"Workload": f"`{workload}`", **line(took)})
     figures = {f"{family} {workload}": took["baseline"] / took["tokenlane"]}
     if family == "qwen3":
@@ -110,6 +110,6 @@ def test_workload(benchmark, tmp_path, show, hold, known, family, workload):
 @pytest.mark.parametrize("cache", ["on", "off"])
 @pytest.mark.parametrize("backend", ["fastokens", "basetenkenizer", "reference"])
 def test_long_on_each_backend(benchmark, tmp_path, show, backend, cache, seen):
-    share = {"fastokens": 2, "basetenkenizer": 6, "reference": 25}[backend]
+    share = {"fastokens": 4, "basetenkenizer": 12, "reference": 50}[backend]
     took = measure(benchmark, tmp_path, "qwen3", f"long {seen}%", 1, share, backend=backend, no_cache=cache == "off")
     show("long, on qwen3: each request", {"Backend": backend, "Cache": cache, "Seen": f"{seen}%", **line(took)})

@@ -35,7 +35,9 @@ def test_installed_elsewhere(tmp_path, source):
 
 
 def test_importing_loads_no_heavy_library():
-    assert not HEAVY & set(run(sys.executable, "-c", "import sys, aggregator; print(*sys.modules)").split())
+    assert not HEAVY & set(
+        run(sys.executable, "-c", "import sys; from aggregator import *; print(*sys.modules)").split()
+    )
 
 
 def test_shards_never_imports_aggregator():
