@@ -14,6 +14,7 @@ from collections.abc import Callable
 
 from xxhash import xxh3_128_intdigest
 
+from shards import turns
 from shards.errors import TokenError
 from shards.inputs import MAX_CHARS
 
@@ -102,7 +103,7 @@ class Cache:
             start, total, self._prefixes[name] = len(prefix[0]) - 1, prefix[1], prefix
         new: list[tuple[int, str]] = []
         end, lead = start, (start, total)
-        for block in blocks(text, self._seams, start):
+        for block in turns.taking(blocks(text, self._seams, start)):
             key = xxh3_128_intdigest(block.encode("utf-8", "surrogatepass"), special)
             if known := young.get(key) or old.get(key):
                 young[key] = known

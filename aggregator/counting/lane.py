@@ -22,7 +22,7 @@ from aggregator.counting.standby import Standby
 from aggregator.counting.units import CacheUse
 from aggregator.report.running import Running
 from aggregator.setup import Setup
-from shards import cores
+from shards import cores, turns
 from shards.errors import describe
 
 log = logging.getLogger("tokenlane")
@@ -108,6 +108,7 @@ class Lane:
             if not self._in_shard:
                 pin_thread(self._cpu)
             self._pace = Pace(setup.settings.live_budget, stop, 1 if self._in_shard else engine_threads())
+            turns.pause.set(self._breathe)
             while not stop():
                 if self._in_shard and not (shard and shard.ready):
                     shard = Standby([cores.Block((self._cpu,), 1)], setup.job, stop)

@@ -18,6 +18,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
+from shards import turns
 from shards.chat.budget import AMPLIFYING, STEP, Budget, weight
 from shards.chat.shortcuts import Shortcuts
 
@@ -98,7 +99,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
         def render(variables: dict[str, Any]) -> str:
             self._budget.open(variables)
-            return "".join(template.root_render_func(Context(self, names | variables, None, template.blocks)))
+            context = Context(self, names | variables, None, template.blocks)
+            return "".join(turns.taking(template.root_render_func(context)))
 
         return render
 

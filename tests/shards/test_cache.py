@@ -1,3 +1,4 @@
+import contextvars
 import itertools
 import json
 import random
@@ -5,7 +6,7 @@ import shutil
 
 import pytest
 
-from shards import TokenCounter, cache, seams
+from shards import TokenCounter, cache, seams, turns
 from shards.binding import bind
 from shards.options import CountOptions
 from tests.models import model
@@ -161,3 +162,12 @@ def test_it_is_bounded_and_keeps_what_is_in_use(tiny):
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert held < 1 << 16
+
+
+def test_a_long_history_is_counted_in_turns(tiny):
+    counter, pauses = TokenCounter(tiny), []
+    body = {"messages": [{"role": "user", "content": " a" * 1000}] * 100}
+    context = contextvars.copy_context()
+    context.run(turns.pause.set, lambda: pauses.append(1))
+    assert context.run(counter.count, [body]) == TokenCounter(tiny, no_cache=True).count([body])
+    assert len(pauses) > 100
