@@ -66,4 +66,4 @@ def test_import(tmp_path, show, hold, statement):
     code = f"from time import perf_counter as now; start = now(); {statement}; print(now() - start)"
     milliseconds = min(python("-X", f"pycache_prefix={tmp_path}", "-c", code) for _ in range(9)) * 1e3
     show("ratios", {"Figure": f"`{statement}` (ms)", "Value": f"{milliseconds:.0f}"})
-    hold("import (ms)", milliseconds)
+    hold(f"{statement} (ms)", milliseconds)

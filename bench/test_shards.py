@@ -1,12 +1,11 @@
 """File to report through shards that have loaded their tokenizer, on two cores."""
 
-import statistics
 from collections import defaultdict
 
 import pytest
 
 from aggregator.counting.drain import Drain
-from aggregator.run import Run
+from aggregator.report import build
 from aggregator.sources import Sources
 from bench import workloads
 from bench.sides import seeds, timed, tokenlane
@@ -16,13 +15,13 @@ from shards.pool import Pool
 
 def through(blocks, side, path):
     """Return the seconds, and the report's metrics."""
-    reading, sources = timed(lambda: Sources([path], side.options, loaded=side.counter))
+    reading, sources = timed(lambda: Sources([path], side.options | {"shards": len(blocks)}, loaded=side.counter))
     [source] = sources.sources
     pool = Pool(blocks, "aggregator.counting.units:UnitCounter", source.setup.job)
     while pool.idle < len(blocks):
         pool.poll(1)
     counting, _ = timed(Drain(source.setup, source.only, workers=pool).run, lambda: False)
-    reporting, report = timed(Run(sources).report)
+    reporting, report = timed(build.here, sources.order(), sources)
     assert report.complete
     return reading + counting + reporting, report.to_dict()["metrics"]
 
@@ -31,7 +30,7 @@ def through(blocks, side, path):
     ("name", "backend", "count"),
     [
         ("qwen3", "fastokens", 30_000),
-        ("kimi-k2", "fastokens", 15_000),
+        ("kimi-k2", "fastokens", 30_000),
         ("qwen3", "basetenkenizer", 8000),
         ("qwen3", "reference", 2000),
     ],
@@ -53,9 +52,9 @@ def test_two_cores(benchmark, all_cores, tmp_path, show, hold, name, backend, co
             seconds[layout].append(taken)
 
     gated = (name, backend) == ("qwen3", "fastokens")
-    benchmark.pedantic(each_layout, rounds=3 if gated else 1)
-    one = statistics.median(seconds.pop("One shard"))
-    gains = {layout: one / statistics.median(taken) for layout, taken in seconds.items()}
+    benchmark.pedantic(each_layout, rounds=4 if gated else 1)
+    one = min(seconds.pop("One shard"))
+    gains = {layout: one / min(taken) for layout, taken in seconds.items()}
     line = {layout: f"{gain:.2f}×" for layout, gain in gains.items()}
     show("`chat`, against one shard of one core", {"Tokenizer": name, "Backend": backend, **line})
     if gated:

@@ -109,10 +109,14 @@ class _Shard:
         for connection in (self.channel, self.lifeline):
             connection.close()
 
+    def kill(self) -> None:
+        if not self.channel.closed:  # as it is in a forked child, where a green thread of the host may live on
+            self.process.kill()
+
     def stop(self) -> int:
-        if self.channel.closed:  # in a forked child, where a green thread of the host may live on
+        if self.channel.closed:
             return 0
-        self.process.kill()
+        self.kill()
         self.disown()
         return self.process.wait()
 
@@ -214,5 +218,7 @@ class Pool:
 
     def close(self) -> None:
         shards, self._shards = self._shards, []
+        for shard in shards:
+            shard.kill()  # all first, since each takes a while to free its memory
         for shard in shards:
             shard.stop()

@@ -12,7 +12,7 @@ import msgspec
 
 from aggregator.store import frames
 
-# A unit takes 20 to 50 ms to count, of which storing its rows takes about 2.
+# A unit takes 30 to 100 ms to count, of which storing and reading its rows take about 3.
 UNIT_BYTES = 4 << 20
 UNIT_RECORDS = 2048
 
