@@ -23,7 +23,8 @@ class Settings(options.CountOptions, frozen=True, kw_only=True):
     dask: str | None = None
 
     live: Literal["thread", "shard", "off"] = "thread"
-    live_budget: Annotated[float, Meta(gt=0, le=1)] = 0.25  # of one core
+    # Of one core. With a quarter, the lane falls behind 200 agent requests a second.
+    live_budget: Annotated[float, Meta(gt=0, le=1)] = 0.5
     drain_on_exit: bool = True
     keep_text: bool = True
 
