@@ -22,7 +22,7 @@ FAMILIES = {
     "gpt-oss": "gpt-oss",
     "kimi-k2": "Kimi K2, K3",
     "gemma-3": "Gemma 3",
-    "llama-2": "Llama 2",
+    "mistral-7b": "Mistral 7B",
     "smollm2": "SmolLM2",
     "gpt2": "GPT-2",
     "bert": "BERT",

@@ -15,7 +15,7 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = ROOT / ".cache"
 SHARED = ROOT.parent / "shared"
-ARCHIVED = ("qwen3", "deepseek-v3", "llama-3.1", "gpt-oss", "gemma-3", "llama-2", "kimi-k2", "kimi-k3")
+ARCHIVED = ("qwen3", "deepseek-v3", "llama-3.1", "gpt-oss", "gemma-3", "mistral-7b", "kimi-k2", "kimi-k3")
 HUB = {
     "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "gpt2": "openai-community/gpt2",

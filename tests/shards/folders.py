@@ -10,7 +10,7 @@ from shards.binding import bind
 from tests.models import model
 
 BACKENDS = ("fastokens", "basetenkenizer", "reference")
-NINE = ("smollm2", "qwen3", "deepseek-v3", "llama-3.1", "gpt-oss", "gemma-3", "llama-2", "kimi-k2", "kimi-k3")
+NINE = ("smollm2", "qwen3", "deepseek-v3", "llama-3.1", "gpt-oss", "gemma-3", "mistral-7b", "kimi-k2", "kimi-k3")
 HI = [{"role": "user", "content": "Hi"}]
 
 

@@ -70,7 +70,7 @@ def test_a_cut_at_every_seam_changes_no_id(name):
     assert cuts > 1000
 
 
-@pytest.mark.parametrize("name", ["llama-2", "bert", "t5"])
+@pytest.mark.parametrize("name", ["mistral-7b", "bert", "t5"])
 def test_other_pipelines_have_no_seams(name):
     assert seams.find(bind(model(name), CountOptions()).vocabulary) is None
 

@@ -81,7 +81,7 @@ def test_a_chat_that_cannot_be_counted_costs_only_itself(body, code):
 
 
 def test_a_tokenizer_without_a_template_names_the_ways_out():
-    (error,) = counter("llama-2").count([{"messages": HI}])
+    (error,) = counter("mistral-7b").count([{"messages": HI}])
     assert error.code == "no_template"
     assert "--chat-template" in error.message
     assert "--counts server" in error.message

@@ -108,7 +108,7 @@ def test_encode_refuses(pieces, code, needed):
 
 @pytest.mark.parametrize(
     ("name", "size", "control", "lead"),
-    [("smollm2", 49_152, "<|im_end|>", ""), ("llama-2", 32_000, "</s>", " "), ("kimi-k2", 163_840, "[EOS]", "")],
+    [("smollm2", 49_152, "<|im_end|>", ""), ("mistral-7b", 32_000, "</s>", " "), ("kimi-k2", 163_840, "[EOS]", "")],
 )
 def test_the_inventory_has_every_id_and_spells_what_was_encoded(name, size, control, lead):
     loaded = counter(name, backend="reference")

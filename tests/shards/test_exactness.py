@@ -13,7 +13,7 @@ from tests.models import model, shared
 from tests.shards.folders import BACKENDS, NINE, Loads, outcomes, variant
 
 # The reference takes over for these. Any other fall-back would leave an engine untested.
-REFUSED = {"fastokens": set(), "basetenkenizer": {"smollm2", "gemma-3", "llama-2"}, "reference": set()}
+REFUSED = {"fastokens": set(), "basetenkenizer": {"smollm2", "gemma-3", "mistral-7b"}, "reference": set()}
 
 
 def vectors(name, with_code=False):
@@ -53,7 +53,7 @@ def test_vectors(loads, backend, key, options):
     counter = loads.counter(backend, **options)
     if "loader" not in options:
         assert counter.backend == ("reference" if loads.name in REFUSED[backend] else backend)
-    elif backend == "fastokens" and loads.name != "llama-2":  # transformers gives that one a Metaspace
+    elif backend == "fastokens" and loads.name != "mistral-7b":  # transformers gives that one a Metaspace
         assert counter.backend == backend
     assert mismatches(counter, vectors(loads.name), key) == []
 

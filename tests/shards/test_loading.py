@@ -71,7 +71,7 @@ def test_a_tiktoken_encoding_by_name(tmp_path):
     assert "SetupError: tiktoken cannot download lost" in done.stderr
 
 
-@pytest.mark.parametrize("name", ["smollm2", "llama-2", "gpt2", "bert", "t5"])
+@pytest.mark.parametrize("name", ["smollm2", "mistral-7b", "gpt2", "bert", "t5"])
 def test_the_transformers_loader_counts_as_the_library_with_nothing_added(name):
     library = transformers.AutoTokenizer.from_pretrained(model(name))
     texts = ["Hi", " lead 12345 \n\n1", f"a{library.unk_token}b", "吞吐量"]
