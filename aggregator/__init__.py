@@ -8,23 +8,23 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from aggregator.aggregator import Aggregator
-    from aggregator.comparison.result import Comparison, compare
-    from aggregator.recorder import Request
-    from aggregator.report.result import Report
-    from aggregator.row import Row
-    from aggregator.run import Run, open_run
+    from aggregator.api.aggregator import Aggregator
+    from aggregator.api.comparison import Comparison, compare
+    from aggregator.api.report import Report
+    from aggregator.api.run import Run, open_run
+    from aggregator.live.recorder import Request
+    from aggregator.model.row import Row
     from shards.errors import SetupError
 
 __all__ = ["Aggregator", "Comparison", "Report", "Request", "Row", "Run", "SetupError", "compare", "open_run"]
 
 _HOMES = {
-    "aggregator.aggregator": ("Aggregator",),
-    "aggregator.comparison.result": ("Comparison", "compare"),
-    "aggregator.recorder": ("Request",),
-    "aggregator.report.result": ("Report",),
-    "aggregator.row": ("Row",),
-    "aggregator.run": ("Run", "open_run"),
+    "aggregator.api.aggregator": ("Aggregator",),
+    "aggregator.api.comparison": ("Comparison", "compare"),
+    "aggregator.live.recorder": ("Request",),
+    "aggregator.api.report": ("Report",),
+    "aggregator.model.row": ("Row",),
+    "aggregator.api.run": ("Run", "open_run"),
     "shards.errors": ("SetupError",),
 }
 

@@ -12,7 +12,8 @@ import statistics
 import time
 
 from bench import corpus
-from shards import TokenCounter, cores
+from shards import TokenCounter
+from shards.pool import cores
 from tests.models import model
 
 FAMILIES = {

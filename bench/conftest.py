@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from shards import cores
+from shards.pool import cores
 
 os.environ |= {"RAYON_NUM_THREADS": "1", "FASTOKENS_BPE_THREADS": "1", "TRANSFORMERS_NO_ADVISORY_WARNINGS": "1"}
 CPUS = cores.allowed()

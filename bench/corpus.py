@@ -46,8 +46,8 @@ def _english():
 
 @functools.cache
 def _vocabulary():
-    from shards.binding import bind
     from shards.options import CountOptions
+    from shards.tokenizers.binding import bind
 
     tokens = sorted(bind(model("qwen3"), CountOptions()).vocabulary.tokens())
     return [

@@ -4,8 +4,8 @@ import functools
 import itertools
 import time
 
-from aggregator.run import Run
-from aggregator.sources import Sources
+from aggregator.api.run import Run
+from aggregator.api.sources import Sources
 from bench.baseline import chunk_texts
 from shards import TokenCounter
 from tests.models import model

@@ -4,13 +4,13 @@ from collections import defaultdict
 
 import pytest
 
+from aggregator.api.sources import Sources
 from aggregator.counting.drain import Drain
 from aggregator.report import build
-from aggregator.sources import Sources
 from bench import workloads
 from bench.sides import seeds, timed, tokenlane
-from shards.cores import Block
-from shards.pool import Pool
+from shards.pool.cores import Block
+from shards.pool.processes import Pool
 
 
 def through(blocks, side, path):

@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 
-from shards import backends, chunks, seams
-from shards.binding import bind
-from shards.cache import Cache
+from shards.engines import backends, seams
+from shards.engines.prefix_cache import Cache
 from shards.errors import TokenError
 from shards.inputs import MAX_CHARS, Control, Segment, field, join_runs, too_large
 from shards.options import CountOptions, chosen
 from shards.text import mend
+from shards.tokenizers import kimi_cuts
+from shards.tokenizers.binding import bind
 
 if TYPE_CHECKING:
     from shards.chat.renderer import Renderer
@@ -97,7 +98,7 @@ class TokenCounter:
         return results
 
     def _segments(self, item: Any) -> list[Segment] | int:
-        if type(item) is str and len(item) <= chunks.RUN:
+        if type(item) is str and len(item) <= kimi_cuts.RUN:
             return [(item, self._recognize)]
         segments = self._read(item)
         if isinstance(segments, int):
@@ -105,13 +106,13 @@ class TokenCounter:
         size = len(segments[0][0]) if len(segments) == 1 else sum(len(text) for text, _ in segments)
         if size > MAX_CHARS:
             raise too_large(size, MAX_CHARS, "characters")
-        if self._cuts and size > chunks.RUN:
+        if self._cuts and size > kimi_cuts.RUN:
             return [(piece, special) for text, special in segments for piece in self._cut(text)]
         return segments
 
     def _cut(self, text: str) -> list[str]:
         # Cuts go by code points, and mending may turn two into one.
-        return chunks.cut(mend(text)) if self._cuts and len(text) > chunks.RUN else [text]
+        return kimi_cuts.cut(mend(text)) if self._cuts and len(text) > kimi_cuts.RUN else [text]
 
     def _read(self, item: Any) -> list[Segment] | int:
         if isinstance(item, str):

@@ -16,13 +16,13 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from shards import backends, chunks
-from shards.binding import Binding, bind
-from shards.engines import Engine, FastEngine
+from shards.engines import Engine, FastEngine, backends
+from shards.engines.probes import ALPHABETS, SPACES
 from shards.errors import SetupError, is_fault
 from shards.options import CountOptions
-from shards.probes import ALPHABETS, SPACES
-from shards.vocabulary import Pipeline
+from shards.tokenizers import kimi_cuts
+from shards.tokenizers.binding import Binding, bind
+from shards.tokenizers.vocabulary import Pipeline
 
 # Each shows one property of a character: its class, its case, what it folds to, and how it composes.
 _CONTEXTS = "a{0}b {0}{0} A{0}Bc's 1{0}234 .{0}! it'{0}LLe \n{0}\n  {0} 中{0}文 {0}'d e\u0301{0}\u0323"
@@ -83,7 +83,7 @@ def compare(
 ) -> dict[str, Outcome]:
     outcomes = {name: Outcome() for name in engines}
     for kind, texts in cases(binding, seed, long) if engines else ():
-        pieces = (piece for text in texts for piece in (chunks.cut(text) if binding.family == "kimi" else [text]))
+        pieces = (piece for text in texts for piece in (kimi_cuts.cut(text) if binding.family == "kimi" else [text]))
         while batch := list(itertools.islice(pieces, 2048)):
             for special in (True, False) if kind in ("added tokens", "vocabulary") else (True,):
                 expected = dict(zip(batch, _ids(truth, batch, special), strict=True))

@@ -61,7 +61,8 @@ def model(name):
     if name in ARCHIVED:
         return str(cached("archived", _extract) / "tokenizers" / name)
     if name in HUB:
-        from shards import SetupError, hub
+        from shards import SetupError
+        from shards.tokenizers import hub
 
         try:
             return str(hub.fetch(HUB[name], None, True))

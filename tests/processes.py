@@ -31,7 +31,7 @@ def shards_of(pid=None):
     with suppress(psutil.NoSuchProcess):
         for child in psutil.Process(pid).children():
             with suppress(psutil.NoSuchProcess):
-                found += [child] * any("shards.worker" in word for word in child.cmdline())
+                found += [child] * any("shards.pool.worker" in word for word in child.cmdline())
     return found
 
 

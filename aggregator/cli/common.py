@@ -13,8 +13,8 @@ from typing import Annotated, Any
 
 import typer
 
-from aggregator import settings
-from aggregator.report import terminal
+from aggregator.model import options as settings
+from aggregator.render import terminal
 
 GATE_FAILED, BAD_USAGE, INCOMPLETE = 1, 2, 3
 Options = dict[str, Any]

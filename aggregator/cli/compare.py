@@ -26,9 +26,11 @@ def compare(
 
     Exits 1 if a gate fails, and otherwise 3 if a gate cannot be judged or a side is incomplete.
     """
-    from aggregator.comparison import build, gates, sides, terminal
-    from aggregator.comparison.result import Comparison
-    from aggregator.report.terminal import show
+    from aggregator.api import sides
+    from aggregator.api.comparison import Comparison
+    from aggregator.comparison import build, gates
+    from aggregator.render import comparison_text
+    from aggregator.render.terminal import show
 
     wanted = gates.parse(fail_on or ())
     page.check(html, (a, b))
@@ -41,13 +43,13 @@ def compare(
     if as_json:
         common.print_json(data)
     else:
-        show(terminal.render(data))
+        show(comparison_text.render(data))
     sys.stdout.flush()
-    for line in terminal.warning_lines(data):
+    for line in comparison_text.warning_lines(data):
         common.say(line)
     page.write(comparison, html)
     if failed := [gate for gate in data["gates"] if gate["result"] == "failed"]:
         for gate in failed if as_json or not sys.stdout.isatty() else ():
-            common.say(f"tokenlane: gate {terminal.gate_line(gate)}")
+            common.say(f"tokenlane: gate {comparison_text.gate_line(gate)}")
         raise typer.Exit(common.GATE_FAILED)
     raise typer.Exit(0 if comparison.passed and comparison.complete else common.INCOMPLETE)

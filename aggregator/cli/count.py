@@ -17,12 +17,13 @@ import psutil
 import typer
 
 from aggregator.cli import common
-from aggregator.settings import Settings
-from shards import cores, counter
+from aggregator.model.options import Settings
+from shards import counter
 from shards.counter import TokenCounter
 from shards.errors import SetupError, TokenError, describe
 from shards.inputs import MAX_BYTES, too_deep
 from shards.options import CountOptions, narrow
+from shards.pool import cores
 from shards.text import ANY, BAD_JSON, loads
 
 _BATCH_BYTES = 1 << 20
@@ -140,7 +141,7 @@ def load(job: Job) -> TokenCounter:
 
 def _in_shards(blocks: list[cores.Block], job: Job, batches: Iterator[Batch]) -> Iterator[Answers]:
     """Yield the answers in order. A batch that fails is tried again a line at a time, and a line twice."""
-    from shards.pool import Pool
+    from shards.pool.processes import Pool
 
     pool = Pool(blocks, f"{__name__}:load", job)
     order: deque[int] = deque()  # the first line of each batch that is under way

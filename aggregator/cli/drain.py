@@ -29,11 +29,11 @@ def drain(
     html: page.Html = None,
 ) -> None:
     """Count a run's backlog, and report. Any number of drains may share a run."""
-    from aggregator import setup
+    from aggregator.api.sources import Sources
     from aggregator.cli.follow import Follower
+    from aggregator.counting import run_folder as setup
+    from aggregator.model.options import Settings
     from aggregator.report import build
-    from aggregator.settings import Settings
-    from aggregator.sources import Sources
     from aggregator.store import manifest
 
     if timeout is not None and math.isnan(timeout):

@@ -11,10 +11,10 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 
 from aggregator.cli.progress import Progress
-from aggregator.report import terminal
-from aggregator.report.running import Running
-from aggregator.report.terminal import number, plain
-from aggregator.settings import Settings
+from aggregator.live.snapshot import Running
+from aggregator.model.options import Settings
+from aggregator.render import terminal
+from aggregator.render.terminal import number, plain
 from aggregator.store.ledger import Ledger
 
 _BARS = "▁▂▃▄▅▆▇█"

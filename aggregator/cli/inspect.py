@@ -7,9 +7,10 @@ from typing import Annotated, Any
 import typer
 
 from aggregator.cli import common
-from aggregator.report import terminal
-from aggregator.settings import Settings
-from shards import backends, counter
+from aggregator.model.options import Settings
+from aggregator.render import terminal
+from shards import counter
+from shards.engines import backends
 from shards.errors import TokenError
 from shards.options import CountOptions, narrow
 

@@ -13,7 +13,7 @@ from shards.errors import SetupError
 
 if TYPE_CHECKING:
     from aggregator import Comparison, Report
-    from aggregator.sources import Sources
+    from aggregator.api.sources import Sources
 
 Html = Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Write a page too, which works offline.")]
 

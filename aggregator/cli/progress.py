@@ -20,7 +20,7 @@ from rich.table import Table
 from aggregator.cli.common import say
 
 if TYPE_CHECKING:
-    from aggregator.sources import Sources
+    from aggregator.api.sources import Sources
     from aggregator.store.ledger import Ledger
 
 QUIET_S = 2.0

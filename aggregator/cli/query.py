@@ -15,7 +15,7 @@ import typer
 from rich.table import Table
 
 from aggregator.cli import common
-from aggregator.report import terminal
+from aggregator.render import terminal
 from shards.errors import SetupError
 from shards.text import mend
 
@@ -35,8 +35,8 @@ def query(
     form: Annotated[Literal["table", "jsonl", "csv"], typer.Option("--format", help="How to print.")] = "table",
 ) -> None:
     """Show a run's rows: all, one request's, or those of a DuckDB query."""
+    from aggregator.api.sources import Sources
     from aggregator.report.integrity import backlog_notice
-    from aggregator.sources import Sources
     from aggregator.store import sql as database
     from aggregator.store import union
 

@@ -22,7 +22,7 @@ def report(
     recount: Annotated[bool, typer.Option("--recount", help="Count runs again, and leave them as they are.")] = False,
 ) -> None:
     """Count files and runs, and report on their union."""
-    from aggregator.sources import Sources
+    from aggregator.api.sources import Sources
 
     page.check(html, inputs, out)
     with progress.working("reading"):

@@ -7,14 +7,14 @@ from typing import Any
 
 import msgspec
 
+from aggregator.api.report import Report
+from aggregator.api.sides import Side
 from aggregator.comparison import estimates, gates, likeness, noise
 from aggregator.comparison.estimates import Estimates
 from aggregator.comparison.gates import Gate
 from aggregator.comparison.noise import Estimate
-from aggregator.comparison.sides import Side
-from aggregator.comparison.terminal import gate_line, group_name
+from aggregator.render.comparison_text import gate_line, group_name
 from aggregator.report import build
-from aggregator.report.result import Report
 from shards.errors import SetupError
 
 FORMAT = 1

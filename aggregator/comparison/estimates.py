@@ -9,10 +9,10 @@ import numpy as np
 
 from aggregator.comparison import gates, noise
 from aggregator.comparison.noise import Estimate, Sample
+from aggregator.model.columns import Ints, equals, numbers, timed, whole
+from aggregator.model.stats import percentile_name
 from aggregator.report import figures, goodput, trust
-from aggregator.report.columns import Ints, equals, numbers, timed, whole
 from aggregator.report.frame import Frame, chunks
-from aggregator.report.stats import percentile_name
 
 # The intervals of a random million are a little wider than those of all, and take 50 MB.
 _GAPS = 1_000_000

@@ -35,7 +35,7 @@ def parse(texts: str | Iterable[str]) -> list[Gate]:
 
 
 def _gate(text: str) -> Gate:
-    from aggregator.report.stats import percentile_name  # which loads NumPy
+    from aggregator.model.stats import percentile_name
 
     if not (match := re.fullmatch(rf"\s*([^:\s]+)\s*:\s*{_NUMBER}\s*%\s*", str(text))):
         raise SetupError(f"bad gate {text!r}: give a figure and a percentage, like tpot_ms.p50:5%")

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from aggregator.report.terminal import number
+from aggregator.render.terminal import number
 
 Data = dict[str, Any]
 # Below these, a difference explains little: of a mean length in percent, and of loads and sizes as a ratio.

@@ -12,7 +12,7 @@ from typing import Any
 
 from aggregator.counting.units import Job, UnitCounter
 from shards.errors import SetupError, describe
-from shards.pool import Outcome
+from shards.pool.processes import Outcome
 
 log = logging.getLogger("tokenlane")
 _CONNECT_S = 15

@@ -19,14 +19,14 @@ import psutil
 import pyarrow as pa
 
 from aggregator.counting import units
+from aggregator.counting.run_folder import Setup
 from aggregator.counting.units import CacheUse, Piece, Stalled
-from aggregator.setup import Setup
 from aggregator.store.files import Lock
 from aggregator.store.journal import Unit
 from aggregator.store.ledger import Ledger
-from shards import cores
 from shards.errors import describe, is_fault
-from shards.pool import Outcome, Pool
+from shards.pool import cores
+from shards.pool.processes import Outcome, Pool
 
 log = logging.getLogger("tokenlane")
 

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from aggregator.counting import calls, prompts
-from aggregator.record import Record
-from aggregator.row import Row
+from aggregator.model.record import Record
+from aggregator.model.reply import Choice, merge_chunks
+from aggregator.model.row import Row
 from aggregator.streams.parse import parse
-from aggregator.streams.reply import Choice, merge_chunks
 from shards.errors import TokenError
 from shards.text import mend
 

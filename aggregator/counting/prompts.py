@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from aggregator.record import as_sent
-from aggregator.streams.bodies import as_chat
-from aggregator.streams.reply import whole_number
+from aggregator.model.record import as_sent
+from aggregator.model.reply import whole_number
+from aggregator.streams.as_chat import as_chat
 from shards.errors import TokenError, describe
 from shards.text import ANY, BAD_JSON, loads
 

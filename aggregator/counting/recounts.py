@@ -11,11 +11,11 @@ from typing import Any
 
 from aggregator.counting import prompts
 from aggregator.counting.measure import Counts
-from aggregator.readers import caveats
-from aggregator.record import Record
-from aggregator.row import Row
+from aggregator.model import caveats
+from aggregator.model.record import Record
+from aggregator.model.reply import Channel, Choice
+from aggregator.model.row import Row
 from aggregator.streams.parse import parse
-from aggregator.streams.reply import Channel, Choice
 from shards.errors import TokenError
 from shards.text import dumps
 

@@ -11,12 +11,12 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from aggregator.counting.amend import Amended
+from aggregator.counting.file_figures import Amended
 from aggregator.counting.measure import NO_TOKENIZER, Counts, Measurement
-from aggregator.counting.resent import LONG, Resent
+from aggregator.counting.shared_prefixes import LONG, Resent
+from aggregator.model.record import Record
+from aggregator.model.row import Row
 from aggregator.readers import records as lines
-from aggregator.record import Record
-from aggregator.row import Row
 from aggregator.store import frames
 from aggregator.store.journal import Unit
 from aggregator.store.rows import RowFiles

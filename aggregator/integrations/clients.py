@@ -11,7 +11,7 @@ from aggregator.integrations.watch import Watch
 from shards.errors import SetupError
 
 if TYPE_CHECKING:
-    from aggregator.aggregator import Aggregator
+    from aggregator.api.aggregator import Aggregator
 
 T = TypeVar("T")
 

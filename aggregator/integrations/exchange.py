@@ -6,7 +6,7 @@ import re
 from time import monotonic_ns
 
 from aggregator.integrations.inflate import Inflater
-from aggregator.recorder import Request
+from aggregator.live.recorder import Request
 from aggregator.streams.parse import is_whole
 from shards.errors import describe
 

@@ -18,7 +18,7 @@ from aggregator.integrations.exchange import Exchange
 from shards.errors import describe
 
 if TYPE_CHECKING:
-    from aggregator.aggregator import Aggregator
+    from aggregator.api.aggregator import Aggregator
 
 log = logging.getLogger("tokenlane")
 

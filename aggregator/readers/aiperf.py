@@ -9,8 +9,9 @@ from typing import Any
 
 import msgspec
 
-from aggregator.readers import base, caveats
-from aggregator.record import Outline, Record, Status, Time, as_tags, as_text
+from aggregator.model import caveats
+from aggregator.model.record import Outline, Record, Status, Time, as_tags, as_text
+from aggregator.readers import base
 
 # By AIPerf's names for its units.
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "sec": 1.0, "s": 1.0}

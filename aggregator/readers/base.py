@@ -8,8 +8,8 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
+from aggregator.model.record import Record
 from aggregator.readers.cursor import Cursor, Damage, opened
-from aggregator.record import Record
 from shards.errors import describe
 from shards.text import ANY, BAD_JSON, dumps, loads, mend
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import msgspec
 
+from aggregator.model.record import Record
 from aggregator.readers import aiperf, guidellm, inference_perf, mlperf, records, serving
 from aggregator.readers.cursor import GZIP_ERRORS, Cursor, Damage, opened
-from aggregator.record import Record
 from shards.errors import SetupError
 
 

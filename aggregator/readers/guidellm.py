@@ -10,9 +10,10 @@ from typing import Any
 
 import msgspec
 
-from aggregator.readers import base, caveats
+from aggregator.model import caveats
+from aggregator.model.record import Outline, Record, as_tags, as_text
+from aggregator.readers import base
 from aggregator.readers.cursor import Cursor
-from aggregator.record import Outline, Record, as_tags, as_text
 
 _STATUSES = ("successful", "incomplete", "errored")
 # These send when a slot is free, so their targeted start is no schedule.

@@ -9,8 +9,9 @@ from typing import Any
 
 import msgspec
 
-from aggregator.readers import base, caveats
-from aggregator.record import Outline, Record, as_tags, as_text
+from aggregator.model import caveats
+from aggregator.model.record import Outline, Record, as_tags, as_text
+from aggregator.readers import base
 from aggregator.streams.parse import parse
 from shards.text import dumps
 

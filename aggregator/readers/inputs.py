@@ -9,9 +9,9 @@ from pathlib import Path
 
 import msgspec
 
+from aggregator.model.record import Record, as_text
 from aggregator.readers import formats, records
 from aggregator.readers.formats import Format, Summary
-from aggregator.record import Record, as_text
 from shards.errors import SetupError
 
 log = logging.getLogger("tokenlane")

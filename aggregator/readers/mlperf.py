@@ -8,8 +8,9 @@ from typing import Any
 
 import msgspec
 
-from aggregator.readers import base, caveats
-from aggregator.record import Outline, Record, Time, as_tags, as_text
+from aggregator.model import caveats
+from aggregator.model.record import Outline, Record, Time, as_tags, as_text
+from aggregator.readers import base
 
 _START, _STOP = "session.start_performance_tracking", "session.stop_performance_tracking"
 

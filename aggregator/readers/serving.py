@@ -14,9 +14,10 @@ from typing import Any
 
 import msgspec
 
-from aggregator.readers import base, caveats
+from aggregator.model import caveats
+from aggregator.model.record import Outline, Record, as_tags, as_text
+from aggregator.readers import base
 from aggregator.readers.cursor import Cursor, Damage
-from aggregator.record import Outline, Record, as_tags, as_text
 from shards.errors import describe
 
 _LEVEL = ("request_rate", "max_concurrency", "label", "tag")

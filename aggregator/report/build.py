@@ -9,19 +9,20 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from aggregator.definitions import DEFINITIONS
-from aggregator.report import audit, figures, goodput, integrity, selection, timeline, trust
+from aggregator.api.report import Report
+from aggregator.model import audit
+from aggregator.model.definitions import DEFINITIONS
+from aggregator.model.options import Settings
+from aggregator.report import figures, goodput, integrity, selection, timeline, trust
 from aggregator.report.frame import ALL, Frame, natural, read, rewrites
 from aggregator.report.integrity import Notice, Own
-from aggregator.report.result import Report
-from aggregator.settings import Settings
 from aggregator.store import union
 from aggregator.store.ledger import Part
 from aggregator.store.union import Member
-from shards import cores
 from shards.errors import SetupError
 from shards.options import unknown
-from shards.pool import Pool
+from shards.pool import cores
+from shards.pool.processes import Pool
 
 FORMAT = 1
 # A report on this many takes about 50 MB, which is as much as a runner is asked to lend.

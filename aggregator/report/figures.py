@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from aggregator.model.columns import Floats, equals, numbers, present, timed, whole
+from aggregator.model.stats import Histogram, Summary, summarize
 from aggregator.report import outcomes
-from aggregator.report.columns import Floats, equals, numbers, present, timed, whole
 from aggregator.report.frame import Chunks, Frame, chunks
 from aggregator.report.goodput import goodput
-from aggregator.report.stats import Histogram, Summary, summarize
 from aggregator.report.timeline import Timeline, rates
 
 STATUSES = ("ok", "failed", "unfinished")

@@ -13,10 +13,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aggregator.definitions import DEFINITIONS, SERVER_COUNTS, Definition
-from aggregator.report import columns
-from aggregator.report.columns import Floats, Ints, Mask, equals, numbers, whole
-from aggregator.settings import Settings
+from aggregator.model import columns
+from aggregator.model.columns import Floats, Ints, Mask, equals, numbers, whole
+from aggregator.model.definitions import DEFINITIONS, SERVER_COUNTS, Definition
+from aggregator.model.options import Settings
 from aggregator.store.table import AS_READ, CHUNK_COLUMNS
 from aggregator.store.union import Member
 from shards.errors import SetupError

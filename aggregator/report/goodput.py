@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from aggregator.report.columns import Mask, equals, numbers
+from aggregator.model.columns import Mask, equals, numbers
+from aggregator.model.options import Settings
 from aggregator.report.frame import Frame
-from aggregator.settings import Settings
 from shards.errors import SetupError
 from shards.options import unknown
 

@@ -9,7 +9,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aggregator.report.columns import equals
+from aggregator.model.columns import equals
 from aggregator.report.frame import Frame
 from aggregator.store.union import WALL_NS, Member
 

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aggregator.report.columns import equals, numbers
+from aggregator.model.columns import equals, numbers
 
 _KINDS = 20
 EXAMPLES = 5

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aggregator.report.columns import Ints, Mask, equals, timed, whole
+from aggregator.model.columns import Ints, Mask, equals, timed, whole
+from aggregator.model.options import Settings, nanoseconds
 from aggregator.report.frame import Frame, natural, read
-from aggregator.settings import Settings, nanoseconds
 from aggregator.store.table import AS_READ
 from aggregator.store.union import Member
 from shards.errors import SetupError

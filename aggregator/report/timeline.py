@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from aggregator.report.columns import Floats, equals, numbers, timed, whole
+from aggregator.model.columns import Floats, equals, numbers, timed, whole
+from aggregator.model.options import Settings, nanoseconds
 from aggregator.report.frame import Chunks, Frame
-from aggregator.settings import Settings, nanoseconds
 from shards.errors import SetupError
 
 _USUAL_SLICES, MOST_SLICES = 100, 10_000

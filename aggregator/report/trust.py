@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from aggregator.readers import caveats
+from aggregator.model import caveats
+from aggregator.model.columns import Mask, equals, numbers, present, timed, whole
+from aggregator.model.stats import percentile_name
 from aggregator.report import selection, timeline
-from aggregator.report.columns import Mask, equals, numbers, present, timed, whole
 from aggregator.report.frame import Frame
 from aggregator.report.integrity import Notice, examples, some
-from aggregator.report.stats import percentile_name
 
 Data = dict[str, Any]
 _SHORT = 0.5  # of the length asked for, in at least half of the replies

@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_64_intdigest, xxh3_128_intdigest
 
-from aggregator.record import Record
+from aggregator.model.record import Record
 from shards.errors import describe
 from shards.inputs import MAX_BYTES
 from shards.text import dumps

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import msgspec
 
+from aggregator.model.record import Record, body_json
 from aggregator.readers.cursor import GZIP_ERRORS, opened
-from aggregator.record import Record, body_json
 from aggregator.store import frames, journal
 from aggregator.store.journal import Unit
 from aggregator.store.ledger import Part

@@ -7,8 +7,8 @@ import threading
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aggregator.record import as_text
-from aggregator.row import Row
+from aggregator.model.record import as_text
+from aggregator.model.row import Row
 from aggregator.store.ledger import Ledger, Part
 from aggregator.store.union import Tail
 

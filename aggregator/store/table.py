@@ -9,7 +9,7 @@ from typing import get_args
 import msgspec
 import pyarrow as pa
 
-from aggregator.row import Row
+from aggregator.model.row import Row
 
 _TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), dict[str, str]: pa.map_(pa.string(), pa.string())}
 _FIELDS = [

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from aggregator.streams.reply import Reply, text_of
+from aggregator.model.reply import Reply, text_of
 
 EVENTS = frozenset(
     {"message_start", "message_delta", "message_stop"}

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from aggregator.streams.reply import Choice, Reply
+from aggregator.model.reply import Choice, Reply
 
 
 class Function(msgspec.Struct, gc=False):

@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
-from aggregator.record import Record
+from aggregator.model.record import Record
+from aggregator.model.reply import Reply
 from aggregator.streams import anthropic, openai, plain, repeats, responses, sse
-from aggregator.streams.reply import Reply
 from shards.errors import describe
 from shards.text import ANY, BAD_JSON, loads
 

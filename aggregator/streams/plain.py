@@ -13,8 +13,8 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from aggregator.model.reply import Reply
 from aggregator.streams import openai, responses
-from aggregator.streams.reply import Reply
 from aggregator.streams.sse import Frames
 from shards.text import BAD_JSON
 

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import msgspec
 
+from aggregator.model.reply import Reply
 from aggregator.streams import sse
 from aggregator.streams.plain import Shape
-from aggregator.streams.reply import Reply
 from shards.text import BAD_JSON
 
 _TEXTS = msgspec.json.Decoder(list[Annotated[str, msgspec.Meta(min_length=1)]])

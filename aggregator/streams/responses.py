@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from aggregator.streams.reply import Reply, text_of
+from aggregator.model.reply import Reply, text_of
 
 # What each delta adds to. A type that is missing here makes the reply uncounted, never short.
 DELTAS = {

@@ -9,13 +9,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from shards import chunks
-from shards.binding import Binding
 from shards.chat import code
 from shards.chat.messages import Dialect, Message, find_dialect, is_plain, prepare
 from shards.chat.sandbox import Sandbox
 from shards.errors import SetupError, TokenError, describe
 from shards.inputs import Segment, check_depth
+from shards.tokenizers import kimi_cuts
+from shards.tokenizers.binding import Binding
 
 # Fields of the body that servers hand to the template. `chat_template_kwargs` overrides them.
 _PASSED = frozenset(
@@ -63,7 +63,7 @@ class Renderer:
         if not isinstance(rendered, str):
             return rendered
         # Kimi's cuts start afresh after each named token, which matters only to a text that would be cut.
-        if self._named and len(chunks.cut(rendered)) > 1:
+        if self._named and len(kimi_cuts.cut(rendered)) > 1:
             return [(part, True) for part in self._named.split(rendered)]
         return [(rendered, True)]
 

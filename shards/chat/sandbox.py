@@ -18,7 +18,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
-from shards import turns
+from shards import gil
 from shards.chat.budget import AMPLIFYING, STEP, Budget, weight
 from shards.chat.shortcuts import Shortcuts
 
@@ -100,7 +100,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         def render(variables: dict[str, Any]) -> str:
             self._budget.open(variables)
             context = Context(self, names | variables, None, template.blocks)
-            return "".join(turns.taking(template.root_render_func(context)))
+            return "".join(gil.taking(template.root_render_func(context)))
 
         return render
 

@@ -1,4 +1,4 @@
-"""Engines turn texts into ids. Each is one file; `shards.backends` chooses among them."""
+"""Engines turn texts into ids. Each is one file; `shards.engines.backends` chooses among them."""
 
 from __future__ import annotations
 

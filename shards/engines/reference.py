@@ -8,7 +8,7 @@ from typing import Any
 
 from shards.engines import Engine
 from shards.errors import TokenError
-from shards.vocabulary import Pipeline, Ranks, Vocabulary, Wrapper
+from shards.tokenizers.vocabulary import Pipeline, Ranks, Vocabulary, Wrapper
 
 # An Encoding takes about 100 bytes a token, so only this many are held at once.
 _BATCH = 256

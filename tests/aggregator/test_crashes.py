@@ -11,7 +11,7 @@ import pytest
 from aggregator import Aggregator, open_run
 from aggregator.counting import drain as draining
 from aggregator.counting import units
-from shards import pool
+from shards.pool import processes as pool
 from tests.aggregator.runs import Sabotage, adds_up, backlog, drain, facts, send_units, undisturbed
 from tests.processes import running, script, shards_of, started, until
 from tests.support import COMMAND, codes

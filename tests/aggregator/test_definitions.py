@@ -6,7 +6,7 @@ import pytest
 
 from aggregator import Aggregator, open_run
 from aggregator.counting.recounts import RECOUNTS
-from aggregator.definitions import DEFINITIONS, recounted
+from aggregator.model.definitions import DEFINITIONS, recounted
 from shards import SetupError, TokenCounter
 from tests.support import MS, chat, frame, record, report, tokenlane, write_lines
 

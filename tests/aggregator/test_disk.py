@@ -6,7 +6,8 @@ import threading
 
 import pytest
 
-from aggregator import Aggregator, SetupError, open_run, recorder
+from aggregator import Aggregator, SetupError, open_run
+from aggregator.live import recorder
 from aggregator.store.writers import Appender
 from tests.aggregator.runs import adds_up, backlog, contents, facts, mounted, send, send_units, undisturbed
 from tests.processes import output, script, until

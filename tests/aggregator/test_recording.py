@@ -11,7 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from aggregator import Aggregator, SetupError, open_run
-from aggregator.counting import lane, units
+from aggregator.counting import units
+from aggregator.live import lane
 from tests.aggregator.runs import adds_up, contents, facts, send, send_units, undisturbed
 from tests.models import model, shared
 from tests.processes import output, shards_of, until

@@ -9,8 +9,8 @@ import pytest
 
 from aggregator import Aggregator, SetupError, open_run
 from aggregator.counting import drain as draining
-from shards import cores
-from shards.pool import Pool
+from shards.pool import cores
+from shards.pool.processes import Pool
 from tests.aggregator.runs import Sabotage, backlog, contents, drain, facts, send_units, undisturbed
 from tests.models import ROOT, model
 from tests.processes import output, script, started, until

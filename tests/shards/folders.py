@@ -5,8 +5,9 @@ import json
 from pathlib import Path
 from unittest import mock
 
-from shards import TokenCounter, TokenError, backends
-from shards.binding import bind
+from shards import TokenCounter, TokenError
+from shards.engines import backends
+from shards.tokenizers.binding import bind
 from tests.models import model
 
 BACKENDS = ("fastokens", "basetenkenizer", "reference")

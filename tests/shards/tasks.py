@@ -7,7 +7,8 @@ import threading
 import time
 import warnings
 
-from shards import SetupError, cores
+from shards import SetupError
+from shards.pool import cores
 
 
 def refuse(reason):

@@ -6,7 +6,7 @@ import pytest
 import tiktoken
 
 from shards import SetupError, TokenCounter
-from shards.engines import fast, reference
+from shards.engines import fastokens, reference
 from tests.models import model
 from tests.shards.folders import BACKENDS, original, outcomes, variant
 
@@ -35,7 +35,7 @@ def gives_way(caplog, reason, folder, **options):
 
 
 def test_an_engine_that_is_not_installed_gives_way(tiny, monkeypatch, caplog):
-    monkeypatch.delitem(sys.modules, "shards.engines.baseten", raising=False)
+    monkeypatch.delitem(sys.modules, "shards.engines.basetenkenizer", raising=False)
     monkeypatch.setitem(sys.modules, "basetenkenizer", None)
     assert gives_way(caplog, "basetenkenizer is not installed", tiny, backend="basetenkenizer")
 
@@ -45,7 +45,7 @@ def test_an_engine_that_cannot_load_the_model_gives_way(caplog):
 
 
 def test_an_engine_that_fails_a_probe_gives_way(tiny, monkeypatch, caplog):
-    monkeypatch.setattr(fast.Fastokens, "count", lambda self, texts, special: [1] * len(texts))
+    monkeypatch.setattr(fastokens.Fastokens, "count", lambda self, texts, special: [1] * len(texts))
     assert gives_way(caplog, "differs from the reference on the probe", tiny)
 
 
@@ -63,7 +63,7 @@ def panic_on_boom(monkeypatch, engine):
 def test_a_panic_costs_at_most_one_text(tiny, monkeypatch):
     loaded, texts = TokenCounter(tiny), ["Hi", "boom", "Hi a"]
     expected = loaded.count(texts)
-    panic_on_boom(monkeypatch, fast.Fastokens)
+    panic_on_boom(monkeypatch, fastokens.Fastokens)
     assert loaded.count(texts) == expected
     panic_on_boom(monkeypatch, reference.Tokenizers)
     assert outcomes(loaded, texts) == [1, "engine_failed", 2]

@@ -6,9 +6,10 @@ import shutil
 
 import pytest
 
-from shards import TokenCounter, cache, seams, turns
-from shards.binding import bind
+from shards import TokenCounter, gil
+from shards.engines import prefix_cache, seams
 from shards.options import CountOptions
+from shards.tokenizers.binding import bind
 from tests.models import model
 
 PIECES = [
@@ -132,7 +133,7 @@ def test_a_prefix_shared_inside_one_message_is_encoded_once(tiny):
 def test_long_prefixes_that_part_anywhere_count_the_same(tiny):
     cached, plain, rng = TokenCounter(tiny), TokenCounter(tiny, no_cache=True), random.Random(6)
     text = mixed(rng, 120_000)
-    ends = list(itertools.accumulate(map(len, cache.blocks(text, seams.find(cached._binding.vocabulary)))))
+    ends = list(itertools.accumulate(map(len, prefix_cache.blocks(text, seams.find(cached._binding.vocabulary)))))
     for _ in range(150):
         edited = text[: rng.choice(ends[-4:]) + rng.choice((-1, 0, 0, 1, 99))] + rng.choice(("", "ne", " a", "\u0301"))
         inputs = [{"segments": [[edited, rng.random() < 0.8]]}]
@@ -150,7 +151,7 @@ def test_it_is_bounded_and_keeps_what_is_in_use(tiny):
     import tracemalloc
 
     counter, rng = TokenCounter(tiny), random.Random(5)
-    small = cache.Cache(counter._backend.count, seams.find(counter._binding.vocabulary), 1 << 16)
+    small = prefix_cache.Cache(counter._backend.count, seams.find(counter._binding.vocabulary), 1 << 16)
     kept, filler = mixed(rng, 40_000), mixed(rng, 40_000)
     small.count([kept], True)
     tracemalloc.start()
@@ -168,6 +169,6 @@ def test_a_long_history_is_counted_in_turns(tiny):
     counter, pauses = TokenCounter(tiny), []
     body = {"messages": [{"role": "user", "content": " a" * 1000}] * 100}
     context = contextvars.copy_context()
-    context.run(turns.pause.set, lambda: pauses.append(1))
+    context.run(gil.pause.set, lambda: pauses.append(1))
     assert context.run(counter.count, [body]) == TokenCounter(tiny, no_cache=True).count([body])
     assert len(pauses) > 100

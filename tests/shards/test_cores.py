@@ -2,8 +2,9 @@ import random
 
 import pytest
 
-from shards import SetupError, cores
-from shards.cores import Block, Core
+from shards import SetupError
+from shards.pool import cores
+from shards.pool.cores import Block, Core
 
 
 def machine(root, nodes=1, per_node=4, smt=1, files=None):

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import tokenizers
 
-from shards import backends, differ
-from shards.engines import fast
+from shards import differ
+from shards.engines import backends, fastokens
 from tests.models import model, shared
 from tests.shards.folders import BACKENDS, NINE, Loads, outcomes, variant
 
@@ -130,11 +130,11 @@ def test_a_pattern_that_no_engine_knows_differs_only_without_the_rules(monkeypat
 
 
 def test_the_differ_finds_a_fault_that_the_probes_miss(monkeypatch, capsys, tiny):
-    real = fast.Fastokens.encode
+    real = fastokens.Fastokens.encode
 
     def drops_a_letter(self, texts, special):
         return real(self, [text.replace("\u01a2", "") for text in texts], special)
 
-    monkeypatch.setattr(fast.Fastokens, "encode", drops_a_letter)
+    monkeypatch.setattr(fastokens.Fastokens, "encode", drops_a_letter)
     status, text = run_differ(monkeypatch, capsys, tiny)
     assert (status, "  code points: " in text) == (1, True)

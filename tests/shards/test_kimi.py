@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 import transformers
 
-from shards import SetupError, TokenCounter, chunks
+from shards import SetupError, TokenCounter
+from shards.tokenizers import kimi_cuts
 from tests.models import model
 from tests.shards.folders import BACKENDS, HI, Loads, counter, rendered
 
@@ -86,9 +87,9 @@ def test_a_vocabulary_cut_short_is_refused(tmp_path, whole_lines):
 def obvious_cut(text):
     pieces, run = [[]], 0
     for index, character in enumerate(text):
-        new_slice = index > 0 and index % chunks.SLICE == 0
+        new_slice = index > 0 and index % kimi_cuts.SLICE == 0
         run = run + 1 if index and not new_slice and character.isspace() == text[index - 1].isspace() else 1
-        if new_slice or run > chunks.RUN:
+        if new_slice or run > kimi_cuts.RUN:
             pieces.append([])
             run = 1
         pieces[-1].append(character)
@@ -105,13 +106,13 @@ def runs(rng, lengths, count):
 def test_the_fast_cutter_is_the_obvious_one(seed):
     lengths = [1, 7, *(base + step for base in (12_500, 25_000, 50_000, 75_000) for step in (-1, 0, 1))]
     text = runs(random.Random(seed), lengths, 16)
-    assert chunks.cut(text) == obvious_cut(text)
+    assert kimi_cuts.cut(text) == obvious_cut(text)
 
 
 def test_the_fast_cutter_is_the_obvious_one_at_every_alignment(monkeypatch):
     for name, value in (("SLICE", 160), ("RUN", 10), ("_STRIDE", 5)):
-        monkeypatch.setattr(chunks, name, value)
+        monkeypatch.setattr(kimi_cuts, name, value)
     rng = random.Random(0)
     for _ in range(3000):
         text = runs(rng, range(1, 34), rng.randrange(24))
-        assert chunks.cut(text) == obvious_cut(text)
+        assert kimi_cuts.cut(text) == obvious_cut(text)

@@ -6,9 +6,11 @@ from contextlib import closing
 import psutil
 import pytest
 
-from shards import SetupError, cores, pool
-from shards.cores import Block
-from shards.pool import Outcome, Pool
+from shards import SetupError
+from shards.pool import cores
+from shards.pool import processes as pool
+from shards.pool.cores import Block
+from shards.pool.processes import Outcome, Pool
 from tests.processes import running, script, shards_of, started, until
 
 TASKS = "tests.shards.tasks"

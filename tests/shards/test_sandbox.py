@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from transformers.utils.chat_template_utils import render_jinja_template
 
-from shards.binding import _config, _templates
 from shards.chat.sandbox import Sandbox
+from shards.tokenizers.binding import _config, _templates
 from tests.models import model
 from tests.shards.folders import HI, counter, outcomes, rendered
 

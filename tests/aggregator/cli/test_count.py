@@ -9,9 +9,10 @@ import subprocess
 import pytest
 
 from aggregator.cli import count
-from aggregator.settings import Settings
-from shards import SetupError, TokenCounter, cores
+from aggregator.model.options import Settings
+from shards import SetupError, TokenCounter
 from shards.options import CountOptions
+from shards.pool import cores
 from tests.models import HUB, model, shared
 from tests.shards.folders import variant
 from tests.support import COMMAND, chat, tokenlane, write_lines

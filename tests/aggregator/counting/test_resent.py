@@ -4,9 +4,9 @@ from functools import partial
 
 import pytest
 
-from aggregator.counting.resent import LONG, Resent
+from aggregator.counting.shared_prefixes import LONG, Resent
+from aggregator.model.record import Record
 from aggregator.readers import records
-from aggregator.record import Record
 from tests.support import chat, record
 
 BODIES = {

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from aggregator import Aggregator, SetupError, compare, open_run
-from aggregator.page import quotes, sketch
+from aggregator.render.page import redact, sketch
 from tests.aggregator.comparison.simulated import records, run
 from tests.aggregator.readers import samples
 from tests.models import missing, model, shared
@@ -181,7 +181,7 @@ def test_an_error_is_left_out_where_the_prompt_is_gone(tmp_path, tiny):
     ],
 )
 def test_quotes_are_found_however_they_are_spelled(message, prompt, free):
-    assert quotes.is_free(message, {"model": "this", "prompt": prompt}) == free
+    assert redact.is_free(message, {"model": "this", "prompt": prompt}) == free
 
 
 def test_a_page_does_not_grow_with_the_run(reported, tmp_path):

@@ -16,16 +16,16 @@ PERCENTILES = (50, 90, 95, 99)
 @functools.cache
 def everything(loader):
     """One run of all the files, so that the tokenizer loads once."""
-    from aggregator import setup
-    from aggregator.settings import Settings
+    from aggregator.counting import run_folder as setup
+    from aggregator.model.options import Settings
 
     options = {"tokenizer": model("smollm2"), "loader": loader}
     return options, setup.load(Settings(**options))
 
 
 def opened(name, loader="transformers", **more):
-    from aggregator.run import Run
-    from aggregator.sources import Sources
+    from aggregator.api.run import Run
+    from aggregator.api.sources import Sources
 
     options, loaded = everything(loader)
     sources = Sources([shared(f"runs/{name}")], options | more, loaded=loaded)

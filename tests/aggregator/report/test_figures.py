@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from aggregator import SetupError
-from aggregator.definitions import DEFINITIONS
+from aggregator.model.definitions import DEFINITIONS
+from aggregator.model.stats import Histogram, summarize
 from aggregator.report import build, figures, frame
-from aggregator.report.stats import Histogram, summarize
 from tests.aggregator.readers import samples
 from tests.aggregator.report.records import audited, closed_loop, usage
 from tests.support import MS, codes, record

@@ -2,7 +2,7 @@ import io
 
 from rich.console import Console
 
-from aggregator.report import terminal
+from aggregator.render import terminal
 from tests.aggregator.report.records import audited, closed_loop
 from tests.support import MS, record
 

@@ -6,10 +6,10 @@ from itertools import accumulate, pairwise, product
 
 import pytest
 
-from aggregator.record import Record
+from aggregator.model.record import Record
+from aggregator.model.reply import merge_chunks
 from aggregator.streams import plain, repeats, sse
 from aggregator.streams.parse import is_whole, parse
-from aggregator.streams.reply import merge_chunks
 from tests.aggregator.streams.events import messages_stream, responses_stream
 from tests.support import frame
 

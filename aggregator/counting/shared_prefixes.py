@@ -1,0 +1,120 @@
+"""Decode a long prompt without reading again the start that it shares with an earlier one.
+
+The known start is cut out of the JSON and a mark left in its place. If the rest decodes, and the mark comes out
+inside one of the request's strings, the known text goes back in. Otherwise the JSON is decoded whole.
+"""
+
+from __future__ import annotations
+
+import json
+import threading
+import uuid
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from aggregator.model.record import Record
+from shards.text import ANY, BAD_JSON, loads
+
+# Below this, decoding costs less than the rest of a request.
+LONG = 1 << 17
+# Each is held as JSON and as text, so they take at most about five times this many bytes.
+_HELD_CHARS = 3 << 20
+_HEAD, _WITHIN = 64, 1 << 15
+
+Decode = Callable[[bytes | memoryview], Record | None]
+
+
+class _Start(msgspec.Struct):
+    text: str
+    # As JSON, with its opening quote, once two prompts have shared it. Empty if its writer's way is unknown.
+    spelled: bytes | None = None
+
+
+def _strings(request: Any) -> Iterator[tuple[dict[str, Any], str]]:
+    """Yield the places where a prompt's text may be."""
+    holders = [request]
+    for holder in holders:
+        for key in ("messages", "content", "text", "prompt") if type(holder) is dict else ():
+            if type(value := holder.get(key)) is str:
+                yield holder, key
+            elif type(value) is list and value and type(value[0]) is dict:
+                holders += value
+
+
+def _body(data: bytes | memoryview) -> Record | None:
+    try:
+        return Record(request=body) if type(body := loads(data, ANY)) is dict else None
+    except BAD_JSON:
+        return None
+
+
+class Resent:
+    def __init__(self) -> None:
+        self._starts: dict[str, _Start] = {}  # by their heads, the least recently used first
+        self._mark = f" {uuid.uuid4().hex}"
+        self._lock = threading.Lock()
+
+    def decode(self, data: bytes | memoryview, decode: Decode) -> Record | None:
+        """Return `decode(data)`."""
+        # The lane and a drain may meet here. Nobody waits, since a forked child may inherit the lock as held.
+        if not self._lock.acquire(blocking=False):
+            return decode(data)
+        try:
+            return self._decode(data, decode)
+        finally:
+            self._lock.release()
+
+    def _decode(self, data: bytes | memoryview, decode: Decode) -> Record | None:
+        head = bytes(data[:_WITHIN])
+        for start in self._starts.values():
+            if start.spelled and (record := self._around(start.text, start.spelled, head, memoryview(data), decode)):
+                return record
+        if record := decode(data):
+            self._learn(record.request, data)
+        return record
+
+    def decode_body(self, record: Record) -> None:
+        """Decode a long body that is still JSON. A bad one stays as it is, to be reported."""
+        if type(record.request) is bytes and len(record.request) >= LONG:
+            record.request = (self.decode(record.request, _body) or record).request
+
+    def _around(self, text: str, spelled: bytes, head: bytes, data: memoryview, decode: Decode) -> Record | None:
+        at = head.find(spelled[:_HEAD])
+        stop = at + len(spelled)
+        if at < 0 or stop > len(data) or not spelled.startswith(data[at:stop]):
+            return None
+        record = decode(b"".join([data[: at + 1], self._mark.encode(), data[stop:]]))
+        for holder, key in _strings(record.request) if record else ():
+            if holder[key].startswith(self._mark):
+                holder[key] = text + holder[key].removeprefix(self._mark)
+                self._starts[text[:_HEAD]] = self._starts.pop(text[:_HEAD])
+                return record
+        return None
+
+    def _learn(self, request: Any, data: bytes | memoryview) -> None:
+        text = max((holder[key] for holder, key in _strings(request)), key=len, default="")
+        if not LONG // 4 <= len(text) <= _HELD_CHARS:
+            return
+        start = _Start(text)
+        if earlier := self._starts.pop(text[:_HEAD], None):
+            steps = range(0, len(earlier.text), 1024)
+            shared = steps[bisect_left(steps, True, key=lambda stop: not text.startswith(earlier.text[:stop])) - 1]
+            if earlier.spelled is not None and shared == steps[-1]:
+                start = earlier
+            elif shared >= LONG // 4:
+                start = _Start(text[:shared], _spelling(text[:shared], bytes(data)))
+        self._starts[text[:_HEAD]] = start
+        while sum(len(start.text) for start in self._starts.values()) > _HELD_CHARS:
+            del self._starts[next(iter(self._starts))]
+
+
+def _spelling(text: str, data: bytes) -> bytes:
+    """Writers leave characters past ASCII as they are, or escape them all."""
+    with suppress(UnicodeEncodeError):  # half of a surrogate pair may not be parted from the other
+        if (spelled := msgspec.json.encode(text)[:-1]) in data or (spelled := json.dumps(text)[:-1].encode()) in data:
+            return spelled
+    return b""

@@ -1,0 +1,247 @@
+"""The audit: why the client's count of a request differs from the server's, and a warning where nothing explains it.
+
+The final report judges all its requests, and the live lane its latest, by the same rules.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from aggregator.model.columns import REASONING_MARKERS, Floats, Ints, Mask, equals, numbers, whole
+from aggregator.report.integrity import Notice, some
+from aggregator.report.outcomes import EXAMPLES
+
+CAUSES = {
+    "end_of_sequence": "end-of-sequence token",
+    "template_offset": "template offset",
+    "hidden_reasoning": "hidden reasoning",
+    "reasoning_markers": "reasoning markers",
+    "tool_call_rewriting": "tool-call rewriting",
+    "retokenization_drift": "retokenization drift",
+    "unexplained": "unexplained",
+}
+_CODES = {cause: code for code, cause in enumerate(["absent", "equal", *CAUSES])}
+
+FEWEST = 3  # two requests can differ alike by chance
+_MOST_OFFSETS = 3  # with and without a system prompt, or tools
+# The largest offset that is believed of texts of one length, of several, and at all. The same text sent again differs
+# alike under any tokenizer, so a larger offset needs more evidence.
+MOST_OFFSET = 1024
+_PROMPT_OFFSETS = 32, 128, MOST_OFFSET
+_REPLY_OFFSETS = 4, 8, 8  # such as an empty <think> block that the server strips
+_MANY_LENGTHS = 8
+_RARE = 0.1  # of the requests
+# A model may emit tokens that encoding their text would not give. All replies may drift a little, and a few far.
+_DRIFT_TOKENS, _DRIFT, _FAR_DRIFT = 2, 0.03, 0.15
+_CALL_WRAPPER = 32
+
+
+class Facts(NamedTuple):
+    """An entry for each request. The client's counts are NaN where they cannot be compared."""
+
+    isl: Floats
+    server_isl: Floats
+    osl: Floats
+    server_osl: Floats
+    hidden: Floats
+    reasoning: Floats
+    called: Floats
+    choices: Floats
+    stopped: Floats  # 1 if the model may have ended the reply itself
+
+
+def facts(table: pa.Table, isl: Floats, osl: Floats, hidden: Floats) -> Facts:
+    ok = equals(table, "status", "ok")
+    return Facts(
+        np.where(ok, isl, np.nan),
+        numbers(table, "server_isl"),
+        np.where(ok, osl, np.nan),
+        numbers(table, "server_osl"),
+        hidden,
+        numbers(table, "reasoning_tokens"),
+        numbers(table, "tool_call_tokens"),
+        np.maximum(whole(table, "choices"), 1.0),
+        np.where(equals(table, "finish_reason", "length", "max_tokens", "max_output_tokens"), 0.0, 1.0),
+    )
+
+
+class Side(msgspec.Struct):
+    """The verdict on each request's ISL, or on its OSL."""
+
+    client: Floats
+    server: Floats
+    codes: Ints
+
+    def has(self, cause: str) -> Mask:
+        mask: Mask = self.codes == _CODES[cause]
+        return mask
+
+    @property
+    def compared(self) -> Mask:
+        return ~self.has("absent")
+
+    def worst(self, among: Mask) -> list[int]:
+        at = np.flatnonzero(among)
+        order = (-np.abs(self.server[at] - self.client[at])).argsort(kind="stable")
+        return [int(index) for index in at[order[:EXAMPLES]]]
+
+
+def _side(client: Floats, server: Floats, causes: dict[str, Mask]) -> Side:
+    """A request takes the first cause that fits it."""
+    codes = np.full(len(client), _CODES["unexplained"])
+    for cause, fits in reversed(({"absent": np.isnan(client + server), "equal": client == server} | causes).items()):
+        codes[fits] = _CODES[cause]
+    return Side(client, server, codes)
+
+
+def _offsets(excess: Floats, lengths: Floats, limits: tuple[int, int, int], vouched: bool = False) -> Mask:
+    """Mark the differences that are constant. A wrong tokenizer's may cluster, but they scatter by a token or two.
+
+    `vouched` says that other counts show the tokenizer to be right.
+    """
+    of_one, of_several, largest = limits
+    found, differing = np.zeros(len(excess), bool), excess[np.abs(excess) > 0]
+    if len(differing) < FEWEST:
+        return found
+    offsets, counts = np.unique(differing, return_counts=True)
+    for index in (-counts).argsort(kind="stable")[:_MOST_OFFSETS]:
+        offset, count = offsets[index], counts[index]
+        if count < FEWEST or count < 0.9 * np.count_nonzero(np.abs(excess - offset) <= 2):
+            continue
+        same = excess == offset
+        own = np.unique(lengths[same])
+        if len(own) >= FEWEST:
+            believed = largest if len(own) >= _MANY_LENGTHS else max(of_several, own[-1] - own[0])
+        else:
+            believed = of_one if count >= 0.9 * len(differing) else 0
+        if believed and vouched and offset > 0:
+            believed = max(believed, own[0] - 1)  # anything that does not double a prompt
+        if abs(offset) <= min(believed, largest):
+            found |= same
+    return found
+
+
+def _agrees(osl: Side) -> bool:
+    """Drift or an offset is no evidence, since two tokenizers may be as close as that."""
+    doubtful = np.count_nonzero(osl.has("retokenization_drift") | osl.has("template_offset") | osl.has("unexplained"))
+    return bool(doubtful < _RARE * np.count_nonzero(osl.compared))
+
+
+def judge_isl(known: Facts, osl: Side, pause: Callable[[], None] = lambda: None) -> Side:
+    """The server encodes the very text that the client did, so only what it adds can explain a difference."""
+    excess = known.server_isl - known.isl
+    begins = excess == 1  # the beginning-of-sequence token, which needs no more proof
+    offset = begins | _offsets(np.where(begins, 0, excess), known.isl, _PROMPT_OFFSETS, _agrees(osl))
+    pause()
+    return _side(known.isl, known.server_isl, {"template_offset": offset})
+
+
+def judge_osl(known: Facts, pause: Callable[[], None] = lambda: None) -> Side:
+    difference, ends = known.server_osl - known.osl, known.choices * known.stopped
+    excess = difference - np.minimum(np.maximum(difference, 0), ends)
+    size = np.abs(excess)
+    drift = np.maximum(_DRIFT_TOKENS * known.choices, _DRIFT * known.osl)
+    markers = REASONING_MARKERS * known.choices
+    rewriting = np.where(known.called > 0, _CALL_WRAPPER * known.choices + known.called, 0)
+    causes = {
+        "end_of_sequence": excess == 0,
+        "hidden_reasoning": (known.hidden > 0) & (np.abs(excess - known.hidden) <= drift + markers + rewriting),
+        "tool_call_rewriting": (known.called > 0) & (size <= drift + markers + rewriting),
+        "reasoning_markers": (known.reasoning > 0) & (excess > 0) & (excess <= drift + markers),
+    }
+    pause()
+    plain = ~(causes["hidden_reasoning"] | causes["tool_call_rewriting"] | causes["reasoning_markers"])
+    causes["template_offset"] = _offsets(np.where(plain, excess, np.nan), known.osl, _REPLY_OFFSETS)
+    pause()
+    far = plain & (size <= _FAR_DRIFT * known.osl)
+    rare = size[far].sum() <= _DRIFT * known.osl[size >= 0].sum()
+    causes["retokenization_drift"] = (size <= drift) | (far & rare)
+    return _side(known.osl, known.server_osl, causes)
+
+
+def _likely_cause(isl: Side, osl: Side) -> str:
+    tokenizer = "name the server's own with -t, adding --loader transformers if the server loads it that way"
+    prompts, replies = isl.has("unexplained"), osl.has("unexplained")
+    compared = np.count_nonzero(isl.compared)
+    client, server = isl.client[prompts], isl.server[prompts]
+    if len(server) >= FEWEST and server.min() == server.max() < client.min() < client.max():
+        return f"the server cuts prompts at {server[0]:,.0f} tokens; shorten them or raise its limit"
+    if np.count_nonzero(prompts | replies) <= _RARE * np.count_nonzero(isl.compared | osl.compared):
+        return (
+            "something in these requests alone, since the others agree, such as text that only the server's tokenizer "
+            "splits so; see one with: tokenlane query RUN --id ID"
+        )
+    if not prompts.any():
+        if compared and (osl.server > osl.client)[replies].mean() > 0.9:
+            return (
+                "tokens that the server generates and does not send, such as reasoning that its usage does not name, "
+                "or special tokens under ignore_eos; if the tokenizer is right, --counts server includes them"
+            )
+        return f"{'text that the stream repeats, or ' if compared else ''}the wrong tokenizer; {tokenizer}"
+    if not replies.any() and np.abs(server - client).max() <= MOST_OFFSET:
+        if compared < FEWEST:
+            return f"the wrong tokenizer, or a template offset, which takes {FEWEST} requests to show; {tokenizer}"
+        if _agrees(osl):
+            return (
+                "a chat template that is not the server's, since the replies agree; "
+                "give the server's with --chat-template, and check the tokenizer"
+            )
+    return f"the wrong tokenizer; {tokenizer}"
+
+
+def mismatch(
+    isl: Side, osl: Side, ids: Callable[[list[int]], Sequence[str]], pause: Callable[[], None] = lambda: None
+) -> Notice | None:
+    found, examples = [], ""
+    for name, side in (("ISL", isl), ("OSL", osl)):
+        pause()
+        if (wrong := side.has("unexplained")).any():
+            totals = f"client {side.client[wrong].sum():,.0f} tokens, server {side.server[wrong].sum():,.0f}"
+            found.append(f"{name} of {wrong.sum():,} of {some(int(side.compared.sum()))} ({totals})")
+            at = side.worst(wrong)
+            pairs = zip(ids(at), side.client[at].tolist(), side.server[at].tolist(), strict=True)
+            examples = examples or f"{name} of " + ", ".join(f"{id} ({a:,.0f} against {b:,.0f})" for id, a, b in pairs)
+    if not found:
+        return None
+    pause()
+    return Notice(
+        "count_mismatch",
+        f"the client and the server disagree on the {' and the '.join(found)}. "
+        f"Likely cause: {_likely_cause(isl, osl)}. Examples: {examples}",
+    )
+
+
+def audit(table: pa.Table) -> tuple[dict[str, Any], Notice | None]:
+    """Return the report's `audit`, and its warning."""
+    known = facts(table, *(numbers(table, name) for name in ("client_isl", "client_osl", "hidden_reasoning_tokens")))
+    osl = judge_osl(known)
+    isl = judge_isl(known, osl)
+
+    def ids(at: list[int]) -> list[str]:
+        return [table["id"][index].as_py() for index in at]
+
+    def summary(side: Side) -> dict[str, Any]:
+        compared, excess = side.compared, side.server - side.client
+        return {
+            "compared": int(compared.sum()),
+            "equal": int(side.has("equal").sum()),
+            "client_tokens": int(side.client[compared].sum()) if compared.any() else None,
+            "server_tokens": int(side.server[compared].sum()) if compared.any() else None,
+            "causes": [
+                {
+                    "cause": cause,
+                    "requests": int(fits.sum()),
+                    "tokens": int(excess[fits].sum()),
+                    "examples": ids(side.worst(fits)),
+                }
+                for cause in CAUSES
+                if (fits := side.has(cause)).any()
+            ],
+        }
+
+    return {"isl": summary(isl), "osl": summary(osl)}, mismatch(isl, osl, ids)

@@ -1,0 +1,92 @@
+"""Summaries of a metric: exact from its values, or from a histogram where they are too many to keep."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from aggregator.model.columns import Floats
+from aggregator.model.options import Settings
+
+PERCENTILES = Settings().percentiles
+Summary = dict[str, Any]
+
+
+def percentile_name(percentile: float) -> str:
+    return f"p{percentile:.10f}".rstrip("0").rstrip(".")
+
+
+def _shaped(count: int, figures: Sequence[float], percentiles: Sequence[float], whole: bool) -> Summary:
+    names = ["total", "mean", "std", "min", "max", *map(percentile_name, percentiles)]
+    if not count:
+        return {"count": 0, **dict.fromkeys(names)}
+    summary: Summary = {"count": count, **dict(zip(names, map(float, figures), strict=True))}
+    return summary | {name: int(summary[name]) for name in ("total", "min", "max") if whole}
+
+
+def summarize(
+    values: Floats,
+    percentiles: Sequence[float] = PERCENTILES,
+    method: Literal["linear", "lower", "inverted_cdf"] = "linear",
+    whole: bool = False,
+    weights: Floats | None = None,
+) -> Summary:
+    """NaN is a value that does not exist. `whole` says that the values are counts."""
+    if weights is not None:
+        return _weighted(values, weights, percentiles)
+    # Sorted first, so that the sums do not depend on the order in which writers were read.
+    values = np.sort(values[~np.isnan(values)])
+    if not len(values):
+        return _shaped(0, (), percentiles, whole)
+    ranks = np.percentile(values, percentiles, method=method)
+    figures = [values.sum(), values.mean(), values.std(), values[0], values[-1], *ranks]
+    return _shaped(len(values), figures, percentiles, whole)
+
+
+def _weighted(values: Floats, weights: Floats, percentiles: Sequence[float]) -> Summary:
+    """Weights leave `count` and `total` as they are. Only the inverse CDF has a weighted form."""
+    kept = ~np.isnan(values) & (weights > 0)
+    order = np.lexsort((weights[kept], values[kept]))
+    values, weights = values[kept][order], weights[kept][order]
+    if not len(values):
+        return _shaped(0, (), percentiles, False)
+    mean = np.average(values, weights=weights)
+    spread = math.sqrt(np.average((values - mean) ** 2, weights=weights))
+    ranks = np.percentile(values, percentiles, method="inverted_cdf", weights=weights)
+    return _shaped(len(values), [values.sum(), mean, spread, values[0], values[-1], *ranks], percentiles, False)
+
+
+class Histogram:
+    """Each percentile is within `precision` of the nearest value's, as a ratio. The other figures are exact."""
+
+    _LEAST, _MOST = 1e-6, 1e13
+
+    def __init__(self, precision: float) -> None:
+        self.precision = precision
+        self._step = 2 * math.log1p(precision)
+        self._buckets = np.zeros(int(math.log(self._MOST / self._LEAST) / self._step) + 1, np.int64)
+        self._count, self._total, self._spread = 0, 0.0, 0.0
+        self._min, self._max = math.inf, -math.inf
+
+    def add(self, values: Floats) -> None:
+        values = values[~np.isnan(values)]
+        if not (count := len(values)):
+            return
+        buckets = np.log(values.clip(self._LEAST, self._MOST) / self._LEAST) / self._step
+        self._buckets += np.bincount(buckets.astype(np.int64), minlength=len(self._buckets))
+        total = float(values.sum())
+        apart = total / count - self._total / (self._count or 1)
+        self._spread += float(values.var()) * count + apart * apart * count * self._count / (count + self._count)
+        self._count, self._total = self._count + count, self._total + total
+        self._min, self._max = min(self._min, values.min()), max(self._max, values.max())
+
+    def summarize(self, percentiles: Sequence[float] = PERCENTILES, whole: bool = False) -> Summary:
+        if not (count := self._count):
+            return _shaped(0, (), percentiles, whole)
+        buckets = self._buckets.cumsum().searchsorted([round(p / 100 * (count - 1)) + 1 for p in percentiles])
+        ranks = np.where(buckets, self._LEAST * np.exp((buckets + 0.5) * self._step), 0).clip(self._min, self._max)
+        figures = [self._total, self._total / count, math.sqrt(self._spread / count), self._min, self._max, *ranks]
+        return _shaped(count, figures, percentiles, whole) | {"precision": self.precision}

@@ -1,0 +1,1 @@
+"""Figures into terminal text and HTML. Nothing here computes a figure."""

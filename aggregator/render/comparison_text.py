@@ -1,0 +1,114 @@
+"""A comparison in words, and as a terminal shows it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from aggregator.render import terminal
+from aggregator.render.terminal import number, plain
+
+Data = dict[str, Any]
+_RATES = {
+    "throughput.requests_per_s": "Requests/s",
+    "throughput.input_tokens_per_s": "Input tokens/s",
+    "throughput.output_tokens_per_s": "Output tokens/s",
+    "goodput.requests_per_s": "Good requests/s",
+    "goodput.output_tokens_per_s": "Good output tokens/s",
+}
+_TWINS = {"first_answer_ms": "ttft_ms", "scheduled_ttft_ms": "ttft_ms", "scheduled_e2e_ms": "e2e_ms"}
+_STYLES = {"better": "green", "passed": "green", "worse": "red", "failed": "bold red", "unjudged": "bold yellow"}
+
+
+def label(figure: str) -> tuple[str, str]:
+    """Return a figure's metric and its statistic."""
+    metric, _, statistic = figure.partition(".")
+    return (_RATES[figure], "") if figure in _RATES else (terminal.LABELS[metric], statistic)
+
+
+def percent(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:+,.0f}%" if abs(value) >= 100 else f"{round(value, 1) + 0.0:+.1f}%"
+
+
+def interval(change: Data) -> str:
+    return " to ".join(map(percent, change["interval_pct"])) if change["interval_pct"] else "-"
+
+
+def verdict(change: Data) -> str:
+    return str(change["verdict"] or ("too few" if "too few" in change["reason"] else "not judged"))
+
+
+def group_name(tags: Data) -> str:
+    return ", ".join(f"{name}={'(none)' if value is None else value}" for name, value in tags.items())
+
+
+def shown(changes: dict[str, Data], gates: list[Data], brief: bool = False) -> dict[str, Data]:
+    """Leave out what only repeats another figure and, with `brief`, all but the main ones. A gated one stays."""
+    gated = {gate["figure"] for gate in gates}
+    tells = _is_main if brief else _is_news
+    return {figure: change for figure, change in changes.items() if figure in gated or tells(figure, changes)}
+
+
+def _is_main(figure: str, changes: dict[str, Data]) -> bool:
+    metric = figure.partition(".")[0]
+    own = [name for name in changes if name.startswith(f"{metric}.")]
+    if metric in ("ttft_ms", "tpot_ms", "e2e_ms"):
+        return figure in (f"{metric}.p50" if f"{metric}.p50" in own else own[0], own[-1])
+    return figure in _RATES and "input" not in figure
+
+
+def _is_news(figure: str, changes: dict[str, Data]) -> bool:
+    metric = figure.partition(".")[0]
+    if metric in _TWINS:
+        mine, twin = (changes.get(f"{name}.mean", {}) for name in (metric, _TWINS[metric]))
+        return any(mine.get(side) != twin.get(side) for side in "ab")
+    return metric != "tokens_per_s_per_user"
+
+
+def gate_line(gate: Data) -> str:
+    name = f"{gate['figure']}:{gate['limit_pct']:g}%" + (f" at {group_name(gate['tags'])}" if gate["tags"] else "")
+    if gate["result"] == "unjudged":
+        return f"{name} cannot be judged: {gate['reason']}"
+    return f"{name} {gate['result']}: {percent(gate['change_pct'])} ({interval(gate)})"
+
+
+def _table(changes: dict[str, Data], confidence: float) -> Table:
+    table = terminal.new_table("", "", "A", "B", "change", f"{confidence:.0%} interval", "")
+    table.columns[1].justify = table.columns[-1].justify = "left"
+    previous = None
+    for figure, change in changes.items():
+        metric, statistic = label(figure)
+        cells = number(change["a"]), number(change["b"]), percent(change["change_pct"]), interval(change)
+        said = Text(verdict(change), _STYLES.get(change["verdict"], "dim"))
+        table.add_row("" if metric == previous else metric, statistic, *cells, said)
+        previous = metric
+    return table
+
+
+def render(data: Data) -> RenderableType:
+    parts: list[RenderableType] = []
+    for side, name in data["names"].items():
+        requests = data[side]["requests"]
+        parts.append(plain(f"{side.upper()}  {name}: {requests['ok']:,} of {requests['total']:,} requests ok"))
+    headings = {heading.plain: heading for heading in (terminal.heading(data[side]) for side in "ab")}
+    parts += [*headings.values(), ""]
+    changes = shown(data["changes"], data["gates"])
+    parts.append(_table(changes, data["confidence"]) if changes else "Neither side has a figure to compare.")
+    for group in data["groups"]:
+        changes = shown(group["changes"], data["gates"], brief=True)
+        parts += ["", plain(group_name(group["tags"]), "bold"), _table(changes, data["confidence"])]
+    if data["gates"]:
+        parts += ["", *(plain(f"Gate {gate_line(gate)}", _STYLES[gate["result"]]) for gate in data["gates"])]
+    if not data["complete"]:
+        parts += ["", Text("INCOMPLETE: see the warnings", "bold red")]
+    return Group(*parts)
+
+
+def warning_lines(data: Data) -> list[str]:
+    own = [w | {"message": f"{w['side'].upper()}: {w['message']}"} if w["side"] else w for w in data["warnings"]]
+    return terminal.warning_lines({"warnings": own})

@@ -1,0 +1,78 @@
+"""Keep prompts out of a page. Servers and templates quote them in errors, so each error is checked first."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from aggregator.counting import units
+from aggregator.model.record import Record
+from aggregator.report.frame import Frame
+from aggregator.store.writers import Writer
+from shards.errors import SetupError
+from shards.text import ANY, BAD_JSON, loads
+
+# In bytes of letters and digits: a word or two of English, or three Chinese characters.
+_QUOTE = 8
+_NOT_PROMPT = frozenset({"model", "role", "type"})
+_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrt])")
+
+
+def _bare(text: str) -> bytes:
+    return "".join(filter(str.isalnum, text.casefold())).encode()
+
+
+def _strings(body: Any) -> Iterator[str]:
+    waiting = [body]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, str):
+            yield value
+        elif isinstance(value, dict):
+            waiting += [item for key, item in value.items() if key not in _NOT_PROMPT]
+        elif isinstance(value, list):
+            waiting += value
+
+
+def is_free(message: str, body: Any) -> bool:
+    """Tell whether a message quotes nothing of a request. Without the request's text, nobody can tell."""
+    texts = [text for text in map(_bare, _strings(body)) if text]
+    forms = _bare(message), _bare(_ESCAPE.sub(lambda match: chr(int(match[1] or "20", 16)), message))
+    pieces = {form[at : at + _QUOTE] for form in forms for at in range(len(form) - _QUOTE + 1)}
+    words = set(map(_bare, re.split(r"\W+", message)))
+    for text in texts:
+        whole = text in words or (len(text) > 3 and any(text in form for form in forms))
+        if whole or any(piece in text for piece in pieces):
+            return False
+    return bool(texts)
+
+
+def _record(frame: Frame, index: int) -> Record | None:
+    place = frame.table["n"][index].as_py()
+    for member in frame.members:
+        for table in member.tables(["seq"]):
+            if place < len(table):
+                return _read(Writer(member.account.writer.folder), table["seq"][place].as_py())
+            place -= len(table)
+    return None
+
+
+def _read(writer: Writer, seq: int) -> Record | None:
+    for unit in writer.refresh():
+        if unit.first <= seq < unit.stop:
+            piece = units.Piece(unit, seq - unit.first, seq - unit.first + 1)
+            return next((record for _, _, record in units.records(piece, None)), None)
+    return None
+
+
+def vetted(message: str, frame: Frame, index: int) -> str | None:
+    """Return a message about the request at an index of the frame's table, if it may be shown."""
+    try:
+        body = (record := _record(frame, index)) and record.request
+        body = loads(bytes(body), ANY) if isinstance(body, bytes | msgspec.Raw) else body
+        return message if is_free(message, body) else None
+    except (OSError, SetupError, *BAD_JSON):
+        return None

@@ -1,0 +1,182 @@
+"""What a page draws of a report's rows. Its size does not grow with their number."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from aggregator.api.report import Report
+from aggregator.model.columns import Floats, equals, numbers, timed, whole
+from aggregator.render.comparison_text import group_name
+from aggregator.render.page import redact
+from aggregator.report import build, figures, outcomes
+from aggregator.report.frame import Frame
+from aggregator.report.integrity import some
+
+Data = dict[str, Any]
+DRAWN = ("ttft_ms", "tpot_ms", "e2e_ms", "tokens_per_s_per_user", "isl", "osl")
+POINTS = 1200  # in a scatter, over all its series
+MOST_SERIES, MOST_LEVELS = 6, 50
+_STEPS, _BINS, _SLOWEST, _PROBLEMS = 400, 40, 10, 5
+_A_SLICE, _FEWEST_SLICES, _MOST_SLICES = 5, 12, 500
+_LEVEL_TAGS = (
+    *("source", "concurrency", "max_concurrency", "streams", "users"),
+    *("rate", "request_rate", "qps", "rps", "load", "level", "stage", "run"),
+)
+
+
+class Spread(msgspec.Struct):
+    """A metric's distribution, as a histogram and as a cumulative curve."""
+
+    edges: Floats
+    shares: Floats
+    values: Floats
+    below: Floats
+    log: bool
+
+
+class Series(msgspec.Struct):
+    name: str
+    figures: Data
+    spreads: dict[str, Spread]
+    points: dict[str, Floats]  # of some requests: each metric in DRAWN, and start_s
+    sampled: bool
+    slices: dict[str, Floats]  # their edges, and each figure that the timeline draws
+
+
+class Sketch(msgspec.Struct):
+    data: Data
+    series: list[Series]
+    levels: list[Data]  # groups, each with a name
+    slowest: list[Data]
+    errors: list[Data]
+    warnings: list[Data]
+
+
+def is_wide(values: Floats) -> bool:
+    """Tell whether values need a logarithmic axis."""
+    values = values[~np.isnan(values)]
+    return bool(len(values) and values.min() > 0 and values.max() > max(30 * values.min(), 5 * np.median(values)))
+
+
+def _spread(values: Floats, weights: Floats | None, counts: bool) -> Spread:
+    order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
+    values, weights = values[order], np.ones(len(order)) if weights is None else np.nan_to_num(weights[order])
+    weights = weights / (weights.sum() or 1)
+    low, high, log = values[0], values[-1], is_wide(values)
+    bins = int(np.clip(2 * np.sqrt(len(values)), 10, _BINS))
+    if log:
+        edges = np.geomspace(low * 0.999, high * 1.001, bins + 1)
+    elif counts:  # bins of unequal numbers of integers would show teeth
+        step = np.ceil((high - low + 1) / bins)
+        edges = np.arange(low - 0.5, high + step, step)
+    else:
+        slack = max((high - low) * 1e-3, abs(high) * 0.01 if high - low < 1e-6 else 0, 1e-6)
+        edges = np.linspace(low - slack, high + slack, bins + 1)
+    kept = np.unique(np.linspace(0, len(values) - 1, _STEPS).astype(int))
+    return Spread(edges, np.histogram(values, edges, weights=weights)[0], values[kept], weights.cumsum()[kept], log)
+
+
+def _start_s(table: pa.Table) -> Floats:
+    starts, placed = whole(table, "start_ns"), timed(table)
+    return np.where(placed, starts - (starts[placed].min() if placed.any() else 0), np.nan) / 1e9
+
+
+def _slices(data: Data, smooth: bool) -> dict[str, Floats]:
+    """A slice in which only a request or two end shows their timing and not the load, so `smooth` joins slices."""
+    if not (slices := data["slices"]):
+        return {}
+    most = max(_FEWEST_SLICES, data["requests"]["total"] // _A_SLICE) if smooth else _MOST_SLICES
+    joins = np.arange(0, len(slices), -(-len(slices) // most))
+    column = {name: np.array([part[name] or 0 for part in slices], float) for name in slices[0]}
+    seconds = np.add.reduceat(column["duration_s"], joins)
+    rates = ("output_tokens_per_s", "concurrency", "requests_per_s")
+    return {
+        "edges": np.append(0, seconds.cumsum()),
+        "failed": np.add.reduceat(column["failed"], joins),
+        **{name: np.add.reduceat(column[name] * column["duration_s"], joins) / seconds for name in rates},
+    }
+
+
+def _series(name: str, frame: Frame, data: Data, room: int) -> Series:
+    [ok] = np.nonzero(equals(frame.table, "status", "ok"))
+    shown = ok if len(ok) <= room else np.random.default_rng(0).choice(ok, room, replace=False)
+    spreads, points = {}, {"start_s": _start_s(frame.table)[shown]}
+    for metric in DRAWN:
+        values = figures.values(frame, metric)
+        points[metric] = values[shown]
+        if not np.isnan(values).all():
+            spreads[metric] = _spread(values, figures.weights(frame, metric), metric in ("isl", "osl"))
+    return Series(name, data, spreads, points, len(shown) < len(ok), _slices(data, frame.settings.slice is None))
+
+
+def _levels(frame: Frame, data: Data) -> list[tuple[Data, Frame | None]]:
+    """The report's groups; else its sources, or the values of a tag that names a load, whichever are more."""
+    if data["groups"]:
+        few = len(data["groups"]) <= MOST_SERIES
+        frames = [part for _, part in frame.groups()] if few else [None] * len(data["groups"])
+        return list(zip(data["groups"], frames, strict=True))
+    known = frame.tag_names()
+    counts = {tag: len(pc.unique(frame.tag(tag))) for tag in _LEVEL_TAGS if tag in known}
+    if not (usable := [tag for tag, count in counts.items() if 1 < count <= MOST_LEVELS]):
+        return []
+    parts = frame.groups([max(usable, key=lambda tag: counts[tag])])
+    _, *found = figures.each([frame, *(part for _, part in parts)])
+    return [({"tags": tags, **own}, part) for (tags, part), own in zip(parts, found, strict=True)]
+
+
+def _level_name(tags: Data) -> str:
+    return str(tags["source"]) if list(tags) == ["source"] else group_name(tags)
+
+
+def _slowest(frame: Frame) -> list[Data]:
+    table = frame.table
+    times = np.where(equals(table, "status", "ok"), np.nan_to_num(numbers(table, "e2e_ms"), nan=-1), -1)
+    order = np.argsort(-times, kind="stable")[:_SLOWEST]
+    columns = ["id", "source", "isl", "osl", "ttft_ms", "tpot_ms", "e2e_ms", "finish_reason"]
+    starts = _start_s(table)
+    return [
+        {name: table[name][at].as_py() for name in columns} | {"start_s": None if np.isnan(starts[at]) else starts[at]}
+        for at in order[times[order] >= 0].tolist()
+    ]
+
+
+def _errors(frame: Frame, data: Data) -> list[Data]:
+    found = []
+    for error in data["errors"]:
+        at = pc.index(frame.table["error"], error["message"]).as_py()
+        found.append(error | {"message": redact.vetted(error["message"], frame, at) if at >= 0 else None})
+    return found
+
+
+def _warnings(frame: Frame, data: Data) -> list[Data]:
+    """Those about single records may quote them, and are written afresh."""
+    found = [warning for warning in data["warnings"] if warning["code"] not in ("uncounted", "unreadable")]
+    if unreadable := data["requests"]["unreadable"]:
+        message = f"{some(unreadable, 'record')} cannot be read; the terminal's report says which, and why"
+        found.append({"code": "unreadable", "message": message})
+    problems = frame.table["problem"]
+    causes = outcomes.commonest(problems.filter(equals(frame.table, "status", "ok")))
+    for cause, count in causes[:_PROBLEMS]:
+        text = redact.vetted(cause, frame, pc.index(problems, cause).as_py()) or "the terminal's report says why"
+        found.append({"code": "uncounted", "message": f"{some(count)} without a figure: {text}"})
+    if len(causes) > _PROBLEMS:
+        found.append({"code": "uncounted", "message": "more requests lack a figure; the terminal's report says why"})
+    return found
+
+
+def of(report: Report, name: str | None = None) -> Sketch:
+    """A side of a comparison has a `name`, and is one series. A report has one for each level, if they are few."""
+    data, frame = report._data, build.load(report._order, report._members)
+    levels = _levels(frame, data)
+    named = [level | {"name": _level_name(level["tags"])} for level, _ in levels]
+    if name is None and 1 < len(levels) <= MOST_SERIES:
+        parts = [(level, part) for level, (_, part) in zip(named, levels, strict=True) if part is not None]
+        series = [_series(level["name"], part, level, POINTS // len(parts)) for level, part in parts]
+    else:
+        series = [_series(name or "", frame, data, POINTS // 2 if name else POINTS)]
+    return Sketch(data, series, named, _slowest(frame), _errors(frame, data), _warnings(frame, data))

@@ -1,0 +1,195 @@
+"""Lay a report out for a terminal of 80 columns. A line with nothing to say is left out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.measure import Measurement
+from rich.table import Table
+from rich.text import Text
+
+from aggregator.model.audit import CAUSES
+from aggregator.render import terminal
+from aggregator.render.terminal import LABELS, WIDTH, new_table, number, per_second, plain, share, wrapped
+
+Data = dict[str, Any]
+Line = tuple[str, str]
+_LABEL_WIDTH = 16
+_TEXT_WIDTH = WIDTH - _LABEL_WIDTH
+_ERRORS_SHOWN = 5
+_FEWEST_BARS, _MOST_BARS = 8, 50
+_COUNTED = {"filtered": "left out by --where", "warmup": "left out as warm-up"}
+
+
+def report(data: Data) -> RenderableType:
+    codes = {warning["code"] for warning in data["warnings"]}
+    parts: list[RenderableType] = []
+    if any(summary["count"] for summary in data["metrics"].values()):
+        parts.append(terminal.metrics_table(data["metrics"], _telling(data["metrics"], codes)))
+    parts.append(_lines([*_totals(data), *_course(data), *_endings(data), *_audit(data)]))
+    if data["selection"]["slice"] and data["slices"]:
+        parts.append(_slices(data["slices"]))
+    if data["groups"]:
+        parts.append(_groups(data["groups"]))
+    if data["definitions"]:
+        parts += _definitions(data["definitions"])
+    alarms = ["COUNT MISMATCH: the client and the server disagree; see the warning"] * ("count_mismatch" in codes)
+    if alarms := alarms + ["INCOMPLETE: see the warnings"] * (not data["complete"]):
+        parts.append(Text("\n".join(alarms), "bold red"))
+    return Group(terminal.heading(data), *(piece for part in parts for piece in ("", part)))
+
+
+def _telling(metrics: Data, codes: set[str]) -> list[str]:
+    """Choose the metrics that add something."""
+    shown = {name: bool(summary["total"]) for name, summary in metrics.items()}
+    shown |= dict.fromkeys(("isl", "osl", "ttft_ms", "tpot_ms", "e2e_ms"), True)
+    shown["first_answer_ms"] &= metrics["first_answer_ms"]["total"] != metrics["ttft_ms"]["total"]
+    shown["requested_osl"] &= metrics["requested_osl"]["total"] != metrics["osl"]["total"]
+    for name in ("send_delay_ms", "scheduled_ttft_ms", "scheduled_e2e_ms"):
+        shown[name] &= "behind_schedule" in codes
+    return [name for name in LABELS if shown[name]]
+
+
+def _lines(lines: list[Line | _Bars]) -> Group:
+    return Group(
+        *(line if isinstance(line, _Bars) else wrapped(line[1], line[0].ljust(_LABEL_WIDTH)) for line in lines)
+    )
+
+
+def _totals(data: Data) -> Iterator[Line]:
+    requests, rates, metrics, chosen = data["requests"], data["throughput"], data["metrics"], data["selection"]
+    counts = [f"{n:,} {_COUNTED.get(name, name)}" for name, n in requests.items() if n or name in ("total", "ok")]
+    yield "Requests", ", ".join(counts)
+    if len(data["groups"]) > 1:
+        yield "Groups", f"{len(data['groups']):,}, taken together here and apart in the table below"
+    if chosen["where"]:
+        yield "Where", " and ".join(chosen["where"])
+    if requests["total"]:
+        yield "Tokens", f"{number(metrics['isl']['total'])} in, {number(metrics['osl']['total'])} out"
+    if rates["duration_s"]:
+        yield "Duration", f"{number(rates['duration_s'])} s, at a mean concurrency of {number(rates['concurrency'])}"
+        yield "Throughput", per_second(rates)
+    if (steady := data["steady_state"]) and requests["ok"]:
+        yield "Steady state", per_second(steady)
+        since, until = steady["start_s"], steady["start_s"] + steady["duration_s"]
+        yield "", f"from {since:,.2f} to {until:,.2f} s, at a concurrency of {number(steady['concurrency'])}"
+    if (good := data["goodput"]) and requests["total"]:
+        yield (
+            "Goodput",
+            f"{number(good['requests_per_s'])} requests/s, {number(good['output_tokens_per_s'])} tokens/s out",
+        )
+        limits = ", ".join(f"{name}:{limit:g}" for name, limit in good["slo"].items())
+        yield "", f"{good['good']:,} ({share(good['share'])}) met {limits}"
+        if missed := ", ".join(f"{name} {count:,}" for name, count in good["missed"].items() if count):
+            yield "", f"missed: {missed}"
+
+
+class _Bars:
+    """A series as one line of bars, and its peak."""
+
+    def __init__(self, label: str, values: list[float]) -> None:
+        step = math.ceil(len(values) / _MOST_BARS)
+        self._means = [sum(part := values[at : at + step]) / len(part) for at in range(0, len(values), step)]
+        self._label, self._peak = label, max(values)
+
+    def __rich_measure__(self, console: Console, options: ConsoleOptions) -> Measurement:
+        return Measurement(WIDTH, WIDTH)
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        levels = " .:-=+*#@" if options.ascii_only else " ▁▂▃▄▅▆▇█"
+        bars = "".join(levels[math.ceil(round(8 * mean / max(self._means), 6))] for mean in self._means)
+        yield Text(f"{self._label:{_LABEL_WIDTH}}{bars} peak {number(self._peak)}")
+
+
+def _course(data: Data) -> Iterator[_Bars]:
+    if len(data["slices"]) >= _FEWEST_BARS and not data["selection"]["slice"]:
+        for label, name in (("Tokens/s out", "output_tokens_per_s"), ("Concurrency", "concurrency")):
+            if any(values := [part[name] or 0.0 for part in data["slices"]]):
+                yield _Bars(label, values)
+
+
+def _endings(data: Data) -> Iterator[Line]:
+    if reasons := data["finish_reasons"]:
+        yield "Finish reasons", ", ".join(f"{reason} {count:,}" for reason, count in reasons.items())
+    for place, error in enumerate(data["errors"][:_ERRORS_SHOWN]):
+        kind, message = error["kind"], error["message"]
+        text = message if kind == "other" or message.startswith(kind) else f"{kind}: {message}"
+        text = terminal.printable(f"{error['requests']:,} x {text}")
+        yield "" if place else "Errors", text if len(text) <= _TEXT_WIDTH else f"{text[: _TEXT_WIDTH - 3]}..."
+    if more := sum(error["requests"] for error in data["errors"][_ERRORS_SHOWN:]):
+        yield "", f"{more:,} of other kinds"
+
+
+def _audit(data: Data) -> Iterator[Line]:
+    for name, side in data["audit"].items():
+        if side["compared"]:
+            yield f"{name.upper()} audit", f"{side['equal']:,} of {side['compared']:,} equal the server's"
+        for cause in side["causes"]:
+            each = f"{cause['tokens'] / cause['requests']:+,.1f}".removesuffix(".0")
+            yield "", f"{cause['requests']:,} off by {each}: {CAUSES[cause['cause']]}"
+
+
+def _slices(slices: list[Data]) -> Table:
+    names = ("requests_per_s", "input_tokens_per_s", "output_tokens_per_s", "concurrency", "failed")
+    table = new_table("From (s)", "requests/s", "tokens/s in", "tokens/s out", "concurrency", "failed")
+    for part in slices:
+        table.add_row(f"{part['start_s']:.9g}", *(number(part[name]) for name in names))
+    return table
+
+
+def _middle_and_tail(metrics: Data) -> list[str]:
+    names = terminal.percentiles(metrics)
+    return list(dict.fromkeys(["p50" if "p50" in names else names[0], names[-1]]))
+
+
+def _name(group: Data) -> str:
+    return " ".join("-" if value is None else value for value in group["tags"].values())
+
+
+def _groups(groups: list[Data]) -> Table:
+    """A sweep's table: load, throughput and latency."""
+
+    def row(group: Data) -> dict[tuple[str, str], str]:
+        requests, rates, metrics = group["requests"], group["throughput"], group["metrics"]
+        cells = {("", "ok"): number(requests["ok"])}
+        if any(other["requests"]["ok"] < other["requests"]["total"] for other in groups):
+            cells["not", "ok"] = number(requests["total"] - requests["ok"])
+        cells["in", "flight"] = number(rates["concurrency"])
+        cells["", "req/s"] = number(rates["requests_per_s"])
+        cells["out", "tok/s"] = number(rates["output_tokens_per_s"])
+        for name in ("ttft_ms", "tpot_ms"):
+            cells |= {(name[:4].upper(), rank): number(metrics[name][rank]) for rank in _middle_and_tail(metrics)}
+        if group["goodput"]:
+            cells["met", "SLO"] = share(group["goodput"]["share"])
+        return cells
+
+    rows = list(map(row, groups))
+    table = new_table(" ".join(groups[0]["tags"]))
+    for heads in rows[0]:
+        table.add_column("\n".join(heads), justify="right", no_wrap=True)
+    for group, cells in zip(groups, rows, strict=True):
+        table.add_row(plain(_name(group)), *cells.values())
+    return table
+
+
+def _side_by_side(title: str, columns: dict[str, Data]) -> Table:
+    table, entries = new_table(title, *columns), columns.values()
+    table.add_row("Requests ok", *(number(entry["requests"]["ok"]) for entry in entries))
+    ranks = ["mean", *_middle_and_tail(columns["default"]["metrics"])]
+    for name in columns["default"]["metrics"]:
+        for figure in ranks if name.endswith("_ms") else ["total"]:
+            label = LABELS[name].removesuffix(" (tokens)").replace(" (", f" {figure} (")
+            label += " total" * (figure == "total")
+            table.add_row(label, *(number(entry["metrics"][name][figure]) for entry in entries))
+    table.add_row("Tokens/s out", *(number(entry["throughput"]["output_tokens_per_s"]) for entry in entries))
+    return table
+
+
+def _definitions(definitions: dict[str, Data]) -> Iterator[RenderableType]:
+    yield _side_by_side("", definitions)
+    for place, group in enumerate(definitions["default"]["groups"]):
+        yield _side_by_side(_name(group), {name: entry["groups"][place] for name, entry in definitions.items()})
+    yield _lines([(name, entry["why"]) for name, entry in definitions.items()])

@@ -1,0 +1,224 @@
+"""Pinned worker processes that run tasks named "module:function". The pool knows nothing of what they do.
+
+    host (one thread calls all methods)                  shard (a plain subprocess)
+      submit ─────────────── socket ───────────────▶       task(state, argument)
+      poll ◀──────────────── socket ────────────────       results, log records
+           ─────────────── lifeline, never written ▶       killed by the kernel when it closes
+
+A shard that dies or hangs is replaced, and its task comes back as an Outcome with an error: what to retry is the
+caller's choice. If the host dies, so do its shards. They have their own session, so Ctrl-C reaches the host alone.
+
+`multiprocessing` is not used to start them: spawn reruns an unguarded script, a daemonic parent may have no
+children, and fork is unsafe in a threaded runner.
+"""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import threading
+import time
+import weakref
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+import msgspec
+import psutil
+
+from shards.errors import SetupError, describe
+from shards.pool.cores import Block
+
+log = logging.getLogger("tokenlane")
+
+# A shard with work that uses no CPU for this long is stopped or deadlocked. Loading may wait on a slow disk.
+STALL_S = 10.0
+_LOADING_PATIENCE = 3
+# Deaths in a row before any shard is ready. A kill may come from outside, so it weighs a tenth of a crash.
+_FAILED_STARTS = 3.0
+_BOOT = "import sys; sys.path[:] = sys.argv[4:]; from shards.pool.worker import main; main(*map(int, sys.argv[1:4]))"
+_WAY_OUT = "count in this process with --shards 0"
+_THREADS = ("RAYON_NUM_THREADS", "FASTOKENS_BPE_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+
+class Outcome(msgspec.Struct):
+    key: Any
+    value: Any = None
+    error: str | None = None
+
+
+class _Shard:
+    def __init__(self, block: Block, setup: str, argument: Any) -> None:
+        self.block, self.ready = block, False
+        self.key: Any = None
+        self.deadline = float("inf")
+        self.cpu, self.moved = -1.0, time.monotonic()
+        try:
+            with _starting:
+                self._start()
+        except OSError as error:
+            raise SetupError(f"a shard cannot start ({describe(error)}); {_WAY_OUT}") from None
+        self.send((block.cpus, log.getEffectiveLevel(), setup, argument))
+
+    def _start(self) -> None:
+        ours, channel = socket.socketpair()
+        for end in (ours, channel):
+            os.set_blocking(end.fileno(), True)  # under gevent or a default timeout, a socket is not
+        # A shard that stops in the middle of a message must not stop the host too.
+        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+            ours.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", math.ceil(STALL_S), 0))
+        lifeline = os.pipe()
+        theirs = (channel.detach(), lifeline[0])
+        self.channel, self.lifeline = Connection(ours.detach()), Connection(lifeline[1], readable=False)
+        _shards.add(self)
+        try:
+            self.process = subprocess.Popen(
+                [sys.executable, "-c", _BOOT, *map(str, (*theirs, os.getpid())), *map(os.path.abspath, sys.path)],
+                pass_fds=theirs,
+                stdin=subprocess.DEVNULL,
+                stdout=2,  # what model code prints must not mix with the host's results
+                start_new_session=True,
+                env=os.environ | dict.fromkeys(_THREADS, str(self.block.threads)),
+            )
+        finally:
+            for descriptor in theirs:
+                os.close(descriptor)
+
+    def send(self, message: Any) -> None:
+        with suppress(OSError):  # a later poll finds it dead or hung
+            self.channel.send(message)
+
+    def hang(self, now: float) -> str | None:
+        if self.ready and self.key is None:
+            return None
+        if now > self.deadline:
+            return "ran past its time limit"
+        with suppress(psutil.Error):
+            cpu = sum(psutil.Process(self.process.pid).cpu_times()[:2])
+            if cpu != self.cpu:
+                self.cpu, self.moved = cpu, now
+        return "hung" if now - self.moved > STALL_S * (1 if self.ready else _LOADING_PATIENCE) else None
+
+    def disown(self) -> None:
+        for connection in (self.channel, self.lifeline):
+            connection.close()
+
+    def kill(self) -> None:
+        if not self.channel.closed:  # as it is in a forked child, where a green thread of the host may live on
+            self.process.kill()
+
+    def stop(self) -> int:
+        if self.channel.closed:
+            return 0
+        self.kill()
+        self.disown()
+        return self.process.wait()
+
+
+_shards: weakref.WeakSet[_Shard] = weakref.WeakSet()
+# A fork while a shard starts would take copies of descriptors whose closing both sides wait for.
+_starting = threading.RLock()
+
+
+def _disown_all() -> None:
+    """A forked child that kept a lifeline open would keep the shard alive after its host."""
+    global _starting
+    _starting = threading.RLock()
+    for shard in _shards:
+        shard.disown()
+
+
+os.register_at_fork(
+    before=lambda: _starting.acquire(), after_in_parent=lambda: _starting.release(), after_in_child=_disown_all
+)
+
+
+class Pool:
+    """Each shard first calls `setup(argument)`, and passes the result to every task."""
+
+    def __init__(self, blocks: list[Block], setup: str, argument: Any) -> None:
+        self._setup = setup, argument
+        self._shards: list[_Shard] = []
+        self._failed_starts = 0.0
+        self._checked = time.monotonic()
+        try:
+            self._shards.extend(_Shard(block, *self._setup) for block in blocks)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def ready(self) -> bool:
+        return any(shard.ready for shard in self._shards)
+
+    @property
+    def idle(self) -> int:
+        return sum(shard.ready and shard.key is None for shard in self._shards)
+
+    def submit(self, key: Any, task: str, argument: Any, limit_s: float) -> None:
+        """Give a task to an idle shard. `key`, which may not be None, comes back in its Outcome."""
+        shard = next(shard for shard in self._shards if shard.ready and shard.key is None)
+        shard.key, shard.moved = key, time.monotonic()
+        shard.deadline = shard.moved + limit_s
+        shard.send((task, argument))
+
+    def poll(self, timeout: float) -> list[Outcome]:
+        """Wait for news. Raises SetupError if shards cannot start."""
+        outcomes: list[Outcome] = []
+        spoke = wait([shard.channel for shard in self._shards], timeout)
+        if any(shard.channel.closed for shard in self._shards):
+            raise SetupError("these shards are the parent process's")
+        now = time.monotonic()
+        if check := now - self._checked > 0.5:
+            self._checked = now
+        for shard in self._shards:
+            if shard.channel in spoke:
+                try:
+                    kind, value = shard.channel.recv()
+                except BlockingIOError:
+                    outcomes += self._replace(shard, "hung")
+                except (EOFError, OSError):
+                    outcomes += self._replace(shard, None)
+                else:
+                    outcomes += self._hear(shard, kind, value)
+            elif check and (hang := shard.hang(now)):
+                outcomes += self._replace(shard, hang)
+        return outcomes
+
+    def _hear(self, shard: _Shard, kind: str, value: Any) -> list[Outcome]:
+        if kind == "log":
+            logger = logging.getLogger(value.name)
+            if logger.isEnabledFor(value.levelno):
+                logger.handle(value)
+            return []
+        if kind == "refused":
+            raise SetupError(f"a shard cannot start: {value}")
+        if kind == "ready":
+            shard.ready, self._failed_starts = True, 0.0
+            return []
+        key, shard.key = shard.key, None
+        return [Outcome(key, value) if kind == "done" else Outcome(key, error=value)]
+
+    def _replace(self, shard: _Shard, hang: str | None) -> list[Outcome]:
+        code = shard.stop()
+        cause = hang or (f"died ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}")
+        if not shard.ready:
+            self._failed_starts += 0.1 if not hang and code in (-signal.SIGKILL, -signal.SIGTERM) else 1
+            if self._failed_starts >= _FAILED_STARTS:
+                raise SetupError(f"shards cannot start: the last one {cause}; {_WAY_OUT}")
+        log.warning("shard %d %s; starting another", shard.process.pid, cause)
+        self._shards[self._shards.index(shard)] = _Shard(shard.block, *self._setup)
+        return [] if shard.key is None else [Outcome(shard.key, error=f"its shard {cause}")]
+
+    def close(self) -> None:
+        shards, self._shards = self._shards, []
+        for shard in shards:
+            shard.kill()  # all first, since each takes a while to free its memory
+        for shard in shards:
+            shard.stop()

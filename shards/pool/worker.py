@@ -1,0 +1,74 @@
+"""The inside of a shard: pin, load, then run one task at a time. `shards.pool.processes` is the other end."""
+
+from __future__ import annotations
+
+import fcntl
+import logging
+import logging.handlers
+import os
+import pkgutil
+import signal
+import threading
+from multiprocessing.connection import Connection
+from typing import Any
+
+from shards.errors import describe, is_fault
+from shards.pool import cores
+
+
+class _Outbox(logging.handlers.QueueHandler):
+    """Any thread may log, so sends take turns."""
+
+    def __init__(self, connection: Connection) -> None:
+        logging.Handler.__init__(self)
+        self._connection = connection
+        self._sending = threading.Lock()
+
+    def send(self, kind: str, value: Any) -> None:
+        with self._sending:
+            self._connection.send((kind, value))
+
+    def enqueue(self, record: logging.LogRecord) -> None:
+        self.send("log", record)
+
+
+def _die_with_host(lifeline: int) -> None:
+    """Have the kernel kill this process when the host's end of the pipe closes, even in the middle of a task.
+
+    PR_SET_PDEATHSIG would fire when the host's starting thread ends. Off Linux, the next receive ends the shard.
+    """
+    if hasattr(fcntl, "F_SETSIG"):
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def main(channel: int, lifeline: int, host: int) -> None:
+    _die_with_host(lifeline)
+    if os.getppid() != host:
+        return
+    os.set_inheritable(channel, False)  # a program that model code starts must not hide this one's death
+    inbox = Connection(channel)
+    outbox = _Outbox(inbox)
+    try:
+        cpus, level, setup, argument = inbox.recv()
+        logging.basicConfig(level=level, handlers=[outbox], format="%(message)s")
+        logging.captureWarnings(True)
+        try:
+            cores.pin(cpus)
+            state = pkgutil.resolve_name(setup)(argument)
+        except Exception as error:
+            outbox.send("refused", describe(error))
+            return
+        logging.getLogger("tokenlane.shard").info("shard %d is ready on CPUs %s", os.getpid(), list(cpus))
+        outbox.send("ready", None)
+        while True:
+            task, argument = inbox.recv()
+            try:
+                outbox.send("done", pkgutil.resolve_name(task)(state, argument))
+            except BaseException as error:
+                if not is_fault(error):
+                    raise
+                outbox.send("failed", describe(error))
+    except (EOFError, ConnectionError):
+        return

@@ -1,0 +1,1 @@
+"""Tokenizer files into one vocabulary type, with a loader for each format."""
