@@ -1,7 +1,6 @@
 """Requests and time: record a load test, count its tokens, and report on it.
 
-`Aggregator` records; `open_run` reads a stored run or a file; `compare` sets two side by side.
-Each name loads on first use, and none loads a heavy library until it is called.
+Programs import these names from `tokenlane`. Each loads on first use, and loads no heavy library until it is called.
 """
 
 import importlib

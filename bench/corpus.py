@@ -46,10 +46,10 @@ def _english():
 
 @functools.cache
 def _vocabulary():
-    from shards.options import CountOptions
+    from shards.options import CountOptions, filled
     from shards.tokenizers.binding import bind
 
-    tokens = sorted(bind(model("qwen3"), CountOptions()).vocabulary.tokens())
+    tokens = sorted(bind(model("qwen3"), filled(CountOptions, {})).vocabulary.tokens())
     return [
         text for _, token in tokens if "\ufffd" not in (text := token.decode(errors="replace")) and "<|" not in text
     ]

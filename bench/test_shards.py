@@ -6,6 +6,7 @@ import pytest
 
 from aggregator.api.sources import Sources
 from aggregator.counting.drain import Drain
+from aggregator.counting.units import SETUP
 from aggregator.report import build
 from bench import workloads
 from bench.sides import seeds, timed, tokenlane
@@ -17,13 +18,13 @@ def through(blocks, side, path):
     """Return the seconds, and the report's metrics."""
     reading, sources = timed(lambda: Sources([path], side.options | {"shards": len(blocks)}, loaded=side.counter))
     [source] = sources.sources
-    pool = Pool(blocks, "aggregator.counting.units:UnitCounter", source.setup.job)
+    pool = Pool(blocks, SETUP, source.folder.job)
     while pool.idle < len(blocks):
         pool.poll(1)
-    counting, _ = timed(Drain(source.setup, source.only, workers=pool).run, lambda: False)
-    reporting, report = timed(build.here, sources.order(), sources)
-    assert report.complete
-    return reading + counting + reporting, report.to_dict()["metrics"]
+    counting, _ = timed(Drain(source.folder, source.only, workers=pool).run, lambda: False)
+    reporting, report = timed(build.here, sources.order())
+    assert report.data["complete"]
+    return reading + counting + reporting, report.data["metrics"]
 
 
 @pytest.mark.parametrize(

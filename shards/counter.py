@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import datetime
 import logging
 import os
 import threading
 import weakref
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
 import msgspec
 
 from shards.engines import backends, seams
 from shards.engines.prefix_cache import Cache
-from shards.errors import TokenError
+from shards.errors import BadTokenizer, TokenError
 from shards.inputs import MAX_CHARS, Control, Segment, field, join_runs, too_large
-from shards.options import CountOptions, chosen
+from shards.options import CountOptions, StrPath, chosen, filled, parse, today
 from shards.text import mend
 from shards.tokenizers import kimi_cuts
 from shards.tokenizers.binding import bind
@@ -32,15 +31,14 @@ _IDS = list[Annotated[int, msgspec.Meta(ge=0)]]
 class TokenCounter:
     """Counts with a model's own tokenizer. Safe to share between threads.
 
-    `tokenizer` is a Hub id, a folder, a `tokenizer.json` or a tiktoken encoding's name. The options are `backend`,
-    `loader`, `special_tokens`, `trust_remote_code`, `revision`, `no_cache`, `chat_template` and `date`.
+    `tokenizer` is a Hub id, a folder, a `tokenizer.json` or a tiktoken encoding's name.
     Raises `SetupError` if the tokenizer or an option cannot be used.
 
     Attributes: `digest` changes when anything that decides a count does; `backend` names the engine that counts.
     """
 
-    def __init__(self, tokenizer: str | os.PathLike[str], **options: Any) -> None:
-        self._load(os.fspath(tokenizer), CountOptions(**chosen(CountOptions, options)))
+    def __init__(self, tokenizer: StrPath, **options: Unpack[CountOptions]) -> None:
+        self._load(os.fspath(tokenizer), filled(CountOptions, chosen(CountOptions, options)))
         if self._backend.warning:
             log.warning("%s", self._backend.warning)
 
@@ -49,17 +47,18 @@ class TokenCounter:
 
         self._binding = binding = bind(name, options)
         truth = backends.load_reference(name, binding.vocabulary)
-        self._backend = backends.Backend(options.backend, binding.vocabulary, truth)
-        self._renderer: Renderer = Renderer(binding, options.date or datetime.date.today())
-        if options.chat_template:
-            self._renderer.check(options.chat_template)
-        self._cache = None if options.no_cache else Cache(self._backend.count, seams.find(binding.vocabulary))
-        self._recognize = options.special_tokens == "recognize"
+        self._backend = backends.Backend(options["backend"], binding.vocabulary, truth)
+        self._renderer: Renderer = Renderer(binding, date := today(options))
+        if options["chat_template"]:
+            self._renderer.check(os.fspath(options["chat_template"]))
+        self._cache = None if options["no_cache"] else Cache(self._backend.count, seams.find(binding.vocabulary))
+        self._recognize = options["special_tokens"] == "recognize"
         self._cuts = binding.family == "kimi"
         self._lock = threading.Lock()
         _counters.add(self)
         self.digest = binding.digest()
         self.backend = self._backend.name
+        self._recipe = Recipe(binding.location, {**options, "revision": binding.revision, "date": date}, self.digest)
 
     @property
     def cache_hit_rate(self) -> float | None:
@@ -76,6 +75,7 @@ class TokenCounter:
         results: list[int | TokenError] = []
         texts: tuple[list[str], list[str]] = ([], [])
         owners: tuple[list[int], list[int]] = ([], [])
+        inputs = list(inputs)  # before the lock, since a generator may use this counter too
         with self._lock:
             for owner, item in enumerate(inputs):
                 try:
@@ -136,8 +136,9 @@ class TokenCounter:
         """
         controls = self._binding.vocabulary.controls
         ids: list[int] = []
+        runs = join_runs(pieces)
         with self._lock:
-            for piece in join_runs(pieces):
+            for piece in runs:
                 if isinstance(piece, str):
                     for text in self._cut(piece):
                         ids += self._backend.encode(text, False)
@@ -169,8 +170,22 @@ def _unlock_all() -> None:
 os.register_at_fork(after_in_child=_unlock_all)
 
 
-def load(name: str, options: CountOptions) -> TokenCounter:
-    """Return a counter with exactly these options, whatever the environment says, and log nothing."""
-    counter = TokenCounter.__new__(TokenCounter)
-    counter._load(name, options)
-    return counter
+class Recipe(msgspec.Struct, frozen=True):
+    """What another process needs to load the same counter."""
+
+    location: str
+    options: CountOptions
+    digest: str | None = None  # what it must find
+
+    def load(self) -> TokenCounter:
+        """Take exactly these options, whatever the environment says, and log nothing."""
+        for name in ("loader", "special_tokens"):  # a run of a later release may name one that this one lacks
+            parse(CountOptions, name, self.options.get(name))
+        counter = TokenCounter.__new__(TokenCounter)
+        counter._load(self.location, self.options)
+        if self.digest not in (None, counter.digest):
+            raise BadTokenizer(
+                f"{self.location} has changed: its digest is {counter.digest[:12]}, and counting began with "
+                f"{self.digest:.12}; name the original with -t, or count a run again with drain --recount"
+            )
+        return counter

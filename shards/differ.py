@@ -19,7 +19,7 @@ import msgspec
 from shards.engines import Engine, FastEngine, backends
 from shards.engines.probes import ALPHABETS, SPACES
 from shards.errors import SetupError, is_fault
-from shards.options import CountOptions
+from shards.options import CountOptions, filled
 from shards.tokenizers import kimi_cuts
 from shards.tokenizers.binding import Binding, bind
 from shards.tokenizers.vocabulary import Pipeline
@@ -111,7 +111,7 @@ def main() -> int:
     found = 0
     for name in arguments.tokenizers:
         try:
-            binding = bind(name, CountOptions(loader=arguments.loader))
+            binding = bind(name, filled(CountOptions, vars(arguments)))
             truth = backends.load_reference(name, binding.vocabulary)
         except SetupError as error:
             parser.error(str(error))

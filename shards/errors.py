@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 
@@ -21,8 +22,48 @@ class TokenError(ValueError):
         return type(self), (self.code, self.message, self.needed)
 
 
+Counts = Sequence[int | TokenError]
+
+
 class SetupError(ValueError):
-    """A tokenizer, option, file or run cannot be used. The message is one line and names the way out."""
+    """A tokenizer, option, file or run cannot be used. The message is one line and names the way out.
+
+    `code` is stable and meant for programs. Each has a subclass below.
+    """
+
+    code = "setup_failed"
+
+
+class BadOption(SetupError):
+    code = "bad_option"
+
+
+class BadTokenizer(SetupError):
+    code = "bad_tokenizer"
+
+
+class BadFile(SetupError):
+    code = "bad_file"
+
+
+class BadRun(SetupError):
+    code = "bad_run"
+
+
+class BadQuery(SetupError):
+    code = "bad_query"
+
+
+class CannotWrite(SetupError):
+    code = "cannot_write"
+
+
+class MissingPackage(SetupError):
+    code = "missing_package"
+
+
+class WorkerFailed(SetupError):
+    code = "worker_failed"
 
 
 def describe(error: BaseException) -> str:

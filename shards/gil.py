@@ -1,6 +1,4 @@
-"""Let a thread that shares the GIL with a runner give it up in the middle of one long input."""
-
-from __future__ import annotations
+"""Let a thread that shares the GIL with a runner give it up in the middle of long work."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
@@ -8,11 +6,17 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-# Called between small steps. It may sleep, and may not raise.
+# Such a thread sets this. It may sleep, and may not raise.
 pause: ContextVar[Callable[[], None] | None] = ContextVar("pause", default=None)
 
 
-def taking(steps: Iterable[T]) -> Iterable[T]:
+def share() -> None:
+    """Call this between small steps."""
+    if between := pause.get():
+        between()
+
+
+def sharing(steps: Iterable[T]) -> Iterable[T]:
     return _pausing(steps, between) if (between := pause.get()) else steps
 
 

@@ -1,30 +1,74 @@
-"""The options that choose a tokenizer and how it counts, and where an option's value comes from."""
+"""The options that decide how a tokenizer counts, and where any option's value comes from.
 
-from __future__ import annotations
+An option is one line of a TypedDict. Its name is the keyword and the config file's key, and gives the flag
+(`--no-cache`) and the variable (`TOKENLANE_NO_CACHE`). Its `Option` has the rest.
+"""
 
 import datetime
 import difflib
+import functools
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, TypedDict, TypeVar, cast, get_args, get_origin, get_type_hints
 
 import msgspec
 
-from shards.errors import SetupError
+from shards.errors import BadFile, BadOption, SetupError
 
-S = TypeVar("S", bound=msgspec.Struct)
+T = TypeVar("T")
+StrPath = str | os.PathLike[str]
 
 
-class CountOptions(msgspec.Struct, frozen=True, kw_only=True):
-    backend: Literal["auto", "fastokens", "basetenkenizer", "reference"] = "auto"
-    loader: Literal["file", "transformers"] = "file"
-    special_tokens: Literal["recognize", "literal"] = "recognize"
-    trust_remote_code: bool = False
-    revision: str | None = None
-    no_cache: bool = False
-    chat_template: str | None = None  # a file's path
-    date: datetime.date | None = None  # what a template takes as today
+class Option(msgspec.Struct, frozen=True):
+    default: Any
+    metavar: str | None  # None for a flag that takes no value
+    help: str
+    parsed: Any = None  # the type that every value becomes, if that is narrower than the keyword's
+    repeats: bool = False
+    short: str | None = None
+
+
+class CountOptions(TypedDict, total=False):
+    backend: Annotated[
+        Literal["auto", "fastokens", "basetenkenizer", "reference"],
+        Option("auto", "NAME", "auto (default), fastokens, basetenkenizer or reference."),
+    ]
+    loader: Annotated[
+        Literal["file", "transformers"],
+        Option("file", "NAME", "file (default), or transformers to count as AutoTokenizer does."),
+    ]
+    special_tokens: Annotated[
+        Literal["recognize", "literal"],
+        Option("recognize", "POLICY", "recognize (default), or literal to count their names as ordinary text."),
+    ]
+    trust_remote_code: Annotated[bool, Option(False, None, "Let the model's own code run.")]
+    revision: Annotated[str | None, Option(None, "REVISION", "The Hub branch, tag or commit.")]
+    chat_template: Annotated[StrPath | None, Option(None, "FILE", "A Jinja template in place of the model's.", str)]
+    date: Annotated[
+        datetime.date | str | None,
+        Option(None, "YYYY-MM-DD", "What a template takes as today. Default: the run's first day.", datetime.date),
+    ]
+    no_cache: Annotated[bool, Option(False, None, "Turn the prefix cache off.")]
+
+
+@functools.cache
+def table(kind: Any) -> dict[str, Option]:
+    """Return a TypedDict's options by name, each with its `parsed` type."""
+    found = {}
+    for name, hint in get_type_hints(kind, include_extras=True).items():
+        keyword, option = get_args(hint)
+        found[name] = msgspec.structs.replace(option, parsed=option.parsed or keyword)
+    return found
+
+
+def filled(kind: type[T], values: Mapping[str, Any]) -> T:
+    """Return every option of `kind`, and no other, with its default where `values` lacks it."""
+    return cast(T, {name: values.get(name, option.default) for name, option in table(cast(type, kind)).items()})
+
+
+def today(options: CountOptions) -> datetime.date:
+    return datetime.date.fromisoformat(str(options["date"] or datetime.date.today()))
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> SetupError:
@@ -32,31 +76,28 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> SetupError:
     names = sorted(known)
     close = difflib.get_close_matches(name, names, n=1)
     hint = f" (did you mean {close[0]!r}?)" if close else ""
-    return SetupError(f"unknown {kind} {name!r}{hint}; known: {', '.join(names) or 'none'}")
+    return BadOption(f"unknown {kind} {name!r}{hint}; known: {', '.join(names) or 'none'}")
 
 
-def read_text(path: str | os.PathLike[str], what: str) -> str:
+def read_text(path: StrPath, what: str) -> str:
     try:
         return Path(path).read_text(encoding="utf-8-sig")
     except OSError as error:
-        raise SetupError(f"cannot read {what} {path}: {error.strerror}") from None
+        raise BadFile(f"cannot read {what} {path}: {error.strerror}") from None
     except UnicodeDecodeError:
-        raise SetupError(f"{what} {path} is not UTF-8 text; save it as UTF-8") from None
+        raise BadFile(f"{what} {path} is not UTF-8 text; save it as UTF-8") from None
 
 
-def read_object(path: str | os.PathLike[str], what: str) -> dict[str, Any]:
+def read_object(path: StrPath, what: str) -> dict[str, Any]:
     try:
         return msgspec.json.decode(read_text(path, what), type=dict[str, Any])
     except (msgspec.DecodeError, RecursionError) as error:
-        raise SetupError(f"{what} {path} is not a whole JSON object ({error}); repair or replace it") from None
+        raise BadFile(f"{what} {path} is not a whole JSON object ({error}); repair or replace it") from None
 
 
-def chosen(
-    kind: type[msgspec.Struct], given: Mapping[str, Any], config: str | os.PathLike[str] | None = None
-) -> dict[str, Any]:
+def chosen(kind: type, given: Mapping[str, Any], config: StrPath | None = None) -> dict[str, Any]:
     """Return the options that the user set: `given` beats `TOKENLANE_*`, which beats the config file."""
-    types = {field.name: field.type for field in msgspec.structs.fields(kind)}
-    environment = {name: os.environ.get(f"TOKENLANE_{name.upper()}") or None for name in types}
+    environment = {name: os.environ.get(f"TOKENLANE_{name.upper()}") or None for name in table(kind)}
     layers = [
         (f" in {config}", read_object(config, "the config file") if config else {}),
         (" in the environment", environment),
@@ -65,26 +106,22 @@ def chosen(
     found: dict[str, tuple[str, Any]] = {}
     for where, layer in layers:
         for name, value in layer.items():
-            if name not in types:
-                raise unknown(f"option{where}", name, types)
+            if name not in table(kind):
+                raise unknown(f"option{where}", name, table(kind))
             if value is not None:
                 found[name] = where, value
-    return {name: _convert(name, types[name], where, value) for name, (where, value) in found.items()}
+    return {name: parse(kind, name, value, where) for name, (where, value) in found.items()}
 
 
-def _convert(name: str, kind: Any, where: str, value: Any) -> Any:
+def parse(kind: type, name: str, value: Any, where: str = "") -> Any:
+    parsed = table(kind)[name].parsed
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
-    if get_origin(kind) is tuple and isinstance(value, str):
+    if get_origin(parsed) is tuple and isinstance(value, str):
         value = value.split(",")
-    if get_origin(kind) is Literal and value not in get_args(kind):
-        raise unknown(f"{name}{where}", str(value), get_args(kind))
+    if get_origin(parsed) is Literal and value not in get_args(parsed):
+        raise unknown(f"{name}{where}", str(value), get_args(parsed))
     try:
-        return msgspec.convert(value, kind, strict=False)
+        return msgspec.convert(value, parsed, strict=False)
     except msgspec.ValidationError as error:
-        raise SetupError(f"bad value {value!r} for {name}{where}: {error}") from None
-
-
-def narrow(options: msgspec.Struct, kind: type[S]) -> S:
-    """Return the part of `options` that `kind` has."""
-    return kind(**{name: getattr(options, name) for name in kind.__struct_fields__})
+        raise BadOption(f"bad value {value!r} for {name}{where}: {error}") from None

@@ -10,18 +10,19 @@ import time
 import weakref
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
+from aggregator.api.report import Report
 from aggregator.live import process_hooks
 from aggregator.live.recorder import Recorder, Request
-from aggregator.model import options as settings
+from aggregator.model.options import Options, chosen_options, shard_blocks, with_defaults
 from aggregator.model.record import Record, as_tags, as_text, body_json
 from aggregator.model.row import Row
-from shards.errors import SetupError, describe
+from shards.errors import CannotWrite, SetupError, describe
+from shards.options import StrPath
 
 if TYPE_CHECKING:
-    from aggregator.api.report import Report
-    from aggregator.counting.run_folder import Setup
+    from aggregator.counting.run_folder import RunFolder
     from aggregator.live.lane import Lane
 
 log = logging.getLogger("tokenlane")
@@ -42,37 +43,38 @@ class Aggregator:
 
     def __init__(
         self,
-        tokenizer: str | os.PathLike[str] | None = None,
-        run_dir: str | os.PathLike[str] | None = None,
+        tokenizer: StrPath | None = None,
+        run_dir: StrPath | None = None,
         *,
-        config: str | os.PathLike[str] | None = None,
-        **options: Any,
+        config: StrPath | None = None,
+        **options: Unpack[Options],
     ) -> None:
         # Everything heavy is imported here, so that no import holds the GIL once the test is running.
-        from aggregator.counting import run_folder as setup
-        from aggregator.counting.units import CacheUse
+        from aggregator.api import figures  # noqa: F401
+        from aggregator.counting import run_folder
+        from aggregator.counting.units import SETUP, CacheUse
         from aggregator.live import lane
         from aggregator.live.snapshot import Running
         from aggregator.report import build
+        from aggregator.store.files import Scratch
         from aggregator.store.index import Index
-        from shards.pool import cores
-        from shards.pool.preloaded import Standby
+        from shards.pool.preloaded import Preloaded
 
-        chosen = settings.chosen({**options, "tokenizer": tokenizer}, config)
-        build.check(settings.Settings(**chosen))
-        self._live = chosen.get("live", "thread")
+        chosen = chosen_options({**options, "tokenizer": tokenizer}, config)
+        build.check(with_defaults(chosen))
+        self._live = with_defaults(chosen)["live"]
         if self._live == "thread" and process_hooks.has_green_threads():
             self._live = "shard"  # a lane that is a greenlet would stall the runner's own
-        self._scratch = None if run_dir else setup.Scratch()
+        self._scratch = None if run_dir else Scratch()
         self.run_dir = self._scratch.path if self._scratch else Path(run_dir or "").expanduser().absolute()
 
-        def prepare() -> Setup:
-            prepared = setup.create(self.run_dir, chosen, durable=not self._scratch)
+        def prepare() -> RunFolder:
+            prepared = run_folder.create(self.run_dir, chosen, durable=not self._scratch)
             prepared.counter().warm()
             prepared.scratch, prepared.embedded = self._scratch, True
             return prepared
 
-        self._setup = lane.load_pinned(prepare, chosen.get("cpus")) if self._live == "thread" else prepare()
+        self._folder = lane.load_pinned(prepare, chosen.get("cpus")) if self._live == "thread" else prepare()
         self._lock = threading.RLock()
         self._closed = self._stuck = False
         self._missed = 0  # by a forked child that could not yet become a writer
@@ -80,13 +82,13 @@ class Aggregator:
         self._recorder: Recorder | None = None
         self._last: Recorder | None = None  # outlasts `close`
         self._written: list[str] = []
-        self._running = Running(self._setup.settings)
+        self._running = Running(self._folder.settings)
         self._cache = CacheUse()
-        self._index = Index([self._setup.part(self._written)])
-        self._standby: Standby | None = None
+        self._index = Index([self._folder.part(self._written)])
+        self._preloaded: Preloaded | None = None
         _aggregators.add(self)
-        if (given := self._setup.settings).shards and given.drain_on_exit and not given.dask:
-            self._standby = Standby(cores.blocks(given.cpus, given.cores_per_shard, given.shards), self._setup.job)
+        if (given := self._folder.settings)["shards"] and given["drain_on_exit"] and not given["dask"]:
+            self._preloaded = Preloaded(shard_blocks(given), SETUP, self._folder.job)
         self._begin()
         if self._lane:
             self._lane.loaded.wait()
@@ -101,12 +103,12 @@ class Aggregator:
             if self._recorder:
                 return self._recorder
             try:
-                recorder = Recorder(self.run_dir, self._setup.manifest.keep_text, not self._scratch, self._missed)
+                recorder = Recorder(self.run_dir, self._folder.manifest.keep_text, not self._scratch, self._missed)
             except OSError as error:
-                raise SetupError(f"cannot write to {self.run_dir} ({describe(error)}); choose another") from None
+                raise CannotWrite(f"cannot write to {self.run_dir} ({describe(error)}); choose another") from None
             self._written[:] = [recorder.name]
             if self._live != "off":
-                self._lane = Lane(self._setup, recorder.name, self._running, self._cache, self._live == "shard")
+                self._lane = Lane(self._folder, recorder.name, self._running, self._cache, self._live == "shard")
             self._recorder = self._last = recorder
             self._forget_exit = process_hooks.at_exit(self._seal)
             return recorder
@@ -194,8 +196,8 @@ class Aggregator:
         # While the runner is at work, share the GIL as the lane does.
         pace = Pace(1.0, stop) if cancelled or (recorder and recorder.open) else None
         with self._lock:
-            standby, self._standby = self._standby, None
-        drain, lane = Drain(self._setup, self._written, pace, standby, cache=self._cache), self._lane
+            preloaded, self._preloaded = self._preloaded, None
+        drain, lane = Drain(self._folder, self._written, pace, preloaded, cache=self._cache), self._lane
         if lane:
             lane.hurry(True)
         try:
@@ -203,8 +205,8 @@ class Aggregator:
         finally:
             if lane:
                 lane.hurry(False)
-            if standby and standby.ready:
-                self._standby = standby
+            if preloaded and preloaded.ready:
+                self._preloaded = preloaded
             if self._closed:
                 self._dismiss()
         return drain.trouble
@@ -213,10 +215,12 @@ class Aggregator:
         from aggregator.report import build
         from aggregator.report.integrity import Own
 
-        last, setup = self._last, self._setup
+        last, folder = self._last, self._folder
         # After a flush, what is queued has ended since the drain began.
         own = Own(last.name, len(last.open), last.dropped, last.queued if self._stuck else 0) if last else None
-        return build.apart(build.Order([setup.part(list(self._written))], setup.settings, trouble, own), setup)
+        return Report(
+            build.apart(build.Order([folder.part(list(self._written))], folder.settings, trouble, own)), folder
+        )
 
     def get(self, id: object) -> Row:
         """Return the row of an ended request, counting the backlog first if need be. Raises KeyError."""
@@ -228,9 +232,9 @@ class Aggregator:
 
     def _dismiss(self) -> None:
         with self._lock:
-            standby, self._standby = self._standby, None
-        if standby:
-            standby.dismiss()
+            preloaded, self._preloaded = self._preloaded, None
+        if preloaded:
+            preloaded.dismiss()
 
     def _seal(self) -> None:
         with self._lock:
@@ -245,7 +249,7 @@ class Aggregator:
         """Mark open requests unfinished, close the journal and, unless `drain_on_exit=False`, drain."""
         was_recording = self._recorder is not None
         self._seal()
-        if was_recording and self._setup.settings.drain_on_exit and (trouble := self._count(None)):
+        if was_recording and self._folder.settings["drain_on_exit"] and (trouble := self._count(None)):
             log.warning("rows cannot be stored (%s); later, run: tokenlane drain %s", trouble, self.run_dir)
 
     def __enter__(self) -> Self:
@@ -266,8 +270,8 @@ class Aggregator:
             self._forget_exit()
         if self._lane:
             self._lane.disown()
-        self._lock, self._running, self._missed = threading.RLock(), Running(self._setup.settings), 0
-        self._recorder = self._last = self._lane = self._standby = None
+        self._lock, self._running, self._missed = threading.RLock(), Running(self._folder.settings), 0
+        self._recorder = self._last = self._lane = self._preloaded = None
         self._written.clear()
         self._index.reset()
 

@@ -3,57 +3,65 @@
 from __future__ import annotations
 
 import copy
-import os
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from aggregator.api.report import Report
 from aggregator.api.run import Run
-from aggregator.comparison import gates
-from aggregator.model import options as settings
+from aggregator.model.options import Options, chosen_options
+from shards.options import StrPath
+
+if TYPE_CHECKING:
+    from aggregator.api.figures import Change, Gate, Notice
 
 
 class Comparison:
-    """How B differs from A. `str(comparison)` is the terminal table, with its warnings."""
+    """How B differs from A, whose reports are `a` and `b`. `str(comparison)` is the terminal table."""
+
+    passed: bool
+    """False if a gate failed, or could not be judged."""
+    complete: bool
+    """False if either side's report is incomplete. The warnings say why."""
+    changes: dict[str, Change]
+    gates: list[Gate]
+    warnings: list[Notice]
 
     def __init__(self, data: dict[str, Any], a: Report, b: Report) -> None:
-        self._data, self._reports = data, (a, b)
+        from aggregator.api import figures
 
-    @property
-    def passed(self) -> bool:
-        """False if a gate failed, or could not be judged."""
-        return bool(self._data["passed"])
-
-    @property
-    def complete(self) -> bool:
-        """False if either side's report is incomplete. The warnings say why."""
-        return bool(self._data["complete"])
+        self._data, self.a, self.b = data, a, b
+        vars(self).update(figures.attributes(Comparison, data))
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `tokenlane compare --json` prints."""
         return copy.deepcopy(self._data)
 
-    def write_html(self, path: str | os.PathLike[str]) -> None:
+    def write_html(self, path: StrPath) -> None:
         """Write one page that works offline and holds no prompt text."""
         from aggregator.render.page import html
 
-        html.write(path, html.comparison(self._data, *self._reports))
+        html.write(path, html.comparison(self._data, self.a._built, self.b._built))
 
     def __str__(self) -> str:
-        from aggregator.render import comparison_text
+        from aggregator.render import comparison_text as text
         from aggregator.render.terminal import as_text
 
-        return "\n".join([as_text(comparison_text.render(self._data)), *comparison_text.warning_lines(self._data)])
+        return "\n".join([as_text(text.render(self._data)), *text.warning_lines(self._data)])
+
+    def __repr__(self) -> str:
+        worse = [figure for figure, change in self.changes.items() if change.verdict == "worse"]
+        return f"<Comparison: passed={self.passed}, complete={self.complete}, worse={worse}>"
 
 
 def compare(
-    a: str | os.PathLike[str] | Run | Report,
-    b: str | os.PathLike[str] | Run | Report,
+    a: StrPath | Run | Report,
+    b: StrPath | Run | Report,
     *,
+    tokenizer: StrPath | None = None,
     fail_on: str | Iterable[str] = (),
     recount: bool = False,
-    config: str | os.PathLike[str] | None = None,
-    **options: Any,
+    config: StrPath | None = None,
+    **options: Unpack[Options],
 ) -> Comparison:
     """Compare B with the baseline A. Each is a run directory, a file, a `Run` or a `Report`.
 
@@ -61,10 +69,8 @@ def compare(
 
     Options are the command line's, as keywords. Raises `SetupError` for an input or a gate that cannot be used.
     """
-    from aggregator.api import sides
-    from aggregator.comparison import build
+    from aggregator.api.sides import Sides
 
-    wanted, chosen = gates.parse(fail_on), settings.chosen(options, config)
-    opened = sides.prepare(a, b, chosen, wanted, recount)
-    first, second = (sides.counted(*side, chosen, lambda s: s.count()) for side in zip((a, b), opened, strict=True))
-    return Comparison(*build.compute(first, second, wanted))
+    sides = Sides(a, b, chosen_options({**options, "tokenizer": tokenizer}, config), fail_on, recount)
+    sides.count(lambda sources: sources.count())
+    return Comparison(*sides.compare())

@@ -3,37 +3,60 @@
 from __future__ import annotations
 
 import copy
-import os
 from typing import TYPE_CHECKING, Any
 
+from aggregator.model.words import number
+from shards.options import StrPath
+
 if TYPE_CHECKING:
-    from aggregator.report.build import Order
-    from aggregator.store.union import Member
+    from aggregator.api.figures import AllRequests, Errors, Goodput, Group, Notice, Period, Throughput
+    from aggregator.model.metrics import Metrics
+    from aggregator.report.build import Built
 
 
 class Report:
-    """A run's figures. `str(report)` is the terminal table, with its warnings."""
+    """A run's figures, such as `report.metrics.tpot_ms.p50`. `str(report)` is the terminal table, with its warnings."""
 
-    def __init__(self, data: dict[str, Any], order: Order, keep: object, members: list[Member] | None = None) -> None:
-        """`members` pins the rows that `data` came from, since a run may grow."""
-        self._data, self._order, self._keep, self._members = data, order, keep, members
+    complete: bool
+    """False if any request is missing or lacks a count. The warnings say which."""
+    requests: AllRequests
+    metrics: Metrics
+    throughput: Throughput
+    steady_state: Period | None
+    goodput: Goodput | None
+    slices: list[Period]
+    finish_reasons: dict[str, int]
+    errors: list[Errors]
+    groups: list[Group]
+    warnings: list[Notice]
 
-    @property
-    def complete(self) -> bool:
-        """False if any request is missing or lacks a count. The warnings say which."""
-        return bool(self._data["complete"])
+    def __init__(self, built: Built, keep: object) -> None:
+        """`keep` is whatever keeps the temporary folders that the rows are in."""
+        from aggregator.api import figures
+
+        self._built, self._keep = built, keep
+        vars(self).update(figures.attributes(Report, built.data))
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `tokenlane report --json` prints."""
-        return copy.deepcopy(self._data)
+        return copy.deepcopy(self._built.data)
 
-    def write_html(self, path: str | os.PathLike[str]) -> None:
+    def write_html(self, path: StrPath) -> None:
         """Write one page that works offline and holds no prompt text."""
         from aggregator.render.page import html
 
-        html.write(path, html.report(self))
+        html.write(path, html.report(self._built))
 
     def __str__(self) -> str:
-        from aggregator.render import terminal
+        from aggregator.render import report_text, terminal
 
-        return "\n".join([terminal.as_text(terminal.render(self._data)), *terminal.warning_lines(self._data)])
+        data = self._built.data
+        return "\n".join([terminal.as_text(report_text.render(data)), *terminal.warning_lines(data)])
+
+    def __repr__(self) -> str:
+        ttft, tpot, speed = self.metrics.ttft_ms.mean, self.metrics.tpot_ms.mean, self.throughput.output_tokens_per_s
+        return (
+            f"<Report, {'complete' if self.complete else 'INCOMPLETE'}: {self.requests.ok:,} of "
+            f"{self.requests.total:,} requests ok, {number(speed)} tokens/s out, mean TTFT {number(ttft)} ms, "
+            f"mean TPOT {number(tpot)} ms, warnings {sorted({warning.code for warning in self.warnings})}>"
+        )

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import logging
-import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from aggregator.api.report import Report
-from aggregator.model import options as settings
+from aggregator.model.options import Options, ReportOptions, chosen_options, for_report
 from aggregator.model.row import Row
+from shards.options import StrPath
 
 if TYPE_CHECKING:
     from aggregator.api.sources import Sources
@@ -24,6 +24,9 @@ class Run:
 
         self._sources = sources
         self._index = Index(sources.parts())
+
+    def __repr__(self) -> str:
+        return f"<Run of {', '.join(self._sources.names)}>"
 
     def get(self, id: object) -> Row:
         """Return a counted request's row, or raise KeyError. Of requests with one id, it is the last to end."""
@@ -41,18 +44,22 @@ class Run:
         with database.query(members, sql) as reader:
             return [row for batch in reader for row in database.as_dicts(batch)]
 
-    def report(self, **options: Any) -> Report:
+    def report(self, **options: Unpack[ReportOptions]) -> Report:
         """Count any backlog, and report. The options are those of `tokenlane report` that shape a report."""
         from aggregator.report import build
 
-        options = settings.for_report(options)
-        self._sources.order(**options)  # refuses a bad option before the work
+        chosen = for_report(options)
+        self._sources.order(chosen)  # refuses a bad option before the work
         self._sources.count()
-        return build.apart(self._sources.order(**options), self._sources)
+        return Report(build.apart(self._sources.order(chosen)), self._sources)
 
 
 def open_run(
-    *inputs: str | os.PathLike[str], recount: bool = False, config: str | os.PathLike[str] | None = None, **options: Any
+    *inputs: StrPath,
+    tokenizer: StrPath | None = None,
+    recount: bool = False,
+    config: StrPath | None = None,
+    **options: Unpack[Options],
 ) -> Run:
     """Open run directories and files as one. Files are counted now, which takes `tokenizer=`.
 
@@ -61,6 +68,6 @@ def open_run(
     """
     from aggregator.api.sources import Sources
 
-    sources = Sources(inputs, settings.chosen(options, config), recount=recount)
+    sources = Sources(inputs, chosen_options({**options, "tokenizer": tokenizer}, config), recount=recount)
     sources.count(temporary=True)
     return Run(sources)

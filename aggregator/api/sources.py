@@ -5,42 +5,42 @@ from __future__ import annotations
 import os
 import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from aggregator.counting import run_folder as setup
+from aggregator.counting import run_folder
 from aggregator.counting.drain import Drain
-from aggregator.counting.run_folder import Scratch, Setup
+from aggregator.counting.run_folder import RunFolder
 from aggregator.counting.units import CacheUse
-from aggregator.model.options import Settings
+from aggregator.model.options import Settings, with_defaults
 from aggregator.model.record import as_text
 from aggregator.readers import records
 from aggregator.readers.inputs import Found, find
 from aggregator.report import build
 from aggregator.store import imports, manifest, union
+from aggregator.store.files import Scratch
 from aggregator.store.ledger import Ledger, Part
 from shards.counter import TokenCounter
-from shards.errors import SetupError, describe
+from shards.errors import BadFile, BadOption, BadRun, CannotWrite, describe
+from shards.options import StrPath
 from shards.pool import cores
-
-StrPath = str | os.PathLike[str]
 
 
 class Source(msgspec.Struct):
-    setup: Setup
+    folder: RunFolder
     only: list[str] | None = None
     name: str | None = None
-    asides: dict[str, Setup] = {}  # temporary rows, by the definition whose counts the run's own lack
+    asides: dict[str, RunFolder] = {}  # temporary rows, by the definition whose counts the run's own lack
 
-    def setup_for(self, settings: Settings) -> Setup:
-        if not self.setup.lacks(settings):
-            return self.setup
-        if settings.definition not in self.asides:
-            self.asides[settings.definition] = setup.for_definition(self.setup, settings.definition)
-        return self.asides[settings.definition]
+    def folder_for(self, settings: Settings) -> RunFolder:
+        if not self.folder.lacks(settings):
+            return self.folder
+        if settings["definition"] not in self.asides:
+            self.asides[settings["definition"]] = run_folder.for_definition(self.folder, settings["definition"])
+        return self.asides[settings["definition"]]
 
 
 class Sources:
@@ -55,20 +55,21 @@ class Sources:
         loaded: TokenCounter | None = None,
     ) -> None:
         """`loaded` is the tokenizer of `chosen`, where the caller has it already."""
-        build.check(Settings(**chosen))
+        build.check(with_defaults(chosen))
         if not inputs:
-            raise SetupError("there is no input; give a run directory or a file")
+            raise BadOption("there is no input; give a run directory or a file")
         self.chosen = chosen
         self.trouble: str | None = None  # why rows cannot be stored
         self.cache = CacheUse()
         self._spool: Scratch | None = None
         paths = {as_text(str(Path(given))): Path(given).expanduser() for given in inputs}
+        self.names = list(paths)
         runs = {name: path for name, path in paths.items() if manifest.exists(path)}
         files = {name: self._seekable(path) for name, path in paths.items() if name not in runs}
         found = find(files, counting=bool(runs or chosen.get("tokenizer") or chosen.get("counts") == "server"))
         self.sources: list[Source] = []
         for name, path in runs.items():
-            joined = (setup.aside if recount else setup.join)(path, chosen, loaded)
+            joined = (run_folder.aside if recount else run_folder.join)(path, chosen, loaded)
             loaded = joined.loaded if "tokenizer" in chosen else None
             self.sources.append(Source(joined, name=name if len(paths) > 1 else None))
         self._agree()
@@ -77,7 +78,9 @@ class Sources:
                 self._import(found, out, loaded)
             except OSError as error:
                 where = out or "the temporary folder"
-                raise SetupError(f"cannot copy the input into {where} ({describe(error)}); use another --out") from None
+                raise CannotWrite(
+                    f"cannot copy the input into {where} ({describe(error)}); use another --out"
+                ) from None
         self.order()
 
     def _seekable(self, path: Path) -> Path:
@@ -90,14 +93,14 @@ class Sources:
             with sys.stdin.buffer if str(path) == "-" else path.open("rb") as pipe, copy.open("wb") as file:
                 shutil.copyfileobj(pipe, file)
         except OSError as error:
-            raise SetupError(f"cannot read {path}: {error.strerror}") from None
+            raise BadFile(f"cannot read {path}: {error.strerror}") from None
         return copy
 
     def _agree(self) -> None:
         for source in self.sources[1:]:
             first = self.sources[0]
-            if differences := source.setup.manifest.differences(first.setup.manifest):
-                raise SetupError(
+            if differences := source.folder.manifest.differences(first.folder.manifest):
+                raise BadRun(
                     f"{source.name} is counted with {'; '.join(differences)} as {first.name} is. "
                     "To count all with one tokenizer, pass -t TOKENIZER --recount"
                 )
@@ -105,12 +108,12 @@ class Sources:
     def _import(self, found: list[Found], out: Path | None, loaded: TokenCounter | None) -> None:
         chosen = self.chosen
         if self.sources:
-            first = self.sources[0].setup
-            chosen = setup.remembered(first.run, first.manifest, chosen)
-            chosen["keep_text"] = all(source.setup.manifest.keep_text for source in self.sources)
+            first = self.sources[0].folder
+            chosen = run_folder.remembered(first.run, first.manifest, chosen)
+            chosen["keep_text"] = all(source.folder.manifest.keep_text for source in self.sources)
         scratch = None if out else Scratch()
         own_figures = not any(file.format.has_prompts for file in found)
-        target = setup.ensure(scratch.path if scratch else out or Path(), chosen, loaded, not scratch, own_figures)
+        target = run_folder.ensure(scratch.path if scratch else out or Path(), chosen, loaded, not scratch, own_figures)
         target.scratch = scratch
         names: list[str] = []
 
@@ -126,11 +129,11 @@ class Sources:
             self.sources = []
         for file in found:
             alone = not (out or self.sources or len(found) > 1)
-            if not is_new(name := "file" if alone else imports.identity(file.path)):
+            if not is_new(name := "file" if alone else file.identity()):
                 continue
             if file.in_place and scratch:
                 given = target.settings
-                workers = len(cores.usable(given.cpus)) if given.shards is None else max(given.shards, 1)
+                workers = len(cores.usable(given["cpus"])) if given["shards"] is None else max(given["shards"], 1)
                 units = records.units(file.path.absolute(), name, workers, target.slow)
                 imports.in_place(target.run, name, file.name, list(units))
             else:
@@ -139,10 +142,10 @@ class Sources:
 
     @property
     def settings(self) -> Settings:
-        return self.sources[0].setup.settings
+        return self.sources[0].folder.settings
 
     def parts(self) -> list[Part]:
-        return [source.setup.part(source.only, source.name) for source in self.sources]
+        return [source.folder.part(source.only, source.name) for source in self.sources]
 
     def count(
         self,
@@ -154,15 +157,14 @@ class Sources:
         """Count the backlog of each or, with `temporary`, only where that changes no stored run."""
         self.trouble = None
         for source in self.sources:
-            own = [source.setup] if source.setup.scratch or not temporary else []
+            own = [source.folder] if source.folder.scratch or not temporary else []
             for each in own + ([] if temporary else list(source.asides.values())):
                 drain = Drain(each, source.only, cache=self.cache)
                 drain.run(stop, follow, watch)
                 self.trouble = self.trouble or drain.trouble
 
-    def order(self, **options: Any) -> build.Order:
+    def order(self, options: Mapping[str, Any] | None = None) -> build.Order:
         """Where the options need counts that a run lacks, those are a backlog until the next `count`."""
-        settings = msgspec.structs.replace(self.settings, **options)
-        build.check(settings)
-        parts = [source.setup_for(settings).part(source.only, source.name) for source in self.sources]
+        build.check(settings := with_defaults({**self.settings, **(options or {})}))
+        parts = [source.folder_for(settings).part(source.only, source.name) for source in self.sources]
         return build.Order(parts, settings, self.trouble)

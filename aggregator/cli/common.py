@@ -8,65 +8,40 @@ import json
 import logging
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from rich.console import RenderableType
 
-from aggregator.model import options as settings
+from aggregator.model.options import chosen_options
 from aggregator.render import terminal
+from shards.options import Option, table
 
 GATE_FAILED, BAD_USAGE, INCOMPLETE = 1, 2, 3
-Options = dict[str, Any]
+Chosen = dict[str, Any]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+_CONFIG = Option(None, "FILE", "A JSON object of options. TOKENLANE_* and flags beat it.")
 
 
-def flag(kind: Any, names: str, metavar: str | None, text: str) -> Any:
-    """Values are checked where keywords and the environment's are, so that all three say the same."""
-    return Annotated[kind | None, typer.Option(*names.split(), metavar=metavar, help=text, show_default=False)]
+def _flag(name: str, option: Option) -> Any:
+    """Values stay text, and are checked where keywords and the environment's are, so that all three say the same."""
+    kind: Any = list[str] if option.repeats else str if option.metavar else bool
+    names = filter(None, (f"--{name.replace('_', '-')}", option.short))
+    text = option.help + " May be repeated." * option.repeats
+    return Annotated[kind | None, typer.Option(*names, metavar=option.metavar, help=text, show_default=False)]
 
 
-TOKENIZER = {
-    "tokenizer": flag(str, "--tokenizer -t", "TOKENIZER", "A Hub id, folder, tokenizer.json or tiktoken encoding."),
-}
-COUNTING = {
-    "backend": flag(str, "--backend", "NAME", "auto (default), fastokens, basetenkenizer or reference."),
-    "loader": flag(str, "--loader", "NAME", "file (default), or transformers to count as AutoTokenizer does."),
-    "special_tokens": flag(str, "--special-tokens", "POLICY", "recognize (default) or literal."),
-    "trust_remote_code": flag(bool, "--trust-remote-code", None, "Let the model's own code run."),
-    "revision": flag(str, "--revision", "REVISION", "The Hub branch, tag or commit."),
-    "chat_template": flag(str, "--chat-template", "FILE", "A Jinja template to use in place of the model's."),
-    "date": flag(str, "--date", "YYYY-MM-DD", "What a template takes as today. Default: the run's first day."),
-    "no_cache": flag(bool, "--no-cache", None, "Turn the prefix cache off."),
-    "config": flag(Path, "--config", "FILE", "A JSON object of options. TOKENLANE_* and flags beat it."),
-}
-SHARDS = {
-    "shards": flag(int, "--shards", "N", "Worker processes; 0 counts in this one. Default: by the job's size."),
-    "cores_per_shard": flag(int, "--cores-per-shard", "N", "Physical cores for each shard. Default: 1."),
-    "cpus": flag(str, "--cpus", "LIST", "The CPUs to pin shards to, like 4-7,12."),
-}
-REPORTING = {
-    "counts": flag(str, "--counts", "WHOSE", "client (default), or server, which needs no tokenizer."),
-    "definition": flag(str, "--definition", "NAME", "default, mlperf, aiperf, vllm, guidellm, inference-perf or all."),
-    "slo": flag(list[str], "--slo", "METRIC:MS", "A limit for goodput, like ttft_ms:500. May be repeated."),
-    "by": flag(list[str], "--by", "TAG", "Report on each value of a tag, or of source. May be repeated."),
-    "where": flag(list[str], "--where", "CONDITION", "Keep requests by TAG=VALUE or by SQL. May be repeated."),
-    "warmup": flag(str, "--warmup", "AMOUNT", "Leave out the first requests: a time, like 30s, or a number."),
-    "percentiles": flag(str, "--percentiles", "LIST", "Default: 50,90,95,99."),
-    "slice": flag(str, "--slice", "TIME", "List time slices of this width, like 10s."),
-}
-
-
-def with_options(*groups: dict[str, Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Add flags to a command, which gets all that the user has set, in any way, as `options`."""
-    flags = {name: kind for group in groups for name, kind in group.items()}
+def with_options(*kinds: type) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Add these TypedDicts' flags to a command, which gets all that the user has set, in any way, as `options`."""
+    options = {name: option for kind in kinds for name, option in table(kind).items()} | {"config": _CONFIG}
+    flags = {name: _flag(name, option) for name, option in options.items()}
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
         def run(**arguments: Any) -> None:
             given = {name: arguments.pop(name) for name in flags}
             config = given.pop("config", None)
-            command(options=settings.chosen(given, config), **arguments)
+            command(options=chosen_options(given, config), **arguments)
 
         own = [p for p in inspect.signature(command, eval_str=True).parameters.values() if p.name != "options"]
         keyword = inspect.Parameter.KEYWORD_ONLY
@@ -91,13 +66,14 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
 
 
-def print_report(data: dict[str, Any], as_json: bool) -> None:
-    """Print a report, and leave with its exit status."""
+def print_result(
+    data: dict[str, Any], as_json: bool, render: Callable[[Any], RenderableType], lines: list[str]
+) -> None:
+    """`lines` are the warnings."""
     if as_json:
         print_json(data)
     else:
-        terminal.show(terminal.render(data))
+        terminal.show(render(data))
     sys.stdout.flush()
-    for line in terminal.warning_lines(data):
+    for line in lines:
         say(line)
-    raise typer.Exit(0 if data["complete"] else INCOMPLETE)

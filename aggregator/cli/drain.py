@@ -11,15 +11,16 @@ from typing import Annotated
 import typer
 
 from aggregator.cli import common, page, progress
-from shards.errors import SetupError
+from aggregator.model.options import ClusterOption, ReportOptions, ShardOptions, TokenizerOption, with_defaults
+from shards.errors import BadOption, BadRun
+from shards.options import CountOptions
 
-_DASK = {"dask": common.flag(str, "--dask", "ADDRESS", "Count on this Dask scheduler's workers.")}
 _PROMETHEUS = "Serve running figures at /metrics meanwhile, on loopback unless a host is given."
 
 
-@common.with_options(_DASK, common.TOKENIZER, common.REPORTING, common.COUNTING, common.SHARDS)
+@common.with_options(ClusterOption, TokenizerOption, ReportOptions, CountOptions, ShardOptions)
 def drain(
-    options: common.Options,
+    options: common.Chosen,
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run directory.")],
     follow: Annotated[bool, typer.Option("--follow", help="Go on until every writer has closed or died.")] = False,
     timeout: Annotated[float | None, typer.Option(metavar="SECONDS", min=0, help="Stop then, and report.")] = None,
@@ -31,18 +32,17 @@ def drain(
     """Count a run's backlog, and report. Any number of drains may share a run."""
     from aggregator.api.sources import Sources
     from aggregator.cli.follow import Follower
-    from aggregator.counting import run_folder as setup
-    from aggregator.model.options import Settings
+    from aggregator.counting import run_folder
     from aggregator.report import build
     from aggregator.store import manifest
 
     if timeout is not None and math.isnan(timeout):
-        raise SetupError("bad value nan for --timeout; give a number of seconds")
+        raise BadOption("bad value nan for --timeout; give a number of seconds")
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-    build.check(Settings(**options))
+    build.check(with_defaults(options))
     page.check(html, run=run if follow else None)
     with ExitStack() as stack:
-        follower = Follower(str(run), Settings(**options)) if follow or prometheus else None
+        follower = Follower(str(run), with_defaults(options)) if follow or prometheus else None
         if follower and prometheus:
             from aggregator.integrations.prometheus import serve
 
@@ -50,7 +50,7 @@ def drain(
         if follow:
             _await_writer(run, deadline)
         manifest.read(run)
-        loaded = setup.recount(run, options).loaded if recount else None
+        loaded = run_folder.recount(run, options).loaded if recount else None
         sources = Sources([run], options, loaded=loaded)
         if follower:
             follower.begin(sources.settings)
@@ -61,7 +61,7 @@ def drain(
 def _address(text: str) -> tuple[int, str]:
     host, _, port = text.rpartition(":")
     if not port.isdecimal():
-        raise SetupError(f"bad address {text!r} for --prometheus; give a port, like 9464, or HOST:PORT")
+        raise BadOption(f"bad address {text!r} for --prometheus; give a port, like 9464, or HOST:PORT")
     return int(port), host.strip("[]") or "127.0.0.1"
 
 
@@ -72,5 +72,5 @@ def _await_writer(run: Path, deadline: float) -> None:
         common.say(f"waiting for a writer in {run}")
         while not manifest.exists(run):
             if time.monotonic() >= deadline:
-                raise SetupError(f"no writer has made a run in {run} within the timeout; check the path")
+                raise BadRun(f"no writer has made a run in {run} within the timeout; check the path")
             time.sleep(0.05)

@@ -7,14 +7,17 @@ from collections import Counter, deque
 from itertools import pairwise
 from typing import Any
 
+import msgspec
 from rich.console import Group, RenderableType
 from rich.table import Table
 
 from aggregator.cli.progress import Progress
 from aggregator.live.snapshot import Running
+from aggregator.model import warnings
 from aggregator.model.options import Settings
-from aggregator.render import terminal
-from aggregator.render.terminal import number, plain
+from aggregator.model.words import number, some
+from aggregator.render import report_text, terminal
+from aggregator.render.terminal import plain
 from aggregator.store.ledger import Ledger
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -46,13 +49,14 @@ class Follower(Progress):
         figures, accounts = self._running.figures, ledger.accounts.values()
         self._writers = Counter(account.writer.state for account in accounts)
         dropped = sum(account.writer.dropped for account in accounts)
-        troubles = {
-            "dropped": dropped and f"{dropped:,} dropped: the runner's disk is full or too slow",
-            "writer_died": self._writers["gone"] and "a writer is gone, and its open requests are missing",
-        }
-        warnings = [*figures["warnings"], *({"code": code, "message": text} for code, text in troubles.items() if text)]
+        notices = [warnings.DROPPED(requests=some(dropped))] * bool(dropped)
+        notices += [warnings.WRITER_DIED(writer="a writer")] * bool(self._writers["gone"])
         backlog = sum(account.waiting for account in accounts)
-        self._snapshot = figures | {"backlog": backlog, "dropped": dropped, "warnings": warnings}
+        self._snapshot = figures | {
+            "backlog": backlog,
+            "dropped": dropped,
+            "warnings": [*figures["warnings"], *msgspec.to_builtins(notices)],
+        }
         if not self._output or time.monotonic() - self._output[-1][0] >= 1:
             self._output.append((time.monotonic(), figures["metrics"]["osl"]["total"] or 0))
         super().__call__(ledger)
@@ -69,8 +73,8 @@ class Follower(Progress):
         metrics, rates = self._snapshot["metrics"], self._snapshot["throughput"]
         ttft, tpot = (number(metrics[name]["mean"]) for name in ("ttft_ms", "tpot_ms"))
         figures = f"mean TTFT {ttft} ms, TPOT {tpot} ms; {number(rates['output_tokens_per_s'])} tokens/s out"
-        warnings = "".join(f"; warning: {warning['code']}" for warning in self._snapshot["warnings"])
-        line = f"counted {self.done:,} ({self._requests()}); {figures}; backlog {self._backlog()}{warnings}"
+        codes = "".join(f"; warning: {warning['code']}" for warning in self._snapshot["warnings"])
+        line = f"counted {self.done:,} ({self._requests()}); {figures}; backlog {self._backlog()}{codes}"
         line, self._last_line = "" if line == self._last_line else line, line
         return line or None
 
@@ -84,10 +88,10 @@ class Follower(Progress):
     def picture(self) -> RenderableType:
         snapshot, lines = self._snapshot, Table.grid(padding=(0, 2))
         lines.add_row("Requests", self._requests())
-        lines.add_row("Throughput", terminal.per_second(snapshot["throughput"]))
+        lines.add_row("Throughput", report_text.per_second(snapshot["throughput"]))
         lines.add_row("Counting", self._pace())
         lines.add_row("Backlog", self._backlog())
         lines.add_row("Writers", ", ".join(f"{n} {state}" for state, n in self._writers.items()) or "none yet")
         title = plain(f"Following {self._name}", "bold").append("  Ctrl-C stops and reports", "not bold dim")
-        warnings = (plain(line, "yellow") for line in terminal.warning_lines(snapshot))
-        return Group(title, *warnings, "", terminal.metrics_table(snapshot["metrics"]), "", lines)
+        alerts = (plain(line, "yellow") for line in terminal.warning_lines(snapshot))
+        return Group(title, *alerts, "", report_text.metrics_table(snapshot["metrics"]), "", lines)

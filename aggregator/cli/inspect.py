@@ -7,22 +7,24 @@ from typing import Annotated, Any
 import typer
 
 from aggregator.cli import common
-from aggregator.model.options import Settings
+from aggregator.model.options import (
+    with_defaults,
+)
 from aggregator.render import terminal
-from shards import counter
+from shards.counter import Recipe
 from shards.engines import backends
 from shards.errors import TokenError
-from shards.options import CountOptions, narrow
+from shards.options import CountOptions, filled
 
 
-@common.with_options(common.COUNTING)
+@common.with_options(CountOptions)
 def inspect(
-    options: common.Options,
+    options: common.Chosen,
     tokenizer: Annotated[str, typer.Argument(metavar="TOKENIZER", help="A Hub id, folder, file or encoding.")],
     as_json: common.Json = False,
 ) -> None:
     """Show what a tokenizer is, and which backends can count with it."""
-    facts = _facts(tokenizer, narrow(Settings(**options), CountOptions))
+    facts = _facts(tokenizer, filled(CountOptions, with_defaults(options)))
     if as_json:
         common.print_json(facts)
         return
@@ -35,7 +37,7 @@ def inspect(
 
 
 def _facts(name: str, options: CountOptions) -> dict[str, Any]:
-    loaded = counter.load(name, options)
+    loaded = Recipe(name, options).load()
     binding, vocabulary = loaded._binding, loaded._binding.vocabulary
     verdicts = {"reference": "usable: it defines the right count"}
     for backend in backends.FAST:

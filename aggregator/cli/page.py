@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from aggregator.api.report import Report
 from aggregator.cli import common, progress
-from shards.errors import SetupError
+from shards.errors import BadOption, CannotWrite
 
 if TYPE_CHECKING:
-    from aggregator import Comparison, Report
+    from aggregator.api.comparison import Comparison
     from aggregator.api.sources import Sources
 
 Html = Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Write a page too, which works offline.")]
@@ -24,7 +25,7 @@ def check(path: Path | None, inputs: Iterable[str] = (), run: Path | None = None
         return
     existed = path.exists()
     if existed and any(Path(given).exists() and path.samefile(given) for given in inputs):
-        raise SetupError(f"the page {path} would overwrite an input; choose another file for --html")
+        raise BadOption(f"the page {path} would overwrite an input; choose another file for --html")
     try:
         if run and path.parent.resolve() == run.resolve():
             run.mkdir(parents=True, exist_ok=True)
@@ -32,7 +33,7 @@ def check(path: Path | None, inputs: Iterable[str] = (), run: Path | None = None
         if not existed:
             path.resolve().unlink()
     except OSError as error:
-        raise SetupError(f"cannot write the page {path}: {error.strerror}; choose another file for --html") from None
+        raise CannotWrite(f"cannot write the page {path}: {error.strerror}; choose another file for --html") from None
 
 
 def write(result: Report | Comparison, path: Path | None) -> None:
@@ -43,12 +44,11 @@ def write(result: Report | Comparison, path: Path | None) -> None:
 
 def publish(sources: Sources, as_json: bool, path: Path | None) -> None:
     """Print a report, write its page, and leave with its exit status. A page that fails loses no figures."""
+    from aggregator.render import report_text, terminal
     from aggregator.report import build
 
     with progress.working("reporting"):
-        report = build.here(sources.order(), sources)
-    try:
-        common.print_report(report.to_dict(), as_json)
-    except typer.Exit:
-        write(report, path)
-        raise
+        report = Report(build.here(sources.order()), sources)
+    common.print_result(data := report.to_dict(), as_json, report_text.render, terminal.warning_lines(data))
+    write(report, path)
+    raise typer.Exit(0 if report.complete else common.INCOMPLETE)

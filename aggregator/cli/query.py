@@ -15,8 +15,10 @@ import typer
 from rich.table import Table
 
 from aggregator.cli import common
+from aggregator.model.options import ShardOptions, TokenizerOption
 from aggregator.render import terminal
-from shards.errors import SetupError
+from shards.errors import BadOption, BadQuery
+from shards.options import CountOptions
 from shards.text import mend
 
 _BRIEF = "id, status, isl, osl, ttft_ms, tpot_ms, e2e_ms, finish_reason"
@@ -26,9 +28,9 @@ _JSON = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
 Rows = Iterable[dict[str, Any]]
 
 
-@common.with_options(common.TOKENIZER, common.COUNTING, common.SHARDS)
+@common.with_options(TokenizerOption, CountOptions, ShardOptions)
 def query(
-    options: common.Options,
+    options: common.Chosen,
     run: Annotated[str, typer.Argument(metavar="RUN", help="A run directory, or a file with -t.")],
     sql: Annotated[str | None, typer.Argument(metavar="[SQL]", help="A SELECT over requests and problems.")] = None,
     wanted: Annotated[str | None, typer.Option("--id", metavar="ID", help="Show the requests with this id.")] = None,
@@ -41,7 +43,7 @@ def query(
     from aggregator.store import union
 
     if sql is not None and wanted is not None:
-        raise SetupError("give SQL or --id, not both")
+        raise BadOption("give SQL or --id, not both")
     sources = Sources([run], options)
     sources.count(temporary=True)
     members = union.open_members(sources.parts())
@@ -49,7 +51,7 @@ def query(
         common.say(f"warning: {backlog.message}")
     # A stored run's bad input was reported when it was counted; a file's is met here.
     unreadable = []
-    if any(source.setup.scratch for source in sources.sources):
+    if any(source.folder.scratch for source in sources.sources):
         with database.query(members, "select problem from problems where status = 'unreadable'") as reader:
             unreadable = reader.read_all()["problem"]
     if len(unreadable):
@@ -63,7 +65,7 @@ def query(
         names, rows = reader.schema.names, chain.from_iterable(map(database.as_dicts, reader))
         if wanted is not None:
             if not (found := list(rows)):
-                raise SetupError(f"no counted request has the id {wanted!r}")
+                raise BadQuery(f"no counted request has the id {wanted!r}")
             rows = chain(found)
         {"table": _table if wanted is None else _cards, "jsonl": _jsonl, "csv": _csv}[form](names, rows)
     raise typer.Exit(common.INCOMPLETE if backlog or len(unreadable) else 0)

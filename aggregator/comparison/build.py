@@ -7,14 +7,15 @@ from typing import Any
 
 import msgspec
 
-from aggregator.api.report import Report
-from aggregator.api.sides import Side
 from aggregator.comparison import estimates, gates, likeness, noise
-from aggregator.comparison.estimates import Estimates
+from aggregator.comparison.estimates import Estimates, NoInterval
 from aggregator.comparison.gates import Gate
 from aggregator.comparison.noise import Estimate
-from aggregator.render.comparison_text import gate_line, group_name
+from aggregator.model import warnings
+from aggregator.model.warnings import Notice
+from aggregator.model.words import group_name
 from aggregator.report import build
+from aggregator.store.union import Member
 from shards.errors import SetupError
 
 FORMAT = 1
@@ -24,8 +25,13 @@ _ROUNDING = 1e-7
 _DRIFTING = 20
 
 
+class Side(msgspec.Struct):
+    name: str
+    order: build.Order
+    members: list[Member]
+
+
 class _Measured(msgspec.Struct):
-    report: Report
     data: dict[str, Any]
     overall: Estimates
     groups: dict[tuple[tuple[str, str | None], ...], Estimates]
@@ -36,23 +42,27 @@ def _measure(side: Side) -> _Measured:
         frame = build.load(side.order, side.members)
         data = build.compute(side.order, frame)
     except SetupError as error:
-        raise SetupError(f"{side.name}: {error}") from None
+        raise type(error)(f"{side.name}: {error}") from None
     overall, *others = estimates.each([frame, *(part for _, part in frame.groups())], [data, *data["groups"]])
     groups = {tuple(group["tags"].items()): own for group, own in zip(data["groups"], others, strict=True)}
-    return _Measured(Report(data, side.order, side.keep, side.members), data, overall, groups)
+    return _Measured(data, overall, groups)
 
 
 def change(figure: str, a: Estimates, b: Estimates) -> dict[str, Any]:
-    absent = None, "no request is in this group"
+    absent = None, NoInterval("absent", "no request is in this group")
     (before, first), (after, second) = a.get(figure, absent), b.get(figure, absent)
-    found = {"a": before, "b": after, "change_pct": None, "interval_pct": None, "verdict": None, "reason": None}
+    found = {"a": before, "b": after} | dict.fromkeys(
+        ("change_pct", "interval_pct", "verdict", "reason", "reason_code")
+    )
     if before and before > 0 and after is not None:
         found["change_pct"] = (after / before - 1) * 100
     if not (isinstance(first, Estimate) and isinstance(second, Estimate)):
-        reasons = [f"{name}: {why}" for name, why in (("A", first), ("B", second)) if isinstance(why, str)]
-        return found | {"reason": first if first == second else "; ".join(reasons)}
+        lacks = {name: why for name, why in (("A", first), ("B", second)) if isinstance(why, NoInterval)}
+        both = "; ".join(f"{name}: {why.reason}" for name, why in lacks.items())
+        code = max((why.code for why in lacks.values()), key="too_few".__eq__)
+        return found | {"reason": lacks["A"].reason if first == second else both, "reason_code": code}
     if first.value <= 0:
-        return found | {"reason": "A's figure is 0, so a change is no percentage of it"}
+        return found | {"reason": "A's figure is 0, so a change is no percentage of it", "reason_code": "zero"}
     relative = noise.change(first, second)
     interval = [relative.low * 100, relative.high * 100]
     least, most = gates.worsening(figure, interval)
@@ -74,30 +84,28 @@ def _gates(wanted: list[Gate], scopes: list[dict[str, Any]]) -> Iterator[dict[st
             yield {"figure": gate.figure, **verdict, **found}
 
 
-def _drift(a: _Measured, b: _Measured) -> Iterator[tuple[str, str]]:
+def _drift(a: _Measured, b: _Measured) -> Iterator[Notice]:
     for name, side in (("A", a), ("B", b)):
         for metric in ("tpot_ms", "ttft_ms", "e2e_ms"):
             estimate, count = side.overall[f"{metric}.mean"][1], side.data["metrics"][metric]["count"]
             if isinstance(estimate, Estimate) and estimate.worth < min(_DRIFTING, count / _DRIFTING):
-                advice = "compare its stages with --by, or cut its start with --warmup"
-                yield "drift", f"{name}'s {metric} moves so much over the run that the intervals are wide; {advice}"
+                yield warnings.DRIFT(side=name, metric=metric)
                 break
 
 
-def _gate_warnings(judged: list[dict[str, Any]], grouped: bool) -> Iterator[tuple[str, str]]:
+def _gate_warnings(judged: list[dict[str, Any]], grouped: bool) -> Iterator[Notice]:
     for gate in judged:
         if gate["result"] == "unjudged":
-            yield "gate_unjudged", gate_line(gate)
+            yield warnings.GATE_UNJUDGED(gate=gates.gate_name(gate), why=gate["reason"])
             continue
         _, most = gates.worsening(gate["figure"], gate["interval_pct"])
         # Where there are groups, theirs are the intervals that tell.
         if gate["result"] == "passed" and most > gate["limit_pct"] + _ROUNDING and (gate["tags"] or not grouped):
             where = f" at {group_name(gate['tags'])}" if gate["tags"] else ""
-            doubt = f"may be up to {most:,.1f}% worse, past its limit of {gate['limit_pct']:g}%"
-            yield "gate_inconclusive", f"{gate['figure']}{where} {doubt}; longer runs would tell"
+            yield warnings.GATE_INCONCLUSIVE(figure=gate["figure"] + where, most=most, limit=gate["limit_pct"])
 
 
-def compute(first: Side, second: Side, wanted: list[Gate]) -> tuple[dict[str, Any], Report, Report]:
+def compute(first: Side, second: Side, wanted: list[Gate]) -> dict[str, Any]:
     a, b = _measure(first), _measure(second)
     overall = {"tags": {}, "changes": _changes(a.overall, b.overall, wanted)}
     groups = [
@@ -107,13 +115,13 @@ def compute(first: Side, second: Side, wanted: list[Gate]) -> tuple[dict[str, An
     judged = list(_gates(wanted, [overall, *groups]))
     lengths = {name: change(f"{name}.mean", a.overall, b.overall) for name in ("isl", "osl")}
     alone = [group_name(dict(key)) for key in a.groups | b.groups if (key in a.groups) != (key in b.groups)]
-    warnings = [
-        *likeness.warnings(a.data, b.data, lengths, alone),
+    notices = [
+        *likeness.notices(a.data, b.data, lengths, alone),
         *(() if groups else _drift(a, b)),
         *_gate_warnings(judged, bool(groups)),
     ]
     own = [{**w, "side": name} for name, side in (("a", a), ("b", b)) for w in side.data["warnings"]]
-    data = {
+    return {
         "format": FORMAT,
         "complete": a.data["complete"] and b.data["complete"],
         "passed": all(gate["result"] == "passed" for gate in judged),
@@ -123,8 +131,7 @@ def compute(first: Side, second: Side, wanted: list[Gate]) -> tuple[dict[str, An
         "changes": overall["changes"],
         "groups": groups,
         "gates": judged,
-        "warnings": [*({"code": code, "message": message, "side": None} for code, message in warnings), *own],
+        "warnings": [*(msgspec.structs.asdict(notice) | {"side": None} for notice in notices), *own],
         "a": a.data,
         "b": b.data,
     }
-    return data, a.report, b.report

@@ -5,18 +5,28 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from aggregator.comparison import gates, noise
 from aggregator.comparison.noise import Estimate, Sample
-from aggregator.model.columns import Ints, equals, numbers, timed, whole
-from aggregator.model.stats import percentile_name
-from aggregator.report import figures, goodput, trust
+from aggregator.model.columns import Ints, equals, timed, whole
+from aggregator.model.metrics import METRICS, RATES
+from aggregator.model.stats import fewest_values, percentile_name
+from aggregator.report import figures, goodput
 from aggregator.report.frame import Frame, chunks
 
 # The intervals of a random million are a little wider than those of all, and take 50 MB.
 _GAPS = 1_000_000
-Estimates = dict[str, tuple[float | None, Estimate | str]]
+
+
+class NoInterval(msgspec.Struct, frozen=True):
+    code: str
+    reason: str
+
+
+Estimated = tuple[float | None, Estimate | NoInterval]
+Estimates = dict[str, Estimated]
 
 
 def each(frames: list[Frame], data: list[dict[str, Any]]) -> list[Estimates]:
@@ -28,21 +38,23 @@ def each(frames: list[Frame], data: list[dict[str, Any]]) -> list[Estimates]:
 
 def _of(frame: Frame, data: dict[str, Any], order: Ints, gaps: tuple[Sample | None, int]) -> Estimates:
     found: Estimates = {}
-    for metric in (*gates.METRICS, "isl", "osl"):
+    for metric in (*gates.JUDGED, "isl", "osl"):
         summary = data["metrics"][metric]
-        sample, count = gaps if metric == "chunk_gap_ms" else _sample(frame, metric, order)
+        sample, count = gaps if METRICS[metric].of_gaps else _sample(frame, metric, order)
         found[f"{metric}.mean"] = summary["mean"], sample.mean(summary["mean"]) if sample else _few(count)
-        for percent in frame.settings.percentiles:
-            value, needed = summary[percentile_name(percent)], max(noise.FEWEST, trust.needed(percent))
-            result: Estimate | str = "an extreme has no interval"
+        for percent in frame.settings["percentiles"]:
+            value, needed = summary[percentile_name(percent)], max(noise.FEWEST, fewest_values(percent))
+            result: Estimate | NoInterval = NoInterval("extreme", "an extreme has no interval")
             if 0 < percent < 100:
                 result = sample.percentile(percent, value) if sample and len(sample) >= needed else _few(count, needed)
             found[f"{metric}.{percentile_name(percent)}"] = value, result
     return found | dict(_rates(frame, data))
 
 
-def _few(count: int, needed: int = noise.FEWEST) -> str:
-    return f"too few requests ({count:,} of the {needed:,} needed)" if count else "no request has this figure"
+def _few(count: int, needed: int = noise.FEWEST) -> NoInterval:
+    if not count:
+        return NoInterval("absent", "no request has this figure")
+    return NoInterval("too_few", f"too few requests ({count:,} of the {needed:,} needed)")
 
 
 def _sample(frame: Frame, metric: str, order: Ints) -> tuple[Sample | None, int]:
@@ -61,38 +73,33 @@ def _gaps(frames: list[Frame], orders: list[Ints]) -> Iterator[tuple[Sample | No
     kept = [[(np.empty(0), np.empty(0, np.int64))] for _ in frames]
     wanted = [(whole(frame.table, "n"), whole(frame.table, "chunks")) for frame in frames]
     for index, some in chunks(frames[0].members, wanted):
-        owners = np.repeat(some.requests, some.counts)
-        [at] = np.nonzero((owners[1:] == owners[:-1]) & oks[index][owners[1:]])
-        if share < 1:
-            at = at[random.random(len(at)) < share]
-        kept[index].append(((some.time_ns[at + 1] - some.time_ns[at]) / 1e6, ranks[index][owners[at]]))
+        gaps, owners = some.gaps(oks[index])
+        drawn = random.random(len(gaps)) < share if share < 1 else slice(None)
+        kept[index].append((gaps[drawn], ranks[index][owners[drawn]]))
     for pieces in kept:
         gaps, places = map(np.concatenate, zip(*pieces, strict=True))
         count = int(np.count_nonzero(np.bincount(places)))
         yield Sample(gaps[np.argsort(places, kind="stable")], requests=count) if count >= noise.FEWEST else None, count
 
 
-def _rates(frame: Frame, data: dict[str, Any]) -> Iterator[tuple[str, tuple[float | None, Estimate | str]]]:
+def _rates(frame: Frame, data: dict[str, Any]) -> Iterator[tuple[str, Estimated]]:
     table = frame.table
     placed = timed(table)
     times = np.array([whole(table, name)[placed] for name in ("start_ns", "end_ns")])
     starts, ends = (times - (times.min() if times.size else 0)) / 1e9
-    ok, isl, osl = equals(table, "status", "ok"), *(np.nan_to_num(numbers(table, name)) for name in ("isl", "osl"))
-    amounts = {
-        "throughput.requests_per_s": ok,
-        "throughput.input_tokens_per_s": isl * ok,
-        "throughput.output_tokens_per_s": osl * ~equals(table, "status", "failed"),
-    }
-    if data["goodput"]:
-        good = goodput.met(frame)
-        amounts |= {"goodput.requests_per_s": good, "goodput.output_tokens_per_s": osl * good}
-    for figure, amount in amounts.items():
+    for figure in gates.RATES:
         section, _, name = figure.partition(".")
+        if not data[section]:
+            continue
+        amount = np.nan_to_num(RATES[name].amount(table)) * (goodput.met(frame) if section == "goodput" else 1)
         if (value := data[section][name]) is None:
             yield figure, (value, _few(0))
         elif table["start_ns"].null_count:
-            yield figure, (value, "the file has no start times, so its throughput has no interval")
+            yield (
+                figure,
+                (value, NoInterval("no_start_times", "the file has no start times, so its rates have no interval")),
+            )
         elif len(ends) < noise.FEWEST:
             yield figure, (value, _few(len(ends)))
         else:
-            yield figure, (value, noise.rate(value, starts, ends, amount[placed].astype(float)))
+            yield figure, (value, noise.rate(value, starts, ends, amount[placed]))

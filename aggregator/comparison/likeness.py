@@ -6,7 +6,9 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from aggregator.render.terminal import number
+from aggregator.model import warnings
+from aggregator.model.warnings import Notice
+from aggregator.model.words import listed, number
 
 Data = dict[str, Any]
 # Below these, a difference explains little: of a mean length in percent, and of loads and sizes as a ratio.
@@ -15,21 +17,17 @@ _FAILURES = 0.01
 _LISTED = 5
 
 
-def warnings(a: Data, b: Data, lengths: dict[str, Data], alone: list[str]) -> Iterator[tuple[str, str]]:
-    """Yield codes and messages. `lengths` has the changes of mean ISL and OSL; `alone`, the groups on one side only."""
+def notices(a: Data, b: Data, lengths: dict[str, Data], alone: list[str]) -> Iterator[Notice]:
+    """`lengths` has the changes of mean ISL and OSL, and `alone` the groups that only one side has."""
     if _tokenizer(a) != _tokenizer(b) and a["counts"] == "client":
-        both = f"A is counted with {_tokenizer(a, named=True)} and B with {_tokenizer(b, named=True)}"
-        advice = "to count both with one, pass -t TOKENIZER --recount"
-        yield "tokenizers_differ", f"{both}, so TPOT and tokens/s are in different units; {advice}"
+        yield warnings.TOKENIZERS_DIFFER(a=_tokenizer(a, named=True), b=_tokenizer(b, named=True))
     if differences := [*_lengths(lengths), *_loads(a, b)]:
-        yield "workloads_differ", f"{'; '.join(differences)}: a change may come from the workload, not the server"
+        yield warnings.WORKLOADS_DIFFER(differences="; ".join(differences))
     shares = [1 - side["requests"]["ok"] / side["requests"]["total"] for side in (a, b) if side["requests"]["total"]]
     if len(shares) == 2 and abs(shares[0] - shares[1]) >= _FAILURES:
-        both = f"{shares[0]:.1%} of A's requests failed or were unfinished, and {shares[1]:.1%} of B's"
-        yield "failures_differ", f"{both}; latencies leave them out, so compare goodput too, with --slo"
+        yield warnings.FAILURES_DIFFER(a=shares[0], b=shares[1])
     if alone:
-        listed = "; ".join(alone[:_LISTED]) + ("; …" if len(alone) > _LISTED else "")
-        yield "groups_differ", f"only one side has {listed}; group by a tag whose values both runs share"
+        yield warnings.GROUPS_DIFFER(groups=listed(alone, _LISTED, "; "))
 
 
 def _tokenizer(side: Data, named: bool = False) -> str:

@@ -5,26 +5,31 @@ from __future__ import annotations
 import functools
 import logging
 import os
+import pickle
 import pkgutil
 import threading
 import time
 from typing import Any
 
 from aggregator.counting.units import Job, UnitCounter
-from shards.errors import SetupError, describe
+from shards.errors import MissingPackage, SetupError, WorkerFailed, describe
 from shards.pool.processes import Outcome
 
 log = logging.getLogger("tokenlane")
 _CONNECT_S = 15
 _loading = threading.Lock()
-_counter = functools.lru_cache(maxsize=2)(UnitCounter)
+
+
+@functools.lru_cache(maxsize=2)
+def _counter(job: bytes) -> UnitCounter:
+    return UnitCounter(pickle.loads(job))
 
 
 def _call(task: str, job: Job, argument: Any) -> Any:
     if not os.path.isdir(job.rows):
-        raise SetupError(f"it does not see {job.rows}; mount the run at one path on all machines")
+        raise WorkerFailed(f"it does not see {job.rows}; mount the run at one path on all machines")
     with _loading:
-        state = _counter(job)
+        state = _counter(pickle.dumps(job))
     return pkgutil.resolve_name(task)(state, argument)
 
 
@@ -37,11 +42,11 @@ class Cluster:
         try:
             import distributed
         except ImportError:
-            raise SetupError("--dask needs Dask distributed: install Tokenlane with its 'dask' extra") from None
+            raise MissingPackage("--dask needs Dask distributed: install Tokenlane with its 'dask' extra") from None
         try:
             self._client = distributed.Client(address, timeout=_CONNECT_S, set_as_default=False)
         except (OSError, ValueError) as error:
-            raise SetupError(f"no Dask scheduler answers at {address} ({describe(error)}); check it") from None
+            raise WorkerFailed(f"no Dask scheduler answers at {address} ({describe(error)}); check it") from None
         self._job = job
         self._futures: dict[Any, Any] = {}
         self._threads, self._asked = -1, 0.0
@@ -52,7 +57,7 @@ class Cluster:
             try:
                 threads = sum(self._client.nthreads().values())
             except Exception as error:
-                raise SetupError(f"the Dask scheduler is gone ({describe(error)}); drain again to go on") from None
+                raise WorkerFailed(f"the Dask scheduler is gone ({describe(error)}); drain again to go on") from None
             if not threads and self._threads:
                 log.warning("the Dask cluster has no workers; waiting for one")
             self._threads, self._asked = threads, time.monotonic()
@@ -72,10 +77,10 @@ class Cluster:
             try:
                 outcomes.append(Outcome(key, future.result()))
             except (SetupError, ImportError) as error:
-                raise SetupError(f"a Dask worker cannot count: {describe(error)}") from None
+                raise WorkerFailed(f"a Dask worker cannot count: {describe(error)}") from None
             except Exception as error:
                 if future.cancelled():
-                    raise SetupError("the Dask scheduler has dropped the work; drain again to go on") from None
+                    raise WorkerFailed("the Dask scheduler has dropped the work; drain again to go on") from None
                 outcomes.append(Outcome(key, error=describe(error)))
         return outcomes
 

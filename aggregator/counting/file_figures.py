@@ -1,40 +1,22 @@
-"""What only some rows need, kept off the default path: a tool's outline of a reply, and other definitions' counts."""
+"""Complete a row from what a tool's file says of a reply whose stream it did not keep."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
-from typing import Any
-
-from aggregator.counting.measure import Counts, Measurement
-from aggregator.counting.recounts import RECOUNTS
+from aggregator.counting.row_times import set_chunk_times, set_tpot
 from aggregator.model import caveats
-from aggregator.model.record import Outline, Record
+from aggregator.model.formulas import elapsed_ms
+from aggregator.model.record import Outline
 from aggregator.model.row import Row
 
 
-class Amended:
-    """A `Measurement`, whose row is then corrected and added to."""
-
-    def __init__(self, record: Record, row: Row, batch: list[Any], definitions: Sequence[str]) -> None:
-        self.record, self.row = record, row
-        self._plain = Measurement(record, row, batch)
-        self._recounts = [] if record.problem else [RECOUNTS[name](record, batch) for name in definitions]
-        self.times: Sequence[int] = ()
-        self.sizes: Sequence[int] = ()
-
-    def finish(self, counts: Counts) -> None:
-        record, row = self.record, self.row
-        self._plain.finish(counts)
-        self.times, self.sizes = self._plain.times, self._plain.sizes
-        if outline := record.outline:
-            marks = list(outline.caveats)
-            if not record.problem:
-                _count(row, outline, marks)
-            self.times = _time(row, outline)
-            self.sizes = _shares(row.output_bytes or len(self.times), len(self.times))
-            row.caveats = " ".join(marks) or None
-        for recount in self._recounts:
-            recount(row, counts)
+def apply(row: Row, outline: Outline, counted: bool) -> tuple[list[int], list[int]]:
+    """Return the chunks' times and sizes. The file has no size for each, so they share the reply evenly."""
+    marks = list(outline.caveats)
+    if counted:
+        _count(row, outline, marks)
+    row.caveats = " ".join(marks) or None
+    if not (times := _time(row, outline)):
+        return [], []
+    each, more = divmod(row.output_bytes or len(times), len(times))
+    return times, [each + 1] * more + [each] * (len(times) - more)
 
 
 def _count(row: Row, outline: Outline, marks: list[str]) -> None:
@@ -69,21 +51,9 @@ def _time(row: Row, outline: Outline) -> list[int]:
     if not times or row.e2e_ms is None:
         return []
     last = (row.end_ns or 0) if caveats.NO_LAST_TIME in marks else times[-1]
-    row.first_ns, row.last_ns, row.ttft_ms = times[0], last, (times[0] - start) / 1e6
-    if outline.answer_ns is not None:
-        row.first_answer_ms = (outline.answer_ns - start) / 1e6
-    hidden = row.server_reasoning_tokens if row.osl_source == "server" and not row.reasoning_tokens else None
-    first = row.first_chunk_tokens
-    if last > times[0] and (later := (row.osl or 0) - (hidden or 0) - (1 if first is None else first)) >= 1:
-        guessed = first is None or caveats.NO_LAST_TIME in marks or caveats.UNTIMED in marks
-        row.tpot_ms, row.tpot_source = (last - times[0]) / 1e6 / later, "estimate" if guessed else row.osl_source
+    set_chunk_times(row, start, times[0], last, outline.answer_ns)
+    set_tpot(row, elapsed_ms(times[0], last), caveats.NO_LAST_TIME in marks or caveats.UNTIMED in marks)
     if caveats.NO_GAPS in marks:
         return []
     row.chunks = len(times)
     return times
-
-
-def _shares(total: int, count: int) -> list[int]:
-    """No outline has each chunk's length, so the chunks share the reply evenly."""
-    each, more = divmod(total, count or 1)
-    return [each + 1] * more + [each] * (count - more) if count else []

@@ -1,4 +1,4 @@
-"""The default definition: from one record to one row.
+"""From one record to one row, under the default definition.
 
 Counting is batched, so a record passes twice: `Measurement(...)` adds its texts to a shared list, and `finish`
 takes their counts.
@@ -9,16 +9,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from aggregator.counting import calls, prompts
+from aggregator.counting import calls, file_figures
+from aggregator.counting.recounts import RECOUNTS
+from aggregator.counting.row_times import set_chunk_times, set_tpot
+from aggregator.model.formulas import elapsed_ms, joint_span_ms
 from aggregator.model.record import Record
 from aggregator.model.reply import Choice, merge_chunks
-from aggregator.model.row import Row
+from aggregator.model.row import CLIENT_ERROR, HTTP_ERROR, Row
+from aggregator.streams import dialects
 from aggregator.streams.parse import parse
-from shards.errors import TokenError
+from shards.errors import Counts, TokenError
 from shards.text import mend
 
-Counts = Sequence[int | TokenError]
 NO_TOKENIZER = TokenError("no_tokenizer", "there is no tokenizer")
+# The codes of what no client can count, for which the server's figure stands in.
+_ONLY_THE_SERVER = frozenset({"not_text", "held_by_server", "not_kept", NO_TOKENIZER.code})
 
 
 def _total(counts: Counts) -> int:
@@ -62,22 +67,23 @@ class _Output:
 
 
 class Measurement:
-    __slots__ = ("_outputs", "_prompt", "body", "record", "reply", "row", "sizes", "times")
+    __slots__ = ("_outputs", "_prompt", "_recounts", "record", "reply", "row", "sizes", "times")
 
-    def __init__(self, record: Record, row: Row, batch: list[Any]) -> None:
+    def __init__(self, record: Record, row: Row, batch: list[Any], definitions: Sequence[str]) -> None:
+        """The row gets the own counts of `definitions` too."""
         self.record, self.row = record, row
         self.reply = reply = parse(record)
-        self.body: dict[str, Any] = {}
+        body: dict[str, Any] = {}
         self._prompt: slice | TokenError
         try:
-            self.body = prompts.decode(record.request)
-            row.max_tokens = prompts.max_tokens(self.body)
-            items = prompts.inputs(self.body)
+            body = dialects.decode_body(record.request)
+            row.max_tokens = dialects.token_limit(body)
+            items = dialects.prompt(body)
             self._prompt = slice(len(batch), len(batch) + len(items))
             batch += items
         except TokenError as error:
             self._prompt = error.with_traceback(None)
-        self._outputs = outputs = [_Output(choice, self.body, batch) for choice in reply.choices.values()]
+        self._outputs = outputs = [_Output(choice, body, batch) for choice in reply.choices.values()]
         if len(outputs) == 1:
             self.times, self.sizes = outputs[0].times, outputs[0].sizes
         else:
@@ -88,6 +94,7 @@ class Measurement:
             self.times, self.sizes = [], []
         self._ending()
         self._timing()
+        self._recounts = [] if record.problem else [RECOUNTS[name](record, batch) for name in definitions]
 
     def _ending(self) -> None:
         record, reply, row = self.record, self.reply, self.row
@@ -95,9 +102,9 @@ class Measurement:
         row.server_isl, row.server_osl = usage.input, usage.output
         row.server_reasoning_tokens, row.cached_tokens = usage.reasoning, usage.cached
         row.finish_reason, row.http_status, row.tags = reply.finish_reason, record.status, record.tags
-        row.error = record.error or reply.error
+        row.error, row.error_code = (record.error, CLIENT_ERROR) if record.error else (reply.error, reply.error_code)
         if (record.status or 0) >= 400:
-            detail = row.error or reply.problem
+            detail, row.error_code = row.error or reply.problem, HTTP_ERROR
             row.status, row.error = "failed", f"HTTP {record.status}: {detail}" if detail else f"HTTP {record.status}"
         elif record.cancelled and not reply.error:
             row.status = "unfinished"
@@ -111,15 +118,14 @@ class Measurement:
             self.times, self.sizes = [], []
             self.note("it has a time before its start; take every t_ns from one clock")
             return
-        row.e2e_ms = (record.end_ns - start) / 1e6
+        row.e2e_ms = elapsed_ms(start, record.end_ns)
         if times:
-            row.chunks, row.first_ns, row.last_ns = len(times), times[0], times[-1]
-            row.ttft_ms = (times[0] - start) / 1e6
             answers = [part.times[0] for output in self._outputs for part in output.choice.answers() if part.times]
-            row.first_answer_ms = (min(answers) - start) / 1e6 if answers else None
+            row.chunks = len(times)
+            set_chunk_times(row, start, times[0], times[-1], min(answers, default=None))
         # A summary of the reasoning is seen by the user, but is none of the model's tokens.
         if (summary := self.reply.summary_ns) is not None and summary >= start:
-            row.ttft_ms = (min([summary, *times[:1]]) - start) / 1e6
+            row.ttft_ms = elapsed_ms(start, min([summary, *times[:1]]))
 
     def note(self, problem: str) -> None:
         self.row.problem = mend(f"{self.row.problem}; {problem}" if self.row.problem else problem)
@@ -127,8 +133,15 @@ class Measurement:
     def finish(self, counts: Counts) -> None:
         if self.record.problem:
             self.note(self.record.problem)
-            return
-        self._isl(counts)
+        else:
+            self._isl(counts)
+            self._output(counts)
+        if outline := self.record.outline:
+            self.times, self.sizes = file_figures.apply(self.row, outline, not self.record.problem)
+        for recount in self._recounts:
+            recount(self.row, counts)
+
+    def _output(self, counts: Counts) -> None:
         row, reply = self.row, self.reply
         try:
             if reply.problem:
@@ -139,11 +152,14 @@ class Measurement:
         except TokenError as error:
             if self._server_stands_in(error, "OSL", row.server_osl):
                 row.osl, row.osl_source = row.server_osl, "server"
-                self._estimate_tpot()
+                if any(output.choice.reasoning.texts for output in self._outputs):
+                    row.reasoning_tokens = row.server_reasoning_tokens
+                # The server gives one count for all choices, so they are taken to share it as they share the chunks.
+                self._tpot([len(output.times) - 1 for output in self._outputs])
 
     def _server_stands_in(self, error: TokenError, figure: str, server: int | None) -> bool:
         error.__traceback__ = None
-        allowed = error.code in prompts.ONLY_THE_SERVER or error is NO_TOKENIZER
+        allowed = error.code in _ONLY_THE_SERVER
         if not allowed or server is None:
             self.note(f"no {figure}: {error.message}" + (", and the server sent no usage" if allowed else ""))
         return allowed and server is not None
@@ -159,29 +175,24 @@ class Measurement:
                 row.isl, row.isl_source = row.server_isl, "server"
 
     def _osl(self, counts: Counts) -> None:
-        row, paces = self.row, []
+        row, later = self.row, []
         osl = reasoning = called = first = 0
         for output in self._outputs:
             in_content, in_reasoning, in_calls, in_first = output.tokens(counts)
             tokens = in_content + in_reasoning + in_calls
             osl, reasoning, called, first = osl + tokens, reasoning + in_reasoning, called + in_calls, first + in_first
-            if len(output.times) > 1 and tokens > in_first:
-                paces.append((output.times[-1] - output.times[0]) / 1e6 / (tokens - in_first))
+            later.append(tokens - in_first)
         row.osl, row.reasoning_tokens, row.tool_call_tokens = osl, reasoning, called
         # The server's parser has rewritten a call, so its tokens cannot be known.
         row.osl_source = "estimate" if called else "client"
         if self.times:
             row.first_chunk_tokens = first
-            if paces:
-                row.tpot_ms, row.tpot_source = sum(paces) / len(paces), row.osl_source
+        self._tpot(later)
 
-    def _estimate_tpot(self) -> None:
-        """Without text or a tokenizer, take each choice's first chunk as one token."""
-        row, outputs = self.row, [output for output in self._outputs if output.times]
-        if any(output.choice.reasoning.texts for output in outputs):
-            row.reasoning_tokens, hidden = row.server_reasoning_tokens, 0
-        else:
-            hidden = row.server_reasoning_tokens or 0
-        spans = [output.times[-1] - output.times[0] for output in outputs if len(output.times) > 1]
-        if self.times and spans and (tokens := ((row.osl or 0) - hidden) / len(outputs) - 1) >= 1:
-            row.tpot_ms, row.tpot_source = sum(spans) / len(spans) / 1e6 / tokens, "estimate"
+    def _tpot(self, later: list[int]) -> None:
+        """`later` has each choice's tokens after its first chunk."""
+        if self.times:
+            pairs = zip(self._outputs, later, strict=True)
+            set_tpot(
+                self.row, joint_span_ms([(elapsed_ms(it.times[0], it.times[-1]), n) for it, n in pairs if it.times])
+            )

@@ -9,14 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from aggregator.counting import prompts
-from aggregator.counting.measure import Counts
 from aggregator.model import caveats
 from aggregator.model.record import Record
 from aggregator.model.reply import Channel, Choice
 from aggregator.model.row import Row
+from aggregator.streams import dialects
 from aggregator.streams.parse import parse
-from shards.errors import TokenError
+from shards.errors import Counts, TokenError
 from shards.text import dumps
 
 Fill = Callable[[Row, Counts], None]
@@ -34,7 +33,7 @@ def _sum(counts: Counts) -> int | None:
 
 def aiperf(record: Record, batch: list[Any]) -> Fill:
     try:
-        prompt = _add(batch, _aiperf_prompt(prompts.decode(record.request)))
+        prompt = _add(batch, _aiperf_prompt(dialects.decode_body(record.request)))
     except TokenError:
         prompt = None
     texts: list[str] = []
@@ -59,7 +58,7 @@ def _aiperf_prompt(body: dict[str, Any]) -> list[Any]:
         texts = [*_message_texts(messages), *_tool_texts(_objects(body.get("tools")))]
         lead = [body["instructions"]] if body.get("instructions") else []
         return [" ".join(text for text in lead + texts if isinstance(text, str))]
-    items = [body["input"]] if isinstance(body.get("input"), str) else prompts.inputs(body)
+    items = [body["input"]] if isinstance(body.get("input"), str) else dialects.prompt(body)
     return [" ".join(items)] if all(isinstance(item, str) for item in items) else items
 
 

@@ -1,15 +1,10 @@
-"""Create a run or join one: settle its tokenizer and settings, and refuse those that would count differently."""
+"""Create a run directory or join one: settle its tokenizer and settings, and refuse any that would count otherwise."""
 
 from __future__ import annotations
 
-import datetime
 import hashlib
 import logging
-import shutil
-import tempfile
-import weakref
 from collections.abc import Collection
-from os import getpid
 from pathlib import Path
 from typing import Any
 
@@ -17,33 +12,21 @@ import msgspec
 
 from aggregator.counting.units import Job, UnitCounter
 from aggregator.model.definitions import DEFINITIONS, recounted
-from aggregator.model.options import Settings
+from aggregator.model.options import Settings, with_defaults
 from aggregator.store import files, manifest
+from aggregator.store.files import Scratch
 from aggregator.store.ledger import Part
 from aggregator.store.manifest import Manifest
-from shards import counter
-from shards.counter import TokenCounter
-from shards.errors import SetupError, describe
-from shards.options import CountOptions, narrow, read_text
+from shards.counter import Recipe, TokenCounter
+from shards.engines import backends
+from shards.errors import BadOption, BadRun, CannotWrite, describe
+from shards.options import CountOptions, filled, read_text, today
 
 log = logging.getLogger("tokenlane")
 _COUNTING = frozenset({"tokenizer", "revision", "chat_template", "loader", "special_tokens"})
 
 
-class Scratch:
-    """A temporary run directory, which lasts as long as this object, and which a forked child leaves alone."""
-
-    def __init__(self) -> None:
-        self.path = Path(tempfile.mkdtemp(prefix="tokenlane-"))
-        self.remove = weakref.finalize(self, _remove, self.path, getpid())
-
-
-def _remove(path: Path, owner: int) -> None:
-    if getpid() == owner:
-        shutil.rmtree(path, ignore_errors=True)
-
-
-class Setup:
+class RunFolder:
     """A run directory with its settings. The tokenizer loads at most once, and only if something must be counted."""
 
     def __init__(self, run: Path, stored: Manifest, settings: Settings, loaded: TokenCounter | None) -> None:
@@ -59,25 +42,26 @@ class Setup:
     @property
     def slow(self) -> bool:
         """Tell whether the reference counts."""
-        return "reference" in (self.settings.backend, self.manifest.tokenizer and self.manifest.tokenizer.backend)
+        return "reference" in (self.settings["backend"], self.manifest.tokenizer and self.manifest.tokenizer.backend)
 
     @property
     def job(self) -> Job:
-        tokenizer, options = self.manifest.tokenizer, narrow(self.settings, CountOptions)
-        if tokenizer and tokenizer.model_code and not options.trust_remote_code:
-            # A run may come from anyone, so it cannot grant this itself.
-            raise SetupError(f"{self.run} is counted with the model's own code; pass --trust-remote-code to go on")
-        location = self.settings.tokenizer
-        if self.loaded:
-            location = self.loaded._binding.location
-            options = msgspec.structs.replace(options, revision=self.loaded._binding.revision)
-        digest, stored = tokenizer.digest if tokenizer else None, self.manifest
-        return Job(location, options, digest, str(self.rows), stored.keep_text, stored.definitions)
+        stored, options = self.manifest, filled(CountOptions, self.settings)
+        recipe = None
+        if stored.tokenizer:
+            if stored.tokenizer.model_code and not options["trust_remote_code"]:
+                # A run may come from anyone, so it cannot grant this itself.
+                raise BadRun(f"{self.run} is counted with the model's own code; pass --trust-remote-code to go on")
+            recipe = Recipe(str(self.settings["tokenizer"]), options, stored.tokenizer.digest)
+            if self.loaded:
+                options["revision"] = self.loaded._binding.revision
+                recipe = Recipe(self.loaded._binding.location, options, recipe.digest)
+        return Job(recipe, str(self.rows), stored.keep_text, stored.definitions)
 
     def lacks(self, settings: Settings) -> bool:
         """Tell whether a report with these settings needs counts that the rows do not have."""
-        counted_here = self.manifest.tokenizer and settings.counts == "client"
-        return bool(counted_here and set(recounted(settings.definition)).difference(self.manifest.definitions))
+        counted_here = self.manifest.tokenizer and settings["counts"] == "client"
+        return bool(counted_here and set(recounted(settings["definition"])).difference(self.manifest.definitions))
 
     def counter(self) -> UnitCounter:
         self._counter = self._counter or UnitCounter(self.job, self.loaded)
@@ -86,8 +70,9 @@ class Setup:
 
 def remembered(run: Path, stored: Manifest, chosen: dict[str, Any]) -> dict[str, Any]:
     """Return the user's choices, with the run's own settings where the user made none."""
-    values: dict[str, Any] = {name: getattr(stored, name) for name in ("loader", "special_tokens", "backend", "date")}
-    values["keep_text"] = stored.keep_text
+    values: dict[str, Any] = {name: getattr(stored, name) for name in ("loader", "special_tokens", "date", "keep_text")}
+    # A backend never changes a count, so one that only a later release has can give way.
+    values["backend"] = stored.backend if stored.backend in ("reference", *backends.FAST) else "auto"
     values["chat_template"] = stored.chat_template and str(run / Path(stored.chat_template).name)
     if stored.tokenizer is None:
         values["counts"] = "client" if "tokenizer" in chosen or stored.own_figures else "server"
@@ -97,11 +82,11 @@ def remembered(run: Path, stored: Manifest, chosen: dict[str, Any]) -> dict[str,
 
 
 def load(settings: Settings, own_figures: bool = False) -> TokenCounter | None:
-    if settings.tokenizer is None:
-        if settings.counts == "server" or own_figures:
+    if settings["tokenizer"] is None:
+        if settings["counts"] == "server" or own_figures:
             return None
-        raise SetupError("a tokenizer is needed: name the model's with -t, or use the server's with --counts server")
-    loaded = counter.load(settings.tokenizer, narrow(settings, CountOptions))
+        raise BadOption("a tokenizer is needed: name the model's with -t, or use the server's with --counts server")
+    loaded = Recipe(settings["tokenizer"], filled(CountOptions, settings)).load()
     if loaded._backend.warning:
         log.warning("%s", loaded._backend.warning)
     return loaded
@@ -113,30 +98,30 @@ def _manifest(settings: Settings, loaded: TokenCounter | None) -> Manifest:
         binding = loaded._binding
         facts = loaded.digest, loaded.backend, loaded._backend.warning, bool(binding.sources)
         tokenizer = manifest.Tokenizer(binding.name, binding.location, binding.revision, *facts)
-        if settings.chat_template:
+        if settings["chat_template"]:
             template = hashlib.sha256(binding.templates["default"].encode()).hexdigest()[:16] + ".jinja"
     return Manifest(
         tokenizer=tokenizer,
-        loader=settings.loader,
-        special_tokens=settings.special_tokens,
-        backend=settings.backend,
+        loader=settings["loader"],
+        special_tokens=settings["special_tokens"],
+        backend=settings["backend"],
         chat_template=template,
-        date=settings.date or datetime.date.today(),
-        keep_text=settings.keep_text,
-        definitions=recounted(settings.definition) if loaded else (),
-        own_figures=not loaded and settings.counts == "client",
+        date=today(settings),
+        keep_text=settings["keep_text"],
+        definitions=recounted(settings["definition"]) if loaded else (),
+        own_figures=not loaded and settings["counts"] == "client",
     )
 
 
 def _store(run: Path, new: Manifest, settings: Settings, durable: bool) -> None:
-    if new.chat_template and settings.chat_template:
-        (run / new.chat_template).write_text(read_text(settings.chat_template, "the chat template"), "utf-8")
+    if new.chat_template and settings["chat_template"]:
+        (run / new.chat_template).write_text(read_text(settings["chat_template"], "the chat template"), "utf-8")
     manifest.write(run, new, durable)
 
 
-def _joined(run: Path, stored: Manifest, chosen: dict[str, Any], loaded: TokenCounter | None) -> Setup:
+def _joined(run: Path, stored: Manifest, chosen: dict[str, Any], loaded: TokenCounter | None) -> RunFolder:
     """`loaded` is the tokenizer of `chosen`, where the caller has it already."""
-    settings = Settings(**remembered(run, stored, chosen))
+    settings = with_defaults(remembered(run, stored, chosen))
     differences = [
         f"{name} {getattr(stored, name)}, not {chosen[name]}"
         for name in ("date", "keep_text")
@@ -146,38 +131,38 @@ def _joined(run: Path, stored: Manifest, chosen: dict[str, Any], loaded: TokenCo
         loaded = loaded or load(settings, stored.own_figures)
         differences += stored.differences(_manifest(settings, loaded))
     if differences:
-        raise SetupError(
+        raise BadRun(
             f"{run} is counted with {'; '.join(differences)}. "
             "Use the run's settings or another directory, or pass --recount to count it again"
         )
-    return Setup(run, stored, settings, loaded)
+    return RunFolder(run, stored, settings, loaded)
 
 
-def join(run: Path, chosen: dict[str, Any], loaded: TokenCounter | None = None) -> Setup:
+def join(run: Path, chosen: dict[str, Any], loaded: TokenCounter | None = None) -> RunFolder:
     run = run.absolute()
     return _joined(run, manifest.read(run), chosen, loaded)
 
 
-def create(run: Path, chosen: dict[str, Any], loaded: TokenCounter | None = None, durable: bool = True) -> Setup:
+def create(run: Path, chosen: dict[str, Any], loaded: TokenCounter | None = None, durable: bool = True) -> RunFolder:
     """Make or join a run for a writer, which reports from the run's rows as they are."""
-    setup = ensure(run, chosen, loaded, durable)
-    if setup.lacks(setup.settings):
-        name = setup.settings.definition
-        raise SetupError(
-            f"{setup.run} was started without the definition {name}; give all its writers the same one, or leave it "
+    folder = ensure(run, chosen, loaded, durable)
+    if folder.lacks(folder.settings):
+        name = folder.settings["definition"]
+        raise BadRun(
+            f"{folder.run} was started without the definition {name}; give all its writers the same one, or leave it "
             f"out here and later run: tokenlane report RUN --definition {name}"
         )
-    return setup
+    return folder
 
 
 def ensure(
     run: Path, chosen: dict[str, Any], loaded: TokenCounter | None, durable: bool, own_figures: bool = False
-) -> Setup:
+) -> RunFolder:
     """Make a run, or join the one that is there. Several processes may do so at once."""
     run = run.absolute()
     if manifest.exists(run):
         return join(run, chosen, loaded)
-    settings = Settings(**chosen)
+    settings = with_defaults(chosen)
     loaded = loaded or load(settings, own_figures)
     try:
         run.mkdir(parents=True, exist_ok=True)
@@ -187,51 +172,51 @@ def ensure(
             if not manifest.exists(run):
                 stored = _manifest(settings, loaded)
                 _store(run, stored, settings, durable)
-                return Setup(run, stored, Settings(**remembered(run, stored, chosen)), loaded)
+                return RunFolder(run, stored, with_defaults(remembered(run, stored, chosen)), loaded)
         finally:
             held.release()
     except OSError as error:
-        raise SetupError(f"cannot create the run directory {run} ({describe(error)}); choose another") from None
+        raise CannotWrite(f"cannot create the run directory {run} ({describe(error)}); choose another") from None
     return join(run, chosen, loaded)
 
 
-def _again(run: Path, chosen: dict[str, Any], loaded: TokenCounter | None) -> Setup:
+def _again(run: Path, chosen: dict[str, Any], loaded: TokenCounter | None) -> RunFolder:
     stored = manifest.read(run)
     if not stored.keep_text:
-        raise SetupError(f"{run} cannot be counted again: it was recorded with keep_text=False, so its text is gone")
-    settings = Settings(**remembered(run, stored, chosen | {"keep_text": True}))
+        raise BadRun(f"{run} cannot be counted again: it was recorded with keep_text=False, so its text is gone")
+    settings = with_defaults(remembered(run, stored, chosen | {"keep_text": True}))
     loaded = loaded or load(settings, stored.own_figures)
     new = msgspec.structs.replace(_manifest(settings, loaded), generation=stored.generation + 1)
-    return Setup(run, new, settings, loaded)
+    return RunFolder(run, new, settings, loaded)
 
 
-def recount(run: Path, chosen: dict[str, Any]) -> Setup:
+def recount(run: Path, chosen: dict[str, Any]) -> RunFolder:
     """Start a new generation of rows. The old ones stay on disk, unread."""
-    setup = _again(run.absolute(), chosen, None)
-    _store(setup.run, setup.manifest, setup.settings, True)
-    return setup
+    folder = _again(run.absolute(), chosen, None)
+    _store(folder.run, folder.manifest, folder.settings, True)
+    return folder
 
 
-def aside(run: Path, chosen: dict[str, Any], loaded: TokenCounter | None = None) -> Setup:
+def aside(run: Path, chosen: dict[str, Any], loaded: TokenCounter | None = None) -> RunFolder:
     """Count a run's journal again into temporary rows, and leave the run as it is."""
-    setup = _again(run.absolute(), chosen, loaded)
-    setup.scratch = Scratch()
-    setup.rows = setup.scratch.path
-    return setup
+    folder = _again(run.absolute(), chosen, loaded)
+    folder.scratch = Scratch()
+    folder.rows = folder.scratch.path
+    return folder
 
 
-def for_definition(base: Setup, definition: str) -> Setup:
+def for_definition(base: RunFolder, definition: str) -> RunFolder:
     """Return temporary rows, counted as `base` is, that have a definition's own counts too."""
     stored = base.manifest
     if not stored.keep_text:
         allowed = ", ".join(name for name in DEFINITIONS if set(recounted(name)) <= set(stored.definitions))
-        raise SetupError(
+        raise BadRun(
             f"--definition {definition} counts the text again, but {base.run} was recorded with keep_text=False. "
             f"Name it when a run starts; this one allows {allowed}"
         )
-    setup = Setup(
+    folder = RunFolder(
         base.run, msgspec.structs.replace(stored, definitions=recounted(definition)), base.settings, base.loaded
     )
-    setup.scratch = Scratch()
-    setup.rows = setup.scratch.path
-    return setup
+    folder.scratch = Scratch()
+    folder.rows = folder.scratch.path
+    return folder

@@ -52,7 +52,7 @@ def _body(data: bytes | memoryview) -> Record | None:
         return None
 
 
-class Resent:
+class SharedPrefixes:
     def __init__(self) -> None:
         self._starts: dict[str, _Start] = {}  # by their heads, the least recently used first
         self._mark = f" {uuid.uuid4().hex}"

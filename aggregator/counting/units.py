@@ -11,9 +11,8 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from aggregator.counting.file_figures import Amended
-from aggregator.counting.measure import NO_TOKENIZER, Counts, Measurement
-from aggregator.counting.shared_prefixes import LONG, Resent
+from aggregator.counting.measure import NO_TOKENIZER, Measurement
+from aggregator.counting.shared_prefixes import LONG, SharedPrefixes
 from aggregator.model.record import Record
 from aggregator.model.row import Row
 from aggregator.readers import records as lines
@@ -21,22 +20,20 @@ from aggregator.store import frames
 from aggregator.store.journal import Unit
 from aggregator.store.rows import RowFiles
 from aggregator.store.table import TableBuilder
-from shards import counter
-from shards.counter import TokenCounter
-from shards.errors import SetupError, describe
-from shards.options import CountOptions
+from shards.counter import Recipe, TokenCounter
+from shards.errors import Counts, describe
 from shards.text import mend
 
 # Texts are encoded while they are still in the CPU's cache.
 _BATCH_BYTES = 1 << 17
+# What a worker loads, and what it runs on each piece.
+SETUP, TASK = f"{__name__}:UnitCounter", f"{__name__}:UnitCounter.run"
 
 
 class Job(msgspec.Struct, frozen=True):
     """All that a worker needs to count a run's units."""
 
-    tokenizer: str | None
-    options: CountOptions
-    digest: str | None
+    tokenizer: Recipe | None
     rows: str
     keep_text: bool
     definitions: tuple[str, ...] = ()  # those whose own counts the rows get too
@@ -79,13 +76,8 @@ class CacheUse(msgspec.Struct):
 class UnitCounter:
     def __init__(self, job: Job, loaded: TokenCounter | None = None) -> None:
         self.job = job
-        self._counter = loaded or (counter.load(job.tokenizer, job.options) if job.tokenizer else None)
-        self._resent = None if job.options.no_cache else Resent()
-        if self._counter and self._counter.digest != job.digest:
-            raise SetupError(
-                f"{job.tokenizer} has changed: its digest is {self._counter.digest[:12]}, and the run's is "
-                f"{(job.digest or '')[:12]}; name the run's tokenizer with -t, or count again with drain --recount"
-            )
+        self._counter = loaded or (job.tokenizer.load() if job.tokenizer else None)
+        self._prefixes = None if job.tokenizer and job.tokenizer.options["no_cache"] else SharedPrefixes()
 
     def warm(self) -> None:
         """Compile the template and load what Arrow loads on first use, before any clock is running."""
@@ -115,9 +107,9 @@ class UnitCounter:
         table = TableBuilder()
         backend = self._counter.backend if self._counter else None
         batch: list[Any] = []
-        waiting: list[Measurement | Amended | Row] = []
-        size, definitions = 0, self.job.definitions
-        for seq, length, record in records(piece, self._resent):
+        waiting: list[Measurement | Row] = []
+        size = 0
+        for seq, length, record in records(piece, self._prefixes):
             row = Row(id=record.id or str(seq + 1), status="unreadable", writer=piece.unit.writer, seq=seq)
             row.backend, row.problem = backend, record.unreadable
             if piece.blame:
@@ -125,10 +117,8 @@ class UnitCounter:
             try:
                 if record.unreadable:
                     waiting.append(row)
-                elif record.outline or definitions:
-                    waiting.append(Amended(record, row, batch, definitions))
                 else:
-                    waiting.append(Measurement(record, row, batch))
+                    waiting.append(Measurement(record, row, batch, self.job.definitions))
             except Exception as error:
                 row.status, row.problem = "unreadable", mend(f"request {row.id}: {describe(error)}")
                 waiting.append(row)
@@ -143,7 +133,7 @@ class UnitCounter:
         self._finish(waiting, [] if piece.blame else batch, table)
         return table.build(pause)
 
-    def _finish(self, waiting: list[Measurement | Amended | Row], batch: list[Any], table: TableBuilder) -> None:
+    def _finish(self, waiting: list[Measurement | Row], batch: list[Any], table: TableBuilder) -> None:
         counts: Counts = self._counter.count(batch) if self._counter else [NO_TOKENIZER] * len(batch)
         for item in waiting:
             if isinstance(item, Row):
@@ -153,7 +143,7 @@ class UnitCounter:
                 table.add(item.row, item.times, item.sizes)
 
 
-def records(piece: Piece, resent: Resent | None = None) -> Iterator[tuple[int, int, Record]]:
+def records(piece: Piece, prefixes: SharedPrefixes | None = None) -> Iterator[tuple[int, int, Record]]:
     """Yield each record with its number and its size in bytes."""
     unit = piece.unit
     with open(unit.path, "rb", buffering=0) as file:
@@ -171,10 +161,10 @@ def records(piece: Piece, resent: Resent | None = None) -> Iterator[tuple[int, i
             elif not unit.lines:
                 record = frames.decode(encoded, seq, descriptor)
                 size = max(size, len(record.request) if type(record.request) is bytes else 0)
-                if resent:
-                    resent.decode_body(record)
-            elif resent and size >= LONG:
-                record = resent.decode(encoded, partial(lines.decode, seq=seq))
+                if prefixes:
+                    prefixes.decode_body(record)
+            elif prefixes and size >= LONG:
+                record = prefixes.decode(encoded, partial(lines.decode, seq=seq))
             else:
                 record = lines.decode(encoded, seq)
             if record is not None:
@@ -183,7 +173,3 @@ def records(piece: Piece, resent: Resent | None = None) -> Iterator[tuple[int, i
 
 def land(job: Job, unit: Unit, table: pa.Table) -> None:
     RowFiles(Path(job.rows) / unit.writer).put(unit.first, unit.stop, table, sync=not job.keep_text)
-
-
-def run(state: UnitCounter, piece: Piece) -> Any:
-    return state.run(piece)

@@ -9,12 +9,12 @@ from typing import Any
 
 from aggregator.integrations.exchange import Exchange
 from aggregator.integrations.watch import Call
-from shards.errors import SetupError
+from shards.errors import MissingPackage
 
 
 def adapt(session: Any) -> None:
     if not hasattr(session, "_middlewares"):
-        raise SetupError("this aiohttp has no client middleware; upgrade it to 3.12 or newer")
+        raise MissingPackage("this aiohttp has no client middleware; upgrade it to 3.12 or newer")
     inner = session._request
 
     async def request(*arguments: Any, middlewares: Any = None, **keywords: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from aggregator.integrations import aiohttp, fasthttp, httpx, requests
 from aggregator.integrations.watch import Watch
-from shards.errors import SetupError
+from shards.errors import BadOption
 
 if TYPE_CHECKING:
     from aggregator.api.aggregator import Aggregator
@@ -42,7 +42,7 @@ def instrument(client: T, agg: Aggregator, *, tags: Mapping[str, Any] | None = N
     Each gets `tags`. A second call replaces the first.
     """
     if not callable(getattr(agg, "request", None)) or not hasattr(agg, "drain"):
-        raise SetupError(f"instrument takes a client and then an Aggregator, not {type(agg).__name__}")
+        raise BadOption(f"instrument takes a client and then an Aggregator, not {type(agg).__name__}")
     watch = Watch(agg, dict(tags or {}), (paths,) if isinstance(paths, str) else tuple(paths))
     if isinstance(client, type) and ("locust", "User") in _kinds(client):
         _adapt_users(client, watch)
@@ -65,7 +65,7 @@ def _adapt(client: Any, watch: Watch) -> None:
             vars(client)["_tokenlane"] = watch
             return None
     what = f"the class {client.__name__}" if isinstance(client, type) else f"a {type(client).__name__}"
-    raise SetupError(
+    raise BadOption(
         f"cannot instrument {what}; pass an httpx, openai or anthropic client, an aiohttp or requests session, "
         "or a Locust user class, or record by hand with Aggregator.request"
     )

@@ -7,11 +7,10 @@ from time import monotonic_ns
 
 from aggregator.integrations.inflate import Inflater
 from aggregator.live.recorder import Request
+from aggregator.streams.dialects import ENDINGS
 from aggregator.streams.parse import is_whole
 from shards.errors import describe
 
-# After these, callers often stop reading, and some never close.
-_LAST = (b"[DONE]\n\n", b'"message_stop"}\n\n')
 # Clients quote a refused header's value and the URL's query in their errors, and both may hold a key.
 _SECRETS = re.compile(r"(?<=header value).*|(?<=\S)\?[^\s'\")]+", re.I)
 
@@ -36,7 +35,7 @@ class Exchange:
             self._last_ns = now = t_ns or monotonic_ns()
             request.feed(data, now)
             self._reads.append(data)
-            if data.endswith(_LAST):
+            if data.endswith(ENDINGS):
                 self.finish(now)
 
     def feed_wire(self, data: bytes, t_ns: int | None = None) -> None:

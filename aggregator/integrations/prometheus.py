@@ -3,31 +3,24 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterator
 from typing import Any, Protocol, Self
 
-from shards.errors import SetupError
+from aggregator.model.metrics import METRICS, STATUSES
+from aggregator.model.stats import percentile_names
+from shards.errors import BadOption, MissingPackage
 
 try:
     import prometheus_client
     from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
     from prometheus_client.registry import Collector as _Collector
 except ImportError:
-    raise SetupError(
+    raise MissingPackage(
         "Prometheus needs the prometheus extra; from Tokenlane's folder: pip install '.[prometheus]'"
     ) from None
 
 __all__ = ["Collector", "Server", "serve"]
 
-# Name, help, and what turns the snapshot's unit into the base unit.
-_SUMMARIES = {
-    "ttft_ms": ("time_to_first_token_seconds", "Time to the first output chunk.", 1e-3),
-    "tpot_ms": ("time_per_output_token_seconds", "Time per output token after the first chunk.", 1e-3),
-    "e2e_ms": ("request_duration_seconds", "Time from a request's start to its end.", 1e-3),
-    "isl": ("request_input_tokens", "Tokens in a prompt.", 1),
-    "osl": ("request_output_tokens", "Tokens in a reply.", 1),
-}
 _GAUGES = {
     "backlog": ("backlog_requests", "Requests that have ended and wait to be counted."),
     "open": ("open_requests", "Requests that have started and not ended."),
@@ -48,7 +41,7 @@ class Collector(_Collector):
         snapshot = self._source.snapshot()
         requests, rates = snapshot["requests"], snapshot["throughput"]
         by_status = CounterMetricFamily("tokenlane_requests", "Requests that are counted.", labels=["status"])
-        for status in ("ok", "failed", "unfinished"):
+        for status in STATUSES:
             by_status.add_metric([status], requests[status])
         yield by_status
         yield CounterMetricFamily(
@@ -66,8 +59,10 @@ class Collector(_Collector):
         for key, (name, text) in _GAUGES.items():
             if key in snapshot:  # a drain cannot see open requests
                 yield GaugeMetricFamily(f"tokenlane_{name}", text, snapshot[key])
-        for key, (name, text, scale) in _SUMMARIES.items():
-            yield _summary(f"tokenlane_{name}", text, snapshot["metrics"][key], scale)
+        for key, metric in METRICS.items():
+            if metric.prometheus:
+                name, text = metric.prometheus
+                yield _summary(f"tokenlane_{name}", text, snapshot["metrics"][key], 1e-3 if metric.unit == "ms" else 1)
         warnings = GaugeMetricFamily("tokenlane_warning", "1 for each warning that stands.", labels=["code"])
         for code in sorted({warning["code"] for warning in snapshot["warnings"]}):
             warnings.add_metric([code], 1)
@@ -76,11 +71,9 @@ class Collector(_Collector):
 
 def _summary(name: str, text: str, figures: dict[str, Any], scale: float) -> Metric:
     metric = Metric(name, f"{text} Of ok requests, since the run began.", "summary")
-    for key, value in figures.items():
-        if re.fullmatch(r"p[\d.]+", key):
-            metric.add_sample(
-                name, {"quantile": f"{float(key[1:]) / 100:g}"}, math.nan if value is None else value * scale
-            )
+    for key in percentile_names(figures):
+        value = math.nan if figures[key] is None else figures[key] * scale
+        metric.add_sample(name, {"quantile": f"{float(key[1:]) / 100:g}"}, value)
     metric.add_sample(f"{name}_count", {}, figures["count"])
     metric.add_sample(f"{name}_sum", {}, (figures["total"] or 0) * scale)
     return metric
@@ -93,12 +86,12 @@ class Server:
         registry = prometheus_client.CollectorRegistry(auto_describe=True)
         registry.register(Collector(source))
         if not 0 <= port <= 65535:
-            raise SetupError(f"bad port {port} for Prometheus; give one from 0 to 65535")
+            raise BadOption(f"bad port {port} for Prometheus; give one from 0 to 65535")
         try:
             self._server, self._thread = prometheus_client.start_http_server(port, host, registry)
         except (OSError, UnicodeError) as error:
             cause = getattr(error, "strerror", None) or error
-            raise SetupError(f"cannot serve Prometheus on {host}:{port}: {cause}; choose another address") from None
+            raise BadOption(f"cannot serve Prometheus on {host}:{port}: {cause}; choose another address") from None
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{self._server.server_port}/metrics"
 
     def close(self) -> None:

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Self
 import msgspec
 
 from aggregator.integrations.exchange import Exchange
+from aggregator.streams.dialects import is_generation
 from shards.errors import describe
 
 if TYPE_CHECKING:
@@ -58,17 +59,18 @@ class Watch(msgspec.Struct):
 
     def begin(self, method: str, path: str, body: Any) -> Exchange | None:
         """Start recording, if this is a generation. `body` is None where the client streams it."""
-        path = path.rstrip("/")
-        if method.upper() != "POST" or not path.endswith(("/completions", "/responses", "/messages", *self.paths)):
+        if method.upper() != "POST":
             return None
         try:
-            body = body.encode() if isinstance(body, str) else body
-            if not isinstance(body, bytes | bytearray) or not body[:64].lstrip().startswith(b"{"):
-                body = b"{}"  # streamed or compressed: the server's count stands in
-            elif path.endswith("/messages") and b'"messages"' not in body:
-                return None  # a thread's or an inbox's
+            path, body = path.rstrip("/"), body.encode() if isinstance(body, str) else body
+            is_json = isinstance(body, bytes | bytearray) and body[:64].lstrip().startswith(b"{")
+            if not (path.endswith(self.paths) or is_generation(path, body if is_json else None)):
+                return None
             given = _label.get() or _Label()
-            return Exchange(self.agg.request(body, given.id, self.tags | given.tags, given.scheduled_ns))
+            # Of a body that is streamed or compressed, the server's count stands in.
+            return Exchange(
+                self.agg.request(body if is_json else b"{}", given.id, self.tags | given.tags, given.scheduled_ns)
+            )
         except Exception as error:
             if not self.warned:
                 self.warned = True

@@ -16,15 +16,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+from aggregator.counting import units
 from aggregator.counting.drain import Drain, Stop
-from aggregator.counting.run_folder import Setup
+from aggregator.counting.run_folder import RunFolder
 from aggregator.counting.units import CacheUse
 from aggregator.live import process_hooks
 from aggregator.live.snapshot import Running
 from shards import gil
 from shards.errors import describe
 from shards.pool import cores
-from shards.pool.preloaded import Standby
+from shards.pool.preloaded import Preloaded
 
 log = logging.getLogger("tokenlane")
 
@@ -74,22 +75,22 @@ def pin_thread(cpu: int) -> None:
         log.warning("the live lane cannot be pinned to CPU %d (%s); it runs unpinned", cpu, describe(error))
 
 
-def lane_cpu(cpus: str | tuple[int, ...] | None) -> int:
+def lane_cpu(cpus: cores.Cpus) -> int:
     """The last CPU is the least likely to take interrupts, or to be the runner's."""
     return cores.usable(cpus)[-1]
 
 
-def load_pinned(load: Callable[[], Setup], cpus: str | tuple[int, ...] | None) -> Setup:
+def load_pinned(load: Callable[[], RunFolder], cpus: cores.Cpus) -> RunFolder:
     """Load on the lane's CPU, so that the engine starts no threads on the runner's."""
     with ThreadPoolExecutor(1, initializer=pin_thread, initargs=(lane_cpu(cpus),)) as thread:
         return thread.submit(load).result()
 
 
 class Lane:
-    def __init__(self, setup: Setup, writer: str, running: Running, cache: CacheUse, in_shard: bool) -> None:
-        self._setup, self._writer, self._running, self._in_shard = setup, writer, running, in_shard
+    def __init__(self, folder: RunFolder, writer: str, running: Running, cache: CacheUse, in_shard: bool) -> None:
+        self._folder, self._writer, self._running, self._in_shard = folder, writer, running, in_shard
         self._cache = cache
-        self._cpu = lane_cpu(setup.settings.cpus)
+        self._cpu = lane_cpu(folder.settings["cpus"])
         self._stopping, self.loaded = threading.Event(), threading.Event()
         self._pace: Pace | None = None
         self._thread = process_hooks.start_thread("tokenlane-lane", self._run)
@@ -101,21 +102,21 @@ class Lane:
     def hurry(self, on: bool) -> None:
         """Lift the budget while a drain waits for the unit that the lane holds."""
         if self._pace:
-            self._pace.budget = 1.0 if on else self._setup.settings.live_budget
+            self._pace.budget = 1.0 if on else self._folder.settings["live_budget"]
 
     def _run(self) -> None:
-        setup, stop, shard = self._setup, self._stopping.is_set, None
+        folder, stop, shard = self._folder, self._stopping.is_set, None
         try:
             if not self._in_shard:
                 pin_thread(self._cpu)
-            self._pace = Pace(setup.settings.live_budget, stop, 1 if self._in_shard else engine_threads())
+            self._pace = Pace(folder.settings["live_budget"], stop, 1 if self._in_shard else engine_threads())
             gil.pause.set(self._breathe)
             while not stop():
                 if self._in_shard and not (shard and shard.ready):
-                    shard = Standby([cores.Block((self._cpu,), 1)], setup.job, stop)
+                    shard = Preloaded([cores.Block((self._cpu,), 1)], units.SETUP, folder.job, stop)
                 self.loaded.set()
-                drain = Drain(setup, [self._writer], self._pace, shard, not shard, self._cache)
-                drain.run(stop, follow=True, watch=lambda ledger: self._running.update(ledger, self._breathe))
+                drain = Drain(folder, [self._writer], self._pace, shard, not shard, self._cache)
+                drain.run(stop, follow=True, watch=self._running.update)
                 if not drain.trouble:
                     return
                 self._stopping.wait(5)  # the disk may clear

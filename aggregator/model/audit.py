@@ -12,10 +12,14 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from aggregator.model.columns import REASONING_MARKERS, Floats, Ints, Mask, equals, numbers, whole
-from aggregator.report.integrity import Notice, some
-from aggregator.report.outcomes import EXAMPLES
+from aggregator.model import warnings
+from aggregator.model.columns import Floats, Ints, Mask, equals, numbers, whole
+from aggregator.model.metrics import REASONING_MARKERS
+from aggregator.model.warnings import Notice
+from aggregator.model.words import some
+from shards import gil
 
+EXAMPLES = 5
 CAUSES = {
     "end_of_sequence": "end-of-sequence token",
     "template_offset": "template offset",
@@ -55,14 +59,15 @@ class Facts(NamedTuple):
     stopped: Floats  # 1 if the model may have ended the reply itself
 
 
-def facts(table: pa.Table, isl: Floats, osl: Floats, hidden: Floats) -> Facts:
+def facts(table: pa.Table) -> Facts:
+    """`table` is as `evaluate` returns it."""
     ok = equals(table, "status", "ok")
     return Facts(
-        np.where(ok, isl, np.nan),
+        np.where(ok, numbers(table, "client_isl"), np.nan),
         numbers(table, "server_isl"),
-        np.where(ok, osl, np.nan),
+        np.where(ok, numbers(table, "client_osl"), np.nan),
         numbers(table, "server_osl"),
-        hidden,
+        numbers(table, "hidden_reasoning_tokens"),
         numbers(table, "reasoning_tokens"),
         numbers(table, "tool_call_tokens"),
         np.maximum(whole(table, "choices"), 1.0),
@@ -132,16 +137,18 @@ def _agrees(osl: Side) -> bool:
     return bool(doubtful < _RARE * np.count_nonzero(osl.compared))
 
 
-def judge_isl(known: Facts, osl: Side, pause: Callable[[], None] = lambda: None) -> Side:
+def judge_isl(known: Facts, osl: Side) -> Side:
     """The server encodes the very text that the client did, so only what it adds can explain a difference."""
+    gil.share()
     excess = known.server_isl - known.isl
     begins = excess == 1  # the beginning-of-sequence token, which needs no more proof
     offset = begins | _offsets(np.where(begins, 0, excess), known.isl, _PROMPT_OFFSETS, _agrees(osl))
-    pause()
+    gil.share()
     return _side(known.isl, known.server_isl, {"template_offset": offset})
 
 
-def judge_osl(known: Facts, pause: Callable[[], None] = lambda: None) -> Side:
+def judge_osl(known: Facts) -> Side:
+    gil.share()
     difference, ends = known.server_osl - known.osl, known.choices * known.stopped
     excess = difference - np.minimum(np.maximum(difference, 0), ends)
     size = np.abs(excess)
@@ -154,10 +161,10 @@ def judge_osl(known: Facts, pause: Callable[[], None] = lambda: None) -> Side:
         "tool_call_rewriting": (known.called > 0) & (size <= drift + markers + rewriting),
         "reasoning_markers": (known.reasoning > 0) & (excess > 0) & (excess <= drift + markers),
     }
-    pause()
+    gil.share()
     plain = ~(causes["hidden_reasoning"] | causes["tool_call_rewriting"] | causes["reasoning_markers"])
     causes["template_offset"] = _offsets(np.where(plain, excess, np.nan), known.osl, _REPLY_OFFSETS)
-    pause()
+    gil.share()
     far = plain & (size <= _FAR_DRIFT * known.osl)
     rare = size[far].sum() <= _DRIFT * known.osl[size >= 0].sum()
     causes["retokenization_drift"] = (size <= drift) | (far & rare)
@@ -194,12 +201,10 @@ def _likely_cause(isl: Side, osl: Side) -> str:
     return f"the wrong tokenizer; {tokenizer}"
 
 
-def mismatch(
-    isl: Side, osl: Side, ids: Callable[[list[int]], Sequence[str]], pause: Callable[[], None] = lambda: None
-) -> Notice | None:
+def mismatch(isl: Side, osl: Side, ids: Callable[[list[int]], Sequence[str]]) -> Notice | None:
     found, examples = [], ""
     for name, side in (("ISL", isl), ("OSL", osl)):
-        pause()
+        gil.share()
         if (wrong := side.has("unexplained")).any():
             totals = f"client {side.client[wrong].sum():,.0f} tokens, server {side.server[wrong].sum():,.0f}"
             found.append(f"{name} of {wrong.sum():,} of {some(int(side.compared.sum()))} ({totals})")
@@ -208,17 +213,13 @@ def mismatch(
             examples = examples or f"{name} of " + ", ".join(f"{id} ({a:,.0f} against {b:,.0f})" for id, a, b in pairs)
     if not found:
         return None
-    pause()
-    return Notice(
-        "count_mismatch",
-        f"the client and the server disagree on the {' and the '.join(found)}. "
-        f"Likely cause: {_likely_cause(isl, osl)}. Examples: {examples}",
-    )
+    gil.share()
+    return warnings.COUNT_MISMATCH(counts=" and the ".join(found), cause=_likely_cause(isl, osl), examples=examples)
 
 
 def audit(table: pa.Table) -> tuple[dict[str, Any], Notice | None]:
     """Return the report's `audit`, and its warning."""
-    known = facts(table, *(numbers(table, name) for name in ("client_isl", "client_osl", "hidden_reasoning_tokens")))
+    known = facts(table)
     osl = judge_osl(known)
     isl = judge_isl(known, osl)
 

@@ -1,79 +1,128 @@
-"""What each figure means. A definition is SQL over a row's facts, and a way to take percentiles."""
+"""The table of definitions. Each gives rows another tool's figures, and has that tool's way to take percentiles."""
 
-from __future__ import annotations
-
-from typing import Literal
+from collections.abc import Callable
+from typing import Any, Literal
 
 import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from aggregator.model import caveats
+from aggregator.model import caveats, formulas
+from aggregator.model.columns import Floats, between, equals, marked, numbers, present, replaced, whole
+from aggregator.model.formulas import first_of, per_token_ms
+from aggregator.model.row import STREAM_CUT
+
+ALL = "all"  # not a definition, but the default with the others beside it
+_NO_TEXT = pa.scalar(None, pa.string())
+_NO_USAGE = "the server sent no usage; ask for it with stream_options.include_usage"
 
 
 class Definition(msgspec.Struct, frozen=True, kw_only=True):
     why: str  # how it differs from the default, in a line
-    columns: dict[str, str] = {}  # those of the row's that it replaces
+    rewrite: Callable[[pa.Table], pa.Table] | None = None
     percentiles: Literal["linear", "lower", "inverted_cdf"] = "linear"
     with_failed: frozenset[str] = frozenset()  # the metrics whose statistics take in failed requests too
     tpot_by_tokens: bool = False  # in TPOT's statistics, each request weighs as much as its OSL
     recounts: bool = False  # it needs counts of its own, which `counting.recounts` makes
 
 
-def _marked(*codes: str) -> str:
-    return f"coalesce(list_has_any(string_split(caveats, ' '), {list(codes)}), false)"
+def _with(rows: pa.Table, name: str, values: Floats, source: Any) -> pa.Table:
+    """Replace a figure and its source, which is a text or a column."""
+    origin = pc.if_else(np.isnan(values), _NO_TEXT, source)
+    return replaced(rows, {name: values, f"{name.removesuffix('_ms')}_source": origin})
 
 
-def _first_of(name: str, *choices: tuple[str, str]) -> dict[str, str]:
+def _prefer(rows: pa.Table, name: str, *choices: tuple[Floats, Any]) -> pa.Table:
     """Take the first of these counts that exists, with its source, and last of all the default's."""
-    choices = (*choices, (name, f"{name}_source"))
-    return {
-        name: f"coalesce({', '.join(count for count, _ in choices)})",
-        f"{name}_source": f"case {' '.join(f'when {n} is not null then {source}' for n, source in choices)} end",
-    }
+    for count, source in reversed(choices):
+        whose = pc.if_else(np.isnan(count), rows[f"{name}_source"], source)
+        rows = _with(rows, name, first_of(count, numbers(rows, name)), whose)
+    return rows
 
 
-def _columns(isl: dict[str, str], osl: dict[str, str], span_ms: str, less: int, **more: str) -> dict[str, str]:
+def server_counts(rows: pa.Table) -> pa.Table:
+    """What `--counts server` does to the rows, before a definition applies."""
+    osl, first, choices, pace = (numbers(rows, n) for n in ("server_osl", "first_chunk_tokens", "choices", "tpot_ms"))
+    # The joint span of several choices is not stored, but the row's own TPOT came from it.
+    joint = pace * formulas.later_tokens(numbers(rows, "osl"), first, choices)
+    span = np.where(choices > 1, joint, between(rows, "first_ns", "last_ns"))
+    sent = formulas.sent_tokens(osl, numbers(rows, "reasoning_tokens"), numbers(rows, "server_reasoning_tokens"))
+    already = equals(rows, "osl_source", "server")
+    pace = np.where(already, pace, formulas.tpot_ms(span, formulas.later_tokens(sent, first, choices)))
+    guessed = np.isnan(first) | (choices > 1) | equals(rows, "tpot_source", "estimate")
+    source = pc.if_else(already, rows["tpot_source"], pc.if_else(guessed, "estimate", "server"))
+    isl = numbers(rows, "server_isl")
+    rows = _with(_with(_with(rows, "tpot_ms", pace, source), "isl", isl, "server"), "osl", osl, "server")
+    problem = pc.if_else(present(rows, "e2e_ms"), pc.if_else(np.isnan(isl + osl), _NO_USAGE, _NO_TEXT), rows["problem"])
+    others = ("file_isl", "file_osl", "aiperf_isl", "aiperf_osl", "mlperf_osl", "mlperf_later_tokens")
+    return replaced(rows, {"problem": problem, **dict.fromkeys(others, pa.nulls(len(rows)))})
+
+
+def _paced(rows: pa.Table, span_ms: Floats, less: int, **latencies: Floats) -> pa.Table:
     """TPOT is `span_ms` over OSL less `less` tokens. A count that only the default lacks is no problem here."""
-    tpot = f"if({osl['osl']} > {less}, ({span_ms}) / ({osl['osl']} - {less}), null)"
-    source = f"if({_marked(caveats.NO_LAST_TIME)}, 'estimate', {osl['osl_source']})"
-    problem = f"if({isl['isl']} + {osl['osl']} + e2e_ms is null, problem, null)"
-    return {
-        **isl,
-        **osl,
-        "tpot_ms": tpot,
-        "tpot_source": f"if({tpot} is null, null, {source})",
-        "problem": problem,
-    } | more
+    osl = numbers(rows, "osl")
+    source = pc.if_else(marked(rows, caveats.NO_LAST_TIME), "estimate", rows["osl_source"])
+    problem = pc.if_else(np.isnan(numbers(rows, "isl") + osl + numbers(rows, "e2e_ms")), rows["problem"], _NO_TEXT)
+    rows = _with(rows, "tpot_ms", per_token_ms(span_ms, osl - less), source)
+    return replaced(rows, {"problem": problem, **latencies})
 
 
-_DECODE_MS = "(last_ns - first_ns) / 1e6"
-# Without a start, chunk times count from the request's own.
-_TO_LAST_MS = "coalesce((last_ns - coalesce(start_ns, 0)) / 1e6, e2e_ms)"
-_USAGE_ISL = _first_of("isl", ("server_isl", "'server'"), ("file_isl", "'file'"))
-_USAGE_OSL = _first_of("osl", ("server_osl", "'server'"))
+def _to_last_ms(rows: pa.Table) -> Floats:
+    """Without a start, chunk times count from the request's own."""
+    since_start = formulas.elapsed_ms(whole(rows, "start_ns"), whole(rows, "last_ns"))
+    return np.where(present(rows, "last_ns"), since_start, numbers(rows, "e2e_ms"))
 
-_CONTENT = "if(osl_source in ('client', 'estimate'), osl - coalesce(reasoning_tokens + tool_call_tokens, 0), null)"
-_CONTENT_OSL = _first_of("osl", (_CONTENT, "'client'"), ("file_osl - coalesce(reasoning_tokens, 0)", "'file'"))
-_ANSWER_MS = "coalesce(first_answer_ms, ttft_ms)"
 
-_MLPERF_OSL = "coalesce(mlperf_osl, nullif(osl, 0))"
-_MLPERF_LATER = (
-    f"coalesce(mlperf_later_tokens, if(last_ns > first_ns, {_MLPERF_OSL} - coalesce(first_chunk_tokens, 1), 0))"
-)
-_MLPERF_TPOT = f"if({_MLPERF_LATER} > 0, (e2e_ms - ttft_ms) / {_MLPERF_LATER}, null)"
-_MLPERF_GUESSED = f"mlperf_later_tokens is null or {_marked(caveats.NO_END)}"
+def _usage_isl(rows: pa.Table) -> pa.Table:
+    return _prefer(rows, "isl", (numbers(rows, "server_isl"), "server"), (numbers(rows, "file_isl"), "file"))
+
+
+def _usage(rows: pa.Table) -> pa.Table:
+    return _prefer(_usage_isl(rows), "osl", (numbers(rows, "server_osl"), "server"))
+
+
+def _mlperf(rows: pa.Table) -> pa.Table:
+    own, counted = numbers(rows, "osl"), numbers(rows, "mlperf_later_tokens")
+    osl = first_of(numbers(rows, "mlperf_osl"), np.where(own > 0, own, np.nan))
+    guess = formulas.later_tokens(osl, numbers(rows, "first_chunk_tokens"), None)
+    later = first_of(counted, np.where(between(rows, "first_ns", "last_ns") > 0, guess, 0))
+    source = pc.if_else(np.isnan(counted) | marked(rows, caveats.NO_END), "estimate", rows["osl_source"])
+    rows = _with(rows, "tpot_ms", per_token_ms(numbers(rows, "e2e_ms") - numbers(rows, "ttft_ms"), later), source)
+    status = pc.if_else(equals(rows, "error_code", STREAM_CUT), "ok", rows["status"])
+    return replaced(_with(rows, "osl", osl, rows["osl_source"]), {"status": status})
+
+
+def _aiperf(rows: pa.Table) -> pa.Table:
+    rows = _prefer(rows, "isl", (numbers(rows, "aiperf_isl"), "client"), (numbers(rows, "file_isl"), "file"))
+    rows = _prefer(rows, "osl", (numbers(rows, "aiperf_osl"), rows["osl_source"]), (numbers(rows, "file_osl"), "file"))
+    return _paced(rows, between(rows, "first_ns", "last_ns"), 1, e2e_ms=_to_last_ms(rows))
+
+
+def _vllm(rows: pa.Table) -> pa.Table:
+    return _paced(_usage(rows), between(rows, "first_ns", "last_ns"), 1, e2e_ms=_to_last_ms(rows))
+
+
+def _guidellm(rows: pa.Table) -> pa.Table:
+    ttft = np.where(marked(rows, caveats.FROM_WARM_UP), np.nan, numbers(rows, "ttft_ms"))
+    return _paced(_usage(rows), _to_last_ms(rows), 0, ttft_ms=ttft)
+
+
+def _inference_perf(rows: pa.Table) -> pa.Table:
+    other = np.nan_to_num(numbers(rows, "reasoning_tokens") + numbers(rows, "tool_call_tokens"))
+    content = np.where(equals(rows, "osl_source", "client", "estimate"), numbers(rows, "osl") - other, np.nan)
+    in_file = numbers(rows, "file_osl") - whole(rows, "reasoning_tokens")
+    rows = _prefer(_usage_isl(rows), "osl", (content, "client"), (in_file, "file"))
+    answer = first_of(numbers(rows, "first_answer_ms"), numbers(rows, "ttft_ms"))
+    return _paced(rows, _to_last_ms(rows) - answer, 1, ttft_ms=np.where(numbers(rows, "osl") <= 1, np.nan, answer))
+
 
 DEFINITIONS = {
     "default": Definition(why="Every token that the client can see; TPOT leaves out the whole first chunk."),
     "mlperf": Definition(
         why="Reasoning and calls count as the template renders them; TPOT runs to the end; failures stay in ISL and "
         "latency; lower percentiles.",
-        columns={
-            "status": "if(status = 'failed' and starts_with(error, 'the stream stopped'), 'ok', status)",
-            "osl": _MLPERF_OSL,
-            "osl_source": f"if({_MLPERF_OSL} is null, null, osl_source)",
-            "tpot_ms": _MLPERF_TPOT,
-            "tpot_source": f"if({_MLPERF_TPOT} is null, null, if({_MLPERF_GUESSED}, 'estimate', osl_source))",
-        },
+        rewrite=_mlperf,
         percentiles="lower",
         with_failed=frozenset({"isl", "ttft_ms", "e2e_ms"}),
         recounts=True,
@@ -81,63 +130,32 @@ DEFINITIONS = {
     "aiperf": Definition(
         why="ISL is the messages' text without the template; TPOT takes the first chunk as one token; E2E ends at "
         "the last chunk.",
-        columns=_columns(
-            _first_of("isl", ("aiperf_isl", "'client'"), ("file_isl", "'file'")),
-            _first_of("osl", ("aiperf_osl", "osl_source"), ("file_osl", "'file'")),
-            _DECODE_MS,
-            1,
-            e2e_ms=_TO_LAST_MS,
-        ),
+        rewrite=_aiperf,
         recounts=True,
     ),
     "vllm": Definition(
         why="The server's counts, with its end-of-sequence token; TPOT takes the first chunk as one token; E2E ends "
         "at the last chunk.",
-        columns=_columns(_USAGE_ISL, _USAGE_OSL, _DECODE_MS, 1, e2e_ms=_TO_LAST_MS),
+        rewrite=_vllm,
     ),
     "guidellm": Definition(
         why="The server's counts; TPOT takes in the wait for the first token, and is weighted by tokens; inverse-CDF "
         "percentiles.",
-        columns=_columns(
-            _USAGE_ISL, _USAGE_OSL, _TO_LAST_MS, 0, ttft_ms=f"if({_marked(caveats.FROM_WARM_UP)}, null, ttft_ms)"
-        ),
+        rewrite=_guidellm,
         percentiles="inverted_cdf",
         tpot_by_tokens=True,
     ),
     "inference-perf": Definition(
         why="The server's ISL; OSL, TTFT and TPOT see the content alone; TPOT takes the first chunk as one token.",
-        columns=_columns(
-            _USAGE_ISL,
-            _CONTENT_OSL,
-            f"{_TO_LAST_MS} - {_ANSWER_MS}",
-            1,
-            ttft_ms=f"if({_CONTENT_OSL['osl']} <= 1, null, {_ANSWER_MS})",
-        ),
+        rewrite=_inference_perf,
     ),
 }
 
 
+def named(definition: str) -> Definition:
+    return DEFINITIONS["default" if definition == ALL else definition]
+
+
 def recounted(definition: str) -> tuple[str, ...]:
-    """Name the definitions whose own counts a report needs. `definition` may be "all"."""
-    return tuple(name for name, entry in DEFINITIONS.items() if entry.recounts and definition in (name, "all"))
-
-
-# Reasoning that the server counted but never sent took no part of the time between chunks.
-_SEEN = "server_osl - if(coalesce(reasoning_tokens, 0) = 0, coalesce(server_reasoning_tokens, 0), 0)"
-_AFTER_FIRST = f"({_SEEN} - coalesce(first_chunk_tokens, choices, 1)) / greatest(choices, 1)"
-_PACED = f"last_ns > first_ns and {_AFTER_FIRST} >= 1"
-_OTHER_COUNTS = ("file_isl", "file_osl", "aiperf_isl", "aiperf_osl", "mlperf_osl", "mlperf_later_tokens")
-# What `--counts server` does to the rows, before a definition applies.
-SERVER_COUNTS = {
-    **dict.fromkeys(_OTHER_COUNTS, "null::bigint"),
-    "isl": "server_isl",
-    "osl": "server_osl",
-    "isl_source": "if(server_isl is null, null, 'server')",
-    "osl_source": "if(server_osl is null, null, 'server')",
-    "tpot_ms": f"if(osl_source = 'server', tpot_ms, if({_PACED}, (last_ns - first_ns) / 1e6 / ({_AFTER_FIRST}), null))",
-    "tpot_source": f"""case when osl_source = 'server' then tpot_source when {_PACED} then
-        if(first_chunk_tokens is null or choices > 1 or tpot_source = 'estimate', 'estimate', 'server') end""",
-    "problem": """case when e2e_ms is null then problem
-        when server_isl is null or server_osl is null then
-            'the server sent no usage; ask for it with stream_options.include_usage' end""",
-}
+    """Name the definitions whose own counts a report needs. `definition` may be ALL."""
+    return tuple(name for name, entry in DEFINITIONS.items() if entry.recounts and definition in (name, ALL))

@@ -1,42 +1,92 @@
-"""Every option, under the one name that it has as a keyword, in a config file and (upper-cased) in the environment."""
-
-from __future__ import annotations
+"""Every option but those of counting, which are in `shards.options`. That file says how an option is defined."""
 
 import os
 import re
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, TypedDict
 
 from msgspec import Meta
 
 from shards import options
+from shards.options import CountOptions, Option, StrPath
+from shards.pool import cores
 
 _UNITS = {"ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9}
+_TEXTS = tuple[str, ...]
 
 
-class Settings(options.CountOptions, frozen=True, kw_only=True):
-    tokenizer: str | None = None
+class TokenizerOption(TypedDict, total=False):
+    tokenizer: Annotated[
+        str | None, Option(None, "TOKENIZER", "A Hub id, folder, tokenizer.json or tiktoken encoding.", short="-t")
+    ]
 
-    shards: Annotated[int, Meta(ge=0, le=1024)] | None = None  # None: by the size of the job
-    cores_per_shard: Annotated[int, Meta(ge=1)] = 1
-    cpus: str | tuple[int, ...] | None = None
-    dask: str | None = None
 
-    live: Literal["thread", "shard", "off"] = "thread"
-    # Of one core. With a quarter, the lane falls behind 200 agent requests a second.
-    live_budget: Annotated[float, Meta(gt=0, le=1)] = 0.5
-    drain_on_exit: bool = True
-    keep_text: bool = True
+class ShardOptions(TypedDict, total=False):
+    shards: Annotated[
+        Annotated[int, Meta(ge=0, le=1024)] | None,
+        Option(None, "N", "Worker processes; 0 counts in this one. Default: by the job's size."),
+    ]
+    cores_per_shard: Annotated[
+        int, Option(1, "N", "Physical cores for each shard. Default: 1.", Annotated[int, Meta(ge=1)])
+    ]
+    cpus: Annotated[
+        str | Sequence[int] | None,
+        Option(None, "LIST", "The CPUs to pin shards to, like 4-7,12.", str | tuple[int, ...]),
+    ]
 
-    # From here on, options shape a report and change no row.
-    counts: Literal["client", "server"] = "client"
-    definition: str = "default"
-    slo: str | tuple[str, ...] | dict[str, float] = ()  # limits, like ttft_ms:500
-    by: tuple[str, ...] = ()
-    where: str | tuple[str, ...] = ()
-    warmup: str | int | None = None  # a time, like 30s, or a number of requests
-    percentiles: tuple[float, ...] = (50.0, 90.0, 95.0, 99.0)
-    slice: str | float | None = None  # a time, or seconds. None: by the length of the run
+
+class ClusterOption(TypedDict, total=False):
+    dask: Annotated[str | None, Option(None, "ADDRESS", "Count on this Dask scheduler's workers.")]
+
+
+class RecordOptions(TypedDict, total=False):
+    live: Annotated[Literal["thread", "shard", "off"], Option("thread", "MODE", "What counts during the test.")]
+    # With a quarter, the lane falls behind 200 agent requests a second.
+    live_budget: Annotated[
+        float, Option(0.5, "SHARE", "How much of one core the lane may use.", Annotated[float, Meta(gt=0, le=1)])
+    ]
+    drain_on_exit: Annotated[bool, Option(True, None, "Count the backlog on closing.")]
+    keep_text: Annotated[bool, Option(True, None, "Keep prompts and replies after they are counted.")]
+
+
+class ReportOptions(TypedDict, total=False):
+    """These shape a report, and change no row."""
+
+    counts: Annotated[
+        Literal["client", "server"], Option("client", "WHOSE", "client (default), or server, which needs no tokenizer.")
+    ]
+    definition: Annotated[
+        str, Option("default", "NAME", "default, mlperf, aiperf, vllm, guidellm, inference-perf or all.")
+    ]
+    slo: Annotated[
+        Sequence[str] | Mapping[str, float],
+        Option((), "METRIC:MS", "A limit for goodput, like ttft_ms:500.", str | _TEXTS | dict[str, float], True),
+    ]
+    by: Annotated[Sequence[str], Option((), "TAG", "Report on each value of a tag, or of source.", _TEXTS, True)]
+    where: Annotated[Sequence[str], Option((), "CONDITION", "Keep requests by TAG=VALUE or SQL.", str | _TEXTS, True)]
+    warmup: Annotated[
+        str | int | None, Option(None, "AMOUNT", "Leave out the first requests: a time, like 30s, or a number.")
+    ]
+    percentiles: Annotated[
+        Sequence[float], Option((50.0, 90.0, 95.0, 99.0), "LIST", "Default: 50,90,95,99.", tuple[float, ...])
+    ]
+    slice: Annotated[str | float | None, Option(None, "TIME", "List time slices of this width, like 10s.")]
+
+
+class Options(CountOptions, ShardOptions, ClusterOption, RecordOptions, ReportOptions, total=False):
+    """The keywords of `Aggregator`, `open_run` and `compare`."""
+
+
+class Settings(Options, TokenizerOption, total=False):
+    """Every option with its value, as `with_defaults` returns them."""
+
+
+def with_defaults(values: Mapping[str, Any]) -> Settings:
+    return options.filled(Settings, values)
+
+
+def shard_blocks(given: ShardOptions) -> list[cores.Block]:
+    return cores.blocks(given["cpus"], given["cores_per_shard"], given["shards"])
 
 
 def nanoseconds(text: str) -> int | None:
@@ -45,19 +95,15 @@ def nanoseconds(text: str) -> int | None:
     return round(float(match[1]) * _UNITS[match[2]]) if match else None
 
 
-def chosen(given: Mapping[str, Any], config: str | os.PathLike[str] | None = None) -> dict[str, Any]:
+def chosen_options(given: Mapping[str, Any], config: StrPath | None = None) -> dict[str, Any]:
     """Return the options that the user set. A run directory supplies those that it remembers for the rest."""
     values = options.chosen(Settings, given, config or os.environ.get("TOKENLANE_CONFIG"))
-    if "cpus" in values:
-        from shards.pool import cores
-
-        cores.usable(values["cpus"])
+    cores.usable(values.get("cpus"))
     return values
 
 
 def for_report(given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the options given to a report, where those that count cannot apply."""
-    names = Settings.__struct_fields__[Settings.__struct_fields__.index("counts") :]
-    for name in given.keys() - names:
-        raise options.unknown("report option", name, names)
-    return {name: value for name, value in options.chosen(Settings, given).items() if name in given}
+    for name in given.keys() - options.table(ReportOptions):
+        raise options.unknown("report option", name, options.table(ReportOptions))
+    return {name: options.parse(ReportOptions, name, value) for name, value in given.items() if value is not None}

@@ -22,7 +22,7 @@ class Outline(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
 
     times: list[Time] = []  # of each output chunk, unless a caveat says that they are just the first and the last
     answer_ns: Time | None = None  # of the first chunk that is not reasoning
-    caveats: list[str] = []  # codes of `readers.caveats`
+    caveats: list[str] = []  # codes of `model.caveats`
     window_ns: Time | None = None
     partial: bool = False  # the parts may lack reasoning and tool calls
     # The tool's own counts.

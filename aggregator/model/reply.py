@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from aggregator.model.record import as_text
+from aggregator.model.row import SERVER_ERROR
 from shards.text import BAD_JSON, mend
 
 
@@ -140,6 +141,7 @@ class Reply:
         self.usage = Usage()
         self.finish_reason: str | None = None
         self.error: str | None = None
+        self.error_code: str | None = None
         self.problem: str | None = None  # why its text cannot be trusted to be whole
         self.ended = False  # the stream gave a finish reason, or is done
         self.done = False  # the stream's closing frame came
@@ -153,7 +155,7 @@ class Reply:
         choice.proofs.append(time)
         self.has_text = False
 
-    def fail(self, error: Any) -> None:
+    def fail(self, error: Any, code: str = SERVER_ERROR) -> None:
         """Keep the first error, by its message where it has one."""
         if isinstance(error, bytes):
             try:
@@ -162,7 +164,8 @@ class Reply:
                 error = as_text(error)
         while isinstance(error, dict) and (inner := error.get("message") or error.get("error") or error.get("detail")):
             error = inner
-        self.error = self.error or as_text(error or "the server sent an error")[:2000]
+        if not self.error:
+            self.error, self.error_code = as_text(error or "the server sent an error")[:2000], code
 
     def finish(self, reason: str) -> None:
         self.finish_reason, self.ended = mend(reason), True

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import msgspec
 
+# Why a request failed: its status, an error in its reply, one that its runner or file gave, or a stream that stopped.
+HTTP_ERROR, SERVER_ERROR, CLIENT_ERROR, STREAM_CUT = "http_error", "server_error", "client_error", "stream_cut"
+STREAM_CUT_MESSAGE = "the stream stopped with neither a finish reason nor [DONE]"
+
 
 class Row(msgspec.Struct, kw_only=True, gc=False):
     """One row of the `requests` table. A value that does not exist is None, never 0."""
@@ -33,6 +37,7 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     finish_reason: str | None = None
     http_status: int | None = None
     error: str | None = None
+    error_code: str | None = None
     problem: str | None = None  # why a figure is missing
     scheduled_ns: int | None = None
     start_ns: int | None = None
@@ -40,7 +45,7 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     last_ns: int | None = None
     end_ns: int | None = None
     tags: dict[str, str] = {}
-    caveats: str | None = None  # what its file lacks: codes of `readers.caveats`, between spaces
+    caveats: str | None = None  # what its file lacks: codes of `model.caveats`, between spaces
     window_ns: int | None = None  # how long its run took, where its file has that and no start times
     file_isl: int | None = None  # as the tool that wrote its file counted
     file_osl: int | None = None

@@ -3,37 +3,82 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 
-from aggregator.model.columns import Floats
-from aggregator.model.options import Settings
+from aggregator.model.formulas import Floats
 
-PERCENTILES = Settings().percentiles
-Summary = dict[str, Any]
+Figures = dict[str, Any]  # a Summary, as JSON has it
+
+
+class Summary:
+    """One metric's statistics. All but `count` are None if no request has the metric.
+
+    The four usual percentiles are attributes, unless the report was asked for others. `percentile` gives any.
+    """
+
+    count: int
+    total: float | None
+    mean: float | None
+    std: float | None
+    min: float | None
+    max: float | None
+    p50: float | None
+    p90: float | None
+    p95: float | None
+    p99: float | None
+
+    def __init__(self, figures: Figures) -> None:
+        vars(self).update(figures)
+
+    def percentile(self, percent: float) -> float | None:
+        if (name := percentile_name(percent)) not in vars(self):
+            raise KeyError(f"this report has no {name}; ask for it with percentiles=[{percent:g}]")
+        value: float | None = getattr(self, name)
+        return value
+
+    def __repr__(self) -> str:
+        return f"Summary({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
 
 
 def percentile_name(percentile: float) -> str:
     return f"p{percentile:.10f}".rstrip("0").rstrip(".")
 
 
-def _shaped(count: int, figures: Sequence[float], percentiles: Sequence[float], whole: bool) -> Summary:
+def percentile_names(figures: Figures) -> list[str]:
+    return [name for name in figures if re.fullmatch(r"p[\d.]+", name)]
+
+
+def middle_and_tail(figures: Figures) -> list[str]:
+    """Name the statistics that stand for a metric: its middle, and its highest percentile."""
+    highest = max(percentile_names(figures), key=lambda name: float(name[1:]))
+    return list(dict.fromkeys(["p50" if "p50" in figures else "mean", highest]))
+
+
+def fewest_values(percentile: float) -> int:
+    """Return the fewest values of which one lies beyond this percentile. 0 and 100 ask only for an extreme."""
+    tail = min(percentile, 100 - percentile)
+    return math.ceil(round(100 / tail, 6)) if tail else 0
+
+
+def _shaped(count: int, figures: Sequence[float], percentiles: Sequence[float], whole: bool) -> Figures:
     names = ["total", "mean", "std", "min", "max", *map(percentile_name, percentiles)]
     if not count:
         return {"count": 0, **dict.fromkeys(names)}
-    summary: Summary = {"count": count, **dict(zip(names, map(float, figures), strict=True))}
+    summary: Figures = {"count": count, **dict(zip(names, map(float, figures), strict=True))}
     return summary | {name: int(summary[name]) for name in ("total", "min", "max") if whole}
 
 
 def summarize(
     values: Floats,
-    percentiles: Sequence[float] = PERCENTILES,
+    percentiles: Sequence[float],
     method: Literal["linear", "lower", "inverted_cdf"] = "linear",
     whole: bool = False,
     weights: Floats | None = None,
-) -> Summary:
+) -> Figures:
     """NaN is a value that does not exist. `whole` says that the values are counts."""
     if weights is not None:
         return _weighted(values, weights, percentiles)
@@ -46,7 +91,7 @@ def summarize(
     return _shaped(len(values), figures, percentiles, whole)
 
 
-def _weighted(values: Floats, weights: Floats, percentiles: Sequence[float]) -> Summary:
+def _weighted(values: Floats, weights: Floats, percentiles: Sequence[float]) -> Figures:
     """Weights leave `count` and `total` as they are. Only the inverse CDF has a weighted form."""
     kept = ~np.isnan(values) & (weights > 0)
     order = np.lexsort((weights[kept], values[kept]))
@@ -83,7 +128,7 @@ class Histogram:
         self._count, self._total = self._count + count, self._total + total
         self._min, self._max = min(self._min, values.min()), max(self._max, values.max())
 
-    def summarize(self, percentiles: Sequence[float] = PERCENTILES, whole: bool = False) -> Summary:
+    def summarize(self, percentiles: Sequence[float], whole: bool = False) -> Figures:
         if not (count := self._count):
             return _shaped(0, (), percentiles, whole)
         buckets = self._buckets.cumsum().searchsorted([round(p / 100 * (count - 1)) + 1 for p in percentiles])

@@ -17,7 +17,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from shards.errors import SetupError, describe
+from shards.errors import BadFile, describe
 
 T = TypeVar("T")
 
@@ -36,6 +36,10 @@ _NOT_UTF8 = re.compile("[\udc80-\udcff]")  # as "surrogateescape" leaves a bad b
 class Damage(Exception):
     """The text here is no JSON. The message says where and why."""
 
+    def __init__(self, message: str, cut: bool) -> None:
+        super().__init__(message)
+        self.cut = cut  # the file ends here
+
 
 def is_gzip(path: Path) -> bool:
     with path.open("rb") as file:
@@ -47,7 +51,7 @@ def opened(path: Path) -> Iterator[io.BufferedIOBase]:
     try:
         file = gzip.open(path) if is_gzip(path) else path.open("rb")  # noqa: SIM115
     except OSError as error:
-        raise SetupError(f"cannot read {path}: {error.strerror}") from None
+        raise BadFile(f"cannot read {path}: {error.strerror}") from None
     with file:
         yield file
 
@@ -99,7 +103,7 @@ class Cursor:
     def _damage(self, cause: str, at_end: bool) -> Damage:
         if at_end:
             cause, self._fault = self._fault or "the file is cut short", None
-        return Damage(f"line {self.line}: {cause}")
+        return Damage(f"line {self.line}: {cause}", at_end)
 
     def value(self) -> Any:
         """Raises Damage, or ValueError for a whole value that is not UTF-8, after which reading can go on."""
@@ -165,7 +169,7 @@ class Cursor:
             except (Damage, ValueError) as error:
                 damage = error if isinstance(error, Damage) else self._damage(str(error), False)
                 self._at += start == self._dropped + self._at
-                yield Damage(f"{damage}{self._skip()}")
+                yield Damage(f"{damage}{self._skip()}", damage.cut)
         if self._fault:
             yield self._damage("", True)
 

@@ -13,7 +13,7 @@ import msgspec
 from aggregator.model.record import Record
 from aggregator.readers import aiperf, guidellm, inference_perf, mlperf, records, serving
 from aggregator.readers.cursor import GZIP_ERRORS, Cursor, Damage, opened
-from shards.errors import SetupError
+from shards.errors import BadFile, SetupError
 
 
 class Format(msgspec.Struct, frozen=True):
@@ -118,13 +118,13 @@ def refusal(name: str, path: Path, summary: Summary | None) -> SetupError:
     with opened(path) as file, suppress(*GZIP_ERRORS):
         start = file.read1(4096)
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or start[1:8:2] == bytes(4):
-        return SetupError(f"{name} is UTF-16, as PowerShell's > writes; save it as UTF-8")
+        return BadFile(f"{name} is UTF-16, as PowerShell's > writes; save it as UTF-8")
     (damage,) = _first(path)
-    if isinstance(damage, Damage) and "cut short" in str(damage) and (summary or start.strip()[:1] in b"[{"):
-        return SetupError(f"{name} is cut short before its first whole request; copy it again")
+    if isinstance(damage, Damage) and damage.cut and (summary or start.strip()[:1] in b"[{"):
+        return BadFile(f"{name} is cut short before its first whole request; copy it again")
     if summary:
-        return SetupError(f"{name} is a summary by {summary.tool}, with no requests in it; {summary.advice}")
+        return BadFile(f"{name} is a summary by {summary.tool}, with no requests in it; {summary.advice}")
     detail = f" ({damage})" if isinstance(damage, Damage) else ""
     known = "; ".join(format.name for format in FORMATS)
     needs = "A request record has start_ns, end_ns and request"
-    return SetupError(f"{name} has an unknown format{detail}. Known: {known}. {needs}")
+    return BadFile(f"{name} has an unknown format{detail}. Known: {known}. {needs}")

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import hashlib
 import logging
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from aggregator.model.record import Record, as_text
 from aggregator.readers import formats, records
+from aggregator.readers.cursor import GZIP_ERRORS, opened
 from aggregator.readers.formats import Format, Summary
-from shards.errors import SetupError
+from shards.errors import BadFile
 
 log = logging.getLogger("tokenlane")
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".gz")
@@ -27,6 +30,14 @@ class Found(msgspec.Struct):
     def in_place(self) -> bool:
         """Whether shards can read it where it is."""
         return self.format is formats.RECORDS and records.is_lines(self.path)
+
+    def identity(self) -> str:
+        """Name a file's writer for its content, so that a file given twice counts once."""
+        digest = hashlib.sha256()
+        with opened(self.path) as file, suppress(*GZIP_ERRORS):  # the reader reports those
+            while block := file.read1(1 << 20):
+                digest.update(block)
+        return digest.hexdigest()[:32]
 
     def read(self) -> Iterator[Record]:
         empty = True
@@ -54,7 +65,7 @@ def find(paths: Mapping[str, Path], counting: bool) -> list[Found]:
 
 def _files(folder: Path) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
-        raise SetupError(f"cannot read {error.filename}: {error.strerror}")
+        raise BadFile(f"cannot read {error.filename}: {error.strerror}")
 
     for root, folders, names in os.walk(folder, onerror=refuse):
         is_run = "run.json" in names and "writers" in folders
@@ -76,7 +87,7 @@ def _in_folder(name: str, folder: Path) -> list[Found]:
         raise formats.refusal(*summaries[0])
     if not found:
         known = "; ".join(format.name for format in formats.FORMATS)
-        raise SetupError(f"{name} is not a run, having no run.json, and has no file of a known format. Known: {known}")
+        raise BadFile(f"{name} is not a run, having no run.json, and has no file of a known format. Known: {known}")
     for shown, path, summary in summaries:
         if not summary.companion:
             log.warning("left out: %s", formats.refusal(shown, path, summary))

@@ -8,31 +8,21 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from aggregator.render import terminal
-from aggregator.render.terminal import number, plain
+from aggregator.comparison.gates import RATES, gate_name
+from aggregator.model import warnings
+from aggregator.model.metrics import LATENCIES, METRICS
+from aggregator.model.words import group_name, number, percent
+from aggregator.render import report_text, terminal
+from aggregator.render.terminal import plain
 
 Data = dict[str, Any]
-_RATES = {
-    "throughput.requests_per_s": "Requests/s",
-    "throughput.input_tokens_per_s": "Input tokens/s",
-    "throughput.output_tokens_per_s": "Output tokens/s",
-    "goodput.requests_per_s": "Good requests/s",
-    "goodput.output_tokens_per_s": "Good output tokens/s",
-}
-_TWINS = {"first_answer_ms": "ttft_ms", "scheduled_ttft_ms": "ttft_ms", "scheduled_e2e_ms": "e2e_ms"}
 _STYLES = {"better": "green", "passed": "green", "worse": "red", "failed": "bold red", "unjudged": "bold yellow"}
 
 
 def label(figure: str) -> tuple[str, str]:
     """Return a figure's metric and its statistic."""
     metric, _, statistic = figure.partition(".")
-    return (_RATES[figure], "") if figure in _RATES else (terminal.LABELS[metric], statistic)
-
-
-def percent(value: float | None) -> str:
-    if value is None:
-        return "-"
-    return f"{value:+,.0f}%" if abs(value) >= 100 else f"{round(value, 1) + 0.0:+.1f}%"
+    return (RATES[figure], "") if figure in RATES else (METRICS[metric].heading, statistic)
 
 
 def interval(change: Data) -> str:
@@ -40,11 +30,7 @@ def interval(change: Data) -> str:
 
 
 def verdict(change: Data) -> str:
-    return str(change["verdict"] or ("too few" if "too few" in change["reason"] else "not judged"))
-
-
-def group_name(tags: Data) -> str:
-    return ", ".join(f"{name}={'(none)' if value is None else value}" for name, value in tags.items())
+    return str(change["verdict"] or ("too few" if change["reason_code"] == "too_few" else "not judged"))
 
 
 def shown(changes: dict[str, Data], gates: list[Data], brief: bool = False) -> dict[str, Data]:
@@ -57,24 +43,24 @@ def shown(changes: dict[str, Data], gates: list[Data], brief: bool = False) -> d
 def _is_main(figure: str, changes: dict[str, Data]) -> bool:
     metric = figure.partition(".")[0]
     own = [name for name in changes if name.startswith(f"{metric}.")]
-    if metric in ("ttft_ms", "tpot_ms", "e2e_ms"):
+    if metric in LATENCIES:
         return figure in (f"{metric}.p50" if f"{metric}.p50" in own else own[0], own[-1])
-    return figure in _RATES and "input" not in figure
+    return figure in RATES and "input" not in figure
 
 
 def _is_news(figure: str, changes: dict[str, Data]) -> bool:
-    metric = figure.partition(".")[0]
-    if metric in _TWINS:
-        mine, twin = (changes.get(f"{name}.mean", {}) for name in (metric, _TWINS[metric]))
-        return any(mine.get(side) != twin.get(side) for side in "ab")
-    return metric != "tokens_per_s_per_user"
+    name = figure.partition(".")[0]
+    if figure in RATES or not (twin := METRICS[name].twin):
+        return True
+    mine, theirs = (changes.get(f"{each}.mean", {}) for each in (name, twin))
+    # In another unit, it is the same change turned over.
+    return METRICS[name].unit == METRICS[twin].unit and any(mine.get(side) != theirs.get(side) for side in "ab")
 
 
 def gate_line(gate: Data) -> str:
-    name = f"{gate['figure']}:{gate['limit_pct']:g}%" + (f" at {group_name(gate['tags'])}" if gate["tags"] else "")
     if gate["result"] == "unjudged":
-        return f"{name} cannot be judged: {gate['reason']}"
-    return f"{name} {gate['result']}: {percent(gate['change_pct'])} ({interval(gate)})"
+        return warnings.GATE_UNJUDGED(gate=gate_name(gate), why=gate["reason"]).message
+    return f"{gate_name(gate)} {gate['result']}: {percent(gate['change_pct'])} ({interval(gate)})"
 
 
 def _table(changes: dict[str, Data], confidence: float) -> Table:
@@ -95,7 +81,7 @@ def render(data: Data) -> RenderableType:
     for side, name in data["names"].items():
         requests = data[side]["requests"]
         parts.append(plain(f"{side.upper()}  {name}: {requests['ok']:,} of {requests['total']:,} requests ok"))
-    headings = {heading.plain: heading for heading in (terminal.heading(data[side]) for side in "ab")}
+    headings = {heading.plain: heading for heading in (report_text.heading(data[side]) for side in "ab")}
     parts += [*headings.values(), ""]
     changes = shown(data["changes"], data["gates"])
     parts.append(_table(changes, data["confidence"]) if changes else "Neither side has a figure to compare.")

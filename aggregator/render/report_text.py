@@ -11,9 +11,14 @@ from rich.measure import Measurement
 from rich.table import Table
 from rich.text import Text
 
+from aggregator.model import warnings
 from aggregator.model.audit import CAUSES
+from aggregator.model.definitions import ALL
+from aggregator.model.metrics import LATENCIES, METRICS, RATES, Metric
+from aggregator.model.stats import middle_and_tail, percentile_names
+from aggregator.model.words import number, share
 from aggregator.render import terminal
-from aggregator.render.terminal import LABELS, WIDTH, new_table, number, per_second, plain, share, wrapped
+from aggregator.render.terminal import WIDTH, new_table, plain, wrapped
 
 Data = dict[str, Any]
 Line = tuple[str, str]
@@ -24,11 +29,11 @@ _FEWEST_BARS, _MOST_BARS = 8, 50
 _COUNTED = {"filtered": "left out by --where", "warmup": "left out as warm-up"}
 
 
-def report(data: Data) -> RenderableType:
+def render(data: Data) -> RenderableType:
     codes = {warning["code"] for warning in data["warnings"]}
     parts: list[RenderableType] = []
     if any(summary["count"] for summary in data["metrics"].values()):
-        parts.append(terminal.metrics_table(data["metrics"], _telling(data["metrics"], codes)))
+        parts.append(metrics_table(_telling(data["metrics"], codes)))
     parts.append(_lines([*_totals(data), *_course(data), *_endings(data), *_audit(data)]))
     if data["selection"]["slice"] and data["slices"]:
         parts.append(_slices(data["slices"]))
@@ -36,21 +41,46 @@ def report(data: Data) -> RenderableType:
         parts.append(_groups(data["groups"]))
     if data["definitions"]:
         parts += _definitions(data["definitions"])
-    alarms = ["COUNT MISMATCH: the client and the server disagree; see the warning"] * ("count_mismatch" in codes)
+    alarms = ["COUNT MISMATCH: the client and the server disagree; see the warning"] * (
+        warnings.COUNT_MISMATCH.code in codes
+    )
     if alarms := alarms + ["INCOMPLETE: see the warnings"] * (not data["complete"]):
         parts.append(Text("\n".join(alarms), "bold red"))
-    return Group(terminal.heading(data), *(piece for part in parts for piece in ("", part)))
+    return Group(heading(data), *(piece for part in parts for piece in ("", part)))
 
 
-def _telling(metrics: Data, codes: set[str]) -> list[str]:
-    """Choose the metrics that add something."""
-    shown = {name: bool(summary["total"]) for name, summary in metrics.items()}
-    shown |= dict.fromkeys(("isl", "osl", "ttft_ms", "tpot_ms", "e2e_ms"), True)
-    shown["first_answer_ms"] &= metrics["first_answer_ms"]["total"] != metrics["ttft_ms"]["total"]
-    shown["requested_osl"] &= metrics["requested_osl"]["total"] != metrics["osl"]["total"]
-    for name in ("send_delay_ms", "scheduled_ttft_ms", "scheduled_e2e_ms"):
-        shown[name] &= "behind_schedule" in codes
-    return [name for name in LABELS if shown[name]]
+def heading(data: Data) -> Text:
+    tokenizer = data["tokenizer"]
+    counted = "the server's counts"
+    if data["counts"] == "client" and tokenizer["name"]:
+        counted = f"{tokenizer['name']} ({tokenizer['digest'][:12]}, {tokenizer['backend']})"
+    definition = "default" if data["definition"] == ALL else data["definition"]
+    return wrapped(f"{counted}, {definition} definition", style="bold")
+
+
+def metrics_table(metrics: Data) -> Table:
+    columns = ["count", "mean", "min", *percentile_names(metrics["isl"]), "max"]
+    table = new_table("", *columns)
+    for name, summary in metrics.items():
+        values = [summary[column] for column in columns]
+        if isinstance(summary["total"], int):
+            values = [int(value) if value == int(value) else value for value in values]
+        table.add_row(METRICS[name].heading, *map(number, values))
+    return table
+
+
+def per_second(rates: Data) -> str:
+    return "{} requests/s, {} tokens/s in, {} tokens/s out".format(*(number(rates[name]) for name in RATES))
+
+
+def _telling(metrics: Data, codes: set[str]) -> Data:
+    """Keep the metrics that add something."""
+
+    def tells(total: float | None, metric: Metric) -> bool:
+        repeats = metric.twin and total == metrics[metric.twin]["total"]
+        return metric.main or bool(total and not repeats and metric.shown_with in (None, *codes))
+
+    return {name: summary for name, summary in metrics.items() if tells(summary["total"], METRICS[name])}
 
 
 def _lines(lines: list[Line | _Bars]) -> Group:
@@ -140,11 +170,6 @@ def _slices(slices: list[Data]) -> Table:
     return table
 
 
-def _middle_and_tail(metrics: Data) -> list[str]:
-    names = terminal.percentiles(metrics)
-    return list(dict.fromkeys(["p50" if "p50" in names else names[0], names[-1]]))
-
-
 def _name(group: Data) -> str:
     return " ".join("-" if value is None else value for value in group["tags"].values())
 
@@ -161,7 +186,9 @@ def _groups(groups: list[Data]) -> Table:
         cells["", "req/s"] = number(rates["requests_per_s"])
         cells["out", "tok/s"] = number(rates["output_tokens_per_s"])
         for name in ("ttft_ms", "tpot_ms"):
-            cells |= {(name[:4].upper(), rank): number(metrics[name][rank]) for rank in _middle_and_tail(metrics)}
+            cells |= {
+                (METRICS[name].label, rank): number(metrics[name][rank]) for rank in middle_and_tail(metrics[name])
+            }
         if group["goodput"]:
             cells["met", "SLO"] = share(group["goodput"]["share"])
         return cells
@@ -178,11 +205,10 @@ def _groups(groups: list[Data]) -> Table:
 def _side_by_side(title: str, columns: dict[str, Data]) -> Table:
     table, entries = new_table(title, *columns), columns.values()
     table.add_row("Requests ok", *(number(entry["requests"]["ok"]) for entry in entries))
-    ranks = ["mean", *_middle_and_tail(columns["default"]["metrics"])]
+    ranks = dict.fromkeys(["mean", *middle_and_tail(columns["default"]["metrics"]["isl"])])
     for name in columns["default"]["metrics"]:
-        for figure in ranks if name.endswith("_ms") else ["total"]:
-            label = LABELS[name].removesuffix(" (tokens)").replace(" (", f" {figure} (")
-            label += " total" * (figure == "total")
+        for figure in ranks if name in LATENCIES else ["total"]:
+            label = f"{METRICS[name].label} {figure}" + " (ms)" * (name in LATENCIES)
             table.add_row(label, *(number(entry["metrics"][name][figure]) for entry in entries))
     table.add_row("Tokens/s out", *(number(entry["throughput"]["output_tokens_per_s"]) for entry in entries))
     return table

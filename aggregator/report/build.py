@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
 
 import msgspec
 import pyarrow as pa
 
-from aggregator.api.report import Report
-from aggregator.model import audit
+from aggregator.model import audit, warnings
 from aggregator.model.definitions import DEFINITIONS
-from aggregator.model.options import Settings
+from aggregator.model.options import Settings, with_defaults
+from aggregator.model.warnings import Notice
 from aggregator.report import figures, goodput, integrity, selection, timeline, trust
-from aggregator.report.frame import ALL, Frame, natural, read, rewrites
-from aggregator.report.integrity import Notice, Own
+from aggregator.report.frame import ALL, Frame, natural, read
+from aggregator.report.integrity import Own
 from aggregator.store import union
 from aggregator.store.ledger import Part
 from aggregator.store.union import Member
-from shards.errors import SetupError
+from shards.errors import BadOption, SetupError, WorkerFailed
 from shards.options import unknown
 from shards.pool import cores
 from shards.pool.processes import Pool
@@ -35,17 +36,29 @@ class Order(msgspec.Struct):
     trouble: str | None = None  # why rows cannot be stored
     own: Own | None = None
 
+    def under(self, options: Mapping[str, Any]) -> Order:
+        check(settings := with_defaults({**self.settings, **options}))
+        return msgspec.structs.replace(self, settings=settings)
+
+
+class Built(msgspec.Struct):
+    """A report's JSON, with what it was made from. `members` pins the rows, since a run may grow."""
+
+    data: dict[str, Any]
+    order: Order
+    members: list[Member]
+
 
 def check(settings: Settings) -> None:
     """Refuse what would fail a report, before a test is spent on it."""
-    if settings.definition not in (names := [*DEFINITIONS, ALL]):
-        raise unknown("definition", settings.definition, names)
-    if not settings.percentiles or not all(0 <= percentile <= 100 for percentile in settings.percentiles):
-        raise SetupError("bad value for percentiles: give numbers from 0 to 100, like 50,99.9")
+    if settings["definition"] not in (names := [*DEFINITIONS, ALL]):
+        raise unknown("definition", settings["definition"], names)
+    if not settings["percentiles"] or not all(0 <= percentile <= 100 for percentile in settings["percentiles"]):
+        raise BadOption("bad value for percentiles: give numbers from 0 to 100, like 50,99.9")
     goodput.limits(settings)
     timeline.asked_width(settings)
     selection.check(settings)
-    if rewrites(settings) or settings.definition == ALL or settings.where:
+    if settings["where"]:
         import_module("aggregator.store.sql")  # now, so that no import holds a runner's GIL in the middle of its test
 
 
@@ -58,7 +71,7 @@ def load(order: Order, members: list[Member] | None = None) -> Frame:
         if not order.own:
             raise
         # A runner's tags are known only now, and a mistake in one must not cost it the test.
-        frame = read(members, msgspec.structs.replace(order.settings, by=(), where=(), warmup=None))
+        frame = read(members, order.settings | {"by": (), "where": (), "warmup": None})
         frame.refused = str(error)
     pa.default_memory_pool().release_unused()  # what follows allocates through NumPy, which cannot reuse it
     return frame
@@ -71,7 +84,7 @@ def compute(order: Order, frame: Frame) -> dict[str, Any]:
         data["requests"][name] = data["requests"].get(name, 0) + count
     data["requests"] |= {"unreadable": len(frame.unreadable), "filtered": frame.filtered, "warmup": frame.warmup}
     data["audit"], mismatch = audit.audit(frame.table)
-    data["definitions"] = {name: _under(frame, name) for name in DEFINITIONS} if settings.definition == ALL else None
+    data["definitions"] = {name: _under(frame, name) for name in DEFINITIONS} if settings["definition"] == ALL else None
     notices = [
         *filter(None, [mismatch]),
         *integrity.of_writers(members, order.own, order.trouble),
@@ -83,23 +96,23 @@ def compute(order: Order, frame: Frame) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "complete": not any(notice.incomplete for notice in notices),
-        "definition": settings.definition,
-        "counts": settings.counts,
+        "definition": settings["definition"],
+        "counts": settings["counts"],
         "tokenizer": _tokenizer(order.parts, frame),
         "sources": sorted({member.source for member in members}, key=natural),
         "selection": {
             "where": list(selection.conditions(settings)),
-            "by": list(settings.by),
-            "warmup": None if settings.warmup is None else str(settings.warmup),
-            "slice": None if settings.slice is None else str(settings.slice),
+            "by": list(settings["by"]),
+            "warmup": None if settings["warmup"] is None else str(settings["warmup"]),
+            "slice": None if settings["slice"] is None else str(settings["slice"]),
         },
         **data,
-        "warnings": [{"code": notice.code, "message": notice.message} for notice in notices],
+        "warnings": msgspec.to_builtins(notices),
     }
 
 
 def _under(frame: Frame, name: str) -> dict[str, Any]:
-    frame = frame.again(msgspec.structs.replace(frame.settings, definition=name), figures.BRIEF)
+    frame = frame.again(frame.settings | {"definition": name}, figures.BRIEF)
     groups = [{"tags": tags, **figures.brief(part)} for tags, part in frame.groups()]
     return {"why": frame.definition.why, **figures.brief(frame), "groups": groups}
 
@@ -120,21 +133,20 @@ def _tokenizer(parts: list[Part], frame: Frame) -> dict[str, str | None]:
 
 def _fallbacks(parts: list[Part]) -> list[Notice]:
     reasons = {part.manifest.tokenizer.warning for part in parts if part.manifest.tokenizer}
-    return [Notice("backend_fallback", reason) for reason in sorted(filter(None, reasons))]
+    return [warnings.BACKEND_FALLBACK(why=reason) for reason in sorted(filter(None, reasons))]
 
 
-def here(order: Order, keep: object) -> Report:
-    """`keep` is whatever keeps the order's temporary folders."""
-    frame = load(order)
-    return Report(compute(order, frame), order, keep, frame.members)
+def here(order: Order, members: list[Member] | None = None) -> Built:
+    frame = load(order, members)
+    return Built(compute(order, frame), order, frame.members)
 
 
-def apart(order: Order, keep: object) -> Report:
+def apart(order: Order) -> Built:
     """As `here`, but a large report takes a shard's memory and not the caller's."""
     members = union.open_members(order.parts)
-    if order.settings.shards == 0 or sum(member.account.counted for member in members) <= _ROWS_IN_PROCESS:
-        return Report(compute(order, load(order, members)), order, keep, members)
-    pool = Pool([cores.Block(tuple(cores.usable(order.settings.cpus)), 1)], "builtins:bool", None)
+    if order.settings["shards"] == 0 or sum(member.account.counted for member in members) <= _ROWS_IN_PROCESS:
+        return here(order, members)
+    pool = Pool([cores.Block(tuple(cores.usable(order.settings["cpus"])), 1)], "builtins:bool", None)
     try:
         while not pool.ready:
             pool.poll(1)
@@ -144,9 +156,9 @@ def apart(order: Order, keep: object) -> Report:
     finally:
         pool.close()
     if outcomes[0].error:
-        raise SetupError(f"the report failed: {outcomes[0].error}")
-    return Report(outcomes[0].value, order, keep, members)
+        raise WorkerFailed(f"the report failed: {outcomes[0].error}")
+    return Built(outcomes[0].value, order, members)
 
 
 def task(_: object, order: Order) -> dict[str, Any]:
-    return compute(order, load(order))
+    return here(order).data

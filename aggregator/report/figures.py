@@ -7,44 +7,24 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from aggregator.model.columns import Floats, equals, numbers, present, timed, whole
-from aggregator.model.stats import Histogram, Summary, summarize
+from aggregator.model.metrics import MAIN, METRICS, OF_REQUESTS, RATES, rates, tally, total
+from aggregator.model.stats import Figures, Histogram, summarize
 from aggregator.report import outcomes
 from aggregator.report.frame import Chunks, Frame, chunks
 from aggregator.report.goodput import goodput
-from aggregator.report.timeline import Timeline, rates
+from aggregator.report.timeline import Timeline
 
-STATUSES = ("ok", "failed", "unfinished")
-METRICS = ("isl", "osl", "ttft_ms", "tpot_ms", "e2e_ms")
-ALL_METRICS = (
-    *METRICS,
-    *("first_answer_ms", "tokens_per_s_per_user"),
-    *("reasoning_tokens", "hidden_reasoning_tokens", "tool_call_tokens", "cached_tokens", "requested_osl"),
-    *("send_delay_ms", "scheduled_ttft_ms", "scheduled_e2e_ms"),
-)
-BRIEF = ("n", "source", "status", "problem", "start_ns", "end_ns", "window_ns", *METRICS)
+BRIEF = ("n", "source", "status", "problem", "start_ns", "end_ns", "window_ns", *MAIN)
 # Forty megabytes of gaps.
 _EXACT_GAPS = 5_000_000
 _GAP_PRECISION = 0.001
 
 
-def is_count(metric: str) -> bool:
-    return metric.endswith(("isl", "osl", "_tokens"))
-
-
-def requests(table: pa.Table) -> dict[str, int]:
-    masks = {status: equals(table, "status", status) for status in STATUSES}
-    lacking = np.isnan(numbers(table, "isl") + numbers(table, "osl")) & masks["ok"] & present(table, "problem")
-    tally = {status: int(mask.sum()) for status, mask in masks.items()}
-    return {"total": len(table), **tally, "uncounted": int(lacking.sum())}
-
-
 def throughput(frame: Frame) -> dict[str, float | None]:
     table = frame.table
-    ok, failed, placed = equals(table, "status", "ok"), equals(table, "status", "failed"), timed(table)
+    placed = timed(table)
     start, end = (whole(table, name)[placed] for name in ("start_ns", "end_ns"))
     window, busy = int(end.max()) - int(start.min()) if len(start) else None, end - start
     if (unplaced := ~present(table, "start_ns")).any():
@@ -54,9 +34,10 @@ def throughput(frame: Frame) -> dict[str, float | None]:
         durations = runs.filter(unplaced).group_by(runs.column_names).aggregate([])["window_ns"].to_pylist()
         window = None if None in durations else (window or 0) + sum(durations)
         busy = np.append(busy, np.nan_to_num(numbers(table, "e2e_ms")[unplaced]) * 1e6)
-    tokens_in, tokens_out = pc.sum(table["isl"].filter(ok)), pc.sum(table["osl"].filter(~failed))
     concurrency = float(np.sort(busy).sum(dtype=float)) / window if window else None
-    return rates(window, int(ok.sum()), tokens_in.as_py(), tokens_out.as_py()) | {"concurrency": concurrency}
+    return rates(window, {name: total(rate.amount(table)) for name, rate in RATES.items()}) | {
+        "concurrency": concurrency
+    }
 
 
 def values(frame: Frame, metric: str) -> Floats:
@@ -71,15 +52,17 @@ def weights(frame: Frame, metric: str) -> Floats | None:
     return numbers(frame.table, "osl") if metric == "tpot_ms" and frame.definition.tpot_by_tokens else None
 
 
-def metrics(frame: Frame, names: Sequence[str] = ALL_METRICS) -> dict[str, Summary]:
-    percentiles, method = frame.settings.percentiles, frame.definition.percentiles
-    return {n: summarize(values(frame, n), percentiles, method, is_count(n), weights(frame, n)) for n in names}
+def metrics(frame: Frame, names: Sequence[str]) -> dict[str, Figures]:
+    percentiles, method = frame.settings["percentiles"], frame.definition.percentiles
+    return {
+        name: summarize(values(frame, name), percentiles, method, METRICS[name].unit == "tokens", weights(frame, name))
+        for name in names
+    }
 
 
-def brief(frame: Frame) -> dict[str, Any]:
-    """Return the figures that a definition changes. They need only the columns in BRIEF."""
-    table = frame.table
-    return {"requests": requests(table), "metrics": metrics(frame, METRICS), "throughput": throughput(frame)}
+def brief(frame: Frame, names: Sequence[str] = MAIN) -> dict[str, Any]:
+    """Return the figures that a definition changes. The main ones need only the columns in BRIEF."""
+    return {"requests": tally(frame.table), "metrics": metrics(frame, names), "throughput": throughput(frame)}
 
 
 class _Tally:
@@ -87,21 +70,19 @@ class _Tally:
 
     def __init__(self, frame: Frame, exact: bool) -> None:
         table = frame.table
-        self._figures = found = brief(frame)
-        found["metrics"] |= {"chunk_gap_ms": None} | metrics(frame, ALL_METRICS[len(METRICS) :])
+        self._figures = found = brief(frame, OF_REQUESTS)
+        found["metrics"] = dict.fromkeys(METRICS) | found["metrics"]
         found["goodput"] = goodput(frame, found["throughput"]["duration_s"])
         found |= {"finish_reasons": outcomes.finish_reasons(table), "errors": outcomes.errors(table)}
         self.wanted = whole(table, "n"), whole(table, "chunks")
         self._timeline, self._ok = Timeline(frame), equals(table, "status", "ok")
-        self._percentiles, self._method = frame.settings.percentiles, frame.definition.percentiles
+        self._percentiles, self._method = frame.settings["percentiles"], frame.definition.percentiles
         self._histogram = None if exact else Histogram(_GAP_PRECISION)
         self._gaps: list[Floats] = [np.empty(0)]
 
     def add(self, chunks: Chunks) -> None:
         self._timeline.add(chunks)
-        within = np.repeat(self._ok[chunks.requests], chunks.counts)
-        within[chunks.counts.cumsum() - 1] = False  # from a request's last chunk to the next one's first
-        (self._histogram.add if self._histogram else self._gaps.append)(np.diff(chunks.time_ns)[within[:-1]] / 1e6)
+        (self._histogram.add if self._histogram else self._gaps.append)(chunks.gaps(self._ok)[0])
 
     def figures(self) -> dict[str, Any]:
         if self._histogram:
@@ -117,12 +98,12 @@ def each(frames: Iterable[Frame]) -> list[dict[str, Any]]:
     first = next(frames := iter(frames))
     exact = bool(np.maximum(whole(first.table, "chunks") - 1, 0).sum() <= _EXACT_GAPS)
     tallies = [_Tally(frame, exact) for frame in chain([first], frames)]
-    for index, some in chunks(first.members, [tally.wanted for tally in tallies]):
+    for index, some in chunks(first.members, [one.wanted for one in tallies]):
         tallies[index].add(some)
-    return [tally.figures() for tally in tallies]
+    return [one.figures() for one in tallies]
 
 
 def figures(frame: Frame) -> dict[str, Any]:
-    groups = frame.places(frame.settings.by)
+    groups = frame.places(frame.settings["by"])
     overall, *parts = each(chain([frame], (frame.take(at) for _, at in groups)))
     return overall | {"groups": [{"tags": tags, **own} for (tags, _), own in zip(groups, parts, strict=True)]}

@@ -6,25 +6,26 @@ Rows pass in batches, and their chunks are never all in memory.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aggregator.model import columns
-from aggregator.model.columns import Floats, Ints, Mask, equals, numbers, whole
-from aggregator.model.definitions import DEFINITIONS, SERVER_COUNTS, Definition
+from aggregator.model import definitions
+from aggregator.model.columns import Floats, Ints, Mask, equals, numbers, replaced, whole
+from aggregator.model.definitions import ALL, Definition
+from aggregator.model.evaluate import READ, evaluate
+from aggregator.model.formulas import elapsed_ms
 from aggregator.model.options import Settings
 from aggregator.store.table import AS_READ, CHUNK_COLUMNS
 from aggregator.store.union import Member
-from shards.errors import SetupError
+from shards.errors import BadOption
 from shards.options import unknown
 
 __all__ = ["ALL", "Chunks", "Floats", "Frame", "Ints", "Mask", "chunks", "equals", "numbers", "read"]
 
-ALL = "all"  # not a definition, but the default with the others beside it
 _BATCH_ROWS, _BATCH_BYTES = 1 << 15, 16 << 20
 _MOST_GROUPS = 1000
 Tags = dict[str, str | None]
@@ -45,7 +46,7 @@ class Frame(msgspec.Struct):
 
     @property
     def definition(self) -> Definition:
-        return _definition(self.settings)
+        return definitions.named(self.settings["definition"])
 
     def take(self, which: Ints | Mask) -> Frame:
         """Return some of the requests, in stored order."""
@@ -85,7 +86,7 @@ class Frame(msgspec.Struct):
         table = pa.table([*map(self.tag, by), np.arange(len(self.table))], names=[*keys, "at"])
         found = table.group_by(keys, use_threads=False).aggregate([("at", "list")])
         if len(found) > _MOST_GROUPS:
-            raise SetupError(
+            raise BadOption(
                 f"--by {', '.join(by)} makes {len(found):,} groups, and a report holds {_MOST_GROUPS:,}; "
                 "choose fewer with --where, or group with: tokenlane query"
             )
@@ -97,7 +98,7 @@ class Frame(msgspec.Struct):
         return sorted(groups, key=lambda group: [natural(value) for value in group[0].values()])
 
     def groups(self, by: Sequence[str] | None = None) -> list[tuple[Tags, Frame]]:
-        return [(tags, self.take(at)) for tags, at in self.places(self.settings.by if by is None else by)]
+        return [(tags, self.take(at)) for tags, at in self.places(self.settings["by"] if by is None else by)]
 
 
 def natural(text: str | None) -> tuple[bool, list[str | float], str]:
@@ -106,57 +107,24 @@ def natural(text: str | None) -> tuple[bool, list[str | float], str]:
     return text is None, [float(piece) if odd % 2 else piece for odd, piece in enumerate(pieces)], text or ""
 
 
-def _definition(settings: Settings) -> Definition:
-    return DEFINITIONS["default" if settings.definition == ALL else settings.definition]
-
-
-def rewrites(settings: Settings) -> list[Mapping[str, str]]:
-    """Return the SQL that replaces columns, in the order in which it applies."""
-    steps = [SERVER_COUNTS if settings.counts == "server" else {}, _definition(settings).columns]
-    return [step for step in steps if step]
-
-
 def read(
     members: list[Member], settings: Settings, keep: Sequence[str] | None = None, only: Ints | None = None
 ) -> Frame:
     """`keep` names the columns that are wanted, and `only` has the `n` of the requests that are."""
-    steps = rewrites(settings)
-    names = [name for name in AS_READ.names if name not in CHUNK_COLUMNS] if steps else columns.READ
     backends: set[str] = set()
-    unreadable = []
-
-    def requests() -> Iterator[pa.Table]:
-        start = 0
-        for batch in _batches(members, names):
-            batch = batch.append_column("n", [np.arange(start, start := start + len(batch))])
-            backends.update(pc.unique(batch["backend"]).drop_null().to_pylist())
-            bad = equals(batch, "status", "unreadable")
-            unreadable.append(batch.select(["source", "problem"]).filter(bad))
-            wanted = ~bad if only is None else np.isin(whole(batch, "n"), only, kind="table")
-            yield columns.with_client_counts(batch if wanted.all() else batch.filter(wanted))
-
-    batches = _rewritten(requests(), steps) if steps else requests()
-    kept = (columns.kept(batch, whole_runs=not settings.warmup) for batch in batches)
-    table = pa.concat_tables(batch.select(keep) if keep else batch for batch in kept)
-    return Frame(members, settings, table, pa.concat_tables(unreadable), backends)
-
-
-def _rewritten(batches: Iterable[pa.Table], steps: list[Mapping[str, str]]) -> Iterator[pa.Table]:
-    from aggregator.store import sql  # which costs more than the rest of a small report
-
-    query = "from batch"
-    for step in steps:
-        query = f"select * replace ({', '.join(f'{value} as {name}' for name, value in step.items())}) from ({query})"
-    # Only these come back, since any column of a result keeps all the others in memory.
-    names = sorted({name for step in steps for name in step})
-    query = f"select {', '.join(names)} from ({query})"
-    with sql.connect(threads=1) as connection:
-        for batch in batches:
-            connection.register("batch", batch)
-            for name, column in zip(names, connection.sql(query).to_arrow_table().columns, strict=True):
-                field = batch.field(name)
-                batch = batch.set_column(batch.schema.get_field_index(name), field, column.cast(field.type, safe=False))
-            yield batch
+    tables, unreadable, start = [], [], 0
+    for batch in _batches(members, READ):
+        places = np.arange(start, start := start + len(batch))
+        backends.update(pc.unique(batch["backend"]).drop_null().to_pylist())
+        bad = equals(batch, "status", "unreadable")
+        unreadable.append(batch.select(["source", "problem"]).filter(bad))
+        wanted = ~bad if only is None else np.isin(places, only, kind="table")
+        table = evaluate(batch if wanted.all() else batch.filter(wanted), settings["counts"], settings["definition"])
+        if settings["warmup"]:  # a file's own duration is of a whole run, and nothing says how much of it is left
+            table = replaced(table, {"window_ns": pa.nulls(len(table))})
+        table = table.append_column("n", [places[wanted]])
+        tables.append(table.select(keep) if keep else table)
+    return Frame(members, settings, pa.concat_tables(tables), pa.concat_tables(unreadable), backends)
 
 
 def _batches(members: list[Member], names: list[str]) -> Iterator[pa.Table]:
@@ -180,6 +148,12 @@ class Chunks(msgspec.Struct):
     counts: Ints  # how many chunks each has; at least one
     time_ns: Ints  # on the request's own clock
     size: Ints
+
+    def gaps(self, among: Mask) -> tuple[Floats, Ints]:
+        """Return the times between the chunks of the requests in `among`, and the request that each is of."""
+        owners = np.repeat(self.requests, self.counts)
+        within = (owners[1:] == owners[:-1]) & among[owners[1:]]
+        return elapsed_ms(self.time_ns[:-1], self.time_ns[1:])[within], owners[1:][within]
 
 
 def chunks(members: list[Member], wanted: Sequence[tuple[Ints, Ints]]) -> Iterator[tuple[int, Chunks]]:

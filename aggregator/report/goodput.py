@@ -3,54 +3,48 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from aggregator.model.columns import Mask, equals, numbers
+from aggregator.model.metrics import METRICS, OF_REQUESTS
 from aggregator.model.options import Settings
 from aggregator.report.frame import Frame
-from shards.errors import SetupError
+from shards.errors import BadOption
 from shards.options import unknown
 
-# The metrics that take a limit, each with those that judge a request which lacks it.
-_STAND_INS = {
-    "ttft_ms": ["e2e_ms"],
-    "tpot_ms": [],
-    "e2e_ms": [],
-    "first_answer_ms": ["e2e_ms"],
-    "scheduled_ttft_ms": ["scheduled_e2e_ms", "ttft_ms", "e2e_ms"],
-    "scheduled_e2e_ms": ["e2e_ms"],
-}
+_LIMITED = [name for name in OF_REQUESTS if METRICS[name].better == "lower"]
 # So that a division's last bit does not put a request over a limit that it is exactly at.
 _ROUNDING = 1 + 1e-12
 
 
 def limits(settings: Settings) -> dict[str, float]:
-    given = settings.slo
-    if isinstance(given, dict):
+    given = settings["slo"]
+    if isinstance(given, Mapping):
         given = tuple(f"{name}:{limit}" for name, limit in given.items())
     found: dict[str, float] = {}
     for item in filter(None, (given if isinstance(given, str) else ",".join(given)).split(",")):
         name, colon, text = (piece.strip() for piece in item.partition(":"))
-        if colon and name not in _STAND_INS:
-            raise unknown("SLO metric", name, _STAND_INS)
+        if colon and name not in _LIMITED:
+            raise unknown("SLO metric", name, _LIMITED)
         try:
             limit = float(text)
         except ValueError:
             limit = math.nan
         if not 0 <= limit < math.inf:
-            known = ", ".join(sorted(_STAND_INS))
-            raise SetupError(f"bad SLO {item!r}: write METRIC:MILLISECONDS, like ttft_ms:500; known metrics: {known}")
+            known = ", ".join(sorted(_LIMITED))
+            raise BadOption(f"bad SLO {item!r}: write METRIC:MILLISECONDS, like ttft_ms:500; known metrics: {known}")
         found[name] = min(limit, found.get(name, limit))
     return found
 
 
 def _within(frame: Frame, name: str, limit: float) -> Mask:
     values = numbers(frame.table, name)
-    for other in _STAND_INS[name]:
+    for other in METRICS[name].stand_ins:
         values = np.where(np.isnan(values), numbers(frame.table, other), values)
-    return (values <= limit * _ROUNDING) | (np.isnan(values) & (name == "tpot_ms"))
+    return (values <= limit * _ROUNDING) | (np.isnan(values) & METRICS[name].met_if_absent)
 
 
 def met(frame: Frame) -> Mask:

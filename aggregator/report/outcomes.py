@@ -7,15 +7,17 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from aggregator.model.audit import EXAMPLES
 from aggregator.model.columns import equals, numbers
+from aggregator.model.row import STREAM_CUT
 
 _KINDS = 20
-EXAMPLES = 5
 _GIST_LENGTH = 80
 _OTHER = "other"
 # A status, an exception's name or an API's error type, which leads the text.
 _NAMED = r"^(?P<kind>HTTP \d{3}|[\w.]{0,60}(?:Error|Exception|Timeout|_error))(?:[:(]|$)"
-_PHRASES = {"stream cut short": "^the stream stopped", "timeout": "time[d ]*out", "connection": "connect"}
+# Other programs' errors come as text alone. These only sort them for a reader, and decide no figure.
+_PHRASES = {"timeout": "time[d ]*out", "connection": "connect"}
 
 
 def commonest(column: pa.ChunkedArray) -> list[tuple[Any, int]]:
@@ -32,6 +34,7 @@ def _kinds(failed: pa.Table, text: pa.ChunkedArray) -> pa.ChunkedArray:
     """A kind quotes nothing of the server's, whose errors may repeat a prompt."""
     status = pc.binary_join_element_wise("HTTP", failed["http_status"].cast(pa.string()), " ")
     kinds = pc.if_else(numbers(failed, "http_status") >= 400, status, None)
+    kinds = pc.if_else(equals(failed, "error_code", STREAM_CUT), "stream cut short", kinds)
     kinds = pc.coalesce(kinds, pc.struct_field(pc.extract_regex(text, _NAMED), "kind"))
     for kind, pattern in _PHRASES.items():
         kinds = pc.coalesce(kinds, pc.if_else(pc.match_substring_regex(text, pattern, ignore_case=True), kind, None))
@@ -42,7 +45,7 @@ def errors(table: pa.Table) -> list[dict[str, Any]]:
     """Errors of no known kind are told apart by their text, without the numbers and ids that vary."""
     if not (mask := equals(table, "status", "failed")).any():
         return []
-    failed = table.select(["id", "error", "http_status"]).filter(mask)
+    failed = table.select(["id", "error", "error_code", "http_status"]).filter(mask)
     text = pc.fill_null(failed["error"], "no cause given")
     kinds = _kinds(failed, text)
     gist = pc.if_else(pc.equal(kinds, _OTHER), pc.utf8_slice_codeunits(text, 0, _GIST_LENGTH), "")

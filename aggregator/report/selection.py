@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -10,10 +11,11 @@ import pyarrow.compute as pc
 
 from aggregator.model.columns import Ints, Mask, equals, timed, whole
 from aggregator.model.options import Settings, nanoseconds
+from aggregator.model.words import listed
 from aggregator.report.frame import Frame, natural, read
 from aggregator.store.table import AS_READ
 from aggregator.store.union import Member
-from shards.errors import SetupError
+from shards.errors import BadOption, SetupError
 
 _PAIR = re.compile(r"""\s*([^=!<>]+?)\s*(==?|!=)\s*(?:'([^']*)'|"([^"]*)"|(.*?))\s*""", re.S)
 _COMPOUND = re.compile(r"\s(and|or)\s", re.I)
@@ -21,8 +23,8 @@ _WORD = re.compile(r"[\w.-]+")
 _LISTED = 20
 
 
-def conditions(settings: Settings) -> tuple[str, ...]:
-    return (settings.where,) if isinstance(settings.where, str) else settings.where
+def conditions(settings: Settings) -> Sequence[str]:
+    return (settings["where"],) if isinstance(settings["where"], str) else settings["where"]
 
 
 def check(settings: Settings) -> None:
@@ -34,20 +36,20 @@ def check(settings: Settings) -> None:
             try:
                 duckdb.SQLExpression(condition)
             except duckdb.Error:
-                raise SetupError(
+                raise BadOption(
                     f'--where {condition!r} is neither TAG=VALUE nor one SQL condition, like "isl > 1000"'
                 ) from None
 
 
 def select(members: list[Member], settings: Settings) -> Frame:
     """Choose on a few columns and then read the rest, so that a large table is never in memory twice."""
-    cuts = settings.where or settings.warmup
+    cuts = settings["where"] or settings["warmup"]
     frame = read(members, settings, ["n", "source", "start_ns", "end_ns", "e2e_ms"] if cuts else None)
     everything = len(frame.table)
     for condition in conditions(settings):
         frame = frame.take(_matches(frame, condition))
-    matching, groups = len(frame.table), frame.places(settings.by)
-    if settings.warmup:
+    matching, groups = len(frame.table), frame.places(settings["by"])
+    if settings["warmup"]:
         frame = frame.take(~_warming(frame, [at for _, at in groups] or [np.arange(matching)]))
     frame.filtered, frame.warmup = everything - matching, matching - len(frame.table)
     return frame.again(settings) if cuts else frame
@@ -70,7 +72,7 @@ def _matches(frame: Frame, condition: str) -> Mask:
             if same.any() or not _COMPOUND.search(value):
                 return ~same if sign == "!=" else same
     elif name in tags and not _COMPOUND.search(value):
-        raise SetupError(
+        raise BadOption(
             f"--where {condition!r} is ambiguous, since {name} is a tag and a column; "
             f"write \"tags['{name}'] {sign} '{value}'\" or \"({condition})\""
         )
@@ -90,9 +92,8 @@ def _by_sql(frame: Frame, condition: str, tags: set[str]) -> Mask:
         with sql.query(frame.members, query) as reader:
             found = reader.read_all()
     except SetupError as error:
-        said, unknown_name, _ = str(error).partition(" not found in FROM clause")
-        known = f" not found; known tags: {', '.join(sorted(tags))}; known columns: {', '.join(AS_READ.names)}"
-        raise SetupError(f"--where {condition!r}: {said}{known if unknown_name else ''}") from None
+        known = f"; known tags: {', '.join(sorted(tags))}; known columns: {', '.join(AS_READ.names)}"
+        raise BadOption(f"--where {condition!r}: {error}{known * isinstance(error, sql.UnknownName)}") from None
     chosen = {writer.as_py(): numbers.values.to_numpy() for writer, numbers in zip(*found.columns, strict=True)}
     masks = [np.zeros(0, bool)]
     for member in frame.members:
@@ -104,11 +105,11 @@ def _by_sql(frame: Frame, condition: str, tags: set[str]) -> Mask:
 
 def _warmup(settings: Settings) -> tuple[int, int]:
     """Return the requests and the nanoseconds to cut."""
-    text = str(settings.warmup or 0).strip()
+    text = str(settings["warmup"] or 0).strip()
     if text.isdecimal():
         return int(text), 0
     if (time := nanoseconds(text)) is None:
-        raise SetupError(f"bad value {settings.warmup!r} for warmup: give a time, like 30s, or a number of requests")
+        raise BadOption(f"bad value {settings['warmup']!r} for warmup: give a time, like 30s, or a number of requests")
     return 0, time
 
 
@@ -117,7 +118,7 @@ def _warming(frame: Frame, groups: list[Ints]) -> Mask:
     requests, time = _warmup(frame.settings)
     starts, placed = whole(frame.table, "start_ns"), timed(frame.table)
     if time and len(placed) and not placed.any():
-        raise SetupError("a warm-up time needs start times, and the input has none; give a number of requests")
+        raise BadOption("a warm-up time needs start times, and the input has none; give a number of requests")
     cut = np.zeros(len(starts), bool)
     for at in groups:
         cut[at[starts[at].argsort(kind="stable")[:requests]]] = True
@@ -128,12 +129,10 @@ def _warming(frame: Frame, groups: list[Ints]) -> Mask:
 
 def why_empty(frame: Frame) -> str:
     if frame.warmup:
-        return f"the warm-up cut, {frame.settings.warmup}, leaves no request; shorten it"
+        return f"the warm-up cut, {frame.settings['warmup']}, leaves no request; shorten it"
     values = {name: pc.unique(column).drop_null().to_pylist() for name, column in frame.looked_up.items()}
     values["source"] = {member.source for member in frame.members}
     for name, sign, value in filter(None, map(_pair, conditions(frame.settings))):
         if name in values and value not in values[name] and sign != "!=" and not _COMPOUND.search(value):
-            known = sorted(values[name], key=natural)
-            listed = ", ".join(known[:_LISTED]) + (", …" if len(known) > _LISTED else "")
-            return f"no request has {name}={value}; known values: {listed}"
+            return f"no request has {name}={value}; known values: {listed(sorted(values[name], key=natural), _LISTED)}"
     return f"no request meets --where {' and '.join(conditions(frame.settings))}; loosen it"

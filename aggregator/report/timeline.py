@@ -9,27 +9,21 @@ from typing import Any
 import numpy as np
 
 from aggregator.model.columns import Floats, equals, numbers, timed, whole
+from aggregator.model.metrics import RATES, rates
 from aggregator.model.options import Settings, nanoseconds
 from aggregator.report.frame import Chunks, Frame
-from shards.errors import SetupError
+from shards.errors import BadOption
 
 _USUAL_SLICES, MOST_SLICES = 100, 10_000
 _FEWEST_FOR_STEADY = 5
 _STRAGGLERS = 0.05
 
 
-def rates(window_ns: float | None, ok: float, tokens_in: float | None, tokens_out: float | None) -> dict[str, Any]:
-    seconds = None if window_ns is None else window_ns / 1e9
-    amounts = {"requests_per_s": ok, "input_tokens_per_s": tokens_in, "output_tokens_per_s": tokens_out}
-    per_second = {name: n / seconds if seconds and n is not None else None for name, n in amounts.items()}
-    return {"duration_s": seconds, **per_second}
-
-
 def asked_width(settings: Settings) -> int | None:
-    if settings.slice is None:
+    if settings["slice"] is None:
         return None
-    if not (width := nanoseconds(str(settings.slice)) or nanoseconds(f"{settings.slice}s")):
-        raise SetupError(f"bad value {settings.slice!r} for slice: give a time above zero, like 10s or 250ms")
+    if not (width := nanoseconds(str(settings["slice"])) or nanoseconds(f"{settings['slice']}s")):
+        raise BadOption(f"bad value {settings['slice']!r} for slice: give a time above zero, like 10s or 250ms")
     return width
 
 
@@ -80,7 +74,7 @@ class Timeline:
         isl, ttft, last = (numbers(table, name) for name in ("isl", "ttft_ms", "last_ms"))
         self._first = start + np.rint(np.nan_to_num(ttft) * 1e6)
         self._last = np.where(np.isnan(last), end, start + np.rint(last * 1e6))
-        self._osl = np.where(placed & ~failed, numbers(table, "osl"), np.nan)
+        self._osl = np.where(placed, RATES["output_tokens_per_s"].amount(table), np.nan)
         self._unspread = self._osl > 0
         self._has_in, self._has_out = (isl[ok] >= 0).any(), (self._osl >= 0).any()
         self._output = np.zeros(len(self._marks) - 1)
@@ -139,7 +133,8 @@ class Timeline:
             # The last digits of a sum depend on the order in which writers were read.
             ok, failed, tokens_in, busy, tokens_out = (float(f"{amount:.12g}") for amount in own)
             output = tokens_out if self._has_out else None
-            per_second = rates(until - since, ok, tokens_in if self._has_in else None, output)
+            totals = ok, tokens_in if self._has_in else None, output
+            per_second = rates(until - since, dict(zip(RATES, totals, strict=True)))
             others = {"concurrency": busy / (until - since), "output_tokens": output, "failed": int(failed)}
             found.append({"start_s": since / 1e9, **per_second, **others})
         return found

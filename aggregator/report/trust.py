@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from itertools import accumulate
 from typing import Any
@@ -10,12 +9,15 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from aggregator.model import caveats
-from aggregator.model.columns import Mask, equals, numbers, present, timed, whole
-from aggregator.model.stats import percentile_name
+from aggregator.model import caveats, warnings
+from aggregator.model.columns import Mask, equals, marked, numbers, present, timed, whole
+from aggregator.model.metrics import LATENCIES
+from aggregator.model.stats import fewest_values, percentile_name
+from aggregator.model.warnings import Notice
+from aggregator.model.words import listed, some
 from aggregator.report import selection, timeline
 from aggregator.report.frame import Frame
-from aggregator.report.integrity import Notice, examples, some
+from aggregator.report.integrity import examples
 
 Data = dict[str, Any]
 _SHORT = 0.5  # of the length asked for, in at least half of the replies
@@ -34,7 +36,7 @@ _CAVEATS = {
 def notices(frame: Frame, data: Data) -> Iterator[Notice]:
     """`data` has the frame's figures and groups."""
     if frame.refused:
-        yield Notice("selection_refused", f"{frame.refused}. This report is of all requests, in no groups", True)
+        yield warnings.SELECTION_REFUSED(why=frame.refused)
     of_load = _nothing, _behind, _few, _short, _large_chunks
     for rule in (*of_load, _hidden, _estimates, _caveats, _unended, _apart, _wider_slices):
         yield from rule(frame, data)
@@ -44,11 +46,10 @@ def _nothing(frame: Frame, data: Data) -> Iterator[Notice]:
     requests = data["requests"]
     if not requests["total"]:
         empty = "the input has no requests; check the path, and that the runner ends each request that it starts"
-        yield Notice("no_requests", selection.why_empty(frame) if frame.filtered or frame.warmup else empty)
+        yield warnings.NO_REQUESTS(why=selection.why_empty(frame) if frame.filtered or frame.warmup else empty)
     elif not requests["ok"]:
-        cause = "; see the errors" if data["errors"] else "; give requests longer to finish"
-        ended = f"{requests['failed']:,} failed, {requests['unfinished']:,} unfinished"
-        yield Notice("none_ok", f"no request succeeded ({ended}), so there are no statistics{cause}")
+        advice = "see the errors" if data["errors"] else "give requests longer to finish"
+        yield warnings.NONE_OK(failed=requests["failed"], unfinished=requests["unfinished"], advice=advice)
 
 
 def _behind(frame: Frame, data: Data) -> Iterator[Notice]:
@@ -58,41 +59,26 @@ def _behind(frame: Frame, data: Data) -> Iterator[Notice]:
     metrics = data["metrics"]
     allowed = max(_LATE_MS, _LATE_OF_TTFT * (metrics["ttft_ms"]["mean"] or 0))
     if (late := int((delay > allowed).sum())) > _LATE_SHARE * len(delay):
-        yield Notice(
-            "behind_schedule",
-            f"the runner fell behind its schedule: {late:,} of {some(len(delay))} went over {allowed:,.0f} ms late, "
-            f"the worst by {delay.max():,.0f} ms. TTFT and E2E leave that wait out; quote scheduled_ttft_ms and "
-            "scheduled_e2e_ms, or give the runner more connections or processes",
-        )
-
-
-def needed(percentile: float) -> int:
-    """Return the fewest values of which one lies beyond this percentile. 0 and 100 ask only for an extreme."""
-    tail = min(percentile, 100 - percentile)
-    return math.ceil(round(100 / tail, 6)) if tail else 0
+        yield warnings.BEHIND_SCHEDULE(late=late, requests=some(len(delay)), allowed=allowed, worst=delay.max())
 
 
 def _few(frame: Frame, data: Data) -> Iterator[Notice]:
     def count(figures: Data) -> int:
-        counts = [figures["metrics"][name]["count"] for name in ("ttft_ms", "tpot_ms", "e2e_ms")]
+        counts = [figures["metrics"][name]["count"] for name in LATENCIES]
         return min(filter(None, counts), default=0)
 
-    percentiles = frame.settings.percentiles
-    most = max(map(needed, percentiles))
+    percentiles = frame.settings["percentiles"]
+    most = max(map(fewest_values, percentiles))
     if 0 < (fewest := count(data)) < most:
         where = f"only {some(fewest)}"
     elif thin := [group for group in data["groups"] if 0 < count(group) < most]:
         fewest = min(map(count, thin))
-        names = ["/".join(value or "-" for value in group["tags"].values()) for group in thin[:_GROUPS_NAMED]]
-        where = f"as few as {some(fewest)} in {', '.join(names)}{', …' if len(thin) > _GROUPS_NAMED else ''}"
+        names = ["/".join(value or "-" for value in group["tags"].values()) for group in thin]
+        where = f"as few as {some(fewest)} in {listed(names, _GROUPS_NAMED)}"
     else:
         return
-    weak = [percentile_name(percentile) for percentile in percentiles if needed(percentile) > fewest]
-    yield Notice(
-        "few_requests",
-        f"{', '.join(weak)} rest{'s' * (len(weak) == 1)} on {where}, too few to be stable; "
-        f"send at least {most:,}, or choose other --percentiles",
-    )
+    weak = [percentile_name(percentile) for percentile in percentiles if fewest_values(percentile) > fewest]
+    yield warnings.FEW_REQUESTS(percentiles=", ".join(weak), there_are=where, needed=most)
 
 
 def _short(frame: Frame, data: Data) -> Iterator[Notice]:
@@ -103,13 +89,12 @@ def _short(frame: Frame, data: Data) -> Iterator[Notice]:
     short = known & (got < _SHORT * asked)
     if short.any() and 2 * short.sum() >= known.sum():
         reasons = ", ".join(f"{reason} {count:,}" for reason, count in data["finish_reasons"].items())
-        yield Notice(
-            "short_replies",
-            f"{short.sum():,} of {some(int(known.sum()))} got under half the tokens asked for: on average "
-            f"{asked[short].mean():,.0f} requested, {got[short].mean():,.0f} returned"
-            f"{f' (finish reasons: {reasons})' if reasons else ''}. "
-            "If the test is meant to have that length, send ignore_eos or min_tokens; if the limit is only a cap, "
-            "quote the OSL returned",
+        yield warnings.SHORT_REPLIES(
+            short=short.sum(),
+            requests=some(int(known.sum())),
+            asked=asked[short].mean(),
+            got=got[short].mean(),
+            reasons=reasons and f" (finish reasons: {reasons})",
         )
 
 
@@ -121,59 +106,49 @@ def _large_chunks(frame: Frame, data: Data) -> Iterator[Notice]:
     # Servers hold a call back until they have parsed it.
     known = equals(table, "status", "ok") & (chunks > 0) & (tokens > 0) & ~(numbers(table, "tool_call_tokens") > 0)
     if known.any() and (each := tokens[known].sum() / chunks[known].sum()) >= _TOKENS_A_CHUNK:
-        yield Notice(
-            "large_chunks",
-            f"a chunk carries {each:,.1f} tokens on average, so the chunk gap is not the time between tokens, and TTFT "
-            "includes a whole chunk; quote TPOT, and check for a buffering proxy or the server's stream interval",
-        )
+        yield warnings.LARGE_CHUNKS(each=each)
 
 
 def _hidden(frame: Frame, data: Data) -> Iterator[Notice]:
     if total := data["metrics"]["hidden_reasoning_tokens"]["total"]:
-        counted = "the server's OSL includes them" if frame.settings.counts == "server" else "--counts server adds them"
-        yield Notice(
-            "hidden_reasoning",
-            f"the server counted {some(total, 'reasoning token')} that it did not send. "
-            f"Their time is in TTFT and not in TPOT; {counted}",
-        )
+        osl = "OSL includes them" if frame.settings["counts"] == "server" else "--counts server adds them to OSL"
+        yield warnings.HIDDEN_REASONING(tokens=some(total, "reasoning token"), osl=osl)
 
 
 def _estimates(frame: Frame, data: Data) -> Iterator[Notice]:
     table = frame.table
     ok, called = equals(table, "status", "ok"), numbers(table, "tool_call_tokens") > 0
 
-    def marked(source: str) -> dict[str, Mask]:
+    def taken_from(source: str) -> dict[str, Mask]:
         """Leave out those of which a file's own caveat speaks."""
         found = {}
         for figure, codes in _CAVEATS.items():
             if (mask := equals(table, f"{figure.lower()}_source", source) & ok).any():
-                told = pc.fill_null(pc.match_substring_regex(table["caveats"], "|".join(codes)), False).to_numpy()
-                found[figure] = mask & ~(told & ~called)
+                found[figure] = mask & ~(marked(table, *codes) & ~called)
         return {figure: mask for figure, mask in found.items() if mask.any()}
 
-    def listed(masks: dict[str, Mask]) -> str:
-        return " and ".join(f"the {figure} of {some(int(mask.sum()))}" for figure, mask in masks.items())
+    def each(masks: dict[str, Mask], what: str) -> str:
+        return ", and ".join(f"{figure} is {what} for {some(int(mask.sum()))}" for figure, mask in masks.items())
 
-    find = "isl_source, osl_source and tpot_source mark them in a query"
-    if estimated := marked("estimate"):
-        why = {
-            "the server rewrites tool calls": any((mask & called).any() for mask in estimated.values()),
-            "a first chunk that cannot be counted is taken as one token": (
+    if estimated := taken_from("estimate"):
+        reasons = {
+            "the server rewrites tool calls before it sends them": any((m & called).any() for m in estimated.values()),
+            "where a first chunk cannot be counted, as without a tokenizer, it is assumed to hold one token": (
                 estimated.get("TPOT", called) & ~called
             ).any(),
         }
-        reasons = " and ".join(reason for reason, applies in why.items() if applies) or "the input lacks their text"
-        yield Notice("estimates", f"quote {listed(estimated)} as estimates, since {reasons}; {find}")
+        why = "; ".join(reason for reason, applies in reasons.items() if applies) or "the input lacks their text"
+        yield warnings.ESTIMATES(figures=each(estimated, "an estimate"), why=why)
     # Other tools' definitions take the server's counts by design.
-    if frame.settings.counts == "client" and not frame.definition.columns and (taken := marked("server")):
-        yield Notice("server_counts", f"the client cannot count {listed(taken)}, so the server's stand in; {find}")
+    if frame.settings["counts"] == "client" and not frame.definition.rewrite and (taken := taken_from("server")):
+        yield warnings.SERVER_COUNTS(figures=each(taken, "the server's count"))
 
 
 def _caveats(frame: Frame, data: Data) -> Iterator[Notice]:
     marks = pc.value_counts(frame.table["caveats"].drop_null()).to_pylist()
-    for code, message in caveats.warnings((mark["values"], mark["counts"]) for mark in marks):
-        if code != caveats.LEVELS or not (frame.settings.by or frame.filtered):
-            yield Notice(code, message)
+    for notice in caveats.warnings((mark["values"], mark["counts"]) for mark in marks):
+        if notice.code != caveats.LEVELS or not (frame.settings["by"] or frame.filtered):
+            yield notice
 
 
 def _unended(frame: Frame, data: Data) -> Iterator[Notice]:
@@ -183,15 +158,11 @@ def _unended(frame: Frame, data: Data) -> Iterator[Notice]:
     if (ok & given).any() and (ok & ~given).any():
         usual = pc.is_in(table["source"], pc.unique(table["source"].filter(ok & given))).to_numpy()
         if len(ids := table["id"].filter(ok & ~given & usual)):
-            yield Notice(
-                "no_finish_reason",
-                f"{some(len(ids))} ({examples(ids)}) ended with no finish reason, though others have one, and may have "
-                "been cut short; leave them out with --where 'finish_reason is not null'",
-            )
+            yield warnings.NO_FINISH_REASON(requests=some(len(ids)), ids=examples(ids))
 
 
 def _apart(frame: Frame, data: Data) -> Iterator[Notice]:
-    if frame.settings.by or len({member.source for member in frame.members}) < 2:
+    if frame.settings["by"] or len({member.source for member in frame.members}) < 2:
         return
     placed, start, end = timed(frame.table), whole(frame.table, "start_ns"), whole(frame.table, "end_ns")
     sources = pc.index_in(frame.table["source"], pc.unique(frame.table["source"])).to_numpy()
@@ -200,18 +171,10 @@ def _apart(frame: Frame, data: Data) -> Iterator[Notice]:
     ends = list(accumulate((until for _, until in windows), max))
     idle = sum(max(since - until, 0) for (since, _), until in zip(windows[1:], ends, strict=False))
     if idle and idle > _IDLE * (ends[-1] - windows[0][0]):
-        yield Notice(
-            "separate_runs",
-            f"the inputs ran at different times, and throughput takes in the {idle / 1e9:,.1f} s between them; "
-            "see each with --by source",
-        )
+        yield warnings.SEPARATE_RUNS(idle=idle / 1e9)
 
 
 def _wider_slices(frame: Frame, data: Data) -> Iterator[Notice]:
     width, window = timeline.asked_width(frame.settings), data["throughput"]["duration_s"]
     if width and window and window * 1e9 / width > timeline.MOST_SLICES:
-        yield Notice(
-            "slices_widened",
-            f"slices are {data['slices'][0]['duration_s']:g} s wide, since a report holds {timeline.MOST_SLICES:,}; "
-            "for finer ones, choose a part of the run with --where",
-        )
+        yield warnings.SLICES_WIDENED(width=data["slices"][0]["duration_s"], most=timeline.MOST_SLICES)

@@ -1,10 +1,13 @@
-"""Locks that die with their process, and files that appear whole or not at all."""
+"""Locks that die with their process, files that appear whole or not at all, and temporary folders."""
 
 from __future__ import annotations
 
 import fcntl
 import os
+import shutil
+import tempfile
 import uuid
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -79,3 +82,16 @@ def replacing(path: Path, durable: bool = False) -> Iterator[Path]:
             sync(path.parent)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+class Scratch:
+    """A temporary run directory, which lasts as long as this object, and which a forked child leaves alone."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="tokenlane-"))
+        self.remove = weakref.finalize(self, _remove, self.path, os.getpid())
+
+
+def _remove(path: Path, owner: int) -> None:
+    if os.getpid() == owner:
+        shutil.rmtree(path, ignore_errors=True)

@@ -2,32 +2,21 @@
 
 from __future__ import annotations
 
-import hashlib
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
 
 from aggregator.model.record import Record, body_json
-from aggregator.readers.cursor import GZIP_ERRORS, opened
 from aggregator.store import frames, journal
 from aggregator.store.journal import Unit
 from aggregator.store.ledger import Part
 from aggregator.store.union import Member
 from aggregator.store.writers import Appender, Origin
-from shards.errors import SetupError
-
-
-def identity(path: Path) -> str:
-    """Name a file's writer for its content, so that a file given twice counts once."""
-    digest = hashlib.sha256()
-    with opened(path) as file, suppress(*GZIP_ERRORS):  # the reader reports those
-        while block := file.read1(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()[:32]
+from shards.errors import BadRun
 
 
 @contextmanager
@@ -71,9 +60,9 @@ def copy_writer(target: Part, member: Member) -> None:
     writer, stored = member.account.writer, member.part.manifest
     lacking = sorted(set(target.manifest.definitions).difference(stored.definitions))
     if lacking and not stored.keep_text:
-        raise SetupError(f"{member.source} has no text left to count under {lacking[0]}; leave out that definition")
+        raise BadRun(f"{member.source} has no text left to count under {lacking[0]}; leave out that definition")
     if writer.state == "open":
-        raise SetupError(f"{member.source} is still being written, so it cannot be copied; leave out --out for now")
+        raise BadRun(f"{member.source} is still being written, so it cannot be copied; leave out --out for now")
     if member.account.rows.folder.exists() and not lacking:
         with member.account.rows.held():
             shutil.copytree(member.account.rows.folder, target.rows / writer.name, dirs_exist_ok=True)

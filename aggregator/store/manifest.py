@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import datetime
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 
 from aggregator.store import files
-from shards.errors import SetupError
+from shards.errors import BadRun
 from shards.options import read_object
 
 FORMAT = 1
@@ -29,9 +28,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     generation: int = 0
     tokenizer: Tokenizer | None
-    loader: Literal["file", "transformers"]
-    special_tokens: Literal["recognize", "literal"]
-    backend: Literal["auto", "fastokens", "basetenkenizer", "reference"]
+    # Not Literals: a later release may add values, and its rows can still be read.
+    loader: str
+    special_tokens: str
+    backend: str
     chat_template: str | None  # a file in the run
     date: datetime.date
     keep_text: bool
@@ -59,15 +59,15 @@ def exists(run: Path) -> bool:
 
 def read(run: Path) -> Manifest:
     if not exists(run):
-        raise SetupError(f"{run} is not a run directory: it has no run.json; give an Aggregator's run_dir or an --out")
+        raise BadRun(f"{run} is not a run directory: it has no run.json; give an Aggregator's run_dir or an --out")
     fields = read_object(run / "run.json", "the run's manifest")
     version = fields.get("format")
     if isinstance(version, int) and version > FORMAT:
-        raise SetupError(f"{run} has run format {version}, newer than this Tokenlane's {FORMAT}; upgrade Tokenlane")
+        raise BadRun(f"{run} has run format {version}, newer than this Tokenlane's {FORMAT}; upgrade Tokenlane")
     try:
         return msgspec.convert(fields, Manifest)
     except msgspec.ValidationError as error:
-        raise SetupError(f"{run / 'run.json'} is damaged ({error}); restore it") from None
+        raise BadRun(f"{run / 'run.json'} is damaged ({error}); restore it") from None
 
 
 def write(run: Path, manifest: Manifest, durable: bool) -> None:

@@ -17,8 +17,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from aggregator.store import files
-from aggregator.store.table import SCHEMA
-from shards.errors import SetupError, describe
+from aggregator.store.table import SCHEMA, absent_column
+from shards.errors import BadRun, describe
 
 _NAME = re.compile(r"(\d+)-(\d+)\.parquet")
 _SMALL_BYTES = 1 << 20
@@ -103,17 +103,14 @@ class RowFiles:
                 held.release()
 
     def read(self, span: Span, columns: list[str] | None = None) -> pa.Table:
-        """A column that was added after the file was written is null."""
         try:
             with pq.ParquetFile(self.path(span), pre_buffer=False, page_checksum_verification=True) as file:
                 table = file.read(columns, use_threads=False)
         except (OSError, pa.ArrowInvalid) as error:
-            raise SetupError(f"cannot read {self.path(span)} ({describe(error)}); delete it and drain again") from None
-        if columns is None or table.column_names == columns:
-            return table
-        for name in set(columns).difference(table.column_names):
-            table = table.append_column(name, pa.nulls(len(table), SCHEMA.field(name).type))
-        return table.select(columns)
+            raise BadRun(f"cannot read {self.path(span)} ({describe(error)}); delete it and drain again") from None
+        for name in set(columns or SCHEMA.names).difference(table.column_names):
+            table = table.append_column(name, absent_column(table, name))
+        return table.select(columns) if columns else table
 
     def tables(self, wanted: list[Span], columns: list[str]) -> Iterator[pa.Table]:
         """Yield the rows of these ranges in order, even if their files have been joined to others since."""

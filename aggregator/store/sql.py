@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from aggregator.store.table import AS_READ
 from aggregator.store.union import Member
-from shards.errors import SetupError, describe
+from shards.errors import BadQuery, describe
 from shards.text import mend
 
 _READING = (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN)
@@ -41,8 +41,13 @@ def connect(threads: int | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
         raise _failed(error) from None
 
 
-def _failed(error: Exception) -> SetupError:
-    return SetupError(f"the SQL failed: {' '.join(_EXCERPT.split(str(error))[0].split())}")
+class UnknownName(BadQuery):
+    """The SQL names something that is not there, or uses it as what it is not."""
+
+
+def _failed(error: Exception) -> BadQuery:
+    kind = UnknownName if isinstance(error, duckdb.BinderException) else BadQuery
+    return kind(f"the SQL failed: {' '.join(_EXCERPT.split(str(error))[0].split())}")
 
 
 @contextmanager
@@ -66,7 +71,7 @@ def query(members: list[Member], sql: str, parameters: Sequence[str] = ()) -> It
         connection.execute(_VIEWS)
         statements = connection.extract_statements(sql := mend(sql))
         if len(statements) != 1 or statements[0].type not in _READING:
-            raise SetupError("a query is one SELECT over the tables requests and problems; it cannot change the run")
+            raise BadQuery("a query is one SELECT over the tables requests and problems; it cannot change the run")
         reader = stack.enter_context(connection.sql(sql, params=list(parameters) or None).to_arrow_reader(4096))
         schema = pa.schema(zip(_distinct(reader.schema.names), reader.schema.types, strict=True))
         yield pa.RecordBatchReader.from_batches(schema, _batches(reader, schema.names))
@@ -99,5 +104,5 @@ def as_dicts(batch: pa.RecordBatch) -> list[dict[str, Any]]:
     try:
         rows: list[dict[str, Any]] = batch.to_pylist(maps_as_pydicts="lossy")
     except (OverflowError, TypeError, ValueError) as error:
-        raise SetupError(f"the result has a value that Python lacks ({describe(error)}); cast it to text") from None
+        raise BadQuery(f"the result has a value that Python lacks ({describe(error)}); cast it to text") from None
     return rows

@@ -8,8 +8,9 @@ from typing import get_args
 
 import msgspec
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from aggregator.model.row import Row
+from aggregator.model.row import STREAM_CUT, STREAM_CUT_MESSAGE, Row
 
 _TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), dict[str, str]: pa.map_(pa.string(), pa.string())}
 _FIELDS = [
@@ -21,6 +22,13 @@ _FIELDS = [
 CHUNK_COLUMNS = ("chunk_ns", "chunk_bytes")
 SCHEMA = pa.schema([*_FIELDS, *(pa.field(name, pa.list_(pa.int64())) for name in CHUNK_COLUMNS)])
 AS_READ = pa.schema([*SCHEMA, ("source", pa.string()), ("clock_offset_ns", pa.int64())])
+
+
+def absent_column(rows: pa.Table, name: str) -> pa.Array:
+    """Stand in for a column that was added after these rows were stored."""
+    if name == "error_code" and "error" in rows.column_names:  # the first release marked this one by its sentence
+        return pc.if_else(pc.equal(rows["error"], STREAM_CUT_MESSAGE), STREAM_CUT, None)
+    return pa.nulls(len(rows), SCHEMA.field(name).type)
 
 
 def _numbers(values: array[int], kind: pa.DataType) -> pa.Array:

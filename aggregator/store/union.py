@@ -11,9 +11,6 @@ from aggregator.store.ledger import Account, Ledger, Part
 from aggregator.store.rows import Span, gaps
 from aggregator.store.writers import Origin
 
-# No monotonic clock has run for thirty years, so a time past this is a wall-clock time.
-WALL_NS = 10**18
-
 
 class Member(msgspec.Struct):
     """One writer of the union."""

@@ -17,7 +17,7 @@ import msgspec
 
 from aggregator.store import files, journal
 from aggregator.store.journal import Unit
-from shards.errors import SetupError, describe
+from shards.errors import BadRun, describe
 
 _SEGMENT_BYTES = 256 << 20
 _SEGMENT = re.compile(r"(\d{8})\.seg")
@@ -123,7 +123,7 @@ class Writer:
         try:
             self.origin = msgspec.json.decode((folder / "writer.json").read_bytes(), type=Origin)
         except (OSError, msgspec.DecodeError) as error:
-            raise SetupError(f"cannot read {folder / 'writer.json'} ({describe(error)}); restore it") from None
+            raise BadRun(f"cannot read {folder / 'writer.json'} ({describe(error)}); restore it") from None
         self.state: Literal["open", "closed", "gone"] = "open"
         self.written = self.dropped = 0
         self.torn: list[Path] = []  # the segments that are

@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from aggregator.model.reply import Reply, text_of
+from aggregator.streams import as_chat, plain
+from aggregator.streams.dialect import Dialect, Json
 
-EVENTS = frozenset(
+_EVENTS = frozenset(
     {"message_start", "message_delta", "message_stop"}
     | {"content_block_start", "content_block_delta", "content_block_stop"}
 )
@@ -14,17 +16,34 @@ EVENTS = frozenset(
 _NO_TOKENS = frozenset({"signature_delta", "citations_delta", "compaction_delta"})
 
 
-class Messages:
-    """Adds events to a reply."""
+class Messages(Dialect):
+    paths, endings = ("/messages",), (b'"message_stop"}\n\n',)
+
+    @classmethod
+    def is_sent_to(cls, path: str, body: bytes | None) -> bool:
+        """Threads and inboxes have such paths too."""
+        return path.endswith(cls.paths) and (body is None or b'"messages"' in body)
+
+    @staticmethod
+    def prompt(body: Json) -> list[Any] | None:
+        ours = body.get("messages") is not None and as_chat.is_messages(body)
+        return [as_chat.converted(as_chat.from_messages, body)] if ours else None
+
+    @staticmethod
+    def owns(frame: Json) -> bool:
+        return frame.get("type") in _EVENTS or isinstance(frame.get("content"), list)
 
     def __init__(self, reply: Reply) -> None:
-        self._reply, self._choice = reply, reply.choices[0]
-        self._usage: dict[str, Any] = {}
+        super().__init__(reply)
+        self._choice = reply.choices[0]
+        self._usage: Json = {}
 
-    def event(self, time: int, event: dict[str, Any]) -> None:
-        match event["type"]:
+    def add(self, time: int, event: Json) -> plain.Shape | None:
+        match event.get("type"):
+            case kind if kind not in _EVENTS:
+                self._whole(time, event)
             case "content_block_delta":
-                self._delta(time, event.get("index"), event["delta"])
+                return self._delta(time, event.get("index"), event["delta"])
             case "content_block_start":
                 self._block(time, event.get("index"), event["content_block"])
             case "message_start":
@@ -35,14 +54,15 @@ class Messages:
                 self._stop(event.get("delta") or {})
             case "message_stop":
                 self._reply.close()
+        return None
 
-    def whole(self, time: int, message: dict[str, Any]) -> None:
+    def _whole(self, time: int, message: Json) -> None:
         for index, block in enumerate(message["content"]):
             self._block(time, index, block)
         self._add_usage(message.get("usage") or {})
         self._stop(message)
 
-    def _block(self, time: int, index: int | None, block: dict[str, Any]) -> None:
+    def _block(self, time: int, index: int | None, block: Json) -> None:
         if block["type"].endswith("tool_use"):
             # A stream opens a call with an empty input, and sends the real one in deltas.
             arguments = block.get("input") or (None if self._reply.streamed else block.get("input"))
@@ -50,25 +70,28 @@ class Messages:
         elif block["type"] in ("text", "thinking"):
             self._text(time, block["type"], block)
 
-    def _delta(self, time: int, index: int | None, delta: dict[str, Any]) -> None:
+    def _delta(self, time: int, index: int | None, delta: Json) -> plain.Shape | None:
         kind = delta["type"]
         if kind in ("text_delta", "thinking_delta"):
-            self._text(time, kind.removesuffix("_delta"), delta)
-        elif kind == "input_json_delta":
+            self._text(time, field := kind.removesuffix("_delta"), delta)
+            channel = "content" if field == "text" else "reasoning"
+            return plain.event("content_block_delta", field, channel) if delta.get(field) else None
+        if kind == "input_json_delta":
             self._choice.add_call(time, index, None, text_of(delta, "partial_json"))
         elif kind not in _NO_TOKENS:
             raise ValueError(f"a delta of the unknown type {kind!r}")
+        return None
 
-    def _text(self, time: int, field: str, holder: dict[str, Any]) -> None:
+    def _text(self, time: int, field: str, holder: Json) -> None:
         if text := text_of(holder, field):
             (self._choice.content if field == "text" else self._choice.reasoning).add(time, text)
 
-    def _add_usage(self, usage: dict[str, Any]) -> None:
+    def _add_usage(self, usage: Json) -> None:
         # The prompt is the sum of three figures, and an event may repeat only some of them.
         self._usage |= {name: value for name, value in usage.items() if value is not None}
         self._reply.usage.update(self._usage)
 
-    def _stop(self, holder: dict[str, Any]) -> None:
+    def _stop(self, holder: Json) -> None:
         if reason := text_of(holder, "stop_reason"):
             self._choice.finished = True
             self._reply.finish(reason)

@@ -11,22 +11,15 @@ Body = dict[str, Any]
 _MESSAGES_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking")
 
 
-def as_chat(body: Body) -> Body:
-    """Return a chat request as it is. Raises TokenError where only the server can count the prompt."""
-    convert: Callable[[Body], Body]
-    if body.get("messages") is None:
-        convert = _from_responses
-    elif _is_messages(body):
-        convert = _from_messages
-    else:
-        return body
+def converted(convert: Callable[[Body], Body], body: Body) -> Body:
+    """Raises TokenError where only the server can count the prompt."""
     try:
         return convert(body)
     except (TypeError, AttributeError, KeyError) as error:
         raise TokenError("not_text", f"the request does not map to chat messages ({describe(error)})") from None
 
 
-def _is_messages(body: Body) -> bool:
+def is_messages(body: Body) -> bool:
     """A Messages request with none of these marks is a chat request as well."""
     try:
         if body.get("system") or any("input_schema" in tool or _is_built_in(tool) for tool in body.get("tools") or ()):
@@ -60,7 +53,7 @@ def _call(id: object, name: str, arguments: Any) -> Body:
     return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
-def _from_responses(body: Body) -> Body:
+def from_responses(body: Body) -> Body:
     messages = [{"role": "system", "content": body["instructions"]}] if body.get("instructions") else []
     items = body.get("input") or []
     for item in [{"role": "user", "content": items}] if isinstance(items, str) else items:
@@ -97,7 +90,7 @@ def _add_item(messages: list[Body], item: Body) -> None:
         raise _only_the_server("an item", kind)
 
 
-def _from_messages(body: Body) -> Body:
+def from_messages(body: Body) -> Body:
     system, messages = body.get("system"), []
     if system:
         text = system if isinstance(system, str) else "".join(block["text"] for block in system)

@@ -7,6 +7,8 @@ from typing import Any
 import msgspec
 
 from aggregator.model.reply import Choice, Reply
+from aggregator.streams import plain
+from aggregator.streams.dialect import Dialect, Json
 
 
 class Function(msgspec.Struct, gc=False):
@@ -48,11 +50,28 @@ class Frame(msgspec.Struct, gc=False):
     error: Any = None
 
 
-class Chat:
-    """Adds frames to a reply."""
+class Chat(Dialect):
+    """Its frames are by far the commonest, so the parser decodes them straight into a `Frame`, and calls `frame`."""
+
+    paths, endings = ("/completions",), (b"[DONE]\n\n",)
+
+    @staticmethod
+    def prompt(body: Json) -> list[Any] | None:
+        if body.get("messages") is not None:
+            return [body]
+        if isinstance(prompt := body.get("prompt"), str):
+            return [prompt]
+        if not isinstance(prompt, list):
+            return None
+        several = prompt if prompt and isinstance(prompt[0], str | list) else [prompt]
+        return [item if isinstance(item, str) else {"token_ids": item} for item in several]
+
+    @staticmethod
+    def token_limit(body: Json) -> Any:
+        return body.get("max_completion_tokens") or body.get("max_tokens")
 
     def __init__(self, reply: Reply) -> None:
-        self._reply = reply
+        super().__init__(reply)
         # Usage that shows up after text which had none closes the stream; it is not per-chunk usage.
         self._usage_by_chunk = True
         self._call_ids: dict[tuple[Choice, int], list[str]] = {}
@@ -115,3 +134,13 @@ class Chat:
         if call.id and function.name and call.id not in ids[-1:]:
             ids.append(call.id)
         return call.index, max(len(ids), 1)
+
+
+def shape(frame: Frame) -> plain.Shape | None:
+    """Return the shape of a run that may follow this frame."""
+    if not frame.choices or len(frame.choices) > 1 or (choice := frame.choices[0]).index or choice.finish_reason:
+        return None
+    for field in ("content", "reasoning_content", "reasoning") if choice.delta else ("text",):
+        if type(text := getattr(choice.delta or choice, field)) is str and text:
+            return plain.chat(field, bool(frame.usage), Delta.__struct_fields__)
+    return None

@@ -10,7 +10,10 @@ import msgspec
 
 from aggregator.model.record import Record
 from aggregator.model.reply import Reply
-from aggregator.streams import anthropic, openai, plain, repeats, responses, sse
+from aggregator.model.row import STREAM_CUT, STREAM_CUT_MESSAGE
+from aggregator.streams import openai, plain, repeats, sse
+from aggregator.streams.dialect import Dialect
+from aggregator.streams.dialects import DIALECTS
 from shards.errors import describe
 from shards.text import ANY, BAD_JSON, loads
 
@@ -73,18 +76,11 @@ class _Reader:
     def __init__(self) -> None:
         self.reply = Reply()
         self._errors: list[bytes] = []
+        self._dialects: dict[type[Dialect], Dialect] = {}
 
     @cached_property
     def _chat(self) -> openai.Chat:
         return openai.Chat(self.reply)
-
-    @cached_property
-    def _responses(self) -> responses.Responses:
-        return responses.Responses(self.reply)
-
-    @cached_property
-    def _messages(self) -> anthropic.Messages:
-        return anthropic.Messages(self.reply)
 
     def mixed(self, record: Record, parts: list[object]) -> None:
         reply, times, reads = self.reply, [], []
@@ -118,7 +114,7 @@ class _Reader:
         for error in self._errors:
             reply.fail(error)
         if not (reply.ended or record.finish_reason or record.cancelled):
-            reply.fail("the stream stopped with neither a finish reason nor [DONE]")
+            reply.fail(STREAM_CUT_MESSAGE, STREAM_CUT)
 
     def response(self, record: Record, body: bytes) -> None:
         reply = self.reply
@@ -174,19 +170,17 @@ class _Reader:
         frame = _decode(data, _FRAME)
         if frame.choices is not None:
             self._chat.frame(time, frame)
-            return plain.like_frame(frame)
+            return openai.shape(frame)
         value = _decode(data, ANY)
+        for dialect in DIALECTS:
+            if dialect.owns(value):
+                if frame.error:
+                    self.reply.fail(frame.error)
+                if dialect not in self._dialects:
+                    self._dialects[dialect] = dialect(self.reply)
+                return self._dialects[dialect].add(time, value)
         kind = value.get("type")
-        if kind in anthropic.EVENTS or (isinstance(kind, str) and kind.startswith("response.")):
-            if frame.error:
-                self.reply.fail(frame.error)
-            (self._messages if kind in anthropic.EVENTS else self._responses).event(time, value)
-            return plain.like_event(value)
-        if isinstance(value.get("output"), list):
-            self._responses.whole(time, value)
-        elif isinstance(value.get("content"), list):
-            self._messages.whole(time, value)
-        elif frame.error or "error" in (kind, value.get("object")):
+        if frame.error or "error" in (kind, value.get("object")):
             self.reply.fail(frame.error or value)
         elif frame.usage:
             self._chat.frame(time, frame)

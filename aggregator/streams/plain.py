@@ -14,7 +14,6 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from aggregator.model.reply import Reply
-from aggregator.streams import openai, responses
 from aggregator.streams.sse import Frames
 from shards.text import BAD_JSON
 
@@ -52,8 +51,8 @@ def _struct(required: dict[str, Any], optional: dict[str, Any]) -> Any:
 
 
 @cache
-def _chat(field: str, has_usage: bool) -> Shape:
-    others: dict[str, Any] = dict.fromkeys(openai.Delta.__struct_fields__, _NoText)
+def chat(field: str, has_usage: bool, delta_fields: tuple[str, ...]) -> Shape:
+    others: dict[str, Any] = dict.fromkeys(delta_fields, _NoText)
     others |= {"function_call": None, "tool_calls": tuple[()] | None}
     if field == "reasoning_content":
         others["reasoning"] = str | None  # the same text under its other name
@@ -69,30 +68,10 @@ def _chat(field: str, has_usage: bool) -> Shape:
 
 
 @cache
-def _event(kind: str, field: str | None, channel: str) -> Shape:
+def event(kind: str, field: str | None, channel: str) -> Shape:
     delta = _struct({"type": Literal[f"{field}_delta"], field: _Text}, {}) if field else _Text
-    event = _struct({"type": Literal[kind], "delta": delta}, {"choices": None, "error": None})
-    return Shape(msgspec.json.Decoder(event).decode, _TEXTS[f"{field}_delta" if field else "delta"], channel)
-
-
-def like_frame(frame: openai.Frame) -> Shape | None:
-    """Return the shape of a run that may follow this frame."""
-    if not frame.choices or len(frame.choices) > 1 or (choice := frame.choices[0]).index or choice.finish_reason:
-        return None
-    for field in ("content", "reasoning_content", "reasoning") if choice.delta else ("text",):
-        if type(text := getattr(choice.delta or choice, field)) is str and text:
-            return _chat(field, bool(frame.usage))
-    return None
-
-
-def like_event(event: dict[str, Any]) -> Shape | None:
-    kind, delta = event["type"], event.get("delta")
-    if kind == "content_block_delta":
-        field = {"text_delta": "text", "thinking_delta": "thinking"}.get(event["delta"]["type"])
-        channel = "content" if field == "text" else "reasoning"
-        return _event(kind, field, channel) if field and event["delta"].get(field) else None
-    channel = responses.DELTAS.get(kind, "")
-    return _event(kind, None, channel) if delta and channel in ("content", "reasoning") else None
+    frame = _struct({"type": Literal[kind], "delta": delta}, {"choices": None, "error": None})
+    return Shape(msgspec.json.Decoder(frame).decode, _TEXTS[f"{field}_delta" if field else "delta"], channel)
 
 
 def add_run(reply: Reply, shape: Shape, frames: Frames, rest: Iterator[bytes], start: int) -> int:

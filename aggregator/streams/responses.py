@@ -5,6 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from aggregator.model.reply import Reply, text_of
+from aggregator.streams import as_chat, plain
+from aggregator.streams.dialect import Dialect, Json
+from shards.errors import TokenError
 
 # What each delta adds to. A type that is missing here makes the reply uncounted, never short.
 DELTAS = {
@@ -27,19 +30,44 @@ _ENDINGS = frozenset({"completed", "incomplete", "failed", "cancelled"})
 _ARGUMENTS = ("arguments", "input", "code", "action", "actions", "operation", "queries", "revised_prompt")
 
 
-class Responses:
-    """Adds events to a reply. The stream says everything up to four times: a delta counts, or else the whole item."""
+class Responses(Dialect):
+    """The stream says everything up to four times: a delta counts, or else the whole item."""
+
+    paths = ("/responses",)
+
+    @staticmethod
+    def prompt(body: Json) -> list[Any] | None:
+        if body.get("previous_response_id") or body.get("conversation"):
+            raise TokenError("held_by_server", "the server holds this request's history")
+        if body.get("messages") is not None:
+            return None
+        if isinstance(body.get("prompt"), dict):
+            raise TokenError("held_by_server", "the server holds this request's prompt template")
+        ours = body.get("prompt") is None and (body.get("input") or body.get("instructions"))
+        return [as_chat.converted(as_chat.from_responses, body)] if ours else None
+
+    @staticmethod
+    def token_limit(body: Json) -> Any:
+        return body.get("max_output_tokens")
+
+    @staticmethod
+    def owns(frame: Json) -> bool:
+        return str(frame.get("type")).startswith("response.") or isinstance(frame.get("output"), list)
 
     def __init__(self, reply: Reply) -> None:
-        self._reply, self._choice = reply, reply.choices[0]
+        super().__init__(reply)
+        self._choice = reply.choices[0]
         self._streamed: set[str] = set()  # the channels that have had a delta
         self._items_done = False
         self._calls: dict[Any, int] = {}  # by each name of the call: its place in the output, and its ids
 
-    def event(self, time: int, event: dict[str, Any]) -> None:
-        kind = event["type"]
-        if kind.endswith(".delta"):
+    def add(self, time: int, event: Json) -> plain.Shape | None:
+        if not (kind := str(event.get("type"))).startswith("response."):
+            self._whole(time, event)
+        elif kind.endswith(".delta"):
             self._delta(time, event)
+            if event.get("delta") and DELTAS[kind] in ("content", "reasoning"):
+                return plain.event(kind, None, DELTAS[kind])
         elif kind == "response.output_item.added":
             if _is_call(item := event["item"]):
                 self._choice.add_call(time, self._call(event.get("output_index"), item), _name(item), None)
@@ -47,9 +75,10 @@ class Responses:
             self._items_done = True
             self._item(time, event.get("output_index"), event["item"])
         elif (status := kind.removeprefix("response.")) in _ENDINGS:
-            self.whole(time, (event.get("response") or {}) | {"status": status})
+            self._whole(time, (event.get("response") or {}) | {"status": status})
+        return None
 
-    def whole(self, time: int, response: dict[str, Any]) -> None:
+    def _whole(self, time: int, response: Json) -> None:
         reply, status = self._reply, text_of(response, "status") or "completed"
         if status not in _ENDINGS:
             raise ValueError(f"it is still {status}")
@@ -62,7 +91,7 @@ class Responses:
         reply.finish(text_of(response.get("incomplete_details") or {}, "reason") or status)
         reply.close()
 
-    def _delta(self, time: int, event: dict[str, Any]) -> None:
+    def _delta(self, time: int, event: Json) -> None:
         reply, choice, channel = self._reply, self._choice, DELTAS.get(event["type"])
         if channel is None:
             raise ValueError(f"a delta of the unknown type {event['type']!r}")
@@ -85,7 +114,7 @@ class Responses:
             self._streamed.add(channel)
             getattr(choice, channel).add(time, text)
 
-    def _item(self, time: int, index: int | None, item: dict[str, Any]) -> None:
+    def _item(self, time: int, index: int | None, item: Json) -> None:
         """Take what no delta has brought."""
         choice, channel = self._choice, {"message": "content", "reasoning": "reasoning"}.get(item["type"])
         if _is_call(item):
@@ -97,7 +126,7 @@ class Responses:
                 if text := text_of(part, "text") or text_of(part, "refusal"):
                     getattr(choice, channel).add(time, text)
 
-    def _call(self, index: int | None, item: dict[str, Any]) -> int:
+    def _call(self, index: int | None, item: Json) -> int:
         # Servers differ in which of these they send with which event.
         names = [name for name in (item.get("call_id"), item.get("id"), index) if name not in (None, "")]
         key = next((self._calls[name] for name in names if name in self._calls), len(self._choice.calls))
@@ -105,9 +134,9 @@ class Responses:
         return key
 
 
-def _is_call(item: dict[str, Any]) -> bool:
+def _is_call(item: Json) -> bool:
     return bool(item["type"].endswith("_call") or item["type"] in ("program", "mcp_approval_request"))
 
 
-def _name(item: dict[str, Any]) -> str:
+def _name(item: Json) -> str:
     return text_of(item, "name") or text_of(item, "type").removesuffix("_call")

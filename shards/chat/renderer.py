@@ -12,7 +12,7 @@ from typing import Any
 from shards.chat import code
 from shards.chat.messages import Dialect, Message, find_dialect, is_plain, prepare
 from shards.chat.sandbox import Sandbox
-from shards.errors import SetupError, TokenError, describe
+from shards.errors import BadTokenizer, TokenError, describe
 from shards.inputs import Segment, check_depth
 from shards.tokenizers import kimi_cuts
 from shards.tokenizers.binding import Binding
@@ -51,7 +51,7 @@ class Renderer:
         try:
             self._compile(self._binding.templates["default"])
         except Exception as error:
-            raise SetupError(f"the chat template {path} is not valid Jinja ({describe(error)})") from None
+            raise BadTokenizer(f"the chat template {path} is not valid Jinja ({describe(error)})") from None
 
     def render(self, body: Mapping[str, Any]) -> list[Segment] | int:
         try:

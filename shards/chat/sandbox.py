@@ -100,7 +100,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         def render(variables: dict[str, Any]) -> str:
             self._budget.open(variables)
             context = Context(self, names | variables, None, template.blocks)
-            return "".join(gil.taking(template.root_render_func(context)))
+            return "".join(gil.sharing(template.root_render_func(context)))
 
         return render
 

@@ -6,7 +6,7 @@ import importlib
 from contextlib import suppress
 
 from shards.engines import Engine, FastEngine, probes, reference
-from shards.errors import SetupError, TokenError, describe, is_fault
+from shards.errors import BadTokenizer, TokenError, describe, is_fault
 from shards.text import mend
 from shards.tokenizers.vocabulary import Vocabulary, Wrapper
 
@@ -19,7 +19,7 @@ def load_reference(name: str, vocabulary: Vocabulary) -> Engine:
     except BaseException as error:
         if not is_fault(error):
             raise
-        raise SetupError(f"{name} is not a usable tokenizer ({describe(error)}); download it again") from None
+        raise BadTokenizer(f"{name} is not a usable tokenizer ({describe(error)}); download it again") from None
 
 
 def load_fast(backend: str, vocabulary: Vocabulary, truth: Engine) -> FastEngine | str:

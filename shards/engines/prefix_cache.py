@@ -103,7 +103,7 @@ class Cache:
             start, total, self._prefixes[name] = len(prefix[0]) - 1, prefix[1], prefix
         new: list[tuple[int, str]] = []
         end, lead = start, (start, total)
-        for block in gil.taking(blocks(text, self._seams, start)):
+        for block in gil.sharing(blocks(text, self._seams, start)):
             key = xxh3_128_intdigest(block.encode("utf-8", "surrogatepass"), special)
             if known := young.get(key) or old.get(key):
                 young[key] = known

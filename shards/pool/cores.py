@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
@@ -12,7 +12,9 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from shards.errors import SetupError
+from shards.errors import BadOption, SetupError
+
+Cpus = str | Sequence[int] | None  # as the user named them
 
 
 class Core(msgspec.Struct, frozen=True, order=True):
@@ -31,7 +33,7 @@ def parse_cpus(text: str) -> list[int]:
     for part in text.split(","):
         span = re.fullmatch(r"\s*(\d{1,5})(?:-(\d{1,5}))?\s*", part)
         if not span or int(span[2] or span[1]) < int(span[1]):
-            raise SetupError(f"bad CPU list {text!r}; write it like 0-3,8")
+            raise BadOption(f"bad CPU list {text!r}; write it like 0-3,8")
         cpus.update(range(int(span[1]), int(span[2] or span[1]) + 1))
     return sorted(cpus)
 
@@ -100,7 +102,7 @@ def divide(cores: list[Core], size: int, limit: int | None, shards: int | None) 
     return [blocks[index % len(blocks)] for index in range(shards)]
 
 
-def usable(cpus: str | tuple[int, ...] | None) -> list[int]:
+def usable(cpus: Cpus) -> list[int]:
     """Return the CPUs that the user named, else the affinity mask."""
     if cpus is None:
         return allowed()
@@ -108,9 +110,9 @@ def usable(cpus: str | tuple[int, ...] | None) -> list[int]:
     # A runner that pinned itself may still give its shards other CPUs, so the mask is no bound here.
     present = set(allowed()) | set(range(os.cpu_count() or 1))
     if not named or not present.issuperset(named):
-        raise SetupError(f"cpus {cpus!r} names a CPU that this machine lacks; it has 0-{max(present)}")
+        raise BadOption(f"cpus {cpus!r} names a CPU that this machine lacks; it has 0-{max(present)}")
     return named
 
 
-def blocks(cpus: str | tuple[int, ...] | None, size: int, shards: int | None) -> list[Block]:
+def blocks(cpus: Cpus, size: int, shards: int | None) -> list[Block]:
     return divide(topology(usable(cpus)), size, quota() if cpus is None else None, shards)

@@ -5,8 +5,8 @@
       poll ◀──────────────── socket ────────────────       results, log records
            ─────────────── lifeline, never written ▶       killed by the kernel when it closes
 
-A shard that dies or hangs is replaced, and its task comes back as an Outcome with an error: what to retry is the
-caller's choice. If the host dies, so do its shards. They have their own session, so Ctrl-C reaches the host alone.
+A shard that dies or hangs is replaced, and its task comes back as an Outcome with an error: the scheduler
+retries it. If the host dies, so do its shards. They have their own session, so Ctrl-C reaches the host alone.
 
 `multiprocessing` is not used to start them: spawn reruns an unguarded script, a daemonic parent may have no
 children, and fork is unsafe in a threaded runner.
@@ -32,7 +32,7 @@ from typing import Any
 import msgspec
 import psutil
 
-from shards.errors import SetupError, describe
+from shards.errors import WorkerFailed, describe
 from shards.pool.cores import Block
 
 log = logging.getLogger("tokenlane")
@@ -63,7 +63,7 @@ class _Shard:
             with _starting:
                 self._start()
         except OSError as error:
-            raise SetupError(f"a shard cannot start ({describe(error)}); {_WAY_OUT}") from None
+            raise WorkerFailed(f"a shard cannot start ({describe(error)}); {_WAY_OUT}") from None
         self.send((block.cpus, log.getEffectiveLevel(), setup, argument))
 
     def _start(self) -> None:
@@ -173,7 +173,7 @@ class Pool:
         outcomes: list[Outcome] = []
         spoke = wait([shard.channel for shard in self._shards], timeout)
         if any(shard.channel.closed for shard in self._shards):
-            raise SetupError("these shards are the parent process's")
+            raise WorkerFailed("these shards are the parent process's")
         now = time.monotonic()
         if check := now - self._checked > 0.5:
             self._checked = now
@@ -198,7 +198,7 @@ class Pool:
                 logger.handle(value)
             return []
         if kind == "refused":
-            raise SetupError(f"a shard cannot start: {value}")
+            raise WorkerFailed(f"a shard cannot start: {value}")
         if kind == "ready":
             shard.ready, self._failed_starts = True, 0.0
             return []
@@ -211,7 +211,7 @@ class Pool:
         if not shard.ready:
             self._failed_starts += 0.1 if not hang and code in (-signal.SIGKILL, -signal.SIGTERM) else 1
             if self._failed_starts >= _FAILED_STARTS:
-                raise SetupError(f"shards cannot start: the last one {cause}; {_WAY_OUT}")
+                raise WorkerFailed(f"shards cannot start: the last one {cause}; {_WAY_OUT}")
         log.warning("shard %d %s; starting another", shard.process.pid, cause)
         self._shards[self._shards.index(shard)] = _Shard(shard.block, *self._setup)
         return [] if shard.key is None else [Outcome(shard.key, error=f"its shard {cause}")]

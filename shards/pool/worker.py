@@ -1,4 +1,4 @@
-"""The inside of a shard: pin, load, then run one task at a time. `shards.pool.processes` is the other end."""
+"""The inside of a shard: pin, load, then run one task at a time. `processes.py` is the other end."""
 
 from __future__ import annotations
 

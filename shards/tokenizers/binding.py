@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from shards.errors import SetupError, describe
+from shards.errors import BadTokenizer, SetupError, describe
 from shards.options import CountOptions, read_object, read_text
 from shards.tokenizers import auto_tokenizer, kimi
 from shards.tokenizers.vocabulary import Pipeline, Ranks, Vocabulary
@@ -38,19 +38,19 @@ class Binding(msgspec.Struct, kw_only=True):
 def bind(name: str, options: CountOptions) -> Binding:
     path = Path(name).expanduser()
     if not name:
-        raise SetupError("the tokenizer's name is empty; give a Hub id, a folder or a tokenizer.json")
+        raise BadTokenizer("the tokenizer's name is empty; give a Hub id, a folder or a tokenizer.json")
     if os.path.exists(path):
         binding = _from_files(name, path.absolute(), options)
     elif name.startswith((".", "/", "~")) or name.endswith(".json"):
-        raise SetupError(f"cannot load tokenizer {name!r}: no such folder or file; check the path, or give a Hub id")
+        raise BadTokenizer(f"cannot load tokenizer {name!r}: no such folder or file; check the path, or give a Hub id")
     elif encoding := _encoding(name):
         binding = Binding(name=name, family="tiktoken", vocabulary=encoding, location=name)
     else:
         binding = _from_hub(name, options)
-    if options.chat_template:
-        binding.templates = {"default": read_text(options.chat_template, "the chat template")}
+    if options["chat_template"]:
+        binding.templates = {"default": read_text(options["chat_template"], "the chat template")}
         if not binding.templates["default"].strip():
-            raise SetupError(f"the chat template {options.chat_template} is empty; give a file of Jinja")
+            raise BadTokenizer(f"the chat template {options['chat_template']} is empty; give a file of Jinja")
         if binding.renders_in_python:  # such code would ignore the template
             binding.renders_in_python, binding.code = False, None
     return binding
@@ -65,7 +65,7 @@ def _encoding(name: str) -> Ranks | None:
     try:
         encoding = tiktoken.get_encoding(name)
     except Exception as error:
-        raise SetupError(
+        raise BadTokenizer(
             f"tiktoken cannot download {name} ({describe(error)[:120]}); check the network, or set TIKTOKEN_CACHE_DIR"
         ) from None
     return Ranks(encoding._mergeable_ranks, encoding._pat_str, encoding._special_tokens)
@@ -74,7 +74,7 @@ def _encoding(name: str) -> Ranks | None:
 def _from_hub(name: str, options: CountOptions) -> Binding:
     from shards.tokenizers import hub
 
-    folder = hub.fetch(name, options.revision, options.loader == "transformers")
+    folder = hub.fetch(name, options["revision"], options["loader"] == "transformers")
     if "auto_map" in _config(folder):
         folder = hub.fetch(name, folder.name, True)
     return msgspec.structs.replace(_from_files(name, folder, options), location=name, revision=folder.name)
@@ -97,7 +97,7 @@ def _from_files(name: str, path: Path, options: CountOptions) -> Binding:
     except (KeyError, TypeError, AttributeError, IndexError, ValueError) as error:
         if isinstance(error, SetupError):
             raise
-        raise SetupError(
+        raise BadTokenizer(
             f"{path} is not a tokenizer, or its config is damaged ({describe(error)}); "
             "give the model's folder or its tokenizer.json"
         ) from None
@@ -109,7 +109,7 @@ def _assemble(name: str, path: Path, folder: Path, config: dict[str, Any], optio
     variables, special = _special_tokens(config)
     templates = _templates(folder, config)
     sources = {p.name: read_text(p, "model code") for p in sorted(folder.glob("*.py"))} if "auto_map" in config else {}
-    trusted = options.trust_remote_code and bool(sources)
+    trusted = options["trust_remote_code"] and bool(sources)
     source = folder if file.name in ("tokenizer.json", "tiktoken.model") else file
     tokenizer, family, named = None, "tokenizer.json", []
     vocabulary: Vocabulary
@@ -119,8 +119,8 @@ def _assemble(name: str, path: Path, folder: Path, config: dict[str, Any], optio
         family, vocabulary, named = "kimi", kimi.load(folder, names), list(names.values())
         in_python = not templates
     else:
-        if options.loader == "transformers" or (trusted and not file.exists()):
-            tokenizer = auto_tokenizer.load(source, options.trust_remote_code)
+        if options["loader"] == "transformers" or (trusted and not file.exists()):
+            tokenizer = auto_tokenizer.load(source, "auto_map" in config, options["trust_remote_code"])
             vocabulary = auto_tokenizer.vocabulary(tokenizer)
             family = "tokenizer.json" if isinstance(vocabulary, Pipeline) else "wrapper"
             variables = {key: value for key, value in tokenizer.special_tokens_map.items() if isinstance(value, str)}
@@ -128,10 +128,12 @@ def _assemble(name: str, path: Path, folder: Path, config: dict[str, Any], optio
             vocabulary = Pipeline(_spec(file), list(declared.values()), special)
         else:
             way = "--trust-remote-code to run its own code" if sources else "--loader transformers for other formats"
-            raise SetupError(f"{name} has no tokenizer.json and no Kimi tiktoken.model; check the name, or pass {way}")
+            raise BadTokenizer(
+                f"{name} has no tokenizer.json and no Kimi tiktoken.model; check the name, or pass {way}"
+            )
         in_python = any("def apply_chat_template" in code for code in sources.values())
     if trusted and tokenizer is None:
-        tokenizer = auto_tokenizer.load(folder, True)
+        tokenizer = auto_tokenizer.load(folder, True, True)
     return Binding(
         name=name,
         family=family,
@@ -151,9 +153,9 @@ def _spec(file: Path) -> dict[str, Any]:
     with suppress(OSError), file.open("rb") as stream:
         start = stream.read(4096).removeprefix(codecs.BOM_UTF8).lstrip()
         if start.startswith(b"version https://git-lfs"):
-            raise SetupError(f"{file} is a Git LFS pointer, not the tokenizer; run git lfs pull")
+            raise BadTokenizer(f"{file} is a Git LFS pointer, not the tokenizer; run git lfs pull")
         if start and not start.startswith(b"{"):
-            raise SetupError(
+            raise BadTokenizer(
                 f"{file} is not a tokenizer.json, which is JSON in UTF-8; give the model's folder or its Hub id"
             )
     return read_object(file, "the tokenizer file")

@@ -9,7 +9,7 @@ from pathlib import Path
 from huggingface_hub import constants, errors, get_cached_repo_tree, repo_info, snapshot_download
 from huggingface_hub.utils.tqdm import tqdm
 
-from shards.errors import SetupError, describe
+from shards.errors import BadTokenizer, describe
 
 _CONFIG = "tokenizer_config.json"
 _FILES = [
@@ -40,7 +40,7 @@ def fetch(name: str, revision: str | None, everything: bool) -> Path:
     except Exception as error:
         if not isinstance(error, errors.RevisionNotFoundError) and (folder := _cached(name, revision)):
             return folder
-        raise SetupError(f"cannot load tokenizer {name!r}: {_cause(error, revision)}") from None
+        raise BadTokenizer(f"cannot load tokenizer {name!r}: {_cause(error, revision)}") from None
 
 
 def _is_known_commit(name: str, revision: str | None) -> bool:

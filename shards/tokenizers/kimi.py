@@ -6,7 +6,7 @@ import base64
 from pathlib import Path
 from typing import Any
 
-from shards.errors import SetupError
+from shards.errors import BadTokenizer
 from shards.options import read_text
 from shards.tokenizers.vocabulary import Ranks
 
@@ -39,10 +39,12 @@ def load(folder: Path, named: dict[int, str]) -> Ranks:
         pairs = zip(words[::2], words[1::2], strict=True)
         ranks = {base64.b64decode(token, validate=True): int(rank) for token, rank in pairs}
     except ValueError:
-        raise SetupError(f"{path} is cut short or is not a tiktoken vocabulary; download it again") from None
+        raise BadTokenizer(f"{path} is cut short or is not a tiktoken vocabulary; download it again") from None
     ids = range(len(ranks), len(ranks) + _CONTROLS)
     if len(ranks) != _RANKS and (min(named, default=-1) != ids[0] or max(named) not in ids):
-        raise SetupError(f"{path} has {len(ranks):,} tokens, not Kimi's {_RANKS:,}: it is cut short; download it again")
+        raise BadTokenizer(
+            f"{path} has {len(ranks):,} tokens, not Kimi's {_RANKS:,}: it is cut short; download it again"
+        )
     if not named:
-        raise SetupError(f"{folder} has no tokenizer_config.json that names Kimi's special tokens; add the model's")
+        raise BadTokenizer(f"{folder} has no tokenizer_config.json that names Kimi's special tokens; add the model's")
     return Ranks(ranks, PATTERN, {named.get(index, f"<|reserved_token_{index}|>"): index for index in ids})

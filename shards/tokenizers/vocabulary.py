@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from shards.errors import SetupError
+from shards.errors import BadTokenizer
 
 if TYPE_CHECKING:
     import tiktoken
@@ -46,7 +46,7 @@ class Pipeline:
         replaced = {"model": self.model, "added_tokens": self.added}
         cleared = {"truncation": None, "padding": None, "post_processor": None}
         if self.model.get("dropout"):
-            raise SetupError("the tokenizer has BPE dropout, so its counts are random; set model.dropout to null")
+            raise BadTokenizer("the tokenizer has BPE dropout, so its counts are random; set model.dropout to null")
         self.json = msgspec.json.encode({**spec, **cleared, **replaced}).decode()
 
     def _ids(self) -> dict[str, int]:

@@ -85,6 +85,6 @@ def test_a_wrong_address_is_one_line(tiny, tmp_path, monkeypatch):
 def test_a_worker_that_does_not_see_the_run_says_so(tiny, tmp_path):
     from aggregator.counting import cluster
 
-    job = open_run(backlog(tiny, tmp_path, range(5)))._sources.sources[0].setup.job
+    job = open_run(backlog(tiny, tmp_path, range(5)))._sources.sources[0].folder.job
     with pytest.raises(SetupError, match="mount the run"):
-        cluster._call("aggregator.counting.units:run", job, None)
+        cluster._call("aggregator.counting.units:UnitCounter.run", job, None)

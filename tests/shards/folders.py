@@ -43,7 +43,7 @@ class Loads:
         self._reference, self._fast = functools.cache(backends.load_reference), functools.cache(backends.load_fast)
 
     def _bind(self, name, options):
-        key = options.loader, options.trust_remote_code
+        key = options["loader"], options["trust_remote_code"]
         if key not in self._bindings:
             binding = bind(name, options)
             if binding.family == "kimi":  # it has one vocabulary, however it is loaded

@@ -8,7 +8,7 @@ import pytest
 
 from shards import TokenCounter, gil
 from shards.engines import prefix_cache, seams
-from shards.options import CountOptions
+from shards.options import CountOptions, filled
 from shards.tokenizers.binding import bind
 from tests.models import model
 
@@ -73,7 +73,7 @@ def test_a_cut_at_every_seam_changes_no_id(name):
 
 @pytest.mark.parametrize("name", ["mistral-7b", "bert", "t5"])
 def test_other_pipelines_have_no_seams(name):
-    assert seams.find(bind(model(name), CountOptions()).vocabulary) is None
+    assert seams.find(bind(model(name), filled(CountOptions, {})).vocabulary) is None
 
 
 ADDED = {"id": 999, "single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": False}

@@ -16,8 +16,10 @@ from matplotlib import style, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from aggregator.model.metrics import LATENCIES, METRICS, RATES
+from aggregator.model.stats import middle_and_tail
 from aggregator.render.page.sketch import DRAWN, MOST_LEVELS, MOST_SERIES, Series, is_wide
-from aggregator.render.terminal import LABELS, printable
+from aggregator.render.terminal import printable
 
 Data = dict[str, Any]
 # Told apart by colour-blind readers, on white and on black.
@@ -101,7 +103,7 @@ def _histogram(one: Series, metric: str, axes: Axes) -> None:
         reach = max(abs(summary["max"]) / 4, 10 * width[0])
         axes.set_xlim(max(summary["max"] - reach, -width[0]), summary["max"] + reach)
     axes.yaxis.set_major_formatter(ticker.PercentFormatter(1, decimals=0 if spread.shares.max() > 0.05 else None))
-    for name, side in zip(ranks(summary), ("right", "left"), strict=False):
+    for name, side in zip(middle_and_tail(summary), ("right", "left"), strict=False):
         axes.axvline(summary[name], color=_GREY, linewidth=0.8, linestyle=(0, (3, 2)))
         nudge = -1.5 if side == "right" else 1.5, 3
         axes.annotate(name, (summary[name], 1), nudge, axes.get_xaxis_transform(), "offset points", ha=side)
@@ -120,17 +122,10 @@ def _cumulative(series: list[Series], metric: str, axes: Axes) -> None:
     axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
 
 
-def ranks(summary: Data) -> list[str]:
-    """Name the statistics that stand for a metric: its middle, and its highest percentile."""
-    names = sorted((name for name in summary if re.fullmatch(r"p[\d.]+", name)), key=lambda name: float(name[1:]))
-    return list(dict.fromkeys(["p50" if "p50" in names else "mean", names[-1]]))
-
-
 def distributions(series: list[Series]) -> list[Chart]:
     draw = partial(_histogram, series[0]) if len(series) == 1 else partial(_cumulative, series)
     metrics = [metric for metric in DRAWN if any(metric in one.spreads for one in series)]
-    units = {"isl": "tokens", "osl": "tokens", "tokens_per_s_per_user": "tokens/s"}
-    return [_chart(LABELS[metric].split(" (")[0], units.get(metric, "ms"), partial(draw, metric)) for metric in metrics]
+    return [_chart(METRICS[metric].label, METRICS[metric].unit, partial(draw, metric)) for metric in metrics]
 
 
 def _slices(series: list[Series], name: str, axes: Axes) -> None:
@@ -161,7 +156,11 @@ def _scatter(series: list[Series], across: str, up: str, axes: Axes) -> None:
 
 def _scatters(series: list[Series], pairs: list[tuple[str, str]]) -> list[Chart]:
     return [
-        _chart(LABELS[up], LABELS.get(across, "start (s)"), partial(_scatter, series, across, up))
+        _chart(
+            METRICS[up].heading,
+            METRICS[across].heading if across in METRICS else "start (s)",
+            partial(_scatter, series, across, up),
+        )
         for across, up in pairs
         if any(np.isfinite(one.points[across] + one.points[up]).any() for one in series)
     ]
@@ -169,9 +168,9 @@ def _scatters(series: list[Series], pairs: list[tuple[str, str]]) -> list[Chart]
 
 def timeline(series: list[Series]) -> list[Chart]:
     titles = {
-        "output_tokens_per_s": "Output tokens/s",
+        "output_tokens_per_s": RATES["output_tokens_per_s"].label,
         "concurrency": "Requests in flight",
-        "requests_per_s": "Requests/s",
+        "requests_per_s": RATES["requests_per_s"].label,
     }
     slices = [one.slices for one in series if one.slices]
     if any(part["failed"].any() for part in slices):
@@ -179,7 +178,7 @@ def timeline(series: list[Series]) -> list[Chart]:
         del titles["requests_per_s"]
     shown = [name for name in titles if any(part[name].any() for part in slices)]
     rates = [_chart(titles[name], "time (s)", partial(_slices, series, name)) for name in shown]
-    return rates + _scatters(series, [("start_s", name) for name in ("ttft_ms", "tpot_ms", "e2e_ms")])
+    return rates + _scatters(series, [("start_s", name) for name in LATENCIES])
 
 
 def lengths(series: list[Series]) -> list[Chart]:
@@ -198,7 +197,7 @@ def _curve(sides: list[list[Data]], metric: str, rate: str, axes: Axes) -> None:
     for side, colour in zip(sides, [_GREY] if by_level else COLOURS, strict=False):
         if not (levels := _placed(side, metric, rate)):
             continue
-        xs, names = [level["throughput"][rate] for level in levels], ranks(levels[0]["metrics"][metric])
+        xs, names = [level["throughput"][rate] for level in levels], middle_and_tail(levels[0]["metrics"][metric])
         middle, tail = ([level["metrics"][metric][name] for level in levels] for name in (names[0], names[-1]))
         axes.plot(xs, tail, "o", color=colour, linestyle=(0, (3, 2)), linewidth=1, ms=3.5, mfc="none", mew=0.8)
         axes.plot(xs, middle, "o-", color=colour, ms=4.5, mew=0)
@@ -218,7 +217,7 @@ def _name_points(levels: list[Data], metric: str, rate: str, axes: Axes) -> None
     """A name that would lie on another is left to the table."""
     taken: list[Any] = []
     for level in levels if len(levels) <= _LABELLED_LEVELS else ():
-        point = level["throughput"][rate], level["metrics"][metric][ranks(level["metrics"][metric])[0]]
+        point = level["throughput"][rate], level["metrics"][metric][middle_and_tail(level["metrics"][metric])[0]]
         name = printable(", ".join(str(value) for value in level["tags"].values()))
         name = name if len(name) <= _LABEL_LENGTH else f"…{name[1 - _LABEL_LENGTH :]}"
         x, y = axes.transAxes.inverted().transform(axes.transData.transform(point))
@@ -234,5 +233,5 @@ def load(sides: list[list[Data]]) -> list[Chart]:
     sides = [levels[:MOST_LEVELS] for levels in sides]
     counted = any(level["throughput"]["output_tokens_per_s"] for levels in sides for level in levels)
     rate, across = ("output_tokens_per_s", "output tokens/s") if counted else ("requests_per_s", "requests/s")
-    metrics = [name for name in ("ttft_ms", "tpot_ms", "e2e_ms") if any(_placed(side, name, rate) for side in sides)]
-    return [_chart(LABELS[metric], across, partial(_curve, sides, metric, rate)) for metric in metrics]
+    metrics = [name for name in LATENCIES if any(_placed(side, name, rate) for side in sides)]
+    return [_chart(METRICS[metric].heading, across, partial(_curve, sides, metric, rate)) for metric in metrics]

@@ -11,14 +11,16 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from aggregator.api.report import Report
 from aggregator.model import audit
 from aggregator.model.definitions import DEFINITIONS
-from aggregator.render import comparison_text as words
-from aggregator.render import terminal
+from aggregator.model.metrics import LATENCIES, METRICS
+from aggregator.model.stats import middle_and_tail
+from aggregator.model.words import group_name, number, percent, share
+from aggregator.render import comparison_text, terminal
 from aggregator.render.page import charts, sketch
 from aggregator.render.page.sketch import Data, Sketch
-from shards.errors import SetupError
+from aggregator.report.build import Built
+from shards.errors import CannotWrite
 
 _LONGEST = 1000
 
@@ -59,14 +61,15 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": terminal.number, "share": terminal.share, "percent": words.percent}
-    environment.filters |= {"ranks": charts.ranks, "short": _short}
+    environment.filters |= {"number": number, "share": share, "percent": percent, "group_name": group_name}
+    environment.filters |= {"ranks": middle_and_tail, "short": _short}
     environment.globals |= {
-        "words": words,
+        "words": comparison_text,
         "bar": _bar,
         "reach": _reach,
         "version": version("tokenlane"),
-        "LABELS": terminal.LABELS,
+        "METRICS": METRICS,
+        "LATENCIES": LATENCIES,
         "CAUSES": audit.CAUSES,
         "DEFINITIONS": DEFINITIONS,
         "COLOURS": charts.COLOURS,
@@ -86,11 +89,11 @@ def _fill(template: str, sketches: list[Sketch], **values: Any) -> str:
     return _templates().get_template(template).render(sketches=sketches, series=series, charts=drawn, **values)
 
 
-def report(result: Report) -> str:
-    return _fill("report.html", [sketch.of(result)], data=result._data)
+def report(result: Built) -> str:
+    return _fill("report.html", [sketch.of(result)], data=result.data)
 
 
-def comparison(data: Data, a: Report, b: Report) -> str:
+def comparison(data: Data, a: Built, b: Built) -> str:
     return _fill("comparison.html", [sketch.of(a, "A"), sketch.of(b, "B")], data=data)
 
 
@@ -98,4 +101,4 @@ def write(path: str | os.PathLike[str], text: str) -> None:
     try:
         Path(path).expanduser().write_text(text, "utf-8")
     except OSError as error:
-        raise SetupError(f"cannot write the page {path}: {error.strerror}; choose another file") from None
+        raise CannotWrite(f"cannot write the page {path}: {error.strerror}; choose another file") from None

@@ -9,16 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aggregator.api.report import Report
+from aggregator.model import warnings
 from aggregator.model.columns import Floats, equals, numbers, timed, whole
-from aggregator.render.comparison_text import group_name
+from aggregator.model.metrics import METRICS
+from aggregator.model.words import group_name, some
 from aggregator.render.page import redact
 from aggregator.report import build, figures, outcomes
 from aggregator.report.frame import Frame
-from aggregator.report.integrity import some
 
 Data = dict[str, Any]
-DRAWN = ("ttft_ms", "tpot_ms", "e2e_ms", "tokens_per_s_per_user", "isl", "osl")
+DRAWN = sorted((name for name, it in METRICS.items() if it.main or it.drawn), key=lambda n: METRICS[n].unit == "tokens")
 POINTS = 1200  # in a scatter, over all its series
 MOST_SERIES, MOST_LEVELS = 6, 50
 _STEPS, _BINS, _SLOWEST, _PROBLEMS = 400, 40, 10, 5
@@ -110,8 +110,8 @@ def _series(name: str, frame: Frame, data: Data, room: int) -> Series:
         values = figures.values(frame, metric)
         points[metric] = values[shown]
         if not np.isnan(values).all():
-            spreads[metric] = _spread(values, figures.weights(frame, metric), metric in ("isl", "osl"))
-    return Series(name, data, spreads, points, len(shown) < len(ok), _slices(data, frame.settings.slice is None))
+            spreads[metric] = _spread(values, figures.weights(frame, metric), METRICS[metric].unit == "tokens")
+    return Series(name, data, spreads, points, len(shown) < len(ok), _slices(data, frame.settings["slice"] is None))
 
 
 def _levels(frame: Frame, data: Data) -> list[tuple[Data, Frame | None]]:
@@ -155,23 +155,23 @@ def _errors(frame: Frame, data: Data) -> list[Data]:
 
 def _warnings(frame: Frame, data: Data) -> list[Data]:
     """Those about single records may quote them, and are written afresh."""
-    found = [warning for warning in data["warnings"] if warning["code"] not in ("uncounted", "unreadable")]
+    found, there = [], "the terminal's report says why"
     if unreadable := data["requests"]["unreadable"]:
-        message = f"{some(unreadable, 'record')} cannot be read; the terminal's report says which, and why"
-        found.append({"code": "unreadable", "message": message})
+        found.append(warnings.UNREADABLE(what=f"{some(unreadable, 'record')} cannot be read", why=there))
     problems = frame.table["problem"]
     causes = outcomes.commonest(problems.filter(equals(frame.table, "status", "ok")))
     for cause, count in causes[:_PROBLEMS]:
-        text = redact.vetted(cause, frame, pc.index(problems, cause).as_py()) or "the terminal's report says why"
-        found.append({"code": "uncounted", "message": f"{some(count)} without a figure: {text}"})
+        why = redact.vetted(cause, frame, pc.index(problems, cause).as_py()) or there
+        found.append(warnings.UNCOUNTED(what=f"{some(count)} without a figure", why=why))
     if len(causes) > _PROBLEMS:
-        found.append({"code": "uncounted", "message": "more requests lack a figure; the terminal's report says why"})
-    return found
+        found.append(warnings.UNCOUNTED(what="more requests lack a figure", why=there))
+    afresh = warnings.UNREADABLE.code, warnings.UNCOUNTED.code
+    return [*(warning for warning in data["warnings"] if warning["code"] not in afresh), *msgspec.to_builtins(found)]
 
 
-def of(report: Report, name: str | None = None) -> Sketch:
+def of(report: build.Built, name: str | None = None) -> Sketch:
     """A side of a comparison has a `name`, and is one series. A report has one for each level, if they are few."""
-    data, frame = report._data, build.load(report._order, report._members)
+    data, frame = report.data, build.load(report.order, report.members)
     levels = _levels(frame, data)
     named = [level | {"name": _level_name(level["tags"])} for level, _ in levels]
     if name is None and 1 < len(levels) <= MOST_SERIES:

@@ -9,9 +9,8 @@ import subprocess
 import pytest
 
 from aggregator.cli import count
-from aggregator.model.options import Settings
 from shards import SetupError, TokenCounter
-from shards.options import CountOptions
+from shards.options import CountOptions, filled
 from shards.pool import cores
 from tests.models import HUB, model, shared
 from tests.shards.folders import variant
@@ -74,7 +73,7 @@ def test_a_line_that_kills_its_shard_costs_only_itself(tmp_path):
 
 
 def test_a_shard_refuses_a_tokenizer_that_has_changed(tmp_path):
-    job = str(variant(tmp_path)), CountOptions(), TokenCounter(tmp_path).digest
+    job = str(variant(tmp_path)), filled(CountOptions, {}), TokenCounter(tmp_path).digest
     assert count.load(job).count(["Hi"]) == [1]
     variant(tmp_path, config={"chat_template": "other"})
     with pytest.raises(SetupError, match="has changed"):

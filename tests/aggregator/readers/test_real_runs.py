@@ -17,10 +17,10 @@ PERCENTILES = (50, 90, 95, 99)
 def everything(loader):
     """One run of all the files, so that the tokenizer loads once."""
     from aggregator.counting import run_folder as setup
-    from aggregator.model.options import Settings
+    from aggregator.model.options import with_defaults
 
     options = {"tokenizer": model("smollm2"), "loader": loader}
-    return options, setup.load(Settings(**options))
+    return options, setup.load(with_defaults(options))
 
 
 def opened(name, loader="transformers", **more):

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from aggregator.counting.shared_prefixes import LONG, Resent
+from aggregator.counting.shared_prefixes import LONG, SharedPrefixes
 from aggregator.model.record import Record
 from aggregator.readers import records
 from tests.support import chat, record
@@ -31,7 +31,7 @@ def decoder(sizes):
 @pytest.mark.parametrize("escaped", [True, False])
 @pytest.mark.parametrize("shape", BODIES)
 def test_a_shared_start_is_not_decoded_again(shape, escaped):
-    rng, resent, sizes = random.Random(1), Resent(), []
+    rng, resent, sizes = random.Random(1), SharedPrefixes(), []
     starts = [words(rng, LONG), words(rng, LONG)]
     for number in range(12):
         body = BODIES[shape](starts[number % 2] + words(rng, 500))
@@ -41,7 +41,7 @@ def test_a_shared_start_is_not_decoded_again(shape, escaped):
 
 
 def test_any_change_to_the_json_decodes_as_it_would_whole():
-    rng, resent = random.Random(2), Resent()
+    rng, resent = random.Random(2), SharedPrefixes()
     start = words(rng, LONG)
     for _ in range(200):
         place = rng.choice([{}, {}, {"tags": {"echo": start}}, {"id": '"' + start}])
@@ -50,12 +50,12 @@ def test_any_change_to_the_json_decodes_as_it_would_whole():
             at = rng.choice([rng.randrange(150), len(line) - rng.randrange(5000), rng.randrange(len(line))])
             line = line[:at] + rng.choice([b"", b'"', b"\\", b"\\ud83d", b"\xff", b"x"]) + line[at + rng.randrange(3) :]
         if rng.random() < 0.1:
-            resent = Resent()
+            resent = SharedPrefixes()
         assert resent.decode(line, partial(records.decode, seq=0)) == records.decode(line, 0)
 
 
 def test_a_recorded_body_is_decoded_or_left_to_be_reported():
-    resent, start = Resent(), "word " * LONG
+    resent, start = SharedPrefixes(), "word " * LONG
     for tail in "abc":
         recorded = Record(request=json.dumps(chat(start + tail)).encode())
         resent.decode_body(recorded)

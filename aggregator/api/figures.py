@@ -1,0 +1,92 @@
+"""The parts of a report and of a comparison, typed. Each field is the JSON key of its name."""
+
+from typing import Any, Literal, get_type_hints
+
+from msgspec import Struct, convert
+
+from aggregator.model.metrics import Metrics
+from aggregator.model.warnings import Notice as Notice
+
+
+class Requests(Struct, frozen=True):
+    total: int
+    ok: int
+    failed: int
+    unfinished: int
+    uncounted: int
+
+
+class AllRequests(Requests, frozen=True):
+    pending: int
+    dropped: int
+    lost: int
+    unreadable: int
+    filtered: int
+    warmup: int
+
+
+class Throughput(Struct, frozen=True):
+    duration_s: float | None
+    requests_per_s: float | None
+    input_tokens_per_s: float | None
+    output_tokens_per_s: float | None
+    concurrency: float | None
+
+
+class Period(Throughput, frozen=True):
+    start_s: float
+    output_tokens: float | None
+    failed: int
+
+
+class Goodput(Struct, frozen=True):
+    slo: dict[str, float]
+    good: int
+    share: float | None
+    requests_per_s: float | None
+    output_tokens_per_s: float | None
+    missed: dict[str, int]
+
+
+class Errors(Struct, frozen=True):
+    kind: str
+    requests: int
+    message: str
+    examples: list[str]
+
+
+class Group(Struct, frozen=True):
+    tags: dict[str, str | None]
+    requests: Requests
+    metrics: Metrics
+    throughput: Throughput
+    steady_state: Period | None
+    goodput: Goodput | None
+    slices: list[Period]
+    finish_reasons: dict[str, int]
+    errors: list[Errors]
+
+
+class Change(Struct, frozen=True):
+    a: float | None
+    b: float | None
+    change_pct: float | None
+    interval_pct: tuple[float, float] | None
+    verdict: Literal["better", "worse", "within noise"] | None
+    reason: str | None
+    reason_code: str | None
+
+
+class Gate(Change, frozen=True):
+    figure: str
+    limit_pct: float
+    tags: dict[str, str | None]
+    result: Literal["passed", "failed", "unjudged"]
+
+
+def attributes(kind: type, data: dict[str, Any]) -> dict[str, Any]:
+    """Return the attributes that a class declares, from its JSON."""
+    hints = get_type_hints(kind, globals())
+    return {
+        name: convert(data[name], hint, dec_hook=lambda summary, value: summary(value)) for name, hint in hints.items()
+    }

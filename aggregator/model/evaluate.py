@@ -1,0 +1,44 @@
+"""From stored rows to each request's metrics, under one definition. A report and the live lane both start here."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from aggregator.model import definitions
+from aggregator.model.columns import WALL_NS, as_column, between, equals, numbers, whole
+from aggregator.model.metrics import METRICS, OF_REQUESTS
+from aggregator.model.row import Row
+
+READ = [*(name for name in Row.__struct_fields__ if name not in ("tags", "writer", "seq")), "clock_offset_ns"]
+_AS_STORED = [
+    *("id", "source", "status", "problem", "error_code", "finish_reason", "http_status", "chunks", "choices"),
+    *("caveats", "window_ns", "isl_source", "osl_source", "tpot_source", "server_isl", "server_osl"),
+]
+_ERROR_LENGTH = 200
+
+
+def evaluate(rows: pa.Table, counts: str, definition: str) -> pa.Table:
+    """`rows` has the columns in READ. Times come back on the axis that all writers share."""
+    # The audit's counts, before anything replaces them. One with tool calls is an estimate, but the client's own.
+    called = equals(rows, "osl_source", "estimate") & (numbers(rows, "tool_call_tokens") > 0)
+    derived = {
+        "client_isl": np.where(equals(rows, "isl_source", "client"), numbers(rows, "isl"), np.nan),
+        "client_osl": np.where(equals(rows, "osl_source", "client") | called, numbers(rows, "osl"), np.nan),
+        "last_ms": between(rows, "start_ns", "last_ns"),
+    }
+    if counts == "server":
+        rows = definitions.server_counts(rows)
+    if rewrite := definitions.named(definition).rewrite:
+        rows = rewrite(rows)
+    derived |= {name: formula(rows) for name in OF_REQUESTS if (formula := METRICS[name].formula)}
+    # A runner that passes wall-clock times needs no shift.
+    shifts = np.where(whole(rows, "start_ns") < WALL_NS, whole(rows, "clock_offset_ns"), 0)
+    return pa.table(
+        {
+            **{name: rows[name] for name in (*_AS_STORED, *OF_REQUESTS) if name not in derived},
+            **{name: as_column(values) for name, values in derived.items()},
+            **{name: pc.add(rows[name], shifts) for name in ("start_ns", "end_ns")},
+            "shift_ns": shifts,
+            "error": pc.utf8_slice_codeunits(rows["error"], 0, _ERROR_LENGTH),
+        }
+    )

@@ -1,0 +1,137 @@
+"""The table of warnings: each one's code, its words, and whether it makes a report incomplete.
+
+The rules that raise them call an entry with the values that its text names. `caveats.py` has those about a tool's file.
+"""
+
+import msgspec
+
+
+class Notice(msgspec.Struct, frozen=True):
+    """One warning of a report. `code` is stable and meant for programs."""
+
+    code: str
+    message: str
+
+    @property
+    def incomplete(self) -> bool:
+        return self.code in WARNINGS and WARNINGS[self.code].incomplete
+
+
+class Kind:
+    def __init__(self, code: str, text: str, incomplete: bool = False) -> None:
+        self.code, self.text, self.incomplete = code, text, incomplete
+        WARNINGS[code] = self
+
+    def __call__(self, **values: object) -> Notice:
+        return Notice(self.code, self.text.format(**values))
+
+
+WARNINGS: dict[str, Kind] = {}
+
+# Something is missing from the report.
+BACKLOG = Kind("backlog", "{requests} not counted yet{cause}; finish with: tokenlane drain RUN", True)
+DROPPED = Kind("dropped", "{requests} dropped: the disk was full or too slow; use a larger or faster disk", True)
+WRITER_DIED = Kind(
+    "writer_died",
+    "{writer} ended without closing its journal. Its open requests are missing, and so are any that ended in its last "
+    "second",
+    True,
+)
+WRITER_OPEN = Kind("writer_open", "{writer} is still running; wait for it with: tokenlane drain RUN --follow", True)
+TORN_RECORD = Kind("torn_record", "the journal of {writer} is cut short or damaged: {records} skipped", True)
+UNREADABLE = Kind("unreadable", "{what}: {why}", True)
+UNCOUNTED = Kind("uncounted", "{what}: {why}", True)
+SELECTION_REFUSED = Kind("selection_refused", "{why}. This report covers all requests, and has no groups", True)
+
+# The report is complete, but a figure may mislead.
+COUNT_MISMATCH = Kind(
+    "count_mismatch", "the client and the server disagree on the {counts}. Likely cause: {cause}. Examples: {examples}"
+)
+NO_REQUESTS = Kind("no_requests", "{why}")
+NONE_OK = Kind(
+    "none_ok",
+    "no request succeeded ({failed:,} failed, {unfinished:,} unfinished), so there are no statistics; {advice}",
+)
+OPEN_REQUESTS = Kind("open_requests", "{requests} still open, and left out of this report")
+FEW_REQUESTS = Kind(
+    "few_requests",
+    "too few requests for a stable {percentiles}: {there_are}. Send at least {needed:,}, or choose other --percentiles",
+)
+BEHIND_SCHEDULE = Kind(
+    "behind_schedule",
+    "the runner fell behind its schedule: {late:,} of {requests} went over {allowed:,.0f} ms late, the worst by "
+    "{worst:,.0f} ms. TTFT and E2E leave that wait out, and scheduled_ttft_ms and scheduled_e2e_ms include it. "
+    "Use those, or give the runner more connections or processes",
+)
+SHORT_REPLIES = Kind(
+    "short_replies",
+    "{short:,} of {requests} got under half the tokens asked for: on average {asked:,.0f} requested, {got:,.0f} "
+    "returned{reasons}. If the test needs replies of that length, send ignore_eos or min_tokens. If the limit is only "
+    "a cap, publish the measured OSL and not the limit",
+)
+LARGE_CHUNKS = Kind(
+    "large_chunks",
+    "a chunk carries {each:,.1f} tokens on average, so the chunk gap is not the time between tokens, and TTFT waits "
+    "for a whole chunk. Use TPOT for the time between tokens. A proxy that buffers, or the server's stream interval, "
+    "may be the cause",
+)
+HIDDEN_REASONING = Kind(
+    "hidden_reasoning",
+    "the server counted {tokens} that it did not send. The time that they took is part of TTFT, not of TPOT. {osl}",
+)
+ESTIMATES = Kind("estimates", "{figures}: {why}. The columns isl_source, osl_source and tpot_source say which")
+SERVER_COUNTS = Kind(
+    "server_counts",
+    "{figures}: the client cannot count these, as with an image or a history that the server holds. The columns "
+    "isl_source and osl_source say which",
+)
+NO_FINISH_REASON = Kind(
+    "no_finish_reason",
+    "{requests} ({ids}) ended with no finish reason, though others have one, and may have been cut short. "
+    "To leave them out, pass --where 'finish_reason is not null'",
+)
+SEPARATE_RUNS = Kind(
+    "separate_runs",
+    "the inputs ran at different times, and the {idle:,.1f} s between them lowers the throughput; "
+    "see each with --by source",
+)
+SLICES_WIDENED = Kind(
+    "slices_widened",
+    "slices are {width:g} s wide, since a report holds at most {most:,}; "
+    "for finer ones, choose a part of the run with --where",
+)
+CLOCK_SKEW = Kind(
+    "clock_skew",
+    "the writers ran on {clocks} machines, or across restarts of one. If their wall clocks differ, throughput is off "
+    "by that share of the test. Latencies are not affected",
+)
+NO_CLOCK_ANCHOR = Kind(
+    "no_clock_anchor",
+    "times in {sources} are not wall-clock times, so the inputs may not line up. Their joint throughput is right only "
+    "if one clock timed them all; otherwise use --by source",
+)
+BACKEND_FALLBACK = Kind("backend_fallback", "{why}")
+
+# Of a comparison.
+TOKENIZERS_DIFFER = Kind(
+    "tokenizers_differ",
+    "A is counted with {a} and B with {b}, so their TPOT and tokens/s cannot be compared; "
+    "to count both with one, pass -t TOKENIZER --recount",
+)
+WORKLOADS_DIFFER = Kind("workloads_differ", "{differences}: a change may come from the workload, not the server")
+FAILURES_DIFFER = Kind(
+    "failures_differ",
+    "{a:.1%} of A's requests failed or were unfinished, and {b:.1%} of B's. Latencies leave them out, so compare "
+    "goodput too, with --slo",
+)
+GROUPS_DIFFER = Kind("groups_differ", "only one side has {groups}; group by a tag whose values both runs share")
+DRIFT = Kind(
+    "drift",
+    "{side}'s {metric} moves so much over the run that the intervals are wide; "
+    "compare its stages with --by, or cut its start with --warmup",
+)
+GATE_UNJUDGED = Kind("gate_unjudged", "{gate} cannot be judged: {why}")
+GATE_INCONCLUSIVE = Kind(
+    "gate_inconclusive",
+    "{figure} may be up to {most:,.1f}% worse, past its limit of {limit:g}%; longer runs would tell",
+)

@@ -1,0 +1,44 @@
+"""What Tokenlane must know of one API. Each API is a subclass in a file of its own, listed in `dialects.py`."""
+
+from typing import Any, ClassVar
+
+from aggregator.model.reply import Reply
+from aggregator.streams.plain import Shape
+
+Json = dict[str, Any]
+
+
+class Dialect:
+    """An instance reads one reply."""
+
+    paths: ClassVar[tuple[str, ...]] = ()  # how the URLs of its generations end
+    endings: ClassVar[tuple[bytes, ...]] = ()  # how its streams end. Callers often stop reading there, and never close.
+
+    def __init__(self, reply: Reply) -> None:
+        self._reply = reply
+
+    @classmethod
+    def is_sent_to(cls, path: str, body: bytes | None) -> bool:
+        """Tell whether a POST is a generation. `body` is None where the client streams or compresses it."""
+        return path.endswith(cls.paths)
+
+    @staticmethod
+    def prompt(body: Json) -> list[Any] | None:
+        """Return the counter's inputs whose counts add up to the ISL, or None for another API's request.
+
+        Raises TokenError where only the server can count it.
+        """
+        return None
+
+    @staticmethod
+    def token_limit(body: Json) -> Any:
+        return None
+
+    @staticmethod
+    def owns(frame: Json) -> bool:
+        """Tell whether a frame, or a whole response, is of this API."""
+        return False
+
+    def add(self, time: int, frame: Json) -> Shape | None:
+        """Add a frame that it owns. Return the shape of a run of frames that may follow, to have them read faster."""
+        raise NotImplementedError
