@@ -1,4 +1,4 @@
-"""Four forked writers and two following drains share one run.
+"""Four forked processes record into one run directory, while two `tokenlane drain --follow` processes count it.
 
 python docs/examples/many_writers.py RUN [TOKENIZER]
 """
@@ -13,7 +13,7 @@ from pathlib import Path
 
 from multiprocessing_logging import install_mp_handler
 
-from aggregator import Aggregator
+from tokenlane import Aggregator
 
 WRITERS = 4
 log = logging.getLogger("runner")
@@ -49,7 +49,7 @@ def main(run: str, tokenizer: str = "HuggingFaceTB/SmolLM2-135M-Instruct") -> No
 
     records = [json.loads(line) for line in Path(__file__).with_name("requests.jsonl").read_bytes().splitlines()]
     cpus = sorted(os.sched_getaffinity(0))
-    follow = [sys.executable, "-m", "aggregator", "drain", run, "--follow", "--json", "--cpus"]
+    follow = [sys.executable, "-m", "tokenlane", "drain", run, "--follow", "--json", "--cpus"]
     drains = [subprocess.Popen([*follow, str(cpu)], stdout=subprocess.PIPE) for cpu in (cpus[0], cpus[-1])]
     try:
         write_all(run, tokenizer, records)

@@ -8,8 +8,7 @@ import asyncio
 
 import aiohttp
 
-from aggregator import Aggregator
-from aggregator.integrations import instrument, label
+from tokenlane import Aggregator, instrument, label
 
 PROMPTS = [
     "What is the capital of France?",
