@@ -14,25 +14,26 @@ from aggregator import Aggregator, SetupError, open_run
 from aggregator.counting import units
 from aggregator.live import lane
 from tests.aggregator.runs import adds_up, contents, facts, send, send_units, undisturbed
-from tests.models import model, shared
+from tests.fixtures import fixture
+from tests.models import model
 from tests.processes import output, shards_of, until
 from tests.support import MS, chat, codes, frame, read_lines
 
 
 def assert_expected(get):
-    for expected in read_lines(shared("runs/llama-server/expected.jsonl")):
+    for expected in read_lines(fixture("runs/llama-server/expected.jsonl")):
         row = get(expected.pop("id"))
         assert {name: getattr(row, name) for name in expected} == pytest.approx(expected, rel=1e-9)
 
 
 def test_a_real_capture_gives_its_figures_from_the_file():
-    assert_expected(open_run(shared("runs/llama-server/requests.jsonl"), tokenizer=model("smollm2")).get)
+    assert_expected(open_run(fixture("runs/llama-server/requests.jsonl"), tokenizer=model("smollm2")).get)
 
 
 def test_a_real_capture_gives_its_figures_when_its_bytes_are_cut_anywhere():
     rng = random.Random(1)
     with Aggregator(model("smollm2")) as agg:
-        for record in read_lines(shared("runs/llama-server/requests.jsonl")):
+        for record in read_lines(fixture("runs/llama-server/requests.jsonl")):
             request = agg.request(record["request"], id=record["id"], t_ns=record["start_ns"])
             early = b""
             chunks = [(chunk["t_ns"], chunk["sse"].encode()) for chunk in record["chunks"]]

@@ -1,6 +1,5 @@
 """`tokenlane count`, run as users run it."""
 
-import gzip
 import io
 import json
 import os
@@ -13,9 +12,10 @@ from aggregator.model.options import Settings
 from shards import SetupError, TokenCounter
 from shards.options import CountOptions
 from shards.pool import cores
-from tests.models import HUB, model, shared
+from tests.fixtures import fixture
+from tests.models import HUB, model
 from tests.shards.folders import variant
-from tests.support import COMMAND, chat, tokenlane, write_lines
+from tests.support import COMMAND, chat, read_lines, tokenlane, write_lines
 
 
 def answers(done):
@@ -33,7 +33,7 @@ def test_each_kind_of_line_from_standard_input(tiny):
 
 def test_vectors_from_a_hub_id():
     model("smollm2")
-    cases = [json.loads(line) for line in gzip.decompress(shared("vectors/smollm2.jsonl.gz").read_bytes()).splitlines()]
+    cases = read_lines(fixture("vectors/smollm2.jsonl"))
     done = tokenlane("count", "-t", HUB["smollm2"], input="".join(json.dumps(case["input"]) + "\n" for case in cases))
     assert answers(done) == [case["tokens"] for case in cases]
 

@@ -4,7 +4,8 @@ import pytest
 
 from aggregator import Aggregator, SetupError, compare, open_run
 from tests.aggregator.comparison.simulated import records, run
-from tests.models import model, shared
+from tests.fixtures import fixture
+from tests.models import model
 from tests.support import MS, chat, codes, record, tokenlane, write_lines
 
 
@@ -248,7 +249,7 @@ def test_two_parts_of_one_run_can_be_compared(tiny, tmp_path):
 
 @pytest.mark.parametrize("definition", ["guidellm", "mlperf"])
 def test_two_tools_files_come_under_one_definition(definition):
-    paths = shared("runs/guidellm"), shared("runs/aiperf")
+    paths = fixture("runs/guidellm"), fixture("runs/aiperf")
     options = {"tokenizer": model("smollm2"), "definition": definition}
     change = compare(*paths, **options).to_dict()["changes"]["tpot_ms.p50"]
     own = [open_run(path, **options).report().to_dict()["metrics"]["tpot_ms"]["p50"] for path in paths]

@@ -11,20 +11,20 @@ from pathlib import Path
 import pytest
 
 from aggregator import open_run
-from tests.aggregator.readers import samples
-from tests.models import HUB, ROOT, model, shared
+from tests.fixtures import fixture
+from tests.models import HUB, ROOT, model
 from tests.support import tokenlane
 
 SECTIONS = dict(re.findall(r"^### (.+)\n((?s:.*?))(?=^##|\Z)", (ROOT / "docs/recipes.md").read_text(), re.M))
 RUNNERS = ("httpx", "openai", "aiohttp", "Locust", "By hand")
-# Each tool's run in ../shared/runs, or a sample in its format.
+# Each tool's run in the fixtures, by the name that its recipe gives it.
 TOOLS = {
     "MLPerf endpoints": ("mlperf", "mlperf-messages"),
     "AIPerf": ("aiperf", "aiperf"),
     "GuideLLM": ("guidellm", "guidellm"),
     "inference-perf": ("inference-perf", "inference-perf"),
-    "vLLM": ("vllm-result.json", samples.vllm),
-    "SGLang": ("sglang-result.jsonl", samples.sglang),
+    "vLLM": ("vllm-result.json", "vllm/completions-appended.json"),
+    "SGLang": ("sglang-result.jsonl", "sglang/chat-usage.jsonl"),
 }
 
 
@@ -63,10 +63,7 @@ def test_runner(name, server, tiny, tmp_path):
 @pytest.mark.parametrize("name", TOOLS)
 def test_tool(name, tmp_path):
     path, source = TOOLS[name]
-    if callable(source):
-        (tmp_path / path).write_text(json.dumps(source()))
-    else:
-        (tmp_path / path).symlink_to(shared(f"runs/{source}"))
+    (tmp_path / path).symlink_to(fixture(f"runs/{source}"))
     [script] = blocks(SECTIONS[name].replace(HUB["smollm2"], model("smollm2")), "shell")
     for program, *arguments in map(shlex.split, script.splitlines()):
         assert program == "tokenlane"

@@ -8,7 +8,8 @@ from aggregator import Aggregator, SetupError, compare, open_run
 from aggregator.render.page import redact, sketch
 from tests.aggregator.comparison.simulated import records, run
 from tests.aggregator.readers import samples
-from tests.models import missing, model, shared
+from tests.fixtures import fixture
+from tests.models import missing, model
 from tests.support import chat, record, tokenlane, write_lines
 
 QUIET = "gpu quic background-networking component-update sync".split()  # noqa: SIM905
@@ -63,7 +64,7 @@ def reported(tmp_path, tiny):
 
 
 def test_a_real_capture_s_page(visit):
-    report = open_run(shared("runs/llama-server/requests.jsonl"), tokenizer=model("smollm2")).report(slo="ttft_ms:400")
+    report = open_run(fixture("runs/llama-server/requests.jsonl"), tokenizer=model("smollm2")).report(slo="ttft_ms:400")
     page, data = visit(report), report.to_dict()
     assert f"{data['metrics']['tpot_ms']['p50']:.2f}" in page.inner_text("#headline")
     assert "Goodput" in page.inner_text("#headline")
@@ -72,7 +73,7 @@ def test_a_real_capture_s_page(visit):
         assert fact in page.inner_text("#method")
     assert [page.locator(f"#{name} svg").count() for name in ("distributions", "timeline", "lengths")] == [6, 6, 3]
     assert page.locator('svg[aria-label="TTFT (ms), by ISL (tokens)"] use[style*="#3b7be0"]').count() == 20
-    rows = open_run(shared("runs/llama-server/requests.jsonl"), tokenizer=model("smollm2"))
+    rows = open_run(fixture("runs/llama-server/requests.jsonl"), tokenizer=model("smollm2"))
     slowest = rows.query("select id from requests order by e2e_ms desc limit 10")
     assert page.locator("#slowest td:first-child").all_inner_texts() == [row["id"] for row in slowest]
 

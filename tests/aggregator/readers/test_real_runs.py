@@ -1,4 +1,4 @@
-"""Real output of four load testers, against each tool's own summary of it."""
+"""Real output of six load testers, against each tool's own summary of it."""
 
 import functools
 import json
@@ -6,7 +6,8 @@ import json
 import pytest
 
 from aggregator import open_run
-from tests.models import model, shared
+from tests.fixtures import fixture
+from tests.models import model
 from tests.support import codes, read_lines
 
 CLOSE = 1e-4
@@ -14,23 +15,8 @@ PERCENTILES = (50, 90, 95, 99)
 
 
 @functools.cache
-def everything(loader):
-    """One run of all the files, so that the tokenizer loads once."""
-    from aggregator.counting import run_folder as setup
-    from aggregator.model.options import Settings
-
-    options = {"tokenizer": model("smollm2"), "loader": loader}
-    return options, setup.load(Settings(**options))
-
-
 def opened(name, loader="transformers", **more):
-    from aggregator.api.run import Run
-    from aggregator.api.sources import Sources
-
-    options, loaded = everything(loader)
-    sources = Sources([shared(f"runs/{name}")], options | more, loaded=loaded)
-    sources.count()
-    return Run(sources)
+    return open_run(fixture(f"runs/{name}"), tokenizer=model("smollm2"), loader=loader, shards=0, **more)
 
 
 def figures(name, definition):
@@ -40,7 +26,7 @@ def figures(name, definition):
 
 
 def summary(name):
-    return json.loads(shared(f"runs/{name}").read_text())
+    return json.loads(fixture(f"runs/{name}").read_text())
 
 
 def check(ours, theirs, scale=1):
@@ -123,9 +109,61 @@ def test_inference_perf():
         check(data["metrics"][ours], expected | {"p50": series["median"]}, scale)
 
 
+def levels(name):
+    """Yield our figures and the tool's for each run in a file of vLLM or SGLang, which is its own summary."""
+    path = fixture(f"runs/{name}")
+    run = open_run(path, shards=0)
+    for number, theirs in enumerate(read_lines(path), 1):
+        data = run.report(definition="vllm", where=f"run={number}").to_dict()
+        assert data["complete"], data["warnings"]
+        assert data["requests"]["ok"] == data["requests"]["total"] == theirs["completed"]
+        assert data["metrics"]["osl"]["total"] == theirs["total_output_tokens"]
+        yield data, theirs
+
+
+def statistics(theirs, tag):
+    return {name: theirs[f"{name.replace('p50', 'median')}_{tag}_ms"] for name in ("mean", "p50", "p90", "p99")}
+
+
+def test_vllm():
+    first, second = levels("vllm/completions-appended.json")
+    for data, theirs in (first, second):
+        assert data["metrics"]["isl"]["total"] == theirs["total_input_tokens"]
+        for ours, tag in {"ttft_ms": "ttft", "tpot_ms": "tpot", "chunk_gap_ms": "itl", "e2e_ms": "e2el"}.items():
+            check(data["metrics"][ours], statistics(theirs, tag))
+
+
+@pytest.mark.parametrize("name", ["chat", "chat-usage", "completions-appended", "multiturn", "nostream"])
+def test_sglang(name):
+    found = list(levels(f"sglang/{name}.jsonl"))
+    assert len(found) == (2 if "appended" in name else 1)
+    for data, theirs in found:
+        # Its `total_input_tokens` is what the dataset asked for, and `input_lens` what the server counted.
+        assert data["metrics"]["isl"]["total"] == sum(theirs["input_lens"])
+        rates = {"requests_per_s": theirs["request_throughput"], "output_tokens_per_s": theirs["output_throughput"]}
+        check(data["throughput"], rates | {"duration_s": theirs["duration"]})
+        if name == "nostream":
+            check(data["metrics"]["e2e_ms"], statistics(theirs, "e2e_latency"))
+            continue
+        check(data["metrics"]["ttft_ms"], statistics(theirs, "ttft"))
+        check(data["metrics"]["chunk_gap_ms"], statistics(theirs, "itl"))
+        # SGLang's clock runs on to the frame that closes the stream, whose time is not in the file.
+        for ours, tag in {"tpot_ms": "tpot", "e2e_ms": "e2e_latency"}.items():
+            for key, value in statistics(theirs, tag).items():
+                assert 0.99 * value < data["metrics"][ours][key] <= value, (ours, key)
+
+
+@pytest.mark.parametrize("name", ["chat", "completions-appended", "multiturn"])
+def test_by_default_sglangs_replies_are_recounted_to_its_own_recount(name):
+    rows = opened(f"sglang/{name}.jsonl").query("select osl, osl_source from requests")
+    theirs = read_lines(fixture(f"runs/sglang/{name}.jsonl"))
+    assert {row["osl_source"] for row in rows} == {"client"}
+    assert sum(row["osl"] for row in rows) == sum(run["total_output_tokens_retokenized"] for run in theirs)
+
+
 def test_by_default_reasoning_and_calls_are_counted():
     run = opened("mlperf-tools", "file")
-    events = read_lines(shared("runs/mlperf-tools/events.jsonl"))
+    events = read_lines(fixture("runs/mlperf-tools/events.jsonl"))
     rich = [e["sample_uuid"] for e in events if e["event_type"] == "sample.complete" and any((e["data"] or [])[2:])]
     assert rich and all(run.get(id).osl and run.get(id).tpot_ms for id in rich)
     assert "no_finish_reason" in codes(run.report().to_dict())
@@ -148,7 +186,7 @@ def test_by_default_a_prompt_is_recounted_to_the_servers_figure(name):
 
 
 def test_aiperfs_folder_needs_no_tokenizer():
-    data = open_run(shared("runs/aiperf")).report(definition="aiperf").to_dict()
+    data = open_run(fixture("runs/aiperf")).report(definition="aiperf").to_dict()
     assert data["complete"] and "no_prompt_text" in codes(data)
     assert data["metrics"]["isl"]["total"] == summary("aiperf/profile_export_aiperf.json")["total_isl"]["avg"]
 
@@ -163,4 +201,4 @@ def test_aiperfs_folder_needs_no_tokenizer():
 )
 def test_a_summary_names_the_way_to_the_requests(name, option):
     with pytest.raises(ValueError, match=f"is a summary.*{option}"):
-        open_run(shared(f"runs/{name}"))
+        open_run(fixture(f"runs/{name}"))

@@ -2,7 +2,8 @@ import pytest
 
 from aggregator import open_run
 from tests.aggregator.report.records import audited, message, usage
-from tests.models import model, shared
+from tests.fixtures import fixture
+from tests.models import model
 from tests.support import MS, codes, read_lines, write_lines
 
 CAPTURE = "runs/llama-server/requests.jsonl"
@@ -13,14 +14,14 @@ def causes(data, side):
 
 
 def test_the_real_capture_agrees_with_its_own_tokenizer():
-    data = open_run(shared(CAPTURE), tokenizer=model("smollm2"), shards=0).report().to_dict()
+    data = open_run(fixture(CAPTURE), tokenizer=model("smollm2"), shards=0).report().to_dict()
     assert codes(data) == ["few_requests"]
     assert data["audit"]["isl"]["equal"] == data["audit"]["isl"]["compared"] == 20
     assert causes(data, "osl") == {"end_of_sequence": 7, "retokenization_drift": 1}
 
 
 def test_the_real_capture_disagrees_with_another_tokenizer_in_any_part(tmp_path):
-    records = [line | {"tags": {"at": at}} for at, line in enumerate(read_lines(shared(CAPTURE)))]
+    records = [line | {"tags": {"at": at}} for at, line in enumerate(read_lines(fixture(CAPTURE)))]
     run = open_run(write_lines(tmp_path / "r.jsonl", records), tokenizer=model("qwen3"), shards=0)
     data = run.report().to_dict()
     assert codes(data)[0] == "count_mismatch" and data["complete"]
@@ -35,7 +36,7 @@ def test_the_real_capture_disagrees_with_another_tokenizer_in_any_part(tmp_path)
     "name", ["aiperf/profile_export_raw.jsonl", "aiperf/profile_export.jsonl", "guidellm", "inference-perf"]
 )
 def test_other_real_runs_raise_no_alarm_under_any_definition(name):
-    run = open_run(shared(f"runs/{name}"), tokenizer=model("smollm2"), shards=0, definition="all")
+    run = open_run(fixture(f"runs/{name}"), tokenizer=model("smollm2"), shards=0, definition="all")
     audits = [run.report(definition=definition).to_dict() for definition in ("default", "aiperf", "vllm")]
     assert all("count_mismatch" not in codes(data) and data["audit"] == audits[0]["audit"] for data in audits)
 

@@ -5,7 +5,8 @@ import pytest
 
 from aggregator import Aggregator
 from tests.aggregator.report.records import audited, message, usage
-from tests.models import model, shared
+from tests.fixtures import fixture
+from tests.models import model
 from tests.support import codes, read_lines
 
 
@@ -39,7 +40,7 @@ def test_the_lane_raises_the_wrong_tokenizer_while_the_test_runs(tiny, caplog):
 def test_the_real_capture_request_by_request(name, first_alarm, caplog):
     alarms = []
     with Aggregator(model(name), live="off", shards=0) as agg:
-        for count, line in enumerate(read_lines(shared("runs/llama-server/requests.jsonl")), 1):
+        for count, line in enumerate(read_lines(fixture("runs/llama-server/requests.jsonl")), 1):
             replay(agg, line)
             agg.drain()
             alarms += [count] * len(agg.snapshot()["warnings"])
