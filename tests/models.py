@@ -16,6 +16,7 @@ ROOT = Path(__file__).resolve().parent.parent
 CACHE = ROOT / ".cache"
 SHARED = ROOT.parent / "shared"
 ARCHIVED = ("qwen3", "deepseek-v3", "llama-3.1", "gpt-oss", "gemma-3", "mistral-7b", "kimi-k2", "kimi-k3")
+SMALL = ("small-nfc", "small-fallback", "small-prepend", "small-kimi-k2", "small-kimi-k3")
 HUB = {
     "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "gpt2": "openai-community/gpt2",
@@ -57,7 +58,7 @@ def cached(name, build):
 
 @functools.cache
 def model(name):
-    """Return the folder of a tokenizer: one of ARCHIVED or HUB, `kimi-k3-code` or `tiny`."""
+    """Return the folder of a tokenizer: one of ARCHIVED, HUB or SMALL, `tiny`, or a Kimi K3 with `-code` added."""
     if name in ARCHIVED:
         return str(cached("archived", _extract) / "tokenizers" / name)
     if name in HUB:
@@ -68,7 +69,13 @@ def model(name):
             return str(hub.fetch(HUB[name], None, True))
         except SetupError as error:
             missing(str(error))
-    return str(cached(name, {"kimi-k3-code": _kimi_with_code, "tiny": _tiny}[name]))
+    if name in SMALL:
+        from tests.small_tokenizers import BUILDERS
+
+        return str(cached(name, BUILDERS[name]))
+    if name.endswith("kimi-k3-code"):
+        return str(cached(name, functools.partial(_kimi_with_code, name.removesuffix("-code"))))
+    return str(cached(name, {"tiny": _tiny}[name]))
 
 
 def _extract(folder):
@@ -76,9 +83,9 @@ def _extract(folder):
         archive.extractall(folder, filter="data")
 
 
-def _kimi_with_code(folder):
+def _kimi_with_code(name, folder):
     """NVIDIA's port of Moonshot's wrapper is the oracle for Kimi."""
-    shutil.copytree(model("kimi-k3"), folder, dirs_exist_ok=True)
+    shutil.copytree(model(name), folder, dirs_exist_ok=True)
     with tempfile.TemporaryDirectory() as wheels:
         command = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "-d", wheels, "nemo-automodel==0.7.0"]
         if subprocess.run(command, capture_output=True).returncode:

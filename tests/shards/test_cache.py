@@ -51,7 +51,11 @@ def variant(tmp_path, change):
 
 
 @pytest.mark.parametrize(
-    "name", ["qwen3", "deepseek-v3", "llama-3.1", "gpt-oss", "gemma-3", "kimi-k2", "smollm2", "gpt2"]
+    "name",
+    [
+        *("qwen3", "deepseek-v3", "llama-3.1", "gpt-oss", "gemma-3", "kimi-k2"),
+        *("smollm2", "gpt2", "small-nfc", "small-fallback", "small-kimi-k2"),
+    ],
 )
 def test_a_cut_at_every_seam_changes_no_id(name):
     counter = TokenCounter(model(name), backend="reference")
@@ -71,7 +75,7 @@ def test_a_cut_at_every_seam_changes_no_id(name):
     assert cuts > 1000
 
 
-@pytest.mark.parametrize("name", ["mistral-7b", "bert", "t5"])
+@pytest.mark.parametrize("name", ["mistral-7b", "small-prepend", "bert", "t5"])
 def test_other_pipelines_have_no_seams(name):
     assert seams.find(bind(model(name), CountOptions()).vocabulary) is None
 
@@ -97,7 +101,11 @@ def test_a_tokenizer_whose_tokens_may_span_a_space_is_not_cut_there(tmp_path, ch
 
 @pytest.mark.parametrize(
     ("name", "backend"),
-    [("qwen3", "fastokens"), ("kimi-k2", "fastokens"), ("smollm2", "reference"), ("llama-3.1", "basetenkenizer")],
+    [
+        *(("qwen3", "fastokens"), ("kimi-k2", "fastokens"), ("llama-3.1", "basetenkenizer")),
+        *(("smollm2", "reference"), ("small-nfc", "basetenkenizer"), ("small-kimi-k2", "fastokens")),
+        ("small-fallback", "fastokens"),
+    ],
 )
 def test_edited_and_extended_histories_count_the_same_with_and_without_it(name, backend):
     cached, plain = (TokenCounter(model(name), backend=backend, no_cache=off) for off in (False, True))

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import transformers
 
 from shards import SetupError, TokenCounter
 from tests.models import model
@@ -16,7 +17,7 @@ def history(arguments, **assistant):
     return [*HI, {"role": "assistant", "tool_calls": [call], **assistant}, {"role": "tool", "content": "rain"}]
 
 
-@pytest.fixture(scope="module", params=["qwen3", "llama-3.1", "gpt-oss", "deepseek-v3"])
+@pytest.fixture(scope="module", params=["qwen3", "llama-3.1", "gpt-oss", "deepseek-v3", "small-nfc", "small-fallback"])
 def with_tools(request):
     return TokenCounter(model(request.param), backend="reference")
 
@@ -37,6 +38,14 @@ def test_text_parts_are_joined_by_newlines(with_tools):
     assert texts[0] == texts[1]
 
 
+@pytest.mark.parametrize("name", ["small-nfc", "small-fallback"], ids=["keeps spaces", "trims"])
+def test_a_continued_message_ends_as_in_transformers(name):
+    messages = [*HI, {"role": "assistant", "content": "It is  "}]
+    library = transformers.AutoTokenizer.from_pretrained(model(name))
+    expected = library.apply_chat_template(messages, tokenize=False, continue_final_message=True)
+    assert rendered(counter(name), {"messages": messages, "continue_final_message": True}) == expected
+
+
 def test_a_template_that_takes_parts_gets_them():
     template = "{% for m in messages %}{% for p in m.content %}[{{ p.text }}]{% endfor %}{% endfor %}"
     messages = [{"role": "user", "content": [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]}]
@@ -50,6 +59,8 @@ def test_a_template_that_takes_parts_gets_them():
         ({"add_generation_prompt": False}, "<|im_start|>user\nHi<|im_end|>\n"),
         ({"continue_final_message": True}, "<|im_start|>user\nHi"),
         ({"chat_template": "{{ messages[0].content }}{{ eos_token }}"}, "Hi<|im_end|>"),
+        ({"chat_template": "{{ documents[0].text }}", "documents": [{"text": "page"}]}, "page"),
+        ({"chat_template": "{{ reasoning_effort }}", "reasoning_effort": "low"}, "low"),
         ({"chat_template": "{{ mood }}", "chat_template_kwargs": {"mood": "calm"}}, "calm"),
         ({"chat_template": "{{ tools | tojson }}", "tools": [{"b": "<é>", "a": 1}]}, '[{"b": "<é>", "a": 1}]'),
     ],
@@ -62,6 +73,8 @@ def test_the_request_steers_the_template(fields, expected):
     ("body", "code"),
     [
         ({"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}]}, "not_text"),
+        ({"messages": [{"role": "user", "content": [{"type": "input_audio", "input_audio": {}}]}]}, "not_text"),
+        ({"messages": [{"role": "user", "content": [{"type": "file", "file": {"file_id": "f"}}]}]}, "not_text"),
         ({"messages": [{"role": "assistant", "audio": {"id": "a"}}]}, "not_text"),
         ({"messages": []}, "invalid_input"),
         ({"messages": "Hi"}, "invalid_input"),
@@ -81,7 +94,7 @@ def test_a_chat_that_cannot_be_counted_costs_only_itself(body, code):
 
 
 def test_a_tokenizer_without_a_template_names_the_ways_out():
-    (error,) = counter("mistral-7b").count([{"messages": HI}])
+    (error,) = counter("gpt2").count([{"messages": HI}])
     assert error.code == "no_template"
     assert "--chat-template" in error.message
     assert "--counts server" in error.message

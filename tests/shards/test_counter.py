@@ -5,12 +5,14 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from shards import Control, TokenCounter, TokenError, inputs
 from tests.models import ROOT, model
 from tests.shards.folders import BACKENDS, HI, counter, original, outcomes, variant
+from tests.small_tokenizers import SIZE
 
 END = Control("<|im_end|>")
 
@@ -108,7 +110,13 @@ def test_encode_refuses(pieces, code, needed):
 
 @pytest.mark.parametrize(
     ("name", "size", "control", "lead"),
-    [("smollm2", 49_152, "<|im_end|>", ""), ("mistral-7b", 32_000, "</s>", " "), ("kimi-k2", 163_840, "[EOS]", "")],
+    [
+        ("smollm2", 49_152, "<|im_end|>", ""),
+        ("mistral-7b", 32_000, "</s>", " "),
+        ("kimi-k2", 163_840, "[EOS]", ""),
+        ("small-prepend", SIZE + 256 + 2, "</s>", " "),  # with its bytes, BOS and EOS
+        ("small-kimi-k2", SIZE + 256, "[EOS]", ""),  # with Kimi's reserved tokens
+    ],
 )
 def test_the_inventory_has_every_id_and_spells_what_was_encoded(name, size, control, lead):
     loaded = counter(name, backend="reference")
@@ -118,6 +126,15 @@ def test_the_inventory_has_every_id_and_spells_what_was_encoded(name, size, cont
     *ids, last = loaded.encode([text.encode(), Control(control)])
     assert b"".join(inventory[index][1] for index in ids).decode() == lead + text
     assert inventory[last][1] == Control(control)
+
+
+def test_a_wordpiece_keeps_its_mark_in_the_inventory():
+    words = Path(model("bert"), "tokenizer.json").read_text()
+    assert dict(counter("bert").inventory())[json.loads(words)["model"]["vocab"]["##ing"]] == b"##ing"
+
+
+def test_the_digest_ignores_the_policy_and_the_date():
+    assert counter("tiny", special_tokens="literal", date="2001-01-01").digest == counter("tiny").digest
 
 
 def test_the_digest_ignores_path_spelling_and_backend(tmp_path):

@@ -1,6 +1,5 @@
-"""Real tokenizers: the reference vectors, and the quick differential run, on every backend."""
+"""Real and small tokenizers: the reference vectors, and the quick differential run, on every backend."""
 
-import gzip
 import json
 from pathlib import Path
 
@@ -9,18 +8,16 @@ import tokenizers
 
 from shards import differ
 from shards.engines import backends, fastokens
-from tests.models import model, shared
+from tests.models import SMALL, model
 from tests.shards.folders import BACKENDS, NINE, Loads, outcomes, variant
+from tests.shards.vectors import vectors
 
 # The reference takes over for these. Any other fall-back would leave an engine untested.
-REFUSED = {"fastokens": set(), "basetenkenizer": {"smollm2", "gemma-3", "mistral-7b"}, "reference": set()}
-
-
-def vectors(name, with_code=False):
-    with gzip.open(shared(f"vectors/{name}.jsonl.gz")) as file:
-        cases = [case for case in map(json.loads, file) if bool(case.get("needs_model_code")) == with_code]
-    assert len(cases) > 10
-    return cases
+REFUSED = {
+    "fastokens": set(),
+    "basetenkenizer": {"smollm2", "gemma-3", "mistral-7b", "small-fallback", "small-prepend"},
+    "reference": set(),
+}
 
 
 def mismatches(counter, cases, key):
@@ -29,7 +26,7 @@ def mismatches(counter, cases, key):
     return [(ascii(case["input"])[:100], right, count) for case, right, count in triples if count != right]
 
 
-@pytest.fixture(scope="module", params=NINE)
+@pytest.fixture(scope="module", params=[*NINE, *SMALL])
 def loads(request):
     return Loads(request.param)
 
@@ -89,15 +86,16 @@ def test_a_lone_surrogate_and_a_million_spaces_between_ordinary_texts(loads):
     assert [outcomes(loads.counter(backend), texts) for backend in backends.FAST] == [expected] * 2
 
 
-def test_kimi_k3_chats_through_its_own_code():
-    loads = Loads("kimi-k3-code")
+@pytest.mark.parametrize("name", ["kimi-k3", "small-kimi-k3"])
+def test_kimi_k3_chats_through_its_own_code(name):
+    loads = Loads(f"{name}-code")
     for backend in BACKENDS:
         for key, options in (("tokens", {}), ("tokens_literal", {"special_tokens": "literal"})):
             counter = loads.counter(backend, trust_remote_code=True, **options)
             assert counter.backend == backend
-            assert mismatches(counter, vectors("kimi-k3", with_code=True), key) == [], backend
+            assert mismatches(counter, vectors(name, with_code=True), key) == [], backend
     counter = loads.counter("auto", trust_remote_code=True, loader="transformers")
-    assert mismatches(counter, vectors("kimi-k3", with_code=True), "tokens_transformers") == []
+    assert mismatches(counter, vectors(name, with_code=True), "tokens_transformers") == []
 
 
 @pytest.mark.parametrize("name", ["gpt2", "bert", "t5"])

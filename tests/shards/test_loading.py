@@ -56,6 +56,7 @@ BY_NAME = """
 from shards import TokenCounter
 for backend in ("fastokens", "basetenkenizer", "reference"):
     print(TokenCounter("local", backend=backend).count(["Hi!<e>", {"segments": [["<e>", False]]}]))
+print(TokenCounter("local").count([{"messages": [{"role": "user", "content": "Hi"}]}])[0].code)
 TokenCounter("lost")
 """
 
@@ -67,7 +68,7 @@ def test_a_tiktoken_encoding_by_name(tmp_path):
     (plugins / "ranks").write_bytes(b"".join(b"%s %d\n" % (base64.b64encode(t), n) for n, t in enumerate(tokens)))
     environment = os.environ | {"PYTHONPATH": str(tmp_path), "TIKTOKEN_CACHE_DIR": "", "HF_HUB_OFFLINE": "1"}
     done = subprocess.run([sys.executable, "-c", BY_NAME], env=environment, cwd=ROOT, capture_output=True, text=True)
-    assert done.stdout == "[3, 3]\n" * 3, done.stderr
+    assert done.stdout == "[3, 3]\n" * 3 + "no_template\n", done.stderr
     assert "SetupError: tiktoken cannot download lost" in done.stderr
 
 
@@ -92,6 +93,16 @@ def test_the_transformers_loader_counts_chats_as_the_library(fields):
 def test_the_transformers_loader_takes_a_file_that_stands_alone(tmp_path):
     (tmp_path / "mine.json").write_text(json.dumps(original()))
     assert TokenCounter(tmp_path / "mine.json", loader="transformers").count(["Hi a<|im_end|>"]) == [3]
+
+
+def test_the_transformers_loader_reads_a_format_with_no_tokenizer_json(tmp_path):
+    (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\ncount\n##ing\n")
+    (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "BertTokenizer"}')
+    expected = transformers.AutoTokenizer.from_pretrained(tmp_path).tokenize("Counting sheep")
+    assert expected == ["count", "##ing", "[UNK]"]
+    assert TokenCounter(tmp_path, loader="transformers").count(["Counting sheep"]) == [len(expected)]
+    with pytest.raises(SetupError, match="--loader transformers"):
+        TokenCounter(tmp_path)
 
 
 def test_the_transformers_loader_names_its_extra(tiny, monkeypatch):

@@ -97,6 +97,7 @@ def test_endless_recursion_costs_one_request():
     assert outcomes(counter("tiny"), [body, "Hi"]) == ["template_error", 1]
 
 
-def test_a_ten_million_token_history_is_within_the_budget():
+@pytest.mark.parametrize("name", ["qwen3", "smollm2"])
+def test_a_ten_million_token_history_is_within_the_budget(name):
     messages = [{"role": role, "content": "word " * 500} for role in ("user", "assistant")] * 10_000
-    assert len(rendered(counter("qwen3", backend="reference"), {"messages": messages})) > 50_000_000
+    assert len(rendered(counter(name, backend="reference"), {"messages": messages})) > 50_000_000

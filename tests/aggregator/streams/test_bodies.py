@@ -76,7 +76,7 @@ ENDED = (100, frame("stop", {"prompt_tokens": 777}))
 def test_tools_calls_results_and_reasoning():
     TypeAdapter(ResponseCreateParamsBase).validate_python(RESPONSES)
     TypeAdapter(MessageCreateParamsBase).validate_python(MESSAGES)
-    with Aggregator(model("qwen3"), live="off", shards=0) as agg:
+    with Aggregator(model("small-nfc"), live="off", shards=0) as agg:
         for id, body in enumerate((CHAT, RESPONSES, MESSAGES)):
             agg.request(body, id=id).finish()
         chat, *others = ((agg.get(id).isl, agg.get(id).isl_source) for id in range(3))

@@ -103,7 +103,7 @@ def test_hidden_reasoning_takes_no_part_in_tpot(tiny, counts):
 
 
 def test_a_tokenizer_that_adds_bos_adds_none_to_the_output():
-    with Aggregator(model("llama-3.1"), live="off", shards=0) as agg:
+    with Aggregator(model("small-nfc"), live="off", shards=0) as agg:
         with agg.request(chat(), id=1) as request:
             for data in [A] * 10 + [STOP]:
                 request.feed(data)
