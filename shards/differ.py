@@ -5,8 +5,6 @@
 Run it after upgrading an engine, or before trusting one with a new model. It exits 1 on a difference.
 """
 
-from __future__ import annotations
-
 import argparse
 import itertools
 import random

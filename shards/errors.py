@@ -1,7 +1,5 @@
 """The two ways in which counting goes wrong: for one input, or before any."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

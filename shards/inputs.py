@@ -1,7 +1,5 @@
 """What may be counted or encoded, and the limits on it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from itertools import groupby
 from typing import Any

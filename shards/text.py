@@ -1,7 +1,5 @@
 """JSON and strings that may hold lone surrogates, which servers send and msgspec refuses."""
 
-from __future__ import annotations
-
 import json
 from typing import Any, TypeVar
 

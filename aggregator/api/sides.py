@@ -1,7 +1,5 @@
 """Open the two things to compare, and count them under one definition."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Turn a command's inputs, runs and files alike, into runs that are counted the same way."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import sys

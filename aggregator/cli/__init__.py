@@ -1,7 +1,5 @@
 """The `tokenlane` command. Results go to standard output; progress and warnings go to standard error."""
 
-from __future__ import annotations
-
 import io
 import logging
 import signal

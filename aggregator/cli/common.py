@@ -1,7 +1,5 @@
 """What the commands share: their options, their exit statuses, and how they print."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import json

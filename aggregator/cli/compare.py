@@ -1,7 +1,5 @@
 """`tokenlane compare`"""
 
-from __future__ import annotations
-
 import sys
 from typing import Annotated
 

@@ -1,7 +1,5 @@
 """`tokenlane count`"""
 
-from __future__ import annotations
-
 import io
 import json
 import os

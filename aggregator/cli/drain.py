@@ -1,7 +1,5 @@
 """`tokenlane drain`"""
 
-from __future__ import annotations
-
 import math
 import time
 from contextlib import ExitStack

@@ -1,7 +1,5 @@
 """What `drain --follow` shows while it waits: running figures, the backlog and warnings."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter, deque
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """`tokenlane inspect`"""
 
-from __future__ import annotations
-
 from typing import Annotated, Any
 
 import typer

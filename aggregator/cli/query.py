@@ -1,7 +1,5 @@
 """`tokenlane query`"""
 
-from __future__ import annotations
-
 import csv
 import json
 import sys

@@ -1,7 +1,5 @@
 """Put a comparison together. One side's rows are in memory at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

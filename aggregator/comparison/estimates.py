@@ -1,7 +1,5 @@
 """One side's figures, each with its interval or the reason why it has none."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Which figures can be compared, and the gates that a change must pass."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from typing import Any

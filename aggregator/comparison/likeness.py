@@ -1,7 +1,5 @@
 """Warn where two runs differ in more than the server's speed."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import Any

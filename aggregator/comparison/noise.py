@@ -6,8 +6,6 @@ run's own level, by a family of spectra from flat (independent requests) to stee
 spectrum counts by how well it fits, and their disagreement widens the interval. Nothing is drawn at random.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

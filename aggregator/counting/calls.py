@@ -1,7 +1,5 @@
 """The tokens of a tool call: what the template adds for it alone to an empty assistant turn."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from shards.errors import TokenError

@@ -1,7 +1,5 @@
 """Run units on Dask distributed workers that share the run's file system."""
 
-from __future__ import annotations
-
 import functools
 import logging
 import os

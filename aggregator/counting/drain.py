@@ -4,8 +4,6 @@ A drain claims a unit, has it counted, and lets the claim go once its rows are s
 frees its claims and another drain takes them. The scheduler retries a unit that fails, here or in a shard.
 """
 
-from __future__ import annotations
-
 import logging
 import math
 import time

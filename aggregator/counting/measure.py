@@ -4,8 +4,6 @@ Counting is batched, so a record passes twice: `Measurement(...)` adds its texts
 takes their counts.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -4,8 +4,6 @@ Each function adds a record's texts to the batch, and returns what then writes t
 cannot be made stays null, and its definition falls back on the default's figure with that figure's source.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Any
 

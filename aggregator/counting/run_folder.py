@@ -1,7 +1,5 @@
 """Create a run directory or join one: settle its tokenizer and settings, and refuse any that would count otherwise."""
 
-from __future__ import annotations
-
 import hashlib
 import logging
 from collections.abc import Collection

@@ -4,8 +4,6 @@ The known start is cut out of the JSON and a mark left in its place. If the rest
 inside one of the request's strings, the known text goes back in. Otherwise the JSON is decoded whole.
 """
 
-from __future__ import annotations
-
 import json
 import threading
 import uuid

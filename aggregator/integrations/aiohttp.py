@@ -1,7 +1,5 @@
 """aiohttp. Bytes are stamped as the event loop takes them from the socket, whenever the caller reads them."""
 
-from __future__ import annotations
-
 from collections import deque
 from functools import cache
 from time import monotonic_ns

@@ -1,7 +1,5 @@
 """One generation, from an adapter's side: bytes in, and one of the ways in which it can end. Nothing here raises."""
 
-from __future__ import annotations
-
 import re
 from time import monotonic_ns
 

@@ -1,7 +1,5 @@
 """geventhttpclient, and so Locust's `FastHttpUser`. Bytes are stamped as they leave the socket."""
 
-from __future__ import annotations
-
 from functools import cache
 from time import monotonic_ns
 from typing import Any

@@ -1,7 +1,5 @@
 """httpx and httpx2, and so the `openai` and `anthropic` clients. Bytes are stamped as they leave the socket."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Iterator
 from functools import cache
 from typing import Any

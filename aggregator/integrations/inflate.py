@@ -1,7 +1,5 @@
 """Undo a reply's Content-Encoding, read by read."""
 
-from __future__ import annotations
-
 import sys
 import zlib
 from importlib import import_module

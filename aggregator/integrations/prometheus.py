@@ -1,7 +1,5 @@
 """Serve an Aggregator's running figures to Prometheus. A scrape reads the snapshot, and counts nothing."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import Any, Protocol, Self

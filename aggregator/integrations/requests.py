@@ -1,7 +1,5 @@
 """requests, and so Locust's `HttpUser`. Bytes are stamped as they leave the socket."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any

@@ -1,7 +1,5 @@
 """When a connection was last read. One read may bring several HTTP chunks, which clients hand over one at a time."""
 
-from __future__ import annotations
-
 from functools import cache
 from inspect import iscoroutinefunction
 from time import monotonic_ns

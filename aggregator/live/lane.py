@@ -6,8 +6,6 @@
 The lane owns nothing that the runner needs. If it dies, its claim is freed and the drain counts what it left.
 """
 
-from __future__ import annotations
-
 import logging
 import threading
 import time

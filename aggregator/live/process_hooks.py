@@ -1,7 +1,5 @@
 """Living in another program's process, which may fork, exit without a word, or have green threads."""
 
-from __future__ import annotations
-
 import atexit
 import os
 import sys

@@ -3,8 +3,6 @@
 The final report judges all its requests, and the live lane its latest, by the same rules.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """What a tool's file lacks. A reader marks each request with codes, and a report warns once of each code."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable
 

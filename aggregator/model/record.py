@@ -1,7 +1,5 @@
 """A request as it happened, before any parsing. The recorder and every reader make these."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Annotated, Any
 

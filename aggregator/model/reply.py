@@ -1,7 +1,5 @@
 """A reply in no API's shape: the texts of each choice with their times, and how it ended."""
 
-from __future__ import annotations
-
 import json
 from collections import defaultdict
 from itertools import accumulate, chain

@@ -1,7 +1,5 @@
 """The facts about one request. Reports are functions of these alone."""
 
-from __future__ import annotations
-
 import msgspec
 
 # Why a request failed: its status, an error in its reply, one that its runner or file gave, or a stream that stopped.

@@ -1,7 +1,5 @@
 """Summaries of a metric: exact from its values, or from a histogram where they are too many to keep."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Sequence

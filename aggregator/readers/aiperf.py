@@ -1,7 +1,5 @@
 """AIPerf: `profile_export_raw.jsonl` has every frame, and `profile_export.jsonl` has figures alone."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import accumulate
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The formats that can be read, and how a file's content tells which it has."""
 
-from __future__ import annotations
-
 import codecs
 from collections.abc import Callable, Iterator
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """GuideLLM's `benchmarks.json`: one document, with a benchmark for each load level."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from functools import partial

@@ -1,7 +1,5 @@
 """inference-perf's `per_request_lifecycle_metrics.json`: the raw stream, but times for its content chunks alone."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from pathlib import Path

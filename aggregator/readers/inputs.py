@@ -1,7 +1,5 @@
 """From the paths that a user gives to the files that hold requests."""
 
-from __future__ import annotations
-
 import hashlib
 import logging
 import os

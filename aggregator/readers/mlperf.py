@@ -1,7 +1,5 @@
 """MLPerf endpoints' `events.jsonl`: one event a line, with requests interleaved. Only open requests are held."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """Request records, Tokenlane's own input: JSON Lines, one request a line."""
 
-from __future__ import annotations
-
 import codecs
 import json
 import os

@@ -3,8 +3,6 @@
 A request's fields lie far apart in the file, so one run's arrays are held at a time.
 """
 
-from __future__ import annotations
-
 from array import array
 from collections.abc import Iterator
 from contextlib import suppress

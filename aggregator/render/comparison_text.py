@@ -1,7 +1,5 @@
 """A comparison in words, and as a terminal shows it."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from rich.console import Group, RenderableType

@@ -1,7 +1,5 @@
 """What everything shown in a terminal is made of: safe text and tables."""
 
-from __future__ import annotations
-
 import io
 import re
 import textwrap

@@ -1,7 +1,5 @@
 """The figures of a set of requests."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any

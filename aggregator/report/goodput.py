@@ -1,7 +1,5 @@
 """Goodput: the throughput of the requests that meet every limit."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import Any

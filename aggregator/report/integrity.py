@@ -1,7 +1,5 @@
 """What a report lacks: requests that were never recorded, wait to be counted, or could not be counted."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator
 

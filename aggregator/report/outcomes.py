@@ -1,7 +1,5 @@
 """How requests ended: finish reasons, and errors by kind."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import pyarrow as pa

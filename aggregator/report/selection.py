@@ -1,7 +1,5 @@
 """Which requests a report is about: `--where`, and then the warm-up cut."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Throughput and concurrency over time: the slices of a window, and its steady part."""
 
-from __future__ import annotations
-
 import math
 from itertools import pairwise
 from typing import Any

@@ -1,7 +1,5 @@
 """When not to trust a report's figures. Each warning says what to do, and a healthy run raises none."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import accumulate
 from typing import Any

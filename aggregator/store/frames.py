@@ -3,8 +3,6 @@
 Extents are byte ranges earlier in the segment that hold the start of the body, so a resent history is stored once.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import struct

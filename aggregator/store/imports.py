@@ -1,7 +1,5 @@
 """Add a file's records, or another run's writer, to a run."""
 
-from __future__ import annotations
-
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator

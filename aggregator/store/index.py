@@ -1,7 +1,5 @@
 """Find a request's row by its id."""
 
-from __future__ import annotations
-
 import threading
 
 import pyarrow as pa

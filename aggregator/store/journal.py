@@ -1,7 +1,5 @@
 """The journal's bytes: segments hold units, and units hold a frame for each record."""
 
-from __future__ import annotations
-
 import mmap
 import struct
 import zlib

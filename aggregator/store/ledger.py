@@ -1,7 +1,5 @@
 """What a run holds: for each writer, which records have rows, which wait to be counted, and which are lost."""
 
-from __future__ import annotations
-
 import bisect
 import os
 from collections.abc import Collection

@@ -4,8 +4,6 @@ A unit's rows land whole, and compaction joins only neighbours, so two files' ra
 Reading just the outermost gives each row once, however often a unit was counted.
 """
 
-from __future__ import annotations
-
 import bisect
 import os
 import re

@@ -1,7 +1,5 @@
 """SQL over rows. DuckDB sees Arrow data alone, so a query can read no file and change nothing."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress

@@ -1,7 +1,5 @@
 """The rows of several parts as one table: each writer once, and all on one time axis."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import msgspec

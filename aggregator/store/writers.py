@@ -1,7 +1,5 @@
 """One writer's folder: the side that appends to it, and the side that finds out what it holds."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

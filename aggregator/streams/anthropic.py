@@ -1,7 +1,5 @@
 """Anthropic Messages: stream events and whole messages."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from aggregator.model.reply import Reply, text_of

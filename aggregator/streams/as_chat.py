@@ -1,7 +1,5 @@
 """Turn a Responses or Messages request into the chat request that a server makes of it before it renders."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """OpenAI chat and completions: stream frames, whole responses, and deltas that a runner has parsed."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import msgspec

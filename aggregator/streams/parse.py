@@ -1,7 +1,5 @@
 """Read a record's reply. Frames are recognized by their own shape, whatever the request's."""
 
-from __future__ import annotations
-
 import re
 from functools import cached_property
 from typing import Any

@@ -4,8 +4,6 @@ Each shape is a type that refuses any frame to which the general path would do m
 only after the general path has read a frame like its own, so whatever such a frame sets is set already.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache

@@ -1,7 +1,5 @@
 """The fastest path: reads that repeat the frame before them, byte for byte, but for its text."""
 
-from __future__ import annotations
-
 import re
 from typing import Annotated
 

@@ -1,7 +1,5 @@
 """The OpenAI Responses API: stream events and whole responses."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from aggregator.model.reply import Reply, text_of

@@ -1,7 +1,5 @@
 """Cut server-sent events out of reads that may end anywhere. A frame takes the time of the read that completes it."""
 
-from __future__ import annotations
-
 from io import BytesIO
 from itertools import repeat
 from operator import add

@@ -3,8 +3,6 @@
 Everything is priced in characters made; a loop step or a call costs STEP. The price is the same on every machine.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Render a chat through the model's own code, and take the text before that code encodes it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

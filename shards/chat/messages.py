@@ -1,7 +1,5 @@
 """Put a request's messages into the form that a template takes, as a server does before it renders."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable
 from contextlib import suppress

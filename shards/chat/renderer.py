@@ -1,7 +1,5 @@
 """Choose a chat body's template and variables, and render it."""
 
-from __future__ import annotations
-
 import datetime
 import functools
 import json

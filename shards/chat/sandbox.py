@@ -1,7 +1,5 @@
 """Jinja as chat templates expect it, sandboxed and on a budget."""
 
-from __future__ import annotations
-
 import datetime
 import functools
 import json

@@ -4,8 +4,6 @@ The sandbox spends most of its time finding that a dict has no attribute "role".
 would give, for one exact type, and leaves every other value to it. The language is still Jinja's own.
 """
 
-from __future__ import annotations
-
 from jinja2 import nodes
 from jinja2.compiler import CodeGenerator, Frame
 

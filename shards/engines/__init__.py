@@ -1,7 +1,5 @@
 """Engines turn texts into ids. Each is one file; `shards.engines.backends` chooses among them."""
 
-from __future__ import annotations
-
 from typing import Protocol
 
 

@@ -1,7 +1,5 @@
 """Load a fast engine, hold it to the reference, and let the reference take over where it must."""
 
-from __future__ import annotations
-
 import importlib
 from contextlib import suppress
 

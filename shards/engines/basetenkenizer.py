@@ -1,7 +1,5 @@
 """basetenkenizer, one text a call: its batch call crashes the process on some thousands of texts."""
 
-from __future__ import annotations
-
 import basetenkenizer
 from basetenkenizer.tiktoken import tiktoken_to_tokenizer_json
 

@@ -1,7 +1,5 @@
 """fastokens, through its flat batch call."""
 
-from __future__ import annotations
-
 import operator
 import tempfile
 from itertools import pairwise

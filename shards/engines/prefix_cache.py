@@ -5,8 +5,6 @@ The cache keeps each block's count under a 128-bit hash. It also keeps the last 
 comparing one costs a tenth of hashing it.
 """
 
-from __future__ import annotations
-
 import re
 import sys
 from bisect import bisect_left

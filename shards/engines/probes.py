@@ -1,7 +1,5 @@
 """The texts on which a fast engine must agree with the reference before it may count."""
 
-from __future__ import annotations
-
 import random
 
 from shards.tokenizers.vocabulary import Pipeline, Ranks

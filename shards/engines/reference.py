@@ -1,7 +1,5 @@
 """The engines that define a right count: tokenizers, tiktoken, or a wrapper's own `encode`."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Iterator
 from typing import Any

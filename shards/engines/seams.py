@@ -4,8 +4,6 @@ A seam follows a letter or a digit, and comes before a space, a line's end or a 
 pipeline whose every stage is known to keep its two sides apart. Any other tokenizer has no seams.
 """
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

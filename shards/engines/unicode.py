@@ -1,7 +1,5 @@
 """Classes of code points on which two versions of Unicode disagree, and a quick search for them."""
 
-from __future__ import annotations
-
 import functools
 import sys
 import unicodedata

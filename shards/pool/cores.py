@@ -1,7 +1,5 @@
 """Which CPUs this process may use, and how they divide into blocks, one for each shard."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence

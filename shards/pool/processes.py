@@ -12,8 +12,6 @@ retries it. If the host dies, so do its shards. They have their own session, so 
 children, and fork is unsafe in a threaded runner.
 """
 
-from __future__ import annotations
-
 import logging
 import math
 import os

@@ -1,7 +1,5 @@
 """The inside of a shard: pin, load, then run one task at a time. `processes.py` is the other end."""
 
-from __future__ import annotations
-
 import fcntl
 import logging
 import logging.handlers

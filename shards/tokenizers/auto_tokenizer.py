@@ -1,7 +1,5 @@
 """All use of transformers: `--loader transformers`, and a model's own code."""
 
-from __future__ import annotations
-
 import json
 import os
 from pathlib import Path

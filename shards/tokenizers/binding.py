@@ -1,7 +1,5 @@
 """Turn a tokenizer's name into everything that decides a count, and a digest of it."""
 
-from __future__ import annotations
-
 import codecs
 import hashlib
 import os

@@ -1,7 +1,5 @@
 """Fetch a model's tokenizer files from the Hugging Face Hub, or from its local cache."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Kimi's vocabulary (K2 to K3), read without the model's code."""
 
-from __future__ import annotations
-
 import base64
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """The cuts that Kimi's wrapper makes before it encodes. They change counts, so they are made here too."""
 
-from __future__ import annotations
-
 import re
 
 SLICE = 400_000

@@ -1,7 +1,5 @@
 """Charts as inline SVG, so that a page needs no script. The page's style sheet colours their text."""
 
-from __future__ import annotations
-
 import io
 import re
 import warnings

@@ -1,7 +1,5 @@
 """Fill the templates. Every value passes through `_as_text` and is escaped; only charts are markup."""
 
-from __future__ import annotations
-
 import functools
 import os
 from importlib.metadata import version

@@ -1,7 +1,5 @@
 """Keep prompts out of a page. Servers and templates quote them in errors, so each error is checked first."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from typing import Any

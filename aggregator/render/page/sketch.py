@@ -1,7 +1,5 @@
 """What a page draws of a report's rows. Its size does not grow with their number."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import msgspec
