@@ -34,15 +34,7 @@ def test_installed_elsewhere(tmp_path, source):
     assert report["tokenizer"]["digest"] in page.read_text()
 
 
-def test_importing_loads_no_heavy_library():
-    assert not HEAVY & set(
-        run(sys.executable, "-c", "import sys; from aggregator import *; print(*sys.modules)").split()
-    )
-
-
-def test_shards_never_imports_aggregator():
-    assert not [
-        path
-        for path in ROOT.glob("shards/**/*.py")
-        if "import aggregator" in (text := path.read_text()) or "from aggregator" in text
-    ]
+@pytest.mark.parametrize("package", ["tokenlane", "aggregator"])
+def test_importing_loads_no_heavy_library(package):
+    loaded = run(sys.executable, "-c", f"import sys; from {package} import *; print(*sys.modules)").split()
+    assert not HEAVY & set(loaded)

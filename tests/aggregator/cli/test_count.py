@@ -7,10 +7,13 @@ import subprocess
 
 import pytest
 
-from aggregator.cli import count
+from aggregator.counting import lines as counting
+from aggregator.model.options import with_defaults
 from shards import SetupError, TokenCounter
+from shards.counter import Recipe
 from shards.options import CountOptions, filled
-from shards.pool import cores
+from shards.pool import cores, scheduler
+from shards.pool.processes import Pool
 from tests.fixtures import fixture
 from tests.models import HUB, model
 from tests.shards.folders import variant
@@ -73,27 +76,39 @@ def test_a_line_that_kills_its_shard_costs_only_itself(tmp_path):
 
 
 def test_a_shard_refuses_a_tokenizer_that_has_changed(tmp_path):
-    job = str(variant(tmp_path)), filled(CountOptions, {}), TokenCounter(tmp_path).digest
-    assert count.load(job).count(["Hi"]) == [1]
+    recipe = Recipe(str(variant(tmp_path)), filled(CountOptions, {}), TokenCounter(tmp_path).digest)
+    assert recipe.load().count(["Hi"]) == [1]
     variant(tmp_path, config={"chat_template": "other"})
     with pytest.raises(SetupError, match="has changed"):
-        count.load(job)
+        recipe.load()
 
 
-def test_only_a_large_file_starts_shards(monkeypatch):
-    monkeypatch.setattr(cores, "blocks", lambda *_: [cores.Block((cpu,), 1) for cpu in range(2)])
-    monkeypatch.setattr(count, "_MEMORY_A_SHARD", 1)
-    jobs = [(0, "reference"), (50 << 20, "fastokens"), (50 << 20, "reference"), (1 << 30, "fastokens")]
-    assert [len(count._blocks(Settings(), *job)) for job in jobs] == [0, 0, 2, 2]
-    assert len(count._blocks(Settings(cpus="0-1"), 0, "fastokens")) == 1
+@pytest.mark.parametrize(
+    ("size", "backend", "options", "expected"),
+    [
+        (0, "reference", {}, []),
+        (50 << 20, "fastokens", {}, []),
+        (50 << 20, "reference", {}, [2]),
+        (1 << 30, "fastokens", {}, [2]),
+        (0, "fastokens", {"cpus": "0-1"}, [1]),
+    ],
+)
+def test_only_a_large_file_starts_shards(tiny, monkeypatch, size, backend, options, expected):
+    loaded, pools, block = TokenCounter(tiny, backend=backend), [], cores.Block((cores.allowed()[0],), 1)
+    monkeypatch.setattr(cores, "blocks", lambda *_: [block] * 2)
+    monkeypatch.setattr(scheduler, "_MEMORY_A_SHARD", 1)
+    monkeypatch.setattr(counting, "Pool", lambda blocks, *rest: pools.append(len(blocks)) or Pool(blocks, *rest))
+    file = io.BufferedReader(io.BytesIO(b'{"text": "Hi a"}'))
+    assert list(counting.answers(loaded, file, size, with_defaults(options))) == [[(1, 2)]]
+    assert pools == expected
 
 
 def test_a_line_past_the_limit_is_skipped_unread(tiny, monkeypatch):
-    monkeypatch.setattr(count, "MAX_BYTES", 100)
-    monkeypatch.setattr(count, "_BATCH_BYTES", 30)
+    monkeypatch.setattr(counting, "MAX_BYTES", 100)
+    monkeypatch.setattr(counting, "_BATCH_BYTES", 30)
     lines = [json.dumps({"text": " a" * n}) for n in (1, 500, 40, 500)]
-    batches = count._batches(io.BufferedReader(io.BytesIO("\n".join(lines).encode())))
-    results = [pair for batch in batches for pair in count.answer(TokenCounter(tiny), batch)]
+    batches = counting._batches(io.BufferedReader(io.BytesIO("\n".join(lines).encode())))
+    results = [pair for batch in batches for pair in counting.answer(TokenCounter(tiny), batch)]
     expected = [(1, 1), (2, "too_large"), (3, 40), (4, "too_large")]
     assert [(number, getattr(result, "code", result)) for number, result in results] == expected
 

@@ -12,6 +12,7 @@ from tests.aggregator.readers import samples
 from tests.aggregator.report.records import audited, closed_loop, usage
 from tests.support import MS, codes, record
 
+PERCENTILES = (50, 90, 95, 99)
 EVERYTHING = {"slo": "ttft_ms:1", "by": "source", "warmup": "0s", "slice": 1, "definition": "all", "where": "isl > 0"}
 
 
@@ -144,8 +145,8 @@ def test_all_definitions_are_each_as_alone(run_of):
 def test_a_weight_is_a_value_repeated():
     generator = np.random.default_rng(1)
     values, weights = generator.random(50), generator.integers(0, 30, 50)
-    weighted = summarize(values, weights=weights.astype(float))
-    repeated = summarize(np.repeat(values, weights), method="inverted_cdf")
+    weighted = summarize(values, PERCENTILES, weights=weights.astype(float))
+    repeated = summarize(np.repeat(values, weights), PERCENTILES, method="inverted_cdf")
     own = {"count": np.count_nonzero(weights), "total": values[weights > 0].sum()}
     assert weighted == pytest.approx(repeated | own)
 
@@ -161,7 +162,7 @@ def test_a_histogram_is_within_its_precision():
     histogram = Histogram(0.005)
     for part in np.array_split(values, 7):
         histogram.add(part)
-    found, exact = histogram.summarize(), summarize(values, method="nearest")
+    found, exact = histogram.summarize(PERCENTILES), summarize(values, PERCENTILES, method="nearest")
     assert found == pytest.approx(exact | {"precision": 0.005}, rel=0.005)
     assert found["std"] == pytest.approx(exact["std"])
 

@@ -14,8 +14,8 @@ def test_a_percentile_needs_a_request_beyond_it(run_of):
     run = run_of([record(str(n), tags={"half": n < 50}) for n in range(100)])
     assert codes(run.report().to_dict()) == codes(run.report(percentiles=[0, 50, 100]).to_dict()) == []
     said = message(run.report(percentiles="0.5,50,99.9").to_dict(), "few_requests")
-    assert said.startswith("p0.5, p99.9 rest on only 100 requests") and "at least 1,000" in said
-    assert "p99 rests on as few as 50 requests in false, true" in message(
+    assert said.startswith("too few requests for a stable p0.5, p99.9: only 100 requests") and "at least 1,000" in said
+    assert "stable p99: as few as 50 requests in false, true" in message(
         run.report(by="half").to_dict(), "few_requests"
     )
 
@@ -51,10 +51,10 @@ def test_estimates_and_stand_ins_are_named(run_of):
     image = {"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}]}
     lines = [record("a", chunks=[{"t_ns": MS, "tool_calls": [call]}]), record("b", request=image, usage=usage(900, 5))]
     data = run_of(lines).report().to_dict()
-    assert "the OSL of 1 request as estimates, since the server rewrites tool calls" in message(data, "estimates")
-    assert "the ISL of 1 request," in message(data, "server_counts")
+    assert "OSL is an estimate for 1 request: the server rewrites tool calls" in message(data, "estimates")
+    assert "ISL is the server's count for 1 request:" in message(data, "server_counts")
     data = run_of(lines[1:], tokenizer=None, counts="server").report().to_dict()
-    assert "the TPOT of 1 request" in message(data, "estimates") and "server_counts" not in codes(data)
+    assert "TPOT is an estimate for 1 request" in message(data, "estimates") and "server_counts" not in codes(data)
 
 
 def test_a_runner_that_fell_behind_shows_latency_from_the_schedule(run_of):

@@ -8,7 +8,7 @@ import pytest
 
 from aggregator.model.record import Record
 from aggregator.model.reply import merge_chunks
-from aggregator.streams import plain, repeats, sse
+from aggregator.streams import openai, plain, repeats, sse
 from aggregator.streams.parse import is_whole, parse
 from tests.aggregator.streams.events import messages_stream, responses_stream
 from tests.support import frame
@@ -109,10 +109,12 @@ def test_the_fast_paths_equal_the_general_one(seed, monkeypatch):
         spy(module, name)
     fast = list(map(facts, cases))
     assert used == {"split_regular", "add_run", "add"}
-    for module, name in ((sse, "split_regular"), (plain, "like_frame"), (plain, "like_event")):
+    for module, name in ((sse, "split_regular"), (openai, "shape"), (plain, "event")):
         monkeypatch.setattr(module, name, lambda *_: None)
+    used.clear()
     for reads, found in zip(cases, fast, strict=True):
         assert found == facts(reads)
+    assert not used
 
 
 def test_no_value_of_the_wrong_type_raises():

@@ -11,7 +11,7 @@ CALL = {"type": "tool_use", "id": "t", "name": "f", "input": {}}
 
 
 def test_every_published_event_is_known():
-    assert published(RawMessageStreamEvent).keys() | published(BetaRawMessageStreamEvent).keys() == anthropic.EVENTS
+    assert published(RawMessageStreamEvent).keys() | published(BetaRawMessageStreamEvent).keys() == anthropic._EVENTS
 
 
 @pytest.mark.parametrize("kind", published(RawContentBlockDelta) | published(BetaRawContentBlockDelta))
