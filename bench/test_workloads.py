@@ -7,6 +7,7 @@ from collections import defaultdict
 import msgspec
 import pytest
 
+from aggregator.counting import units
 from aggregator.streams.openai import Frame
 from bench import workloads
 from bench.baseline import Baseline
@@ -106,9 +107,23 @@ def test_workload(benchmark, tmp_path, show, hold, known, family, workload):
         hold(figure, value)
 
 
-@pytest.mark.parametrize("seen", [0, 90, 99])
-@pytest.mark.parametrize("cache", ["on", "off"])
-@pytest.mark.parametrize("backend", ["fastokens", "basetenkenizer", "reference"])
+def test_what_skipping_a_known_prefix_saves_in_parsing(tmp_path, monkeypatch, show, hold):
+    ours, seconds = tokenlane("qwen3"), defaultdict(list)
+    for parser in (units.SharedPrefixes, lambda: None) * 4:
+        monkeypatch.setattr(units, "SharedPrefixes", parser)
+        path = workloads.write(tmp_path / "requests.jsonl", workloads.long(250, next(seeds), 90))
+        seconds[parser].append(timed(ours.report, path)[0])
+    skipping, whole = map(min, seconds.values())
+    name = "long 90%: gain from not parsing a known prefix"
+    show("ratios", {"Figure": name, "Value": f"{whole / skipping:.2f}"})
+    hold(name, whole / skipping)
+
+
+@pytest.mark.parametrize(
+    ("backend", "cache", "seen"),
+    # The default, fastokens with the cache, is among the workloads above.
+    list(itertools.product(("fastokens", "basetenkenizer", "reference"), ("on", "off"), (0, 90, 99)))[3:],
+)
 def test_long_on_each_backend(benchmark, tmp_path, show, backend, cache, seen):
     share = {"fastokens": 4, "basetenkenizer": 12, "reference": 50}[backend]
     took = measure(benchmark, tmp_path, "qwen3", f"long {seen}%", 1, share, backend=backend, no_cache=cache == "off")
