@@ -18,6 +18,7 @@ from aggregator.live.recorder import Recorder, Request
 from aggregator.model.options import Options, chosen_options, shard_blocks, with_defaults
 from aggregator.model.record import Record, as_tags, as_text, body_json
 from aggregator.model.row import Row
+from shards import gil
 from shards.errors import CannotWrite, SetupError, describe
 from shards.options import StrPath
 
@@ -280,6 +281,8 @@ _aggregators: weakref.WeakSet[Aggregator] = weakref.WeakSet()
 
 
 def _after_fork() -> None:
+    # Under gevent the lane forks to start its shard. A pause in that fork would run the runner's greenlets there.
+    gil.pause.set(None)
     for aggregator in _aggregators:
         aggregator._forked()
 

@@ -127,6 +127,27 @@ def test_under_gevent_a_forked_child_leaves_its_parents_journal_and_shard_alone(
     assert open_run(tmp_path / "run").report().complete
 
 
+def test_under_gevent_no_greenlet_of_the_runner_runs_in_a_starting_shard(tiny, tmp_path):
+    """gevent starts a process by forking. Greenlets that ran in the fork would share the runner's sockets."""
+    source = """
+        from gevent import monkey; monkey.patch_all()
+        import gevent
+        from aggregator import Aggregator
+
+        def user(runner):
+            while os.getpid() == runner:
+                gevent.sleep(0)
+            open(sys.argv[2], "w").close()
+
+        greenlet = gevent.spawn(user, os.getpid())
+        with Aggregator(sys.argv[1]) as agg:
+            assert agg.snapshot()["live"] == "shard"
+            greenlet.kill()
+    """
+    output(*script(tmp_path, source), tiny, tmp_path / "ran in the fork")
+    assert not (tmp_path / "ran in the fork").exists()
+
+
 def test_a_child_that_cannot_become_a_writer_drops_requests_until_it_can(tiny, tmp_path):
     source = """
         import resource
