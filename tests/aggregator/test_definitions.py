@@ -7,6 +7,7 @@ import pytest
 from aggregator import Aggregator, open_run
 from aggregator.counting.recounts import RECOUNTS
 from aggregator.model.definitions import DEFINITIONS, recounted
+from aggregator.model.row import STREAM_CUT_MESSAGE
 from shards import SetupError, TokenCounter
 from tests.support import MS, chat, frame, record, report, tokenlane, write_lines
 
@@ -141,3 +142,46 @@ def test_tool_calls_under_mlperf_and_aiperf(tmp_path, tiny):
 def test_percentiles(tmp_path, tiny, name, median):
     run = opened(tmp_path, tiny, [record(str(ms), ttft_ms=ms) for ms in (10, 20, 30, 40)], definition=name)
     assert run.report().to_dict()["metrics"]["ttft_ms"]["p50"] == median
+
+
+@pytest.mark.parametrize(("tokenized", "counts"), [(True, "client"), (True, "server"), (False, "server")])
+def test_the_wait_between_two_choices_is_no_part_of_tpot(tmp_path, tiny, tokenized, counts):
+    chunks = [
+        {"t_ns": (start + 7 * n) * MS, "sse": frame("stop" if n == 20 else None, index=index, content=" a").decode()}
+        for index, start in enumerate((50, 400))
+        for n in range(21)
+    ]
+    usage = {"prompt_tokens": 9, "completion_tokens": 42}
+    file = write_lines(tmp_path / "in.jsonl", [record("a", chunks=chunks, usage=usage, end_ns=600 * MS)])
+    found = {"file": report(file, "--counts", counts, *(("-t", tiny) if tokenized else ()))}
+    with Aggregator(tiny if tokenized else None, live="off", counts=counts) as aggregator:
+        request = aggregator.request(chat(n=2), t_ns=0)
+        for chunk in chunks:
+            request.feed(chunk["sse"], t_ns=chunk["t_ns"])
+        request.finish(usage=usage, t_ns=600 * MS)
+        found |= {"drain": aggregator.drain().to_dict(), "snapshot": aggregator.snapshot()}
+    for name, data in found.items():
+        assert [data["metrics"][metric]["mean"] for metric in ("osl", "tpot_ms")] == pytest.approx([42, 7]), name
+
+
+def test_a_failure_is_judged_by_its_code_and_not_by_its_words(tiny):
+    with Aggregator(tiny, live="off", definition="mlperf") as aggregator:
+        aggregator.request(chat(), id="gone").fail("the stream stopped: peer went away")
+        aggregator.request(chat(), id="same words").fail(STREAM_CUT_MESSAGE)
+        aggregator.request(chat(), id="busy").fail("busy", status=503)
+        streams = {"refused": b'data: {"error": "the stream stopped"}\n\n', "cut": b"", "whole": frame("stop")}
+        for id, ending in streams.items():
+            with aggregator.request(chat(), id=id) as request:
+                request.feed(frame(content=" a") + ending)
+        requests = aggregator.drain().requests
+    assert (requests.ok, requests.failed) == (2, 4)
+    run = open_run(aggregator.run_dir)
+    assert run.report(definition="default").requests.failed == 5
+    assert {row["id"]: row["error_code"] for row in run.query("select id, error_code from requests")} == {
+        "gone": "client_error",
+        "same words": "client_error",
+        "busy": "http_error",
+        "refused": "server_error",
+        "cut": "stream_cut",
+        "whole": None,
+    }

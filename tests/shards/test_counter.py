@@ -4,6 +4,7 @@ import json
 import pickle
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -54,6 +55,14 @@ def test_a_batch_equals_its_items_from_any_thread():
     items = [item for n in range(60) for item in (" a" * n, "ſ" * n, {"messages": HI * (n + 1)})]
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda item: loaded.count([item])[0], items)) == loaded.count(items)
+
+
+def test_the_inputs_may_come_from_a_generator_that_uses_the_counter(tiny):
+    loaded, found = TokenCounter(tiny), []
+    texts = (" a" * (loaded.count([" a" * n])[0] + len(loaded.encode([b"Hi"]))) for n in range(3))
+    (thread := threading.Thread(target=lambda: found.extend(loaded.count(texts)), daemon=True)).start()
+    thread.join(60)  # a deadlock fails this test, and does not hold up the rest
+    assert found == [1, 2, 3]
 
 
 def test_an_oversized_input_is_refused():
@@ -164,7 +173,7 @@ def test_the_digest_covers_all_that_decides_a_count(tmp_path):
     assert len(digests) == len(changes)
 
 
-def test_shards_never_imports_aggregator():
+def test_shards_loads_neither_aggregator_nor_transformers():
     script = (
         "import importlib, pkgutil, sys, shards\n"
         "for module in pkgutil.walk_packages(shards.__path__, 'shards.'): importlib.import_module(module.name)\n"
@@ -172,5 +181,3 @@ def test_shards_never_imports_aggregator():
     )
     done = subprocess.run([sys.executable, "-c", script, model("tiny")], capture_output=True, text=True, cwd=ROOT)
     assert done.stdout == "[1] set()\n", done.stderr
-    sources = [path.read_text() for path in (ROOT / "shards").rglob("*.py")]
-    assert not any("import aggregator" in source or "from aggregator" in source for source in sources)

@@ -69,7 +69,7 @@ def test_a_tiktoken_encoding_by_name(tmp_path):
     environment = os.environ | {"PYTHONPATH": str(tmp_path), "TIKTOKEN_CACHE_DIR": "", "HF_HUB_OFFLINE": "1"}
     done = subprocess.run([sys.executable, "-c", BY_NAME], env=environment, cwd=ROOT, capture_output=True, text=True)
     assert done.stdout == "[3, 3]\n" * 3 + "no_template\n", done.stderr
-    assert "SetupError: tiktoken cannot download lost" in done.stderr
+    assert "BadTokenizer: tiktoken cannot download lost" in done.stderr
 
 
 @pytest.mark.parametrize("name", ["smollm2", "mistral-7b", "gpt2", "bert", "t5"])

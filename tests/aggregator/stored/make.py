@@ -6,9 +6,11 @@ A released format's folder is never made again: it stands for the runs that user
 import json
 import os
 import shutil
+import tempfile
+from contextlib import chdir
 from pathlib import Path
 
-from aggregator import Aggregator
+from aggregator import Aggregator, open_run
 from aggregator.store.manifest import FORMAT
 from tests.aggregator.runs import facts, send_units, undisturbed
 from tests.models import model
@@ -20,6 +22,13 @@ def patch(path, change):
     fields = json.loads(path.read_text())
     change(fields)
     path.write_text(json.dumps(fields, indent=2) + "\n")
+
+
+def everything(folder):
+    """Finish the run in a copy of a stored folder, and return its whole report and every column of its rows."""
+    with chdir(folder):
+        report = open_run("run", tokenizer="tokenizer").report().to_dict()
+        return {"report": report, "rows": open_run("run").query("select * from requests order by start_ns")}
 
 
 def main():
@@ -39,6 +48,9 @@ def main():
     patch(run / "run.json", lambda fields: fields["tokenizer"].update(name="tokenizer", location="tokenizer"))
     (origin,) = run.glob("writers/*/writer.json")
     patch(origin, lambda fields: fields.update(host="host", pid=1, clock="clock", wall_offset_ns=1767225600 * 10**9))
+    with tempfile.TemporaryDirectory() as scratch:
+        released = everything(shutil.copytree(folder, Path(scratch) / "copy"))
+    (folder / "released.json").write_text(json.dumps(released, separators=(",", ":")) + "\n")
     for path in folder.rglob("*"):
         assert path.is_dir() or os.fsencode(folder.parent) not in path.read_bytes(), path
 
