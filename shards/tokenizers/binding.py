@@ -12,6 +12,7 @@ import msgspec
 from shards.errors import BadTokenizer, SetupError, describe
 from shards.options import CountOptions, read_object, read_text
 from shards.tokenizers import auto_tokenizer, kimi
+from shards.tokenizers.loading import AS_PUBLISHED, Loading
 from shards.tokenizers.vocabulary import Pipeline, Ranks, Vocabulary
 
 
@@ -27,13 +28,20 @@ class Binding(msgspec.Struct, kw_only=True):
     renders_in_python: bool = False
     code: Any = None  # the model's own tokenizer object, where it renders chats and is trusted
     sources: dict[str, str] = {}  # the model's code, where it runs
+    code_error: str | None = None  # why trusted code did not load; only a chat that needs it fails
+    architecture: str = ""  # the first of `architectures` in config.json
+    model_type: str = ""  # from config.json
+    leading: int = 0  # how many tokens `add_special_tokens` puts before a text, such as a BOS
+    trailing: int = 0  # and after it
+    mistral_file: str | None = None  # the file that mistral-common renders chats with, where it does
+    doubt: str | None = None  # why the server may have loaded another tokenizer than this
 
     def digest(self) -> str:
         parts = [self.family, self.vocabulary.identity(), self.templates, self.variables, self.sources]
         return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()
 
 
-def bind(name: str, options: CountOptions) -> Binding:
+def bind(name: str, options: CountOptions, loading: Loading = AS_PUBLISHED) -> Binding:
     path = Path(name).expanduser()
     if not name:
         raise BadTokenizer("the tokenizer's name is empty; give a Hub id, a folder or a tokenizer.json")
