@@ -1,6 +1,7 @@
 """Real tokenizers for tests and benchmarks. They stay out of the repository, in `.cache`."""
 
 import functools
+import json
 import os
 import shutil
 import subprocess
@@ -16,6 +17,10 @@ ROOT = Path(__file__).resolve().parent.parent
 CACHE = ROOT / ".cache"
 SHARED = ROOT.parent / "shared"
 ARCHIVED = ("qwen3", "deepseek-v3", "llama-3.1", "gpt-oss", "gemma-3", "mistral-7b", "kimi-k2", "kimi-k3")
+MORE = (
+    *("deepseek-v4", "smollm3", "granite-4.0", "gpt-4o", "qwen3.5", "gemma-4"),
+    *("mistral-tekken", "mistral-spm-v3", "sentencepiece", "llama-4"),
+)
 SMALL = ("small-nfc", "small-fallback", "small-prepend", "small-kimi-k2", "small-kimi-k3")
 HUB = {
     "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
@@ -58,9 +63,11 @@ def cached(name, build):
 
 @functools.cache
 def model(name):
-    """Return the folder of a tokenizer: one of ARCHIVED, HUB or SMALL, `tiny`, or a Kimi K3 with `-code` added."""
+    """Return a tokenizer's folder: one of ARCHIVED, MORE, HUB or SMALL, `tiny`, or a Kimi K3 with `-code` added."""
     if name in ARCHIVED:
         return str(cached("archived", _extract) / "tokenizers" / name)
+    if name in MORE:
+        return str(more("tokenizers") / name)
     if name in HUB:
         from shards import SetupError
         from shards.tokenizers import hub
@@ -78,8 +85,23 @@ def model(name):
     return str(cached(name, {"tiny": _tiny}[name]))
 
 
-def _extract(folder):
-    with tarfile.open(shared("tokenizers.tar.xz")) as archive:
+def more(part):
+    """Return a folder of more-tokenizers.tar.xz: `tokenizers`, `gguf`, `templates` or `tiktoken-cache`."""
+    return cached("more", functools.partial(_extract, name="more-tokenizers.tar.xz")) / part
+
+
+def configured(name, folder):
+    """Link a tokenizer's files into `folder`, with the config.json that the servers' counts were made with."""
+    folder.mkdir(exist_ok=True)
+    for path in Path(model(name)).iterdir():
+        (folder / path.name).symlink_to(path)
+    if config := json.loads(shared("tools/server_counts/models.json").read_text())[name].get("config"):
+        (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def _extract(folder, name="tokenizers.tar.xz"):
+    with tarfile.open(shared(name)) as archive:
         archive.extractall(folder, filter="data")
 
 
@@ -97,8 +119,6 @@ def _kimi_with_code(name, folder):
 
 def _tiny(folder):
     """A byte-level BPE that loads in milliseconds, for tests that start many processes. " a" is one token."""
-    import json
-
     from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 
     pattern = (

@@ -1,31 +1,53 @@
-"""All use of transformers: `--loader transformers`, and a model's own code."""
+"""All use of transformers: `--loader transformers`, a server's way of loading, and a model's own code."""
 
-import json
 import os
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from shards.errors import BadTokenizer, MissingPackage, describe
+from shards.tokenizers.contents import Contents
+from shards.tokenizers.formats import tokenizer_json
 from shards.tokenizers.vocabulary import Pipeline, Wrapper
 
 
-def load(path: Path, has_code: bool, trust_remote_code: bool) -> Any:
-    """Return the transformers tokenizer of a folder, or of a file that stands alone."""
+def _library() -> Any:
     # Without this, the import advises installing PyTorch, which counting does not need.
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
     try:
         import transformers
     except ImportError:
         raise MissingPackage("this needs transformers: install Tokenlane with its 'transformers' extra") from None
-    library: Any = transformers
+    return transformers
+
+
+def load(path: Path, has_code: bool, trust_remote_code: bool) -> Any:
+    """Return the transformers tokenizer of a folder, or of a file that stands alone."""
+    library = _library()
     try:
         if path.is_file():
             return library.PreTrainedTokenizerFast(tokenizer_file=str(path))
-        return library.AutoTokenizer.from_pretrained(str(path), trust_remote_code=trust_remote_code)
+        # Otherwise the result for a Mistral folder would depend on whether mistral-common is installed.
+        options = {"trust_remote_code": trust_remote_code, "mistral_format": False}
+        return library.AutoTokenizer.from_pretrained(str(path), **options)
     except Exception as error:
         if has_code and not trust_remote_code:
             raise BadTokenizer(f"{path} needs its own code to load; pass --trust-remote-code if you trust it") from None
-        raise BadTokenizer(f"transformers cannot load {path} ({describe(error)}); check its files") from None
+        raise _cannot_load(path, error) from None
+
+
+def load_as(class_name: str, path: Path) -> Any:
+    """Return a folder's tokenizer as one of the library's classes, or None if it has no such class."""
+    kind = getattr(_library(), class_name, None)
+    try:
+        return kind and kind.from_pretrained(str(path), trust_remote_code=False)
+    except Exception as error:
+        raise _cannot_load(path, error) from None
+
+
+def _cannot_load(path: Path, error: Exception) -> BadTokenizer:
+    return BadTokenizer(f"transformers cannot load {path} ({describe(error)}); check its files")
 
 
 def overrides(tokenizer: Any, *methods: str) -> bool:
@@ -34,8 +56,22 @@ def overrides(tokenizer: Any, *methods: str) -> bool:
     return any(method and not method.__module__.startswith("transformers.") for method in defined)
 
 
-def vocabulary(tokenizer: Any) -> Pipeline | Wrapper:
+def contents(tokenizer: Any) -> Contents:
+    """Return the vocabulary of a transformers tokenizer, with the tokenizer itself as its `code`."""
+    variables = {key: value for key, value in tokenizer.special_tokens_map.items() if isinstance(value, str)}
     backend = getattr(tokenizer, "backend_tokenizer", None)
     if backend is None or overrides(tokenizer, "encode", "_encode_plus", "__call__"):
-        return Wrapper(tokenizer)
-    return Pipeline(json.loads(backend.to_str()), [], [])
+        found = Contents(family="wrapper", vocabulary=Wrapper(tokenizer), variables=variables, code=tokenizer)
+    else:
+        spec = msgspec.json.decode(backend.to_str())
+        found = Contents(
+            family="tokenizer.json", vocabulary=Pipeline(spec, [], []), variables=variables, code=tokenizer
+        )
+    if backend is not None:
+        processor = backend.post_processor and msgspec.json.decode(backend.post_processor.__getstate__())
+        found.leading, found.trailing = tokenizer_json.framing(processor)
+    else:
+        # The default puts None where a tokenizer has no CLS or SEP token.
+        ids = [each for each in tokenizer.build_inputs_with_special_tokens([-1]) if each is not None]
+        found.leading, found.trailing = ids.index(-1), ids[::-1].index(-1)
+    return found

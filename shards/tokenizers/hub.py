@@ -1,6 +1,8 @@
 """Fetch a model's tokenizer files from the Hugging Face Hub, or from its local cache."""
 
+import glob
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,18 +10,22 @@ from huggingface_hub import constants, errors, get_cached_repo_tree, repo_info, 
 from huggingface_hub.utils.tqdm import tqdm
 
 from shards.errors import BadTokenizer, describe
+from shards.tokenizers.formats import table
 
 _CONFIG = "tokenizer_config.json"
 _FILES = [
     "tokenizer.json",
     _CONFIG,
+    "config.json",
+    ".gitattributes",  # every repository has it, and the Hub's client warns if no file matches
+    "added_tokens.json",
     "special_tokens_map.json",
     "tiktoken.model",
     "chat_template.*",
     "additional_chat_templates/*.jinja",
 ]
 # What AutoTokenizer may read besides. Code is fetched to be read; it runs only under trust_remote_code.
-_MORE_FILES = ["config.json", "added_tokens.json", "vocab.*", "merges.txt", "*.model", "*.tiktoken", "*.py"]
+_MORE_FILES = ["vocab.*", "merges.txt", "*.model", "*.tiktoken", "*.py"]
 
 
 class _Silent(tqdm):
@@ -27,18 +33,32 @@ class _Silent(tqdm):
         super().__init__(*args, **{**kwargs, "disable": True})  # type: ignore[no-untyped-call]
 
 
-def fetch(name: str, revision: str | None, everything: bool) -> Path:
-    """Return the snapshot's folder, whose name is the commit."""
-    patterns = _FILES + _MORE_FILES if everything else _FILES
+def fetch(name: str, revision: str | None, everything: bool, files: Sequence[str] = ()) -> Path:
+    """Return the snapshot's folder, whose name is the commit. It has `files` too."""
+    patterns = [*_FILES, *(_MORE_FILES if everything else ()), *map(glob.escape, files)]
     try:
         if not _is_known_commit(name, revision):
             # snapshot_download's own calls have no time limit, so a network that drops packets would hang it.
             repo_info(name, revision=revision, timeout=constants.HF_HUB_ETAG_TIMEOUT)
-        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, tqdm_class=_Silent))
+        snapshot = Path(snapshot_download(name, revision=revision, allow_patterns=patterns, tqdm_class=_Silent))
+        snapshot.mkdir(parents=True, exist_ok=True)  # only a file makes the folder
+        return snapshot
     except Exception as error:
-        if not isinstance(error, errors.RevisionNotFoundError) and (folder := _cached(name, revision)):
+        folder = None if isinstance(error, errors.RevisionNotFoundError) else _cached(name, revision)
+        if folder and all((folder / file).exists() for file in files):
             return folder
-        raise BadTokenizer(f"cannot load tokenizer {name!r}: {_cause(error, revision)}") from None
+        raise failure(name, revision, error) from None
+
+
+def listing(name: str, folder: Path) -> list[str]:
+    """Return the paths of a snapshot's repository. A cache that another tool filled knows only those that it holds."""
+    with suppress(errors.CachedRepoTreeNotFoundError):
+        return [file.path for file in get_cached_repo_tree(name, revision=folder.name)]
+    return [str(path.relative_to(folder)) for path in folder.rglob("*")]
+
+
+def failure(name: str, revision: str | None, error: BaseException) -> BadTokenizer:
+    return BadTokenizer(f"cannot load tokenizer {name!r}: {_cause(error, revision)}")
 
 
 def _is_known_commit(name: str, revision: str | None) -> bool:
@@ -52,7 +72,7 @@ def _cached(name: str, revision: str | None) -> Path | None:
     """Another tool fills the cache with the files that it needs, which may be fewer than the patterns name."""
     with suppress(errors.LocalEntryNotFoundError, errors.HFValidationError):
         folder = Path(snapshot_download(name, revision=revision, allow_patterns=_CONFIG, local_files_only=True))
-        if (folder / _CONFIG).exists() or (folder / "tokenizer.json").exists():
+        if (folder / _CONFIG).exists() or table.find(listing(name, folder)):
             return folder
     return None
 

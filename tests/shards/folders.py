@@ -7,7 +7,9 @@ from unittest import mock
 
 from shards import TokenCounter, TokenError
 from shards.engines import backends
+from shards.options import CountOptions, filled
 from shards.tokenizers.binding import bind
+from shards.tokenizers.loading import AS_PUBLISHED
 from tests.models import model
 
 BACKENDS = ("fastokens", "basetenkenizer", "reference")
@@ -26,6 +28,10 @@ def variant(folder, spec=None, config=None, files=None):
     return folder
 
 
+def bound(name, loading=AS_PUBLISHED, **options):
+    return bind(str(name), filled(CountOptions, options), loading)
+
+
 def original(name="tokenizer.json"):
     return json.loads((Path(model("tiny")) / name).read_text())
 
@@ -42,10 +48,10 @@ class Loads:
         self.name, self._bindings = name, {}
         self._reference, self._fast = functools.cache(backends.load_reference), functools.cache(backends.load_fast)
 
-    def _bind(self, name, options):
-        key = options["loader"], options["trust_remote_code"]
+    def _bind(self, name, options, loading=AS_PUBLISHED):
+        key = options["loader"], options["trust_remote_code"], loading
         if key not in self._bindings:
-            binding = bind(name, options)
+            binding = bind(name, options, loading)
             if binding.family == "kimi":  # it has one vocabulary, however it is loaded
                 binding.vocabulary = next(iter(self._bindings.values()), binding).vocabulary
             self._bindings[key] = binding
@@ -58,7 +64,7 @@ class Loads:
 
 
 def rendered(loaded, body):
-    return "".join(text for text, _ in loaded._renderer.render(body))
+    return "".join(text for text, _ in loaded._prompts(body)[0].segments)
 
 
 def outcomes(loaded, inputs):

@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +13,7 @@ import transformers
 
 from shards import SetupError, TokenCounter
 from tests.models import ROOT, model
-from tests.shards.folders import HI, original, outcomes, variant
+from tests.shards.folders import HI, bound, original, outcomes, variant
 
 DAMAGE = {
     "truncated": ("tokenizer.json", lambda: json.dumps(original())[:900].encode(), "not a whole JSON object"),
@@ -168,6 +169,41 @@ def test_a_template_file_replaces_code_that_renders(with_code, tmp_path, trust):
     (tmp_path / "mine.jinja").write_text("{{ messages[0].content }} a a a")
     loaded = TokenCounter(with_code[0], chat_template=tmp_path / "mine.jinja", trust_remote_code=trust)
     assert loaded.count([{"messages": HI}]) == [4]
+
+
+def test_code_that_fails_to_import_costs_only_the_chats_that_need_it(tmp_path):
+    """The first Kimi K2 wrapper imports a name that transformers 5 no longer has."""
+    shutil.copytree(model("small-kimi-k2"), tmp_path, dirs_exist_ok=True)
+    (tmp_path / "tokenization_kimi.py").write_text("from transformers.models.gpt2.tokenization_gpt2 import gone\n")
+    inputs = ["Hi there", {"messages": HI}]
+    for loader in ("file", "transformers"):
+        trusted = TokenCounter(tmp_path, trust_remote_code=True, loader=loader)
+        assert trusted.count(inputs) == TokenCounter(model("small-kimi-k2")).count(inputs)
+        assert "cannot import name 'gone'" in trusted._binding.code_error
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('{"architectures": ["A", "B"], "model_type": "a"}', ("A", "a")),
+        ('{"architectures": 7, "model_type": null}', ("", "")),
+        ('{"architectures": ["A"', ("", "")),
+    ],
+)
+def test_the_models_config_names_its_kind_and_is_not_needed(tmp_path, tiny, text, expected):
+    binding = bound(variant(tmp_path, files={"config.json": text}))
+    assert (binding.architecture, binding.model_type) == expected
+    assert binding.digest() == bound(tiny).digest()
+
+
+@pytest.mark.parametrize("loader", ["file", "transformers"])
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("tiny", (0, 0)), ("small-nfc", (1, 0)), ("bert", (1, 1)), ("t5", (0, 1)), ("llama-3.1", (1, 0))],
+)
+def test_the_tokens_around_a_text(name, expected, loader):
+    binding = bound(model(name), loader=loader)
+    assert (binding.leading, binding.trailing) == expected
 
 
 def test_the_digest_covers_code_that_runs(with_code):

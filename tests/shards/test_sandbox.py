@@ -7,7 +7,7 @@ import pytest
 from transformers.utils.chat_template_utils import render_jinja_template
 
 from shards.chat.sandbox import Sandbox
-from shards.tokenizers.binding import _config, _templates
+from shards.tokenizers.folder import Folder
 from tests.models import model
 from tests.shards.folders import HI, counter, outcomes, rendered
 
@@ -28,7 +28,7 @@ def both(source, messages, tools=None, **variables):
 @pytest.mark.parametrize("name", ["smollm2", "qwen3", "deepseek-v3", "llama-3.1", "gpt-oss", "gemma-3", "kimi-k2"])
 def test_real_templates_render_as_in_transformers(name):
     folder = Path(model(name))
-    source = _templates(folder, _config(folder))["default"]
+    source = Folder(folder).templates["default"]
     chats = [(HI, None), (TURNS, None), (TURNS, TOOLS), (TURNS[1:3] * 300 + HI, None)]
     for messages, tools in chats + ([] if name == "gemma-3" else [(CALLS, TOOLS)]):
         ours, theirs = both(source, messages, tools)

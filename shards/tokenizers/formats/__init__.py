@@ -1,0 +1,1 @@
+"""One loader for each file format. `table.py` lists them."""
