@@ -47,7 +47,8 @@ class Tokenlane:
                 segment
                 for record in records[start : start + 16]
                 for item in (record["request"].get("prompt", record["request"]), "".join(chunk_texts(record)))
-                for segment in self.counter._segments(item)
+                for prompt in self.counter._prompts(item)
+                for segment in prompt.segments
             ]
             for special in (False, True):
                 seconds += timed(self._count, [text for text, kind in segments if kind == special], special)[0]

@@ -7,6 +7,6 @@
 
 from shards.counter import TokenCounter
 from shards.errors import SetupError, TokenError
-from shards.inputs import Control
+from shards.inputs import Control, Noted
 
-__all__ = ["Control", "SetupError", "TokenCounter", "TokenError"]
+__all__ = ["Control", "Noted", "SetupError", "TokenCounter", "TokenError"]

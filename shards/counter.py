@@ -7,14 +7,27 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import msgspec
 
 from shards.engines import backends, seams
 from shards.engines.prefix_cache import Cache
 from shards.errors import BadTokenizer, TokenError
-from shards.inputs import MAX_CHARS, Control, Segment, field, join_runs, too_large
+from shards.inputs import (
+    IDS,
+    MAX_CHARS,
+    Control,
+    Note,
+    Noted,
+    Prompt,
+    Request,
+    Segment,
+    Turn,
+    field,
+    join_runs,
+    too_large,
+)
 from shards.options import CountOptions, StrPath, chosen, filled, parse, today
 from shards.text import mend
 from shards.tokenizers import kimi_cuts
@@ -25,13 +38,13 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("tokenlane")
 _KINDS = frozenset({"text", "token_ids", "segments", "messages"})
-_IDS = list[Annotated[int, msgspec.Meta(ge=0)]]
+_REQUESTS = frozenset({"prompt", "input", "instructions"})
 
 
 class TokenCounter:
     """Counts with a model's own tokenizer. Safe to share between threads.
 
-    `tokenizer` is a Hub id, a folder, a `tokenizer.json` or a tiktoken encoding's name.
+    `tokenizer` is a Hub id, a folder, a tokenizer's file, a GGUF file or a tiktoken encoding's name.
     Raises `SetupError` if the tokenizer or an option cannot be used.
 
     Attributes: `digest` changes when anything that decides a count does; `backend` names the engine that counts.
@@ -43,16 +56,23 @@ class TokenCounter:
             log.warning("%s", self._backend.warning)
 
     def _load(self, name: str, options: CountOptions) -> None:
+        from shards.chat.model import Model
         from shards.chat.renderer import Renderer
+        from shards.chat.servers.table import SERVERS
 
-        self._binding = binding = bind(name, options)
+        self._server = options["server"] or "none"
+        self._binding = binding = bind(name, options, SERVERS[self._server].loading)
         truth = backends.load_reference(name, binding.vocabulary)
         self._backend = backends.Backend(options["backend"], binding.vocabulary, truth)
-        self._renderer: Renderer = Renderer(binding, date := today(options))
-        if options["chat_template"]:
-            self._renderer.check(os.fspath(options["chat_template"]))
-        self._cache = None if options["no_cache"] else Cache(self._backend.count, seams.find(binding.vocabulary))
         self._recognize = options["special_tokens"] == "recognize"
+        self._model = model = Model(binding, date := today(options), bool(options["chat_template"]))
+        self._renderers: dict[str, Renderer] = {server: Renderer(model, server, self._recognize) for server in SERVERS}
+        if path := options["chat_template"]:  # refused now, before a load test is spent on it
+            try:
+                model.template(None, False)
+            except TokenError as error:
+                raise BadTokenizer(f"the chat template {path} is not valid Jinja ({error})") from None
+        self._cache = None if options["no_cache"] else Cache(self._backend.count, seams.find(binding.vocabulary))
         self._cuts = binding.family == "kimi"
         self._lock = threading.Lock()
         _counters.add(self)
@@ -68,65 +88,97 @@ class TokenCounter:
     def count(self, inputs: Iterable[str | Mapping[str, Any]]) -> list[int | TokenError]:
         """Return a count or an error for each input, in order. One bad input costs only itself.
 
-        An input is a text, `{"text"}`, `{"token_ids"}`, `{"segments": [[text, allow_special], ...]}` or a chat body.
+        An input is a text, `{"text"}`, `{"token_ids"}`, `{"segments": [[text, allow_special], ...]}`, or the body of a
+        chat, completions, Responses or Messages request. A count that needs a warning is a `Noted`.
         """
         if isinstance(inputs, str | bytes | Mapping):
             raise TypeError("count takes a list of inputs")
-        results: list[int | TokenError] = []
+        return self._count(list(inputs))  # listed before the lock, since a generator may use this counter too
+
+    def _count(self, inputs: list[Any]) -> list[int | TokenError]:
+        # A sum for each input, and then one for each prompt that has a limit of its own.
+        sums: list[int | TokenError] = [0] * len(inputs)
         texts: tuple[list[str], list[str]] = ([], [])
-        owners: tuple[list[int], list[int]] = ([], [])
-        inputs = list(inputs)  # before the lock, since a generator may use this counter too
+        places: tuple[list[int], list[int]] = ([], [])
+        limits: list[tuple[int, int, int]] = []
+        notes: dict[int, tuple[Note, ...]] = {}
+
+        def add(place: int, count: int | TokenError) -> None:
+            if type(total := sums[place]) is int:
+                sums[place] = total + count if type(count) is int else count
+
         with self._lock:
             for owner, item in enumerate(inputs):
+                if type(item) is str and len(item) <= kimi_cuts.RUN:
+                    texts[self._recognize].append(item)
+                    places[self._recognize].append(owner)
+                    continue
                 try:
-                    segments = self._segments(item)
+                    prompts = self._prompts(item)
                 except TokenError as error:
-                    results.append(error.with_traceback(None))
+                    sums[owner] = error.with_traceback(None)
                     continue
-                if isinstance(segments, int):
-                    results.append(segments)
-                    continue
-                results.append(0)
-                for text, special in segments:
-                    texts[special].append(text)
-                    owners[special].append(owner)
+                for prompt in prompts:
+                    place = owner
+                    if prompt.limit is not None:
+                        limits.append((owner, place := len(sums), prompt.limit))
+                        sums.append(0)
+                    if prompt.tokens:
+                        add(place, prompt.tokens)
+                    if prompt.notes:
+                        notes[owner] = prompt.notes
+                    for text, special in prompt.segments:
+                        texts[special].append(text)
+                        places[special].append(place)
             for special in (False, True):
                 counts = (self._cache or self._backend).count(texts[special], special) if texts[special] else []
-                for owner, count in zip(owners[special], counts, strict=True):
-                    if type(total := results[owner]) is int:
-                        results[owner] = total + count if type(count) is int else count
-        return results
+                for place, count in zip(places[special], counts, strict=True):
+                    add(place, count)
+        for owner, place, limit in limits:
+            add(owner, min(whole, limit) if isinstance(whole := sums[place], int) else whole)
+        for owner, said in notes.items():
+            if isinstance(count := sums[owner], int):
+                sums[owner] = noted = Noted(count)
+                noted.notes = said
+        return sums[: len(inputs)]
 
-    def _segments(self, item: Any) -> list[Segment] | int:
-        if type(item) is str and len(item) <= kimi_cuts.RUN:
-            return [(item, self._recognize)]
-        segments = self._read(item)
-        if isinstance(segments, int):
-            return segments
-        size = len(segments[0][0]) if len(segments) == 1 else sum(len(text) for text, _ in segments)
-        if size > MAX_CHARS:
-            raise too_large(size, MAX_CHARS, "characters")
-        if self._cuts and size > kimi_cuts.RUN:
-            return [(piece, special) for text, special in segments for piece in self._cut(text)]
-        return segments
+    def _prompts(self, item: Any) -> list[Prompt]:
+        prompts = self._read(item)
+        for prompt in prompts:
+            segments = prompt.segments
+            size = len(segments[0][0]) if len(segments) == 1 else sum(len(text) for text, _ in segments)
+            if size > MAX_CHARS:
+                raise too_large(size, MAX_CHARS, "characters")
+            if self._cuts and size > kimi_cuts.RUN:
+                prompt.segments = [(piece, special) for text, special in segments for piece in self._cut(text)]
+        return prompts
 
     def _cut(self, text: str) -> list[str]:
         # Cuts go by code points, and mending may turn two into one.
         return kimi_cuts.cut(mend(text)) if self._cuts and len(text) > kimi_cuts.RUN else [text]
 
-    def _read(self, item: Any) -> list[Segment] | int:
+    def _read(self, item: Any) -> list[Prompt]:
+        if type(item) is Request:
+            return self._renderers[item.server or self._server].request(item.body)
+        if type(item) is Turn:
+            return [self._renderers["none"].turn(item.body)]
         if isinstance(item, str):
-            return [(item, self._recognize)]
-        kinds = _KINDS.intersection(item) if isinstance(item, dict | Mapping) else ()
+            return [Prompt([(item, self._recognize)])]
+        keys = item.keys() if isinstance(item, dict | Mapping) else set()
+        # In a Responses body, `text` holds settings.
+        kinds = set() if "input" in keys and isinstance(item.get("text"), dict) else keys & _KINDS
+        if kinds == {"messages"} or (not kinds and keys & _REQUESTS):
+            try:
+                return self._renderers[self._server].request(item)
+            except TokenError as error:
+                raise TokenError("invalid_input", error.message) if error.code == "not_kept" else error from None
         if len(kinds) != 1:
-            raise TokenError("invalid_input", "expected exactly one of text, token_ids, segments and messages")
-        if "messages" in kinds:
-            return self._renderer.render(item)
+            raise TokenError("invalid_input", "expected one of text, token_ids, segments, messages, prompt and input")
         if "token_ids" in kinds:
-            return len(field(item, "token_ids", _IDS))
+            return [Prompt([], len(field(item, "token_ids", IDS)))]
         if "text" in kinds:
-            return [(field(item, "text", str), self._recognize)]
-        return list(field(item, "segments", list[Segment]))
+            return [Prompt([(field(item, "text", str), self._recognize)])]
+        return [Prompt(field(item, "segments", list[Segment]))]
 
     def encode(self, pieces: Iterable[bytes | Control], max_tokens: int | None = None) -> list[int]:
         """Return the ids of byte runs and controls. Runs are ordinary text, whatever they spell.
@@ -179,8 +231,8 @@ class Recipe(msgspec.Struct, frozen=True):
 
     def load(self) -> TokenCounter:
         """Take exactly these options, whatever the environment says, and log nothing."""
-        for name in ("loader", "special_tokens"):  # a run of a later release may name one that this one lacks
-            parse(CountOptions, name, self.options.get(name))
+        for name in ("server", "loader", "special_tokens"):  # a run of a later release may name one that this one lacks
+            parse(CountOptions, name, self.options.get(name) or "none")
         counter = TokenCounter.__new__(TokenCounter)
         counter._load(self.location, self.options)
         if self.digest not in (None, counter.digest):

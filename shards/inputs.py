@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from itertools import groupby
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -16,6 +16,7 @@ MAX_BYTES = 1 << 29
 MAX_DEPTH = 128
 MAX_PIECES = 4096
 
+IDS = list[Annotated[int, msgspec.Meta(ge=0)]]
 Segment = tuple[str, bool]  # a text, and whether special tokens in it are recognized
 
 
@@ -25,12 +26,53 @@ class Control(msgspec.Struct, frozen=True):
     name: str
 
 
+class Note(msgspec.Struct, frozen=True):
+    code: str
+    message: str
+
+
+# The codes of notes: the count is right but lacks something that was sent, or it may not be the server's.
+DROPPED, ESTIMATE = "message_dropped", "estimate"
+
+
+class Noted(int):
+    """A count that comes with `notes`. Each has a stable `code` and a `message`."""
+
+    notes: tuple[Note, ...]
+
+
+class Prompt(msgspec.Struct, gc=False):
+    """Its length is that of its segments, each encoded alone, plus `tokens`, and at most `limit`."""
+
+    segments: list[Segment]
+    tokens: int = 0
+    limit: int | None = None
+    notes: tuple[Note, ...] = ()
+
+
+class Request(msgspec.Struct, gc=False):
+    """A body that was sent to a server, whatever other keys it has."""
+
+    body: Mapping[str, Any]
+    server: str | None = None  # count it under this server's rules, and not the counter's own
+
+
+class Turn(msgspec.Struct, gc=False):
+    """A chat that was made up to measure a reply. Only the model's template or code sees it."""
+
+    body: Mapping[str, Any]
+
+
 def too_large(size: int, limit: int, unit: str) -> TokenError:
     return TokenError("too_large", f"the input has {size:,} {unit}; the limit is {limit:,}")
 
 
 def too_deep() -> TokenError:
     return TokenError("too_deep", f"the input is nested more than {MAX_DEPTH} levels deep")
+
+
+def only_the_server(what: str) -> TokenError:
+    return TokenError("not_text", f"the request has {what}, which only the server can count")
 
 
 def check_depth(value: Any) -> None:

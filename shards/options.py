@@ -18,6 +18,8 @@ from shards.errors import BadFile, BadOption, SetupError
 
 T = TypeVar("T")
 StrPath = str | os.PathLike[str]
+_SERVERS = Literal["none", "vllm", "sglang", "llama.cpp"]
+SERVERS: tuple[str, ...] = get_args(_SERVERS)
 
 
 class Option(msgspec.Struct, frozen=True):
@@ -33,6 +35,10 @@ class CountOptions(TypedDict, total=False):
     backend: Annotated[
         Literal["auto", "fastokens", "basetenkenizer", "reference"],
         Option("auto", "NAME", "auto (default), fastokens, basetenkenizer or reference."),
+    ]
+    server: Annotated[
+        _SERVERS | None,
+        Option("none", "NAME", "Count prompts as vllm, sglang or llama.cpp does. Default: none.", _SERVERS),
     ]
     loader: Annotated[
         Literal["file", "transformers"],

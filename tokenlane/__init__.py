@@ -7,12 +7,13 @@ tester's file, and `compare` sets two side by side. `TokenCounter` counts texts 
 from aggregator import Aggregator, Comparison, Report, Request, Row, Run, compare, open_run
 from aggregator.integrations import instrument, label
 from aggregator.model.options import Options
-from shards import Control, SetupError, TokenCounter, TokenError
+from shards import Control, Noted, SetupError, TokenCounter, TokenError
 
 __all__ = [
     "Aggregator",
     "Comparison",
     "Control",
+    "Noted",
     "Options",
     "Report",
     "Request",

@@ -6,6 +6,7 @@ import os
 import sys
 from typing import Annotated, cast
 
+import msgspec
 import typer
 
 from aggregator.cli import common
@@ -13,6 +14,7 @@ from aggregator.counting import lines
 from aggregator.model.options import ShardOptions, TokenizerOption, with_defaults
 from shards.counter import TokenCounter
 from shards.errors import BadOption
+from shards.inputs import Noted
 from shards.options import CountOptions, filled
 
 
@@ -21,16 +23,19 @@ def count(
     options: common.Chosen,
     file: Annotated[typer.FileBinaryRead, typer.Argument(metavar="[FILE]", help="Default: standard input.")] = "-",  # type: ignore[assignment]
 ) -> None:
-    """Count JSON Lines of {"text"}, {"token_ids"}, {"segments"} or chat bodies, and print a line for each."""
+    """Count JSON Lines of {"text"}, {"token_ids"}, {"segments"} or request bodies, and print a line for each."""
     settings = with_defaults(options)
     if settings["tokenizer"] is None:
         raise BadOption("a tokenizer is needed: name the model's with -t")
     loaded = TokenCounter(settings["tokenizer"], **filled(CountOptions, settings))
-    total, failed, first = 0, 0, ""
+    total, failed, first, noted, first_note = 0, 0, "", 0, ""
     for results in lines.answers(loaded, cast(io.BufferedReader, file), os.fstat(file.fileno()).st_size, settings):
         printed = []
         for number, result in results:
-            if isinstance(result, int):
+            if isinstance(result, Noted):
+                noted, first_note = noted + 1, first_note or f"line {number}: {result.notes[0].message}"
+                printed.append(json.dumps({"tokens": result, "notes": msgspec.to_builtins(result.notes)}))
+            elif isinstance(result, int):
                 printed.append(f'{{"tokens": {result}}}')
             else:
                 message = f"line {number}: {result.message}"
@@ -39,6 +44,8 @@ def count(
         total += len(printed)
         sys.stdout.write("\n".join(printed) + "\n")
         sys.stdout.flush()
+    if noted:
+        common.say(f"warning: {noted:,} of {total:,} counts come with a note; the first is {first_note}")
     if failed:
         common.say(f"warning: {failed:,} of {total:,} lines could not be counted; the first is {first}")
         raise typer.Exit(common.INCOMPLETE)

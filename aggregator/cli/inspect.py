@@ -43,6 +43,8 @@ def _facts(name: str, options: CountOptions) -> dict[str, Any]:
         verdicts[backend] = f"not usable: it {engine}" if isinstance(engine, str) else "usable: it passes the probes"
     [chat] = loaded.count([{"messages": [{"role": "user", "content": "Hi"}]}])
     source = "the model's code" if binding.code else f"Jinja ({', '.join(binding.templates)})"
+    if encoder := loaded._renderers[loaded._server].rules.encoder:
+        source = f"the {encoder} encoder"
     return {
         "name": name,
         "family": binding.family,

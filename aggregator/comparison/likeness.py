@@ -31,6 +31,7 @@ def notices(a: Data, b: Data, lengths: dict[str, Data], alone: list[str]) -> Ite
 def _tokenizer(side: Data, named: bool = False) -> str:
     facts = side["tokenizer"]
     settings = f"{str(facts['digest'])[:12]}, loader {facts['loader']}, special tokens {facts['special_tokens']}"
+    settings += f", server {facts['server']}" if facts["server"] else ""
     return f"{facts['name']} ({settings})" if named else settings
 
 

@@ -9,7 +9,7 @@ from aggregator.model.row import Row
 
 def apply(row: Row, outline: Outline, counted: bool) -> tuple[list[int], list[int]]:
     """Return the chunks' times and sizes. The file has no size for each, so they share the reply evenly."""
-    marks = list(outline.caveats)
+    marks = [*(row.caveats or "").split(), *outline.caveats]
     if counted:
         _count(row, outline, marks)
     row.caveats = " ".join(marks) or None

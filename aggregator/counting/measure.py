@@ -10,13 +10,15 @@ from typing import Any
 from aggregator.counting import calls, file_figures
 from aggregator.counting.recounts import RECOUNTS
 from aggregator.counting.row_times import set_chunk_times, set_tpot
+from aggregator.model import caveats
 from aggregator.model.formulas import elapsed_ms, joint_span_ms
 from aggregator.model.record import Record
 from aggregator.model.reply import Choice, merge_chunks
-from aggregator.model.row import CLIENT_ERROR, HTTP_ERROR, Row
+from aggregator.model.row import CLIENT_ERROR, HTTP_ERROR, Row, remark
 from aggregator.streams import dialects
 from aggregator.streams.parse import parse
 from shards.errors import Counts, TokenError
+from shards.inputs import ESTIMATE, Noted, Request
 from shards.text import mend
 
 NO_TOKENIZER = TokenError("no_tokenizer", "there is no tokenizer")
@@ -27,8 +29,8 @@ _ONLY_THE_SERVER = frozenset({"not_text", "held_by_server", "not_kept", NO_TOKEN
 def _total(counts: Counts) -> int:
     total = 0
     for count in counts:
-        if type(count) is not int:
-            raise count  # type: ignore[misc]
+        if not isinstance(count, int):
+            raise count
         total += count
     return total
 
@@ -65,22 +67,22 @@ class _Output:
 
 
 class Measurement:
-    __slots__ = ("_outputs", "_prompt", "_recounts", "record", "reply", "row", "sizes", "times")
+    __slots__ = ("_outputs", "_prompt", "_recounts", "body", "record", "reply", "row", "sizes", "times")
 
     def __init__(self, record: Record, row: Row, batch: list[Any], definitions: Sequence[str]) -> None:
         """The row gets the own counts of `definitions` too."""
         self.record, self.row = record, row
         self.reply = reply = parse(record)
         body: dict[str, Any] = {}
-        self._prompt: slice | TokenError
+        self._prompt: int | TokenError
         try:
             body = dialects.decode_body(record.request)
             row.max_tokens = dialects.token_limit(body)
-            items = dialects.prompt(body)
-            self._prompt = slice(len(batch), len(batch) + len(items))
-            batch += items
+            self._prompt = len(batch)
+            batch.append(Request(body))
         except TokenError as error:
             self._prompt = error.with_traceback(None)
+        self.body = body
         self._outputs = outputs = [_Output(choice, body, batch) for choice in reply.choices.values()]
         if len(outputs) == 1:
             self.times, self.sizes = outputs[0].times, outputs[0].sizes
@@ -165,9 +167,11 @@ class Measurement:
     def _isl(self, counts: Counts) -> None:
         row = self.row
         try:
-            if isinstance(self._prompt, TokenError):
-                raise self._prompt
-            row.isl, row.isl_source = _total(counts[self._prompt]), "client"
+            count = self._prompt if isinstance(self._prompt, TokenError) else counts[self._prompt]
+            row.isl, row.isl_source = _total([count]), "client"
+            for note in count.notes if isinstance(count, Noted) else ():
+                row.isl_source = "estimate" if note.code == ESTIMATE else row.isl_source
+                remark(row, caveats.PROMPT_ESTIMATED if note.code == ESTIMATE else note.code, note.message)
         except TokenError as error:
             if self._server_stands_in(error, "ISL", row.server_isl):
                 row.isl, row.isl_source = row.server_isl, "server"

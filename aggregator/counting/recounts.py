@@ -7,6 +7,7 @@ cannot be made stays null, and its definition falls back on the default's figure
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from aggregator.counting.calls import turn
 from aggregator.model import caveats
 from aggregator.model.record import Record
 from aggregator.model.reply import Channel, Choice
@@ -14,6 +15,7 @@ from aggregator.model.row import Row
 from aggregator.streams import dialects
 from aggregator.streams.parse import parse
 from shards.errors import Counts, TokenError
+from shards.inputs import Request
 from shards.text import dumps
 
 Fill = Callable[[Row, Counts], None]
@@ -56,8 +58,11 @@ def _aiperf_prompt(body: dict[str, Any]) -> list[Any]:
         texts = [*_message_texts(messages), *_tool_texts(_objects(body.get("tools")))]
         lead = [body["instructions"]] if body.get("instructions") else []
         return [" ".join(text for text in lead + texts if isinstance(text, str))]
-    items = [body["input"]] if isinstance(body.get("input"), str) else dialects.prompt(body)
-    return [" ".join(items)] if all(isinstance(item, str) for item in items) else items
+    if isinstance(body.get("input"), str):
+        return [body["input"]]
+    prompt = body.get("prompt")
+    texts = prompt if isinstance(prompt, list) and prompt else [prompt]
+    return [" ".join(texts)] if all(isinstance(text, str) for text in texts) else [Request(body, "none")]
 
 
 def _message_texts(messages: list[dict[str, Any]]) -> Iterator[Any]:
@@ -97,17 +102,14 @@ def _mlperf_inputs(choice: Choice, skipped_ns: int | None) -> list[Any]:
     def text(channel: Channel) -> str:
         return "".join(text for time, text in zip(channel.times, channel.texts, strict=True) if time != skipped_ns)
 
-    def chat(**turn: Any) -> dict[str, Any]:
-        messages = [{"role": "user", "content": ""}, {"role": "assistant", **turn}]
-        return {"messages": messages, "add_generation_prompt": False}
-
     content, reasoning = text(choice.content), text(choice.reasoning)
     if not (choice.reasoning.texts or choice.calls):
         return [content]
     functions = [{"name": text(call.name), "arguments": text(call.arguments)} for call in choice.calls.values()]
     calls = [{"id": "call00000", "type": "function", "function": each} for each in functions if any(each.values())]
     bare = "\n".join(filter(None, (content, reasoning, dumps(calls).decode() if calls else "")))
-    return [bare, chat(content=content, reasoning_content=reasoning or None, tool_calls=calls), chat(content="")]
+    whole = turn("", {}, content=content, reasoning_content=reasoning or None, tool_calls=calls)
+    return [bare, whole, turn("", {}, content="")]
 
 
 def _mlperf_tokens(counts: Counts) -> int | TokenError:

@@ -21,7 +21,7 @@ from shards.errors import BadOption, BadRun, CannotWrite, describe
 from shards.options import CountOptions, filled, read_text, today
 
 log = logging.getLogger("tokenlane")
-_COUNTING = frozenset({"tokenizer", "revision", "chat_template", "loader", "special_tokens"})
+_COUNTING = frozenset({"tokenizer", "revision", "chat_template", "server", "loader", "special_tokens"})
 
 
 class RunFolder:
@@ -68,7 +68,7 @@ class RunFolder:
 
 def remembered(run: Path, stored: Manifest, chosen: dict[str, Any]) -> dict[str, Any]:
     """Return the user's choices, with the run's own settings where the user made none."""
-    values: dict[str, Any] = {name: getattr(stored, name) for name in ("loader", "special_tokens", "date", "keep_text")}
+    values: dict[str, Any] = {name: getattr(stored, name) for name in (*manifest.RULES, "date", "keep_text")}
     # A backend never changes a count, so one that only a later release has can give way.
     values["backend"] = stored.backend if stored.backend in ("reference", *backends.FAST) else "auto"
     values["chat_template"] = stored.chat_template and str(run / Path(stored.chat_template).name)
@@ -100,6 +100,7 @@ def _manifest(settings: Settings, loaded: TokenCounter | None) -> Manifest:
             template = hashlib.sha256(binding.templates["default"].encode()).hexdigest()[:16] + ".jinja"
     return Manifest(
         tokenizer=tokenizer,
+        server=settings["server"] or "none",
         loader=settings["loader"],
         special_tokens=settings["special_tokens"],
         backend=settings["backend"],

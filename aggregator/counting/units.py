@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
+from aggregator.counting import server_check
 from aggregator.counting.measure import NO_TOKENIZER, Measurement
 from aggregator.counting.shared_prefixes import LONG, SharedPrefixes
 from aggregator.model.record import Record
@@ -22,6 +23,8 @@ from aggregator.store.rows import RowFiles
 from aggregator.store.table import TableBuilder
 from shards.counter import Recipe, TokenCounter
 from shards.errors import Counts, describe
+from shards.inputs import Request
+from shards.options import SERVERS
 from shards.text import mend
 
 # Texts are encoded while they are still in the CPU's cache.
@@ -85,7 +88,7 @@ class UnitCounter:
         table.add(Row(id="", status="ok"), [], [])
         table.build()
         if self._counter:
-            self._counter.count([{"messages": [{"role": "user", "content": ""}]}])
+            self._counter._count([Request({"messages": [{"role": "user", "content": ""}]}, name) for name in SERVERS])
 
     def run(self, piece: Piece, pause: Callable[[], None] | None = None) -> Any:
         """Store a whole unit's rows and return its CacheUse, or return a smaller piece's rows.
@@ -134,12 +137,16 @@ class UnitCounter:
         return table.build(pause)
 
     def _finish(self, waiting: list[Measurement | Row], batch: list[Any], table: TableBuilder) -> None:
-        counts: Counts = self._counter.count(batch) if self._counter else [NO_TOKENIZER] * len(batch)
+        counts: Counts = self._counter._count(batch) if self._counter else [NO_TOKENIZER] * len(batch)
+        measured = [item for item in waiting if isinstance(item, Measurement)]
+        for measurement in measured:
+            measurement.finish(counts)
+        if self._counter:
+            server_check.check(self._counter, measured)
         for item in waiting:
             if isinstance(item, Row):
                 table.add(item, [], [])
             else:
-                item.finish(counts)
                 table.add(item.row, item.times, item.sizes)
 
 

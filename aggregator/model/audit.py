@@ -16,11 +16,13 @@ from aggregator.model.metrics import REASONING_MARKERS
 from aggregator.model.warnings import Notice
 from aggregator.model.words import some
 from shards import gil
+from shards.options import SERVERS
 
 EXAMPLES = 5
 CAUSES = {
     "end_of_sequence": "end-of-sequence token",
-    "template_offset": "template offset",
+    "server_rules": "the server's way of building prompts",
+    "template_offset": "constant offset",
     "hidden_reasoning": "hidden reasoning",
     "reasoning_markers": "reasoning markers",
     "tool_call_rewriting": "tool-call rewriting",
@@ -55,6 +57,7 @@ class Facts(NamedTuple):
     called: Floats
     choices: Floats
     stopped: Floats  # 1 if the model may have ended the reply itself
+    agrees: Floats  # a bit for each of SERVERS whose rules give the server's ISL; NaN where that was not checked
 
 
 def facts(table: pa.Table) -> Facts:
@@ -70,7 +73,19 @@ def facts(table: pa.Table) -> Facts:
         numbers(table, "tool_call_tokens"),
         np.maximum(whole(table, "choices"), 1.0),
         np.where(equals(table, "finish_reason", "length", "max_tokens", "max_output_tokens"), 0.0, 1.0),
+        _agreements(table["isl_agrees_with"]),
     )
+
+
+def _agreements(names: pa.ChunkedArray) -> Floats:
+    bits = np.full(len(names), np.nan)
+    if names.null_count < len(names):
+        checked = np.flatnonzero(names.is_valid().to_numpy())
+        bits[checked] = [
+            sum(1 << SERVERS.index(it) for it in each.split() if it in SERVERS)
+            for each in names.drop_null().to_pylist()
+        ]
+    return bits
 
 
 class Side(msgspec.Struct):
@@ -79,6 +94,7 @@ class Side(msgspec.Struct):
     client: Floats
     server: Floats
     codes: Ints
+    advice: str | None = None  # which server's rules account for the differences
 
     def has(self, cause: str) -> Mask:
         mask: Mask = self.codes == _CODES[cause]
@@ -135,14 +151,31 @@ def _agrees(osl: Side) -> bool:
     return bool(doubtful < _RARE * np.count_nonzero(osl.compared))
 
 
+def _by_server(agrees: Floats, differs: Mask) -> tuple[Mask, str | None]:
+    """Mark the differences that one server's rules account for. A few may agree by chance, so it takes half."""
+    checked = differs & ~np.isnan(agrees)
+    bits = np.where(checked, agrees, 0).astype(int)
+    fits = {server: (bits >> place) & 1 > 0 for place, server in enumerate(SERVERS)}
+    most, tried = max(int(mask.sum()) for mask in fits.values()), int(checked.sum())
+    if not most or 2 * most < tried:
+        return np.zeros(len(differs), bool), None
+    best = [server for server, mask in fits.items() if mask.sum() == most]
+    share = f"all {tried:,}" if most == tried else f"{most:,} of the {tried:,}"
+    sampled = "" if tried == differs.sum() else " that were checked"
+    advice = f"{' or '.join(f'`--server {server}`' for server in best)} makes {share}{sampled} agree"
+    return differs if most == tried else fits[best[0]], advice
+
+
 def judge_isl(known: Facts, osl: Side) -> Side:
     """The server encodes the very text that the client did, so only what it adds can explain a difference."""
     gil.share()
     excess = known.server_isl - known.isl
-    begins = excess == 1  # the beginning-of-sequence token, which needs no more proof
-    offset = begins | _offsets(np.where(begins, 0, excess), known.isl, _PROMPT_OFFSETS, _agrees(osl))
+    explained, advice = _by_server(known.agrees, np.abs(excess) > 0)
+    offset = _offsets(np.where(explained, 0, excess), known.isl, _PROMPT_OFFSETS, _agrees(osl))
     gil.share()
-    return _side(known.isl, known.server_isl, {"template_offset": offset})
+    side = _side(known.isl, known.server_isl, {"server_rules": explained, "template_offset": offset})
+    side.advice = advice
+    return side
 
 
 def judge_osl(known: Facts) -> Side:
@@ -170,12 +203,19 @@ def judge_osl(known: Facts) -> Side:
 
 
 def _likely_cause(isl: Side, osl: Side) -> str:
-    tokenizer = "name the server's own with -t, adding --loader transformers if the server loads it that way"
+    tokenizer = "name the server's own with -t, and the server with --server"
     prompts, replies = isl.has("unexplained"), osl.has("unexplained")
     compared = np.count_nonzero(isl.compared)
     client, server = isl.client[prompts], isl.server[prompts]
     if len(server) >= FEWEST and server.min() == server.max() < client.min() < client.max():
         return f"the server cuts prompts at {server[0]:,.0f} tokens; shorten them or raise its limit"
+    if not (prompts.any() or replies.any()):
+        offsets = np.unique((isl.server - isl.client)[isl.has("template_offset")])
+        return (
+            f"the server's prompts differ by a constant ({', '.join(f'{each:+,.0f}' for each in offsets)}), as with "
+            "a system prompt or a chat template of its own; name the server with --server, and give its template "
+            "with --chat-template"
+        )
     if np.count_nonzero(prompts | replies) <= _RARE * np.count_nonzero(isl.compared | osl.compared):
         return (
             "something in these requests alone, since the others agree, such as text that only the server's tokenizer "
@@ -203,7 +243,8 @@ def mismatch(isl: Side, osl: Side, ids: Callable[[list[int]], Sequence[str]]) ->
     found, examples = [], ""
     for name, side in (("ISL", isl), ("OSL", osl)):
         gil.share()
-        if (wrong := side.has("unexplained")).any():
+        # That a prompt's difference is constant does not say what causes it.
+        if (wrong := side.has("unexplained") | (side.has("template_offset") & (side is isl))).any():
             totals = f"client {side.client[wrong].sum():,.0f} tokens, server {side.server[wrong].sum():,.0f}"
             found.append(f"{name} of {wrong.sum():,} of {some(int(side.compared.sum()))} ({totals})")
             at = side.worst(wrong)
@@ -215,8 +256,8 @@ def mismatch(isl: Side, osl: Side, ids: Callable[[list[int]], Sequence[str]]) ->
     return warnings.COUNT_MISMATCH(counts=" and the ".join(found), cause=_likely_cause(isl, osl), examples=examples)
 
 
-def audit(table: pa.Table) -> tuple[dict[str, Any], Notice | None]:
-    """Return the report's `audit`, and its warning."""
+def audit(table: pa.Table) -> tuple[dict[str, Any], list[Notice]]:
+    """Return the report's `audit`, and its warnings."""
     known = facts(table)
     osl = judge_osl(known)
     isl = judge_isl(known, osl)
@@ -243,4 +284,7 @@ def audit(table: pa.Table) -> tuple[dict[str, Any], Notice | None]:
             ],
         }
 
-    return {"isl": summary(isl), "osl": summary(osl)}, mismatch(isl, osl, ids)
+    notices = [mismatch(isl, osl, ids)]
+    if isl.advice:
+        notices.append(warnings.SERVER_RULES(requests=some(int(isl.has("server_rules").sum())), advice=isl.advice))
+    return {"isl": summary(isl) | {"advice": isl.advice}, "osl": summary(osl)}, list(filter(None, notices))

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from aggregator.model.warnings import Notice
 from aggregator.model.words import some
+from shards.inputs import DROPPED
 
 NO_PROMPT = "no_prompt_text"
 NO_REPLY = "no_reply_text"
@@ -20,6 +21,9 @@ NO_END = "no_end_times"
 MAYBE_ASKED = "maybe_requested_length"
 FROM_WARM_UP = "began_in_warm_up"
 LEVELS = "several_load_levels"
+# These come with a `note` in the row, which their warning quotes.
+MESSAGE_DROPPED = DROPPED
+PROMPT_ESTIMATED = "prompt_estimated"
 
 _ESTIMATE = "Where TPOT needs that, it is an estimate"
 MESSAGES = {

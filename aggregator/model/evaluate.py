@@ -12,7 +12,17 @@ from aggregator.model.row import Row
 READ = [*(name for name in Row.__struct_fields__ if name not in ("tags", "writer", "seq")), "clock_offset_ns"]
 _AS_STORED = [
     *("id", "source", "status", "problem", "error_code", "finish_reason", "http_status", "chunks", "choices"),
-    *("caveats", "window_ns", "isl_source", "osl_source", "tpot_source", "server_isl", "server_osl"),
+    *(
+        "caveats",
+        "note",
+        "isl_agrees_with",
+        "window_ns",
+        "isl_source",
+        "osl_source",
+        "tpot_source",
+        "server_isl",
+        "server_osl",
+    ),
 ]
 _ERROR_LENGTH = 200
 

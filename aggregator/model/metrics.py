@@ -47,11 +47,13 @@ def _hidden_reasoning(rows: pa.Table) -> Floats:
 
 
 def _requested(rows: pa.Table) -> Floats:
-    return numbers(rows, "max_tokens") * np.maximum(whole(rows, "choices"), 1)
+    asked: Floats = numbers(rows, "max_tokens") * np.maximum(whole(rows, "choices"), 1)
+    return asked
 
 
 def _user_speed(rows: pa.Table) -> Floats:
-    return 1000 / np.where((pace := numbers(rows, "tpot_ms")) > 0, pace, np.nan)
+    speed: Floats = 1000 / np.where((pace := numbers(rows, "tpot_ms")) > 0, pace, np.nan)
+    return speed
 
 
 def _delay(rows: pa.Table) -> Floats:

@@ -37,13 +37,15 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     error: str | None = None
     error_code: str | None = None
     problem: str | None = None  # why a figure is missing
+    note: str | None = None  # what to know of a figure that is there; `caveats` has its code
+    isl_agrees_with: str | None = None  # where ISL is not the server's and was checked: whose rules give that count
     scheduled_ns: int | None = None
     start_ns: int | None = None
     first_ns: int | None = None
     last_ns: int | None = None
     end_ns: int | None = None
     tags: dict[str, str] = {}
-    caveats: str | None = None  # what its file lacks: codes of `model.caveats`, between spaces
+    caveats: str | None = None  # codes of `model.caveats`, between spaces
     window_ns: int | None = None  # how long its run took, where its file has that and no start times
     file_isl: int | None = None  # as the tool that wrote its file counted
     file_osl: int | None = None
@@ -56,3 +58,8 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     writer: str = ""
     seq: int = 0
     source: str | None = None  # added when rows are read
+
+
+def remark(row: Row, code: str, note: str) -> None:
+    row.caveats = f"{row.caveats} {code}" if row.caveats else code
+    row.note = f"{row.note}; {note}" if row.note else note

@@ -47,6 +47,15 @@ SELECTION_REFUSED = Kind("selection_refused", "{why}. This report covers all req
 COUNT_MISMATCH = Kind(
     "count_mismatch", "the client and the server disagree on the {counts}. Likely cause: {cause}. Examples: {examples}"
 )
+SERVER_RULES = Kind(
+    "server_rules",
+    "ISL is not the server's count for {requests}, since a server changes a prompt before it counts it: {advice}. "
+    "Pass that flag, adding --recount for a stored run",
+)
+MESSAGE_DROPPED = Kind(
+    "message_dropped", "the model did not get all that was sent in {requests} ({ids}): {why}. ISL counts what it got"
+)
+PROMPT_ESTIMATED = Kind("prompt_estimated", "ISL is an estimate for {requests} ({ids}): {why}")
 NO_REQUESTS = Kind("no_requests", "{why}")
 NONE_OK = Kind(
     "none_ok",

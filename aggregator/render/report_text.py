@@ -54,6 +54,7 @@ def heading(data: Data) -> Text:
     counted = "the server's counts"
     if data["counts"] == "client" and tokenizer["name"]:
         counted = f"{tokenizer['name']} ({tokenizer['digest'][:12]}, {tokenizer['backend']})"
+        counted += f", prompts as {tokenizer['server']} counts them" if tokenizer["server"] else ""
     definition = "default" if data["definition"] == ALL else data["definition"]
     return wrapped(f"{counted}, {definition} definition", style="bold")
 
@@ -160,6 +161,8 @@ def _audit(data: Data) -> Iterator[Line]:
         for cause in side["causes"]:
             each = f"{cause['tokens'] / cause['requests']:+,.1f}".removesuffix(".0")
             yield "", f"{cause['requests']:,} off by {each}: {CAUSES[cause['cause']]}"
+        if side.get("advice"):
+            yield "", side["advice"]
 
 
 def _slices(slices: list[Data]) -> Table:

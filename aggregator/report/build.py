@@ -83,10 +83,10 @@ def compute(order: Order, frame: Frame) -> dict[str, Any]:
     for name, count in integrity.tallies(members, order.own).items():
         data["requests"][name] = data["requests"].get(name, 0) + count
     data["requests"] |= {"unreadable": len(frame.unreadable), "filtered": frame.filtered, "warmup": frame.warmup}
-    data["audit"], mismatch = audit.audit(frame.table)
+    data["audit"], disagreements = audit.audit(frame.table)
     data["definitions"] = {name: _under(frame, name) for name in DEFINITIONS} if settings["definition"] == ALL else None
     notices = [
-        *filter(None, [mismatch]),
+        *disagreements,
         *integrity.of_writers(members, order.own, order.trouble),
         *integrity.of_rows(frame),
         *integrity.of_clocks(frame),
@@ -120,12 +120,13 @@ def _under(frame: Frame, name: str) -> dict[str, Any]:
 def _tokenizer(parts: list[Part], frame: Frame) -> dict[str, str | None]:
     manifest = parts[0].manifest
     if not (tokenizer := manifest.tokenizer):
-        return dict.fromkeys(("name", "digest", "backend", "revision", "loader", "special_tokens"))
+        return dict.fromkeys(("name", "digest", "backend", "revision", "server", "loader", "special_tokens"))
     return {
         "name": tokenizer.name,
         "digest": tokenizer.digest,
         "backend": "+".join(sorted(frame.backends)) or tokenizer.backend,
         "revision": tokenizer.revision,
+        "server": None if manifest.server == "none" else manifest.server,
         "loader": manifest.loader,
         "special_tokens": manifest.special_tokens,
     }

@@ -42,7 +42,8 @@ def _within(frame: Frame, name: str, limit: float) -> Mask:
     values = numbers(frame.table, name)
     for other in METRICS[name].stand_ins:
         values = np.where(np.isnan(values), numbers(frame.table, other), values)
-    return (values <= limit * _ROUNDING) | (np.isnan(values) & METRICS[name].met_if_absent)
+    met: Mask = (values <= limit * _ROUNDING) | (np.isnan(values) & METRICS[name].met_if_absent)
+    return met
 
 
 def met(frame: Frame) -> Mask:

@@ -25,7 +25,7 @@ _LATE_MS, _LATE_OF_TTFT, _LATE_SHARE = 10, 0.05, 0.01
 _IDLE = 0.1  # of the window
 _GROUPS_NAMED = 5
 _CAVEATS = {
-    "ISL": [caveats.NO_PROMPT],
+    "ISL": [caveats.NO_PROMPT, caveats.PROMPT_ESTIMATED],
     "OSL": [caveats.NO_REPLY, caveats.PARTIAL_REPLY],
     "TPOT": [caveats.NO_FIRST_TEXT, caveats.NO_LAST_TIME, caveats.UNTIMED],
 }
@@ -36,7 +36,7 @@ def notices(frame: Frame, data: Data) -> Iterator[Notice]:
     if frame.refused:
         yield warnings.SELECTION_REFUSED(why=frame.refused)
     of_load = _nothing, _behind, _few, _short, _large_chunks
-    for rule in (*of_load, _hidden, _estimates, _caveats, _unended, _apart, _wider_slices):
+    for rule in (*of_load, _hidden, _estimates, _caveats, _noted, _unended, _apart, _wider_slices):
         yield from rule(frame, data)
 
 
@@ -122,7 +122,7 @@ def _estimates(frame: Frame, data: Data) -> Iterator[Notice]:
         found = {}
         for figure, codes in _CAVEATS.items():
             if (mask := equals(table, f"{figure.lower()}_source", source) & ok).any():
-                found[figure] = mask & ~(marked(table, *codes) & ~called)
+                found[figure] = mask & ~(marked(table, *codes) & ~(called & (figure != "ISL")))
         return {figure: mask for figure, mask in found.items() if mask.any()}
 
     def each(masks: dict[str, Mask], what: str) -> str:
@@ -147,6 +147,14 @@ def _caveats(frame: Frame, data: Data) -> Iterator[Notice]:
     for notice in caveats.warnings((mark["values"], mark["counts"]) for mark in marks):
         if notice.code != caveats.LEVELS or not (frame.settings["by"] or frame.filtered):
             yield notice
+
+
+def _noted(frame: Frame, data: Data) -> Iterator[Notice]:
+    for kind in (warnings.MESSAGE_DROPPED, warnings.PROMPT_ESTIMATED):
+        if (mask := marked(frame.table, kind.code)).any():
+            rows = frame.table.select(["id", "note"]).filter(mask)
+            why = "; ".join(pc.unique(rows["note"])[:_GROUPS_NAMED].to_pylist())
+            yield kind(requests=some(len(rows)), ids=examples(rows["id"]), why=why)
 
 
 def _unended(frame: Frame, data: Data) -> Iterator[Notice]:

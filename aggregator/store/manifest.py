@@ -12,6 +12,7 @@ from shards.errors import BadRun
 from shards.options import read_object
 
 FORMAT = 1
+RULES = ("server", "loader", "special_tokens")  # the settings that decide a count, beside the tokenizer
 
 
 class Tokenizer(msgspec.Struct, frozen=True):
@@ -29,6 +30,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     generation: int = 0
     tokenizer: Tokenizer | None
     # Not Literals: a later release may add values, and its rows can still be read.
+    server: str = "none"
     loader: str
     special_tokens: str
     backend: str
@@ -47,7 +49,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         found = []
         if (self.tokenizer and self.tokenizer.digest) != (other.tokenizer and other.tokenizer.digest):
             found.append(f"tokenizer digest {digest(self)}, not {digest(other)}")
-        for name in ("loader", "special_tokens"):
+        for name in RULES:
             if getattr(self, name) != getattr(other, name):
                 found.append(f"{name} {getattr(self, name)}, not {getattr(other, name)}")
         return found

@@ -1,9 +1,7 @@
 """Anthropic Messages: stream events and whole messages."""
 
-from typing import Any
-
 from aggregator.model.reply import Reply, text_of
-from aggregator.streams import as_chat, plain
+from aggregator.streams import plain
 from aggregator.streams.dialect import Dialect, Json
 
 _EVENTS = frozenset(
@@ -21,11 +19,6 @@ class Messages(Dialect):
     def is_sent_to(cls, path: str, body: bytes | None) -> bool:
         """Threads and inboxes have such paths too."""
         return path.endswith(cls.paths) and (body is None or b'"messages"' in body)
-
-    @staticmethod
-    def prompt(body: Json) -> list[Any] | None:
-        ours = body.get("messages") is not None and as_chat.is_messages(body)
-        return [as_chat.converted(as_chat.from_messages, body)] if ours else None
 
     @staticmethod
     def owns(frame: Json) -> bool:

@@ -23,14 +23,6 @@ class Dialect:
         return path.endswith(cls.paths)
 
     @staticmethod
-    def prompt(body: Json) -> list[Any] | None:
-        """Return the counter's inputs whose counts add up to the ISL, or None for another API's request.
-
-        Raises TokenError where only the server can count it.
-        """
-        return None
-
-    @staticmethod
     def token_limit(body: Json) -> Any:
         return None
 

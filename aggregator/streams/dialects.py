@@ -31,13 +31,6 @@ def decode_body(request: Any) -> Json:
     return as_sent(request)
 
 
-def prompt(body: Json) -> list[Any]:
-    for dialect in DIALECTS:
-        if (inputs := dialect.prompt(body)) is not None:
-            return inputs
-    raise TokenError("not_kept", "the request has neither messages nor a prompt")
-
-
 def token_limit(body: Json) -> int | None:
     for dialect in DIALECTS:
         if asked := dialect.token_limit(body):

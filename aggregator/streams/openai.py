@@ -54,17 +54,6 @@ class Chat(Dialect):
     paths, endings = ("/completions",), (b"[DONE]\n\n",)
 
     @staticmethod
-    def prompt(body: Json) -> list[Any] | None:
-        if body.get("messages") is not None:
-            return [body]
-        if isinstance(prompt := body.get("prompt"), str):
-            return [prompt]
-        if not isinstance(prompt, list):
-            return None
-        several = prompt if prompt and isinstance(prompt[0], str | list) else [prompt]
-        return [item if isinstance(item, str) else {"token_ids": item} for item in several]
-
-    @staticmethod
     def token_limit(body: Json) -> Any:
         return body.get("max_completion_tokens") or body.get("max_tokens")
 

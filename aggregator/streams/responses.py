@@ -3,9 +3,8 @@
 from typing import Any
 
 from aggregator.model.reply import Reply, text_of
-from aggregator.streams import as_chat, plain
+from aggregator.streams import plain
 from aggregator.streams.dialect import Dialect, Json
-from shards.errors import TokenError
 
 # What each delta adds to. A type that is missing here makes the reply uncounted, never short.
 DELTAS = {
@@ -32,17 +31,6 @@ class Responses(Dialect):
     """The stream says everything up to four times: a delta counts, or else the whole item."""
 
     paths = ("/responses",)
-
-    @staticmethod
-    def prompt(body: Json) -> list[Any] | None:
-        if body.get("previous_response_id") or body.get("conversation"):
-            raise TokenError("held_by_server", "the server holds this request's history")
-        if body.get("messages") is not None:
-            return None
-        if isinstance(body.get("prompt"), dict):
-            raise TokenError("held_by_server", "the server holds this request's prompt template")
-        ours = body.get("prompt") is None and (body.get("input") or body.get("instructions"))
-        return [as_chat.converted(as_chat.from_responses, body)] if ours else None
 
     @staticmethod
     def token_limit(body: Json) -> Any:

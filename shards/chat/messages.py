@@ -1,4 +1,4 @@
-"""Put a request's messages into the form that a template takes, as a server does before it renders."""
+"""Check a chat's messages, and put them into the form that a template takes."""
 
 import json
 from collections.abc import Callable
@@ -51,10 +51,8 @@ def find_dialect(render: Callable[[list[Message]], str]) -> Dialect:
     return Dialect(takes_parts=roles)
 
 
-def is_plain(messages: Any) -> bool:
+def is_plain(messages: list[Any]) -> bool:
     """Tell whether every message is just a role and a text, which all templates take as it is."""
-    if type(messages) is not list or not messages:
-        raise TokenError("invalid_input", "messages must be a list of at least one message")
     try:
         for message in messages:
             if len(message) != 2 or type(message["content"]) is not str or type(message["role"]) is not str:
@@ -69,27 +67,46 @@ def prepare(messages: list[Any], dialect: Dialect) -> list[Message]:
     return [_message(message, dialect) for message in messages]
 
 
-def _message(given: Any, dialect: Dialect) -> Message:
+def checked(given: Any) -> Message:
+    """Return a message without its null fields, or raise if it is not one."""
     if not isinstance(given, dict) or not isinstance(given.get("role"), str):
         raise TokenError("invalid_input", "each message must be an object with a role")
     message = {key: value for key, value in given.items() if value is not None}
     if "audio" in message:
         raise TokenError("not_text", "a message has audio, which only the server can count")
+    if (calls := message.get("tool_calls")) and not (
+        isinstance(calls, list) and all(isinstance(call, dict) for call in calls)
+    ):
+        raise TokenError("invalid_input", "tool_calls must be a list of objects")
+    if not isinstance(message.get("content", ""), str | list):
+        raise TokenError("invalid_input", "a message's content must be text, a list of parts or null")
+    return message
+
+
+def _message(given: Any, dialect: Dialect) -> Message:
+    message = checked(given)
     if calls := message.pop("tool_calls", None):
-        if not isinstance(calls, list) or not all(isinstance(call, dict) for call in calls):
-            raise TokenError("invalid_input", "tool_calls must be a list of objects")
         message["tool_calls"] = [_call(call, dialect) for call in calls]
     content = message.setdefault("content", dialect.no_content if calls else "")
     if isinstance(content, list):
-        texts = [_text(part) for part in content]
         keep = message["role"] in dialect.takes_parts
-        # vLLM and llama.cpp join parts with a newline.
-        message["content"] = [{"type": "text", "text": text} for text in texts] if keep else "\n".join(texts)
-    elif content is not None and not isinstance(content, str):
-        raise TokenError("invalid_input", "a message's content must be text, a list of parts or null")
-    if (reasoning := next((message[key] for key in _REASONING if key in message), None)) is not None:
-        message = {"thinking": reasoning, **message, "reasoning_content": reasoning}
-    return message
+        message["content"] = text_parts(content) if keep else "\n".join(texts(content))
+    return with_thinking(message)
+
+
+def with_thinking(message: Message) -> Message:
+    """transformers gives a message's reasoning to a template under both of the names that templates read."""
+    if (reasoning := next((message[key] for key in _REASONING if key in message), None)) is None:
+        return message
+    return {"thinking": reasoning, **message, "reasoning_content": reasoning}
+
+
+def texts(content: str | list[Any] | None) -> list[str]:
+    return [content] if isinstance(content, str) else [_text(part) for part in content or ()]
+
+
+def text_parts(content: str | list[Any] | None) -> list[Any]:
+    return [{"type": "text", "text": text} for text in texts(content)]
 
 
 def _text(part: Any) -> str:
@@ -104,18 +121,39 @@ def _text(part: Any) -> str:
     return text
 
 
+def one_system(messages: list[Message]) -> list[Message]:
+    """Join the system and developer messages into one system message, which goes first."""
+    leading = [message for message in messages if message["role"] in ("system", "developer")]
+    rest = [message for message in messages if message["role"] not in ("system", "developer")]
+    if len(leading) == 1 and leading[0] is messages[0]:
+        return [{key: value for key, value in leading[0].items() if key != "tools"} | {"role": "system"}, *rest]
+    each = ("\n".join(texts(message.get("content"))) for message in leading)
+    return [{"role": "system", "content": "\n\n".join(filter(None, each))}, *rest]
+
+
+def has_developer(messages: list[Message]) -> bool:
+    return "developer" in [message["role"] for message in messages]
+
+
+def parsed(arguments: Any) -> Any:
+    """Return a call's arguments as an object. Those of a call that was cut short stay text."""
+    if isinstance(arguments := arguments or {}, str):
+        try:
+            with suppress(ValueError):
+                arguments = json.loads(arguments)
+        except RecursionError:
+            raise too_deep() from None
+        check_depth(arguments)
+    return arguments
+
+
 def _call(call: dict[str, Any], dialect: Dialect) -> dict[str, Any]:
     function = call.get("function")
     if not isinstance(function, dict):
         return call
     arguments = function.get("arguments") or {}
-    if dialect.parse_arguments and isinstance(arguments, str):
-        try:
-            with suppress(ValueError):  # a call that was cut short stays text
-                arguments = json.loads(arguments)
-        except RecursionError:
-            raise too_deep() from None
-        check_depth(arguments)
-    elif not dialect.parse_arguments and not isinstance(arguments, str):
+    if dialect.parse_arguments:
+        arguments = parsed(arguments)
+    elif not isinstance(arguments, str):
         arguments = json.dumps(arguments, ensure_ascii=False)
     return {"type": "function", **call, "function": {**function, "arguments": arguments}}

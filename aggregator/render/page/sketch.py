@@ -81,7 +81,8 @@ def _spread(values: Floats, weights: Floats | None, counts: bool) -> Spread:
 
 def _start_s(table: pa.Table) -> Floats:
     starts, placed = whole(table, "start_ns"), timed(table)
-    return np.where(placed, starts - (starts[placed].min() if placed.any() else 0), np.nan) / 1e9
+    seconds: Floats = np.where(placed, starts - (starts[placed].min() if placed.any() else 0), np.nan) / 1e9
+    return seconds
 
 
 def _slices(data: Data, smooth: bool) -> dict[str, Floats]:

@@ -4,20 +4,34 @@ from collections.abc import Mapping
 from typing import Any
 
 from shards.chat.messages import Message
-from shards.inputs import Segment
+from shards.inputs import Prompt, Segment
+
+# Kimi K3 has the levels low, high and max.
+_KIMI_EFFORTS = {"minimal": "low", "medium": "high", "xhigh": "max", "ultra": "max"}
 
 
-def render(tokenizer: Any, messages: list[Message], arguments: dict[str, Any], kimi: bool) -> list[Segment] | str | int:
-    """Return the segments to count, or the one text, or the count where only the model's code can find it."""
+def render(tokenizer: Any, messages: list[Message], arguments: dict[str, Any], kimi: bool) -> Prompt | str:
     if hasattr(tokenizer, "_encode_chat_segments") and hasattr(tokenizer, "_encode_text_piece"):
-        return _segments(tokenizer, messages, arguments)
+        return Prompt(_segments(tokenizer, messages, _thinking(arguments)))
     if kimi:
         return str(tokenizer.apply_chat_template(messages, tokenize=False, **arguments))
     # Unknown code may encode its text in parts, and the joined text would count differently.
     ids = tokenizer.apply_chat_template(messages, tokenize=True, **arguments)
     if isinstance(ids, str):
         return ids
-    return len(ids["input_ids"] if isinstance(ids, Mapping) else ids)
+    return Prompt([], len(ids["input_ids"] if isinstance(ids, Mapping) else ids))
+
+
+def _thinking(given: dict[str, Any]) -> dict[str, Any]:
+    """Kimi K3's code reads `thinking` and `thinking_effort`, and requests have other names for them."""
+    arguments = dict(given)
+    if (enabled := arguments.pop("enable_thinking", None)) is not None:
+        arguments.setdefault("thinking", enabled)
+    if (effort := arguments.pop("reasoning_effort", None)) == "none":
+        arguments.setdefault("thinking", False)
+    elif effort is not None:
+        arguments.setdefault("thinking_effort", _KIMI_EFFORTS.get(effort, effort))
+    return arguments
 
 
 def _segments(tokenizer: Any, messages: list[Message], arguments: dict[str, Any]) -> list[Segment]:

@@ -1,0 +1,172 @@
+"""Tell the APIs' request bodies apart, and take Responses and Messages bodies apart into chat messages.
+
+Servers put those messages together in different ways, which their own files have.
+"""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from shards.chat.messages import Message, text_parts
+from shards.errors import TokenError
+from shards.inputs import IDS, field, only_the_server
+
+Body = Mapping[str, Any]
+_MESSAGES_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking")
+
+
+def api(body: Body) -> str:
+    """Return `chat`, `completions` or `responses`. A Messages body is a chat until `is_messages` is asked."""
+    if body.get("previous_response_id") or body.get("conversation"):
+        raise TokenError("held_by_server", "the server holds this request's history")
+    if body.get("messages") is not None:
+        return "chat"
+    if isinstance(prompt := body.get("prompt"), str | list):
+        return "completions"
+    if isinstance(prompt, dict):
+        raise TokenError("held_by_server", "the server holds this request's prompt template")
+    if prompt is None and (body.get("input") or body.get("instructions")):
+        return "responses"
+    raise TokenError("not_kept", "the request has neither messages nor a prompt")
+
+
+def prompts(body: Body) -> list[str | list[int]]:
+    """Return the texts, or lists of ids, of a completions request."""
+    if isinstance(prompt := body["prompt"], str):
+        return [prompt]
+    several = prompt if prompt and isinstance(prompt[0], str | list) else [prompt]
+    return [item if isinstance(item, str) else field({"token_ids": item}, "token_ids", IDS) for item in several]
+
+
+def is_messages(body: Body) -> bool:
+    """A Messages request with none of these marks is a chat request as well."""
+    try:
+        if body.get("system") or any("input_schema" in tool or _is_built_in(tool) for tool in body.get("tools") or ()):
+            return True
+        lists = [content for message in body["messages"] if type(content := message.get("content")) is list]
+        return any(block.get("type") in _MESSAGES_BLOCKS for content in lists for block in content)
+    except (TypeError, AttributeError):
+        return False  # rendering says what is wrong with it
+
+
+def _is_built_in(tool: Body) -> bool:
+    return "name" in tool and tool.get("type") not in (None, "custom", "function")
+
+
+def _chat(body: Body, messages: list[Message], tools: list[Any]) -> dict[str, Any]:
+    kept = {name: body[name] for name in ("chat_template", "chat_template_kwargs") if name in body}
+    return {"messages": messages, **kept} | ({"tools": tools} if tools else {})
+
+
+def _tool(tool: Body, schema: str) -> Body:
+    function = {"name": tool["name"], "description": tool.get("description"), "parameters": tool.get(schema)}
+    function["strict"] = tool.get("strict")
+    return {"type": "function", "function": {name: value for name, value in function.items() if value is not None}}
+
+
+def _call(id: object, name: str, arguments: Any) -> Body:
+    return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def from_responses(body: Body, thought: Callable[[list[str], list[str]], str | None]) -> dict[str, Any]:
+    """Return a chat with a message for each item. `thought` makes reasoning of an item's texts and its summaries."""
+    messages: list[Message] = [{"role": "system", "content": body["instructions"]}] if body.get("instructions") else []
+    given = body.get("input") or []
+    items: list[Any] = [{"role": "user", "content": given}] if isinstance(given, str) else given
+    for item in items:
+        kind = item.get("type") or ("message" if "role" in item else "item_reference")
+        if kind == "message":
+            messages.append({"role": item["role"], "content": item["content"]})
+        elif kind == "function_call":
+            call = _call(item.get("call_id"), item["name"], item["arguments"])
+            messages.append({"role": "assistant", "tool_calls": [call]})
+        elif kind == "function_call_output":
+            messages.append({"role": "tool", "content": item["output"], "tool_call_id": item.get("call_id")})
+        else:
+            texts = ([part["text"] for part in item.get(key) or ()] for key in ("content", "summary"))
+            if kind != "reasoning" or (reasoning := thought(*texts)) is None:
+                raise only_the_server(f"an item of type {kind!r}")
+            messages.append({"role": "assistant", "reasoning_content": reasoning})
+    for tool in (tools := body.get("tools") or []):
+        if tool.get("type") != "function":
+            raise only_the_server(f"a tool of type {tool.get('type')!r}")
+    chat = _chat(body, messages, [_tool(tool, "parameters") for tool in tools])
+    if effort := (body.get("reasoning") or {}).get("effort"):
+        chat["reasoning_effort"] = effort
+    return chat
+
+
+def joined(messages: list[Message], fits: Callable[[Message, Message], bool]) -> list[Message]:
+    """Reasoning, text and calls are separate items of one assistant turn. Join each to the last where it `fits`."""
+    turns: list[Message] = []
+    for message in messages:
+        if not (turns and message["role"] == turns[-1]["role"] == "assistant" and fits(turns[-1], message)):
+            turns.append(dict(message))
+            continue
+        last = turns[-1]
+        for key in message.keys() - {"role"}:
+            old, new = last.get(key), message[key]
+            if not (old and new):
+                last[key] = old or new
+            elif isinstance(old, str) and isinstance(new, str):
+                last[key] = old + ("\n\n" if key == "content" else "\n") + new
+            else:
+                last[key] = text_parts(old) + text_parts(new) if key == "content" else old + new
+    return turns
+
+
+def from_messages(
+    body: Body, system: Callable[[list[str]], str], skipped: tuple[str, ...] = (), in_order: bool = False
+) -> dict[str, Any]:
+    """Return a chat. `system` joins the system prompt's blocks, and blocks of a `skipped` type are left out.
+
+    A message's tool results become turns of their own: before the rest of it, or `in_order` with its text.
+    """
+    lead = system([part["text"] for part in text_parts(body["system"])]) if body.get("system") else ""
+    messages: list[Message] = [{"role": "system", "content": lead}] if lead else []
+    for message in body["messages"]:
+        messages += _turns(message, skipped, in_order) if isinstance(message["content"], list) else [dict(message)]
+    for tool in (tools := body.get("tools") or []):
+        if _is_built_in(tool):
+            raise only_the_server(f"a tool of type {tool['type']!r}")
+    if body.get("mcp_servers"):
+        raise only_the_server("a tool of type 'mcp'")
+    return _chat(body, messages, [tool if "function" in tool else _tool(tool, "input_schema") for tool in tools])
+
+
+def _turns(message: Message, skipped: tuple[str, ...], in_order: bool) -> list[Message]:
+    turns: list[Message] = []
+    rest: Message = {}
+    for block in message["content"]:
+        match block["type"]:
+            case kind if kind in skipped:
+                pass
+            case "text":
+                rest.setdefault("content", []).append(block)
+            case "thinking":
+                rest["reasoning_content"] = rest.get("reasoning_content", "") + block["thinking"]
+            case "tool_use":
+                rest.setdefault("tool_calls", []).append(_call(block.get("id"), block["name"], block["input"]))
+            case "tool_result":
+                if in_order and "content" in rest:
+                    turns.append({"role": message["role"], "content": rest.pop("content")})
+                turns.append({"role": "tool", "content": block.get("content"), "tool_call_id": block["tool_use_id"]})
+            case kind:
+                raise only_the_server(f"a block of type {kind!r}")
+    return [*turns, {"role": message["role"], **rest}] if rest or not turns else turns
+
+
+def write_arguments(messages: list[Message]) -> None:
+    """Turn the inputs of a Messages body's calls into JSON, as Python servers do."""
+    for message in messages:
+        for call in message.get("tool_calls", ()):
+            call["function"]["arguments"] = json.dumps(call["function"]["arguments"] or {})
+
+
+def tool_choice(body: Body) -> Any:
+    """Return a Responses or Messages body's `tool_choice` as a chat spells it."""
+    if not isinstance(choice := body.get("tool_choice"), dict):
+        return choice
+    if "name" in choice:
+        return {"type": "function", "function": {"name": choice["name"]}}
+    return "required" if choice.get("type") == "any" else choice.get("type")

@@ -1,0 +1,156 @@
+"""The prompts of DeepSeek V3.2 and V4, whose maker publishes a script for them and no template.
+
+Messages come with their calls' arguments parsed, and any tools on the message that introduces them.
+"""
+
+import json
+from typing import Any
+
+from shards.chat.encoders import deepseek_texts as fixed
+from shards.chat.messages import Message, texts
+from shards.errors import TokenError
+from shards.inputs import only_the_server
+
+_BOS, _EOS = "<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"
+_USER, _ASSISTANT = "<｜User｜>", "<｜Assistant｜>"
+_THINK = {True: "<think>", False: "</think>"}  # how an assistant's turn opens, by whether it reasons
+_EFFORTS = {"minimal": "", "low": "", "medium": "", "max": fixed.V4_MAX_EFFORT}
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _text(message: Message) -> str:
+    return "\n\n".join(texts(message.get("content")))
+
+
+def _tools(message: Message, frame: str) -> str:
+    schemas = "\n".join(_json(tool["function"]) for tool in message.get("tools") or ())
+    return schemas and "\n\n" + frame.replace("{tools}", schemas)
+
+
+def _calls(message: Message, block: str) -> str:
+    def element(name: str, attributes: str, inner: str) -> str:
+        return f"<｜DSML｜{name}{attributes}>{inner}</｜DSML｜{name}>"
+
+    def parameter(key: str, value: Any) -> str:
+        is_text = isinstance(value, str)
+        return element("parameter", f' name="{key}" string="{_json(is_text)}"', value if is_text else _json(value))
+
+    def invoke(function: dict[str, Any]) -> str:
+        parameters = "\n".join(parameter(*pair) for pair in function["arguments"].items())
+        return element("invoke", f' name="{function["name"]}"', f"\n{parameters}\n")
+
+    invokes = "\n".join(invoke(call["function"]) for call in message.get("tool_calls") or ())
+    return invokes and "\n\n" + element(block, "", f"\n{invokes}\n")
+
+
+def _last_question(messages: list[Message]) -> int:
+    return max((at for at, message in enumerate(messages) if message["role"] in ("user", "developer")), default=-1)
+
+
+def _without_old_developers(messages: list[Message]) -> list[Message]:
+    last = _last_question(messages)
+    return [message for at, message in enumerate(messages) if message["role"] != "developer" or at >= last]
+
+
+def _refused(role: str) -> TokenError:
+    return TokenError("template_error", f"DeepSeek's format has no place for this message with the role {role!r}")
+
+
+def v32(messages: list[Message], thinking: bool, forget: bool, opens: bool = True, closes: bool = True) -> str:
+    """`forget` drops developer messages before the last question. The last turn `opens` the reply, or `closes`."""
+    messages = _without_old_developers(messages) if thinking and forget else messages
+    question, final = _last_question(messages), len(messages) - 1
+    out, awaited, given = [_BOS], 0, 0
+    for at, message in enumerate(messages):
+        role, text = message["role"], _text(message)
+        if role == "system":
+            out += text, _tools(message, fixed.V32_TOOLS)
+        elif role in ("user", "developer"):
+            lead = "" if role == "user" else _tools(message, fixed.V32_TOOLS) + "\n\n# The user's message is: "
+            out += _USER, lead, text
+            if at < final or opens:
+                out += _ASSISTANT, _THINK[thinking and at == question]
+        elif role == "assistant":
+            calls, ends = _calls(message, "function_calls"), at < final or closes
+            awaited, given = len(message.get("tool_calls") or ()), 0
+            if thinking and at > question:
+                out += message.get("reasoning_content") or "", "</think>" if ends or text or calls else ""
+            out += text, calls, _EOS if ends else ""
+            if at == final and opens:
+                out += _ASSISTANT, _THINK[thinking]
+        elif role == "tool" and (given := given + 1) <= awaited:
+            out += "\n\n<function_results>" if given == 1 else "", f"\n<result>{text}</result>"
+            if given == awaited:
+                out += "\n</function_results>\n\n", _THINK[thinking and at >= question]
+        else:
+            raise _refused(role)
+    return "".join(out)
+
+
+def _v4_turns(messages: list[Message]) -> list[Message]:
+    """Tool results and user messages in a row are one user turn, with the results in the order of their calls."""
+    turns: list[Message] = []
+    order: dict[Any, int] = {}
+    for message in messages:
+        if message.get("task"):
+            raise only_the_server("a DeepSeek task")
+        if calls := message.get("tool_calls"):
+            order = {call.get("id"): at for at, call in enumerate(calls)}
+        if message["role"] not in ("user", "tool"):
+            turns.append(message)
+            continue
+        if not turns or turns[-1]["role"] != "user":
+            turns.append({"role": "user", "content": [], "results": []})
+        content, results = turns[-1]["content"], turns[-1]["results"]
+        if message["role"] == "tool":
+            place = order.get(message.get("tool_call_id"), 0)
+            results.append((len(content), place, f"<tool_result>{_text(message)}</tool_result>"))
+        content.append(_text(message))
+    for turn in turns:
+        results = turn.get("results", ())
+        for (slot, _, _), (_, _, text) in zip(results, sorted(results, key=lambda it: it[1]), strict=True):
+            turn["content"][slot] = text
+    return turns
+
+
+def v4(messages: list[Message], arguments: dict[str, Any]) -> str:
+    """It reasons at high effort unless the arguments say otherwise, and always ends by opening a reply to a user."""
+    effort = arguments.get("reasoning_effort")
+    switches = [arguments[name] for name in ("thinking", "enable_thinking") if name in arguments]
+    thinking = effort != "none" and (any(switches) or not switches)
+    turns = _v4_turns(messages)
+    if tools := arguments.get("tools"):
+        if not any(turn["role"] == "system" for turn in turns):
+            turns.insert(0, {"role": "system"})
+        first = [turn["role"] for turn in turns].index("system")
+        turns[first] = {**turns[first], "tools": tools}
+    # With tools, the model keeps all its reasoning.
+    forget = arguments.get("drop_thinking", True) and not any(turn.get("tools") for turn in turns)
+    turns = _without_old_developers(turns) if thinking and forget else turns
+    question = _last_question(turns)
+    out = [_BOS, _EFFORTS.get(str(effort), fixed.V4_HIGH_EFFORT) if thinking else ""]
+    for at, (turn, following) in enumerate(zip(turns, [*turns[1:], {"role": "assistant"}], strict=True)):
+        role, reasons = turn["role"], thinking and (not forget or at >= question)
+        if role == "assistant":
+            thought = (turn.get("reasoning_content") or "") + "</think>" if reasons else ""
+            out += thought, _text(turn), _calls(turn, "tool_calls"), _EOS
+        elif role in ("system", "user", "developer"):
+            out += "" if role == "system" else _USER, _text(turn), _tools(turn, fixed.V4_TOOLS)
+            if following["role"] == "assistant":
+                out += _ASSISTANT, _THINK[bool(reasons)]
+        else:
+            raise _refused(role)
+    return "".join(out)
+
+
+def encode(encoder: str, messages: list[Message], arguments: dict[str, Any]) -> str:
+    """Render either version from a template's arguments."""
+    if encoder == "deepseek-v4":
+        return v4(messages, arguments)
+    thinking = bool(arguments.get("thinking") or arguments.get("enable_thinking"))
+    lead = [{"role": "system", "tools": arguments["tools"]}] if arguments.get("tools") else []
+    opens, closes = arguments["add_generation_prompt"], not arguments.get("continue_final_message")
+    return v32([*lead, *messages], thinking, messages[-1]["role"] == "user", opens, closes)

@@ -1,0 +1,124 @@
+"""gpt-oss's chats in the harmony format.
+
+OpenAI's package writes the opening, with its tools as TypeScript. It can only return ids, so the turns are laid out
+here, and their texts go to the engine. A text is always literal, and each is encoded alone.
+"""
+
+import datetime
+import functools
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from shards.chat.messages import Message, checked, texts
+from shards.errors import TokenError, describe
+from shards.inputs import Prompt
+from shards.tokenizers.vocabulary import Ranks, Vocabulary
+
+_RANKS = 199_998  # of o200k_base
+_FOLDER = "TIKTOKEN_ENCODINGS_BASE"
+_MARK = "TOKENLANEINSTRUCTIONS"
+# A turn: the texts of its header, its channel, and the texts of its content.
+_Turn = tuple[list[str], str | None, list[str]]
+
+
+class Harmony:
+    def __init__(self, vocabulary: Vocabulary, date: datetime.date) -> None:
+        self._vocabulary, self._date = vocabulary, date
+        self._opening = functools.lru_cache(32)(self._write_opening)
+
+    @functools.cached_property
+    def _encoding(self) -> Any:
+        """harmony downloads its vocabulary unless a folder has it, so it is given the model's."""
+        try:
+            import openai_harmony
+        except ImportError:
+            raise TokenError(
+                "missing_package", "gpt-oss's chats need openai-harmony: install Tokenlane with its 'harmony' extra"
+            ) from None
+        ranks = {token: rank for rank, token in self._vocabulary.tokens() if rank < _RANKS}
+        before = os.environ.get(_FOLDER)
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "o200k_base.tiktoken").write_bytes(Ranks(ranks, "", {}).file())
+            os.environ[_FOLDER] = folder
+            try:
+                return openai_harmony.load_harmony_encoding(openai_harmony.HarmonyEncodingName.HARMONY_GPT_OSS)
+            except Exception as error:
+                return f"harmony does not take this tokenizer for gpt-oss's ({describe(error)})"
+            finally:
+                del os.environ[_FOLDER]
+                os.environ.update({} if before is None else {_FOLDER: before})
+
+    def _write_opening(self, effort: str | None, has_instructions: bool, tools: str) -> tuple[int, str]:
+        """Return the length of the system turn, and the developer's text with a mark for its instructions."""
+        if isinstance(encoding := self._encoding, str):
+            raise TokenError("unsupported", encoding)
+        import openai_harmony as harmony
+
+        system = harmony.SystemContent.new().with_conversation_start_date(self._date.isoformat())
+        if effort is not None:
+            if effort not in ("low", "medium", "high"):
+                raise TokenError("unsupported", f"gpt-oss has no reasoning effort {effort!r}")
+            system = system.with_reasoning_effort(harmony.ReasoningEffort(effort.title()))
+        developer = harmony.DeveloperContent.new()
+        if has_instructions:
+            developer = developer.with_instructions(_MARK)
+        if functions := [tool["function"] for tool in json.loads(tools)]:
+            described = [(each["name"], each.get("description") or "", each.get("parameters")) for each in functions]
+            developer = developer.with_function_tools([harmony.ToolDescription.new(*each) for each in described])
+        turns = [(harmony.Role.SYSTEM, system), (harmony.Role.DEVELOPER, developer)]
+        conversation = harmony.Conversation.from_messages([harmony.Message.from_role_and_content(*it) for it in turns])
+        ids = encoding.render_conversation(conversation)
+        start = ids.index(ids[0], 1)
+        return start, encoding.decode(ids[start + 3 : -1])
+
+    def _developer(self, effort: str | None, instructions: str | None, tools: str) -> tuple[int, _Turn]:
+        length, text = self._opening(effort, instructions is not None, tools)
+        return length, (["developer"], None, [text.replace(_MARK, instructions or "", 1)])
+
+    def render(self, given: list[Any], arguments: dict[str, Any]) -> Prompt:
+        messages = [checked(message) for message in given]
+        leads = messages[0]["role"] in ("system", "developer")
+        instructions = _instructions(messages.pop(0)) if leads else None
+        tools = arguments.get("tools") or []
+        tokens, developer = self._developer(arguments.get("reasoning_effort"), instructions, json.dumps(tools))
+        turns = [developer] if instructions or tools else []
+        names = {call.get("id"): call["function"]["name"] for it in messages for call in it.get("tool_calls", ())}
+        for message in messages:
+            if message["role"] not in ("system", "developer"):
+                turns += _turns(message, names)
+            elif (instructions := _instructions(message)) is not None:
+                turns.append(self._developer(None, instructions, "[]")[1])
+        # Reasoning is kept only since the last answer.
+        answered = max((at for at, (_, channel, _) in enumerate(turns) if channel == "final"), default=0)
+        prompt = Prompt([("assistant", False)], tokens + 1)
+        for at, (header, channel, content) in enumerate(turns):
+            if channel != "analysis" or at > answered:
+                prompt.segments += [(text, False) for text in (*header, *([channel] if channel else []), *content)]
+                prompt.tokens += 4 if channel else 3  # start, channel, message and end
+        return prompt
+
+
+def _instructions(message: Message) -> str | None:
+    return "".join(found) if (found := texts(message.get("content"))) else None
+
+
+def _turns(message: Message, names: dict[Any, str]) -> list[_Turn]:
+    role, content = message["role"], texts(message.get("content"))
+    if role == "tool":
+        name = names.get(message.get("tool_call_id"), "")
+        return [([f"functions.{name}", " to=assistant"], "commentary", ["".join(content)])]
+    if role != "assistant":
+        return [([role], None, content)]
+    reasoning = message.get("reasoning", message.get("reasoning_content"))
+    thought: list[_Turn] = [([role], "analysis", [reasoning])] if reasoning else []
+    if not message.get("tool_calls"):
+        return [*thought, ([role], "final", content)] if content and content[0] else thought
+    turns: list[_Turn] = [([role], "commentary", ["".join(content)]), *thought] if any(content) else thought
+    for call in message["tool_calls"]:
+        name, arguments = call["function"]["name"], call["function"].get("arguments") or ""
+        text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+        turns.append(([f"assistant to=functions.{name}"], "commentary json", [text]))
+    return turns

@@ -1,0 +1,106 @@
+"""The rules where no server is named: give the model what its template or encoder can take, and add nothing."""
+
+import functools
+from typing import Any, ClassVar
+
+from shards.chat import bodies
+from shards.chat.bodies import Body
+from shards.chat.encoders import deepseek, mistral
+from shards.chat.messages import Dialect, checked, has_developer, is_plain, one_system, prepare
+from shards.chat.model import Model
+from shards.errors import TokenError
+from shards.inputs import ESTIMATE, Note, Prompt, check_depth
+from shards.tokenizers.loading import AS_PUBLISHED, Loading
+
+# Fields of the body that are handed to the template. `chat_template_kwargs` overrides them.
+_PASSED = frozenset(
+    {"tools", "documents", "reasoning_effort", "add_generation_prompt", "continue_final_message", "chat_template"}
+)
+_PASSED_TO_CODE = _PASSED | {"tool_choice", "response_format"}
+_WITH_PARTS = Dialect(takes_parts=frozenset({"system", "user", "assistant"}))
+# A key of a chat that was made from another API's body: the notes of that step.
+NOTES = "tokenlane_notes"
+
+
+class Rules:
+    """A server is a subclass, in a file of its own."""
+
+    name: ClassVar[str] = "none"
+    version: ClassVar[str] = ""  # that of the server whose behaviour the rules follow
+    loading: ClassVar[Loading] = AS_PUBLISHED
+
+    def __init__(self, model: Model, recognize: bool) -> None:
+        self.model, self.binding, self._recognize = model, model.binding, recognize
+
+    @functools.cached_property
+    def encoder(self) -> str | None:
+        """The encoder that renders chats in place of a template."""
+        return None if self.model.encoder == "other" or self.binding.templates else self.model.encoder
+
+    def completion(self, prompt: str | list[int], body: Body) -> Prompt:
+        return Prompt([(prompt, self._recognize)]) if isinstance(prompt, str) else Prompt([], len(prompt))
+
+    def chat(self, body: Body) -> Prompt:
+        if not self.encoder or body.get("chat_template"):
+            return self.by_template(body)
+        arguments, messages = _arguments(body, _PASSED), [checked(message) for message in body["messages"]]
+        if self.encoder == "harmony":
+            return self.model.harmony.render(messages, arguments)
+        messages = one_system(messages) if has_developer(messages) else messages
+        if self.encoder == "mistral":
+            return self.model.mistral.render(mistral.with_short_ids(messages), arguments)
+        return self.model.prompt(deepseek.encode(self.encoder, prepare(messages, _WITH_PARTS), arguments))
+
+    def by_template(self, body: Body) -> Prompt:
+        model, messages, has_code = self.model, body["messages"], self.binding.code is not None
+        plain = is_plain(messages)
+        arguments = _arguments(body, _PASSED_TO_CODE if has_code else _PASSED)
+        asked = arguments.pop("chat_template", None)
+        template = None if model.only_code else model.template(asked, "tools" in arguments)
+        if not plain or has_code:
+            for_code = _WITH_PARTS if self.binding.family == "kimi" else Dialect()
+            messages = prepare(messages, template.dialect if template else for_code)
+        if not (template and template.names_developer) and has_developer(messages):
+            messages = one_system(messages)
+        return model.render(template, messages, arguments)
+
+    def is_messages(self, body: Body) -> bool:
+        return bodies.is_messages(body)
+
+    def from_responses(self, body: Body) -> Body:
+        chat = bodies.from_responses(body, lambda texts, _: "".join(texts) if texts else None)
+        for message in chat["messages"]:
+            message["role"] = "system" if message["role"] == "developer" else message["role"]
+        chat["messages"] = bodies.joined(
+            chat["messages"], lambda last, new: "tool_calls" in new or ("content" in new and "content" not in last)
+        )
+        return chat
+
+    def from_messages(self, body: Body) -> Body:
+        chat = bodies.from_messages(body, "".join)
+        if chat["messages"] and chat["messages"][-1]["role"] == "assistant":
+            chat["continue_final_message"] = True
+        return chat
+
+    def estimated(self, prompt: Prompt, what: str) -> Prompt:
+        prompt.notes += (Note(ESTIMATE, f"{self.name} renders {what} in a way that Tokenlane does not follow exactly"),)
+        return prompt
+
+
+def template_arguments(body: Body) -> dict[str, Any]:
+    """Return a copy of `chat_template_kwargs`."""
+    extra = body.get("chat_template_kwargs") or {}
+    if not isinstance(extra, dict) or not isinstance(body.get("tools") or [], list):
+        raise TokenError("invalid_input", "tools must be a list, and chat_template_kwargs an object")
+    return dict(extra)
+
+
+def _arguments(body: Body, passed: frozenset[str]) -> dict[str, Any]:
+    if passed.isdisjoint(body) and "chat_template_kwargs" not in body:
+        return {"add_generation_prompt": True}
+    arguments = {key: body[key] for key in passed if body.get(key) not in (None, [], "")} | template_arguments(body)
+    check_depth(arguments)
+    continues = bool(arguments.get("continue_final_message"))
+    if arguments.setdefault("add_generation_prompt", not continues) and continues:
+        raise TokenError("invalid_input", "add_generation_prompt and continue_final_message exclude each other")
+    return arguments

@@ -1,0 +1,197 @@
+"""SGLang, with its default flags and a tool parser. Its own rules are in `entrypoints/`, from `serving_chat.py` on."""
+
+import functools
+from typing import Any
+
+from shards.chat import bodies
+from shards.chat.bodies import Body
+from shards.chat.encoders import deepseek
+from shards.chat.messages import Message, checked, is_plain, one_system, parsed, text_parts, texts
+from shards.chat.servers.default import Rules, template_arguments
+from shards.chat.template import Template
+from shards.errors import TokenError
+from shards.inputs import Prompt, check_depth, only_the_server
+from shards.tokenizers.loading import Loading
+
+_MEDIA_WORDS = ("image", "audio", "video", "vision")  # a template that has one anywhere is given lists of parts
+_KIMI_STUB = 3  # the tokens that open Kimi K3's reply, which `prompt_tokens` leaves out
+_UNFOLLOWED = "tokenlane_unfollowed"
+
+
+class Sglang(Rules):
+    name, version, loading = "sglang", "1.0.1", Loading(auto_tokenizer=True, repairs=True)
+
+    def completion(self, prompt: str | list[int], body: Body) -> Prompt:
+        if not isinstance(prompt, str):
+            return Prompt([], len(prompt))
+        return Prompt([(prompt, not self.binding.mistral_file)], self.binding.leading + self.binding.trailing)
+
+    def chat(self, body: Body) -> Prompt:
+        if body.get("input_ids") is not None:
+            return Prompt([], len(body["input_ids"]))
+        model, messages, arguments = self.model, body["messages"], _arguments(body)
+        encoder, template = self.encoder, None
+        if not (encoder or model.only_code):
+            template = model.template(body.get("chat_template") or None, "tools" in arguments)
+        if not is_plain(messages):
+            check_depth(messages)
+            lists = _takes_lists(template) if template else encoder in (None, "mistral")
+            messages = [_message(message, lists, not model.only_code) for message in messages]
+        last, started = messages[-1], ""
+        if last["role"] == "assistant" and isinstance(last["content"], str):
+            if body.get("continue_final_message"):
+                messages, started = messages[:-1], last["content"]
+            elif "reasoning_content" not in last and not model.only_code:
+                messages = [*messages[:-1], {"role": "user", "content": last["content"]}]
+        if template:
+            prompt = self._by_template(template, messages, arguments)
+        else:
+            prompt = self._by_encoder(encoder, messages, arguments, body)
+        if started:
+            prompt.segments.append((started, encoder != "mistral"))
+            prompt.tokens += max(self.binding.leading - 1, 0) + self.binding.trailing
+        if model.encoder in ("other", "deepseek-v4") or _UNFOLLOWED in body:
+            return self.estimated(prompt, body.get(_UNFOLLOWED, "this model"))
+        return prompt
+
+    @functools.cached_property
+    def encoder(self) -> str | None:
+        encoder, has_template = self.model.encoder, bool(self.binding.templates)
+        return None if encoder in ("harmony", "other") or (encoder == "deepseek-v3.2" and has_template) else encoder
+
+    def _by_template(self, template: Template, messages: list[Message], arguments: dict[str, Any]) -> Prompt:
+        if arguments.get("reasoning_effort") == "low" and "truncate_history_thinking" in template.source:
+            arguments.setdefault("low_effort", True)  # Nemotron's name for it
+        try:
+            return self.model.render(template, messages, arguments)
+        except TokenError as error:
+            if error.code != "template_error" or "tools" not in arguments:
+                raise
+        return self.model.render(
+            template, messages, arguments | {"tools": [it["function"] for it in arguments["tools"]]}
+        )
+
+    def _by_encoder(
+        self, encoder: str | None, messages: list[Message], arguments: dict[str, Any], body: Body
+    ) -> Prompt:
+        model, thinking = self.model, bool(arguments.get("thinking"))
+        if encoder == "mistral":
+            kept = [it for it in messages if it["role"] != "assistant" or "tool_calls" in it or _has_words(it)]
+            return model.mistral.render(kept, arguments | {"response_format": body.get("response_format")})
+        if encoder == "deepseek-v4":
+            return model.prompt(deepseek.v4(messages, arguments | {"thinking": thinking, "enable_thinking": False}))
+        if encoder:
+            lead, *rest = messages if messages[0]["role"] == "system" else [{"role": "system"}, *messages]
+            lead = lead | {"tools": [_tool(tool) for tool in body["tools"]]} if "tools" in arguments else lead
+            text = deepseek.v32([lead, *rest], thinking, True, opens=messages[-1]["role"] != "assistant")
+            return Prompt([(text, True)], self.binding.leading + self.binding.trailing)
+        arguments |= {"tools": body.get("tools") or None, "response_format": body.get("response_format")}
+        if body.get("tool_choice") in ("required", "none"):
+            arguments["tool_choice"] = body["tool_choice"]
+        messages = [it | {"role": "system"} if it["role"] == "developer" else it for it in messages]
+        prompt = model.render(None, messages, arguments)
+        prompt.tokens -= _KIMI_STUB if self.binding.family == "kimi" else 0
+        return prompt
+
+    def _keeps_later_system(self) -> bool:
+        if self.model.only_code or self.encoder:
+            return self.model.only_code
+        return bool(self.model.template(None, False).shows_later_system)
+
+    def from_responses(self, body: Body) -> Body:
+        chat = bodies.from_responses(body, lambda texts, summaries: "\n".join(summaries or texts) or None)
+        for message in chat["messages"]:
+            if message["role"] == "tool":
+                message["content"] = "".join(texts(message["content"]))
+            elif message["role"] == "developer":
+                first, *rest = texts(message["content"]) or [""]
+                labelled = [f"Developer instructions:\n{first}", *rest]
+                content = labelled[0] if isinstance(message["content"], str) else labelled
+                message |= {"role": "system", "content": content}
+        messages = bodies.joined(chat["messages"], lambda last, new: True)
+        if any(it["role"] == "system" for it in messages) and not self._keeps_later_system():
+            flat = [
+                it | {"content": "\n\n".join(texts(it["content"]))} if it["role"] == "system" else it for it in messages
+            ]
+            messages = one_system(flat)
+        for tool in chat.get("tools", ()):
+            tool["function"] = {"name": None, "description": None, "parameters": None} | tool["function"]
+        chat |= {"messages": messages, "tool_choice": bodies.tool_choice(body)}
+        return chat | {_UNFOLLOWED: "gpt-oss's Responses requests"} if self.model.encoder == "harmony" else chat
+
+    def from_messages(self, body: Body) -> Body:
+        """Without a reasoning parser, it leaves out thinking blocks and does not read `thinking`."""
+        skipped = () if self.encoder == "deepseek-v3.2" or self.model.only_code else ("thinking",)
+        chat = bodies.from_messages(body, lambda blocks: "\n".join(filter(None, blocks)), skipped, in_order=True)
+        bodies.write_arguments(messages := chat["messages"])
+        for message in messages:
+            if isinstance(content := message.get("content"), list) and len(content) == 1:
+                message["content"] = texts(content)[0]
+        if any(it["role"] == "system" for it in body["messages"]) and not self._keeps_later_system():
+            chat[_UNFOLLOWED] = "a system message among a Messages request's turns"
+        effort = (body.get("output_config") or {}).get("effort")
+        chat["chat_template_kwargs"] = effort and {"reasoning_effort": "max" if effort == "xhigh" else effort}
+        return chat | {"tool_choice": bodies.tool_choice(body)}
+
+
+def _takes_lists(template: Template) -> bool:
+    return template.loops.by_name or any(word in template.source for word in _MEDIA_WORDS)
+
+
+def _has_words(message: Message) -> bool:
+    return any(text.strip() for text in texts(message["content"]))
+
+
+def _arguments(body: Body) -> dict[str, Any]:
+    arguments, effort, thinking = template_arguments(body), body.get("reasoning_effort"), None
+    if isinstance(reasoning := body.get("reasoning"), dict):
+        effort = reasoning.get("effort") or reasoning.get("reasoning_effort") or effort
+        thinking = True if reasoning.get("enabled", reasoning.get("enable")) else None
+    if isinstance(switch := body.get("thinking"), dict):
+        effort, thinking = switch.get("effort") or effort, True
+    if effort is not None:
+        effort = "none" if effort == "off" else effort
+        thinking = effort != "none"
+        if arguments.get("reasoning_effort") is None:
+            arguments["reasoning_effort"] = effort
+    if isinstance(switch, dict) and switch.get("type"):
+        thinking = switch["type"] != "disabled"
+    if thinking is not None:
+        arguments = {"thinking": thinking, "enable_thinking": thinking} | arguments
+    if body.get("tools") and (choice := body.get("tool_choice")) != "none":
+        named = choice["function"]["name"] if isinstance(choice, dict) else None
+        arguments["tools"] = [_tool(tool) for tool in body["tools"] if named in (None, tool["function"]["name"])]
+    if arguments:
+        check_depth(arguments)
+    return arguments | {"add_generation_prompt": True}
+
+
+def _tool(tool: Body) -> Body:
+    given = tool["function"]
+    if tool.get("defer_loading") or given.get("defer_loading"):
+        raise only_the_server("a deferred tool")
+    kept = ("description", "name", "parameters", *(() if given.get("strict") is None else ("strict",)))
+    function = {key: given[key] for key in given if key in kept} | {key: given.get(key) for key in kept}
+    return {"type": tool.get("type", "function"), "function": function}
+
+
+def _message(sent: Any, lists: bool, parse: bool) -> Message:
+    given = checked(sent)
+    role, content = given["role"].lower(), given.get("content", "")
+    if isinstance(content, list):
+        content = text_parts(content) if lists and (role != "tool" or not parse) else " ".join(texts(content))
+    message = {"role": role, "content": content}
+    if role == "user":
+        return message
+    if role == "assistant" and "reasoning" in given:
+        given.setdefault("reasoning_content", given["reasoning"])
+    message |= {key: given[key] for key in ("tool_call_id", "name", "phase", "reasoning_content") if key in given}
+    if "tool_calls" in given:
+        message["tool_calls"] = [_call(call, parse) for call in given["tool_calls"]]
+    return message | ({"tools": [_tool(tool) for tool in given["tools"]]} if "tools" in given else {})
+
+
+def _call(call: Body, parse: bool) -> Body:
+    name, arguments = call["function"]["name"], call["function"].get("arguments")
+    function = {"name": name, "arguments": parsed(arguments) if parse else arguments}
+    return {"id": call.get("id"), "index": call.get("index"), "type": "function", "function": function}

@@ -1,0 +1,195 @@
+"""vLLM, with its default flags and a tool parser. Its own rules are in `renderers/` and `entrypoints/`."""
+
+import functools
+from typing import Any
+
+from shards.chat import bodies
+from shards.chat.bodies import Body
+from shards.chat.encoders import deepseek, mistral
+from shards.chat.messages import (
+    Message,
+    checked,
+    has_developer,
+    is_plain,
+    one_system,
+    parsed,
+    text_parts,
+    texts,
+    with_thinking,
+)
+from shards.chat.servers.default import NOTES, Rules, template_arguments
+from shards.errors import TokenError
+from shards.inputs import DROPPED, Note, Prompt, check_depth, only_the_server
+from shards.tokenizers.loading import Loading
+
+_BILLING = "x-anthropic-billing-header"  # Claude Code's, which changes with each request
+_CHAT_ONLY = ("stream_options", "max_completion_tokens", "reasoning_effort", "response_format", "ignore_eos", "stop")
+
+
+class Vllm(Rules):
+    name, version, loading = "vllm", "0.35.0", Loading(auto_tokenizer=True, mistral="with_weights")
+
+    @functools.cached_property
+    def encoder(self) -> str | None:
+        return None if self.model.encoder == "other" else self.model.encoder
+
+    def completion(self, prompt: str | list[int], body: Body) -> Prompt:
+        if not isinstance(prompt, str):
+            return Prompt([], len(prompt), _limit(body))
+        if body.get("suffix") is not None and self.model.encoder == "deepseek-v4":
+            prompt = f"<｜fim▁begin｜>{prompt}<｜fim▁hole｜>{body['suffix']}<｜fim▁end｜>"
+        return Prompt([(prompt, not self.binding.mistral_file)], self._added(body, True), _limit(body))
+
+    def _added(self, body: Body, by_default: bool) -> int:
+        return self.binding.leading + self.binding.trailing if body.get("add_special_tokens", by_default) else 0
+
+    def chat(self, body: Body) -> Prompt:
+        model, messages, arguments = self.model, body["messages"], _arguments(body)
+        plain = is_plain(messages)
+        if not plain:
+            check_depth(messages)
+        if model.encoder == "harmony":  # never truncated
+            return model.harmony.render(messages, {**arguments, "reasoning_effort": body.get("reasoning_effort")})
+        if model.encoder == "mistral":
+            arguments["response_format"] = body.get("response_format")
+            prompt = model.mistral.render(mistral.with_short_ids([checked(it) for it in messages]), arguments)
+        elif model.only_code:
+            arguments["response_format"] = body.get("response_format")
+            if "tools" in arguments and body.get("tool_choice") not in (None, "auto"):
+                arguments["tool_choice"] = body["tool_choice"]
+            prompt = model.render(None, [_message(it, True, ()) for it in messages], arguments)
+        elif model.encoder in ("deepseek-v3.2", "deepseek-v4"):
+            messages = [_message(message, model.encoder == "deepseek-v4") for message in messages]
+            prompt = model.prompt(deepseek.encode(model.encoder, messages, arguments))
+            prompt.tokens += self._added(body, False)
+        else:
+            template = model.template(body.get("chat_template") or None, "tools" in arguments)
+            if not plain or template.loops.traced or any(it["content"].startswith(_BILLING) for it in messages):
+                messages = [_message(message, template.loops.traced) for message in messages]
+            if not template.names_developer and has_developer(messages):
+                messages = one_system(messages)
+            prompt = model.render(template, messages, arguments)
+            prompt.tokens += self._added(body, False)
+        prompt.limit = _limit(body)
+        return self.estimated(prompt, "this model") if model.encoder == "other" else prompt
+
+    def from_responses(self, body: Body) -> Body:
+        if self.model.encoder == "harmony":  # where each item stays a turn
+            return bodies.from_responses(body, lambda texts, _: "\n".join(texts) or None)
+        chat = bodies.from_responses(body, lambda texts, summaries: next(iter(texts + summaries), None))
+        for message in chat["messages"]:
+            if message["role"] == "assistant" and isinstance(message.get("content"), list):
+                message["content"], *rest = texts(message["content"]) or [""]
+                if any(rest):
+                    chat[NOTES] = (Note(DROPPED, "vllm keeps only the first text part of an assistant message"),)
+        chat["messages"] = bodies.joined(
+            chat["messages"], lambda last, new: "tool_calls" in new or last.keys() & new.keys() == {"role"}
+        )
+        last = body["input"][-1] if isinstance(body.get("input"), list) and body["input"] else {}
+        unfinished = last.get("status") in ("in_progress", "incomplete")
+        chat["continue_final_message"] = unfinished and last.get("type", "message") in ("message", "reasoning")
+        return chat | {"add_special_tokens": True, "tool_choice": bodies.tool_choice(body)}
+
+    def is_messages(self, body: Body) -> bool:
+        """Only its Messages API reads `thinking` and `output_config`."""
+        steers = isinstance(body.get("thinking") or body.get("output_config"), dict)
+        return bodies.is_messages(body) or (steers and "max_tokens" in body and body.keys().isdisjoint(_CHAT_ONLY))
+
+    def from_messages(self, body: Body) -> Body:
+        def system(blocks: list[str]) -> str:
+            return "".join(block for block in blocks if not block.startswith(_BILLING))
+
+        chat = bodies.from_messages(body, system, ("redacted_thinking",))
+        bodies.write_arguments(messages := chat["messages"])
+        for message in messages:
+            found = texts(message.get("content"))
+            if message["role"] in ("system", "tool"):
+                message["content"] = system(found) if message["role"] == "system" else "\n".join(found)
+            elif isinstance(message.get("content"), list):
+                message["content"] = text_parts(list(filter(None, found))) or None
+        messages = [it for it in messages if it["role"] != "user" or it.get("content") is not None]
+        if any(it["role"] == "system" for it in messages[1:]) and not self._keeps_later_system():
+            lead = "".join(it["content"] for it in messages if it["role"] == "system")
+            messages = [{"role": "system", "content": lead}, *(it for it in messages if it["role"] != "system")]
+        if (body.get("thinking") or {}).get("type") in ("disabled", "between_tools"):
+            chat["reasoning_effort"] = self._least_effort
+        else:
+            chat["reasoning_effort"] = (body.get("output_config") or {}).get("effort")
+        return chat | {"messages": messages, "tool_choice": bodies.tool_choice(body)}
+
+    def _keeps_later_system(self) -> bool:
+        if self.model.only_code or self.model.encoder:
+            return self.model.only_code
+        return self.model.template(None, False).shows_later_system is not None
+
+    @functools.cached_property
+    def _least_effort(self) -> str:
+        """`none`, unless the model refuses that or renders it as it does some other effort."""
+
+        def rendered(effort: str) -> Prompt | None:
+            try:
+                return self.chat({"messages": [{"role": "user", "content": "Hi"}], "reasoning_effort": effort})
+            except TokenError:
+                return None
+
+        others = [None, *map(rendered, ("low", "medium", "high", "xhigh", "max"))]
+        return "low" if rendered("none") in others else "none"
+
+
+def _limit(body: Body) -> int | None:
+    """A negative limit is the model's length, which the prompt is taken to fit."""
+    limit = body.get("truncate_prompt_tokens")
+    return limit if type(limit) is int and limit >= 0 else None
+
+
+def _arguments(body: Body) -> dict[str, Any]:
+    given, continues = template_arguments(body), bool(body.get("continue_final_message"))
+    arguments = {name: value for name, value in given.items() if value not in (None, "auto")}
+    if (effort := body.get("reasoning_effort")) is not None:
+        arguments |= {"reasoning_effort": effort} | (
+            {} if "enable_thinking" in given else {"enable_thinking": effort != "none"}
+        )
+    if body.get("tools"):
+        arguments.setdefault("tools", [_tool(tool) for tool in body["tools"]])
+    if body.get("documents") is not None:
+        arguments["documents"] = body["documents"]
+    if arguments:
+        check_depth(arguments)
+    arguments["add_generation_prompt"] = body.get("add_generation_prompt", True) and not continues
+    arguments["continue_final_message"] = continues
+    return arguments
+
+
+def _tool(tool: Body) -> Body:
+    given = tool["function"]
+    if tool.get("defer_loading") or given.get("defer_loading"):
+        raise only_the_server("a deferred tool")
+    function = {"name": given["name"], "description": given.get("description"), "parameters": given.get("parameters")}
+    return {
+        "type": "function",
+        "function": function | ({} if given.get("strict") is None else {"strict": given["strict"]}),
+    }
+
+
+def _message(sent: Any, lists: bool, always_text: tuple[str, ...] = ("tool",)) -> Message:
+    given = checked(sent)
+    role, found = given["role"], texts(given.get("content") or given.get("refusal") or given.get("content"))
+    if role == "system":
+        cut = [(text, text.partition("\n")[2] if text.startswith(_BILLING) else text) for text in found]
+        found = [rest for text, rest in cut if rest or not text]
+    message = {"role": role, "content": text_parts(found) if lists and role not in always_text else "\n".join(found)}
+    if role == "assistant":
+        if calls := given.get("tool_calls"):
+            message["tool_calls"] = [_call(call) for call in calls]
+        if (reasoning := given.get("reasoning", given.get("reasoning_content"))) is not None:
+            message = with_thinking(message | {"reasoning": reasoning})
+    elif role == "tool" and "tool_call_id" in given:
+        message["tool_call_id"] = given["tool_call_id"]
+    message |= {key: given[key] for key in ("name", "task") if key in given}
+    return message | {"tools": given.get("tools")} if role == "developer" else message
+
+
+def _call(call: Body) -> Body:
+    arguments = parsed(call["function"].get("arguments"))
+    function = {"arguments": arguments if isinstance(arguments, dict) else {}, "name": call["function"]["name"]}
+    return {"id": call.get("id"), "function": function, "type": "function"}
