@@ -56,7 +56,7 @@ def _encoder(binding: Binding) -> str | None:
 class Model:
     def __init__(self, binding: Binding, date: datetime.date, own_template: bool) -> None:
         """`own_template` says that the user named one, which then replaces an encoder too."""
-        self.binding = binding
+        self.binding, self.date = binding, date
         self.encoder = None if own_template else _encoder(binding)
         self.harmony, self.mistral = Harmony(binding.vocabulary, date), Mistral(binding.mistral_file or "")
         self.compile = functools.lru_cache(32)(functools.partial(Template, Sandbox(date), binding.variables))

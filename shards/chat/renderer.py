@@ -23,7 +23,7 @@ class Renderer:
     def request(self, body: Body) -> list[Prompt]:
         rules, api = self.rules, bodies.api(body)
         if api == "completions":
-            prompts = [rules.completion(prompt, body) for prompt in bodies.prompts(body)]
+            prompts = rules.completions(body)
         elif api == "responses":
             prompts = [self._chat(_converted(rules.from_responses, body))]
         else:

@@ -37,6 +37,9 @@ class Rules:
         """The encoder that renders chats in place of a template."""
         return None if self.model.encoder == "other" or self.binding.templates else self.model.encoder
 
+    def completions(self, body: Body) -> list[Prompt]:
+        return [self.completion(prompt, body) for prompt in bodies.prompts(body)]
+
     def completion(self, prompt: str | list[int], body: Body) -> Prompt:
         return Prompt([(prompt, self._recognize)]) if isinstance(prompt, str) else Prompt([], len(prompt))
 

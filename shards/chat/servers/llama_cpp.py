@@ -1,7 +1,206 @@
-"""llama.cpp's server."""
+"""llama.cpp's server, with its default flags. Its own rules are in `common/chat.cpp` and `tools/server/`."""
 
-from shards.chat.servers.default import Rules
+import functools
+import json
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+from shards.chat import bodies
+from shards.chat.bodies import Body
+from shards.chat.messages import Message, checked, is_plain, parsed, text_parts, texts
+from shards.chat.servers.default import Rules, template_arguments
+from shards.chat.servers.llama_cpp_jinja import Engine
+from shards.chat.servers.llama_cpp_template import Probed
+from shards.inputs import DROPPED, IDS, Note, Prompt, check_depth, field
+
+_CHATML = (  # for a file with no template
+    "{% for it in messages %}{{ '<|im_start|>' + it.role + '\\n' + it.content + '<|im_end|>\\n' }}{% endfor %}"
+    "{{ '<|im_start|>assistant\\n' if add_generation_prompt }}"
+)
+_STAMP = re.compile(r"\A(x-anthropic-billing-header:.*?cch=).{5};")  # Claude Code's, which changes with each request
+_FIRST_ONLY = Note(DROPPED, "llama.cpp runs every prompt of a list, but its usage counts only the first")
 
 
 class LlamaCpp(Rules):
-    name = "llama.cpp"
+    name, version = "llama.cpp", "b9222"
+
+    @functools.cached_property
+    def _probed(self) -> Callable[[str], Probed]:
+        return functools.cache(functools.partial(Probed, Engine(self.model.date)))
+
+    @functools.cached_property
+    def _variables(self) -> dict[str, Any]:
+        date, tokens = (
+            self.model.date,
+            {name: self.binding.variables.get(name, "") for name in ("bos_token", "eos_token")},
+        )
+        return tokens | {"datetime": f"{date:%b %d %Y}", "date_string": f"{date:%d %b %Y}"}
+
+    def completions(self, body: Body) -> list[Prompt]:
+        given = body["prompt"]
+        several = given if isinstance(given, list) and given and int not in map(type, given) else [given]
+        prompts = [self._mixed(prompt if isinstance(prompt, list) else [prompt]) for prompt in several]
+        if len(prompts) == 1:
+            return prompts
+        if body.get("stream"):  # each prompt then has a usage of its own
+            return [self.estimated(prompt, "a streamed list of prompts") for prompt in prompts]
+        prompts[0].notes += (_FIRST_ONLY,)
+        return prompts[:1]
+
+    def _mixed(self, items: list[Any]) -> Prompt:
+        """A prompt may mix ids and texts. It gets a BOS if it starts with a text."""
+        segments = [(item, True) for item in items if isinstance(item, str)]
+        ids = [item for item in items if not isinstance(item, str)] if segments else items
+        added = self.binding.leading + self.binding.trailing if items and isinstance(items[0], str) else 0
+        return Prompt(segments, len(field({"token_ids": ids}, "token_ids", IDS)) + added)
+
+    def chat(self, body: Body) -> Prompt:
+        binding, arguments = self.binding, template_arguments(body)
+        if not binding.templates and binding.family != "gguf":  # whoever converts the model chooses its template
+            return self.estimated(super().chat(body), "a model that publishes no chat template")
+        if body.get("tools"):
+            arguments.setdefault("tools", [_tool(tool["function"]) for tool in body["tools"]])
+        if arguments:
+            check_depth(arguments)
+        default, for_tools = binding.templates.get("default"), binding.templates.get("tool_use")
+        template = self._probed((body.get("tools") and for_tools) or default or for_tools or _CHATML)
+        messages, opens = body["messages"], body.get("add_generation_prompt") is not False
+        last, continues = None, body.get("continue_final_message")
+        if not is_plain(messages):
+            check_depth(messages)
+            messages = [checked(message) for message in messages]
+        if messages[-1]["role"] == "assistant" or continues in (True, "content", "reasoning_content"):
+            messages, last, opens = messages[:-1], messages[-1], False
+        messages = _prepared(messages, template)
+        variables = {"messages": messages, "enable_thinking": template.thinks, **self._variables, **arguments}
+        text = self._render(template, variables, opens)
+        if template.handler == "gpt-oss" and not opens:
+            text = "<|end|>".join(text.rsplit("<|return|>", 1))
+        elif template.handler.endswith("gemma-4") and (opens or last) and text.endswith("<turn|>\n"):
+            text += "<|turn>model\n"
+        if last:
+            text += self._prefill(template, variables, text, last, continues)
+        prompt = self.model.prompt(text)
+        prompt.tokens += binding.leading + binding.trailing
+        return prompt
+
+    def _render(self, template: Probed, variables: dict[str, Any], opens: bool) -> str:
+        """Where the tokenizer adds a BOS or an EOS, the template's own is removed."""
+        text = template.render(variables | {"add_generation_prompt": True} if opens else variables)
+        text = text.removeprefix(self._variables["bos_token"]) if self.binding.leading else text
+        return text.removesuffix(self._variables["eos_token"]) if self.binding.trailing else text
+
+    def _prefill(self, template: Probed, variables: dict[str, Any], before: str, last: Message, asked: Any) -> str:
+        """Return the start of a reply that continues `last`. llama.cpp writes it itself, and leaves out its calls."""
+        (start, end), thought, said = template.tags, last.get("reasoning_content", ""), _joined(last.get("content"))
+        mid_thought = asked == "reasoning_content" or (asked != "content" and thought and not last.get("content"))
+        if template.handler and not end:
+            return start + said
+        if not template.handler:
+            if not any(last.get(key) for key in ("content", "reasoning_content", "tool_calls", "name")):
+                return ""
+            opened = self._render(template, variables, True)
+            opening = opened[len(before if opened.startswith(before) else os.path.commonprefix([before, opened])) :]
+            if not start:
+                return opening if mid_thought else opening + said
+            start = opening.partition(start)[0] + start
+        return f"{start}{thought}" if mid_thought else f"{start}{thought}{end}{said}"
+
+    def from_responses(self, body: Body) -> Body:
+        tools = [tool for tool in body.get("tools") or () if tool.get("type") == "function"]  # it skips the others
+        chat = bodies.from_responses({**body, "tools": tools}, lambda texts, _: next(iter(texts), None))
+        messages: list[Message] = [{"role": "system", "content": ""}] if not body.get("instructions", True) else []
+        as_text = len(chat["messages"]) if isinstance(body.get("input"), str) else bool(body.get("instructions"))
+        for place, message in enumerate(chat["messages"]):
+            if place >= as_text and message["role"] != "tool" and "content" in message:
+                message["content"] = text_parts(message["content"])
+            if messages and message["role"] == messages[-1]["role"] == "assistant":
+                lists = {key: messages[-1].get(key, []) + message.get(key, []) for key in ("content", "tool_calls")}
+                messages[-1] |= message | lists
+            else:
+                messages.append(message)
+        return chat | {"messages": messages}
+
+    def from_messages(self, body: Body) -> Body:
+        def system(blocks: list[str]) -> str:
+            return "".join(_STAMP.sub(r"\1fffff;", block) for block in blocks)
+
+        chat = bodies.from_messages({**body, "messages": []}, system)
+        for message in body["messages"]:
+            turns = bodies.from_messages({"messages": [message]}, system, ("redacted_thinking",))["messages"]
+            # A message's text goes before its tool results.
+            chat["messages"] += [turn for turn in turns if turn["role"] != "tool" and len(turn) > 1]
+            results = (turn for turn in turns if turn["role"] == "tool")
+            chat["messages"] += [turn | {"content": "".join(texts(turn["content"]))} for turn in results]
+        return chat
+
+
+def _tool(function: Body) -> Body:
+    fields = {"description": function.get("description", ""), "parameters": function.get("parameters", {})}
+    return {"type": "function", "function": {"name": function["name"], **fields}}
+
+
+def _joined(content: str | list[Any] | None) -> str:
+    parts = texts(content)
+    return "\n".join(parts[next((place for place, part in enumerate(parts) if part), 0) :])
+
+
+def _prepared(given: list[Message], template: Probed) -> list[Message]:
+    messages = [_message(message, template) for message in given]
+    if not template.takes_system and messages and messages[0]["role"] == "system":
+        system, *messages = messages
+        if messages:
+            messages[0]["content"] = f"{_joined(system['content'])}\n{_joined(messages[0]['content'])}"
+    return _with_results(messages) if template.handler == "early-gemma-4" else messages
+
+
+def _message(given: Message, template: Probed) -> Message:
+    role, content = given["role"], given.get("content") or ""
+    if isinstance(content, list):
+        content = _joined(content) if template.takes_text and not template.takes_parts else text_parts(content)
+    elif template.takes_parts and not template.takes_text:
+        content = text_parts(content)
+    message = {"role": "system" if role == "developer" and template.handler != "gpt-oss" else role, "content": content}
+    if len(given) > 2 or "content" not in given:
+        message |= {key: given[key] for key in ("reasoning_content", "name", "tool_call_id") if given.get(key)}
+        if given.get("tool_calls"):
+            message["tool_calls"] = [_call(call, template.takes_objects) for call in given["tool_calls"]]
+    if template.handler == "gpt-oss" and "reasoning_content" in message:
+        message["thinking"] = message["reasoning_content"]
+        if "tool_calls" in message:
+            del message["content"]
+    elif template.handler == "ministral" and message["role"] in ("system", "assistant"):
+        thought = message.pop("reasoning_content", None)
+        message["content"] = ([{"type": "thinking", "thinking": thought}] if thought else []) + text_parts(content)
+    return message
+
+
+def _call(call: Body, parse: bool) -> Body:
+    arguments = call["function"]["arguments"]
+    if parse:
+        arguments = parsed(arguments)
+    elif not isinstance(arguments, str):
+        arguments = json.dumps(arguments, ensure_ascii=False, separators=(",", ":"))
+    made = {"type": "function", "function": {"name": call["function"]["name"], "arguments": arguments}}
+    return made | {"id": call["id"]} if call.get("id") else made
+
+
+def _with_results(messages: list[Message]) -> list[Message]:
+    """Gemma 4's first templates take calls, their results and the answer as one message."""
+    turns: list[Message] = []
+    for message in messages:
+        is_open = bool(turns) and "tool_calls" in turns[-1] and "content" not in turns[-1]
+        if is_open and message["role"] == "tool":
+            results, response = turns[-1].setdefault("tool_responses", []), message["content"]
+            call = turns[-1]["tool_calls"][len(results) :]
+            name = call[0]["function"]["name"] if call else message.get("tool_call_id", "")
+            results.append({"name": name, "response": response and parsed(response)})
+        elif "tool_calls" in message:
+            turns.append({key: value for key, value in message.items() if key != "content"})
+        elif is_open and message["role"] == "assistant" and message["content"]:
+            turns[-1]["content"] = message["content"]
+        else:
+            turns.append(message)
+    return turns

@@ -1,0 +1,132 @@
+"""Where llama.cpp's own Jinja engine renders a template differently from Python's."""
+
+import json
+import re
+from typing import Any
+
+import jinja2
+from jinja2 import nodes
+from jinja2.compiler import Frame
+from jinja2.filters import do_dictsort
+
+from shards.chat.sandbox import Sandbox
+from shards.chat.shortcuts import Shortcuts
+
+_SPACES = " \t\n\r\v\f"  # all that it strips: a no-break space stays
+_STRIPS = ("strip", "lstrip", "rstrip")
+_STRING_OR_FLOAT = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|(-?\d+(?:\.\d+(?:e[-+]\d+)?|e[-+]\d+))')
+_MAYBE_FLOAT = re.compile(r"\d[.e][-+\d]")
+
+
+def _tojson(
+    value: Any, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
+) -> str:
+    """A float has six digits and no needless point: 1.0 is `1`, and 48.856614 is `48.8566`."""
+    text = json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
+    if not _MAYBE_FLOAT.search(text):
+        return text
+    return _STRING_OR_FLOAT.sub(lambda found: f"{float(found[1]):g}" if found[1] else found[0], text)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, float):
+        digits = f"{value:f}".rstrip("0")
+        return f"{digits}0" if digits.endswith(".") else digits
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_quoted(key)}: {_quoted(item)}" for key, item in value.items()) + "}"
+    return f"[{', '.join(map(_quoted, value))}]" if isinstance(value, list) else str(value)
+
+
+def _quoted(value: Any) -> str:
+    if isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False) if "'" in value else f"'{value}'"
+    return _text(value)
+
+
+def _string(value: Any) -> str:
+    return _tojson(value) if isinstance(value, float) else _text(value)
+
+
+def _printed(value: Any) -> Any:
+    """None and objects print as nothing, and a list as its items."""
+    if type(value) is str:
+        return value
+    if isinstance(value, list | tuple):
+        return "".join(map(_printed, value))
+    return "" if value is None or isinstance(value, dict) else _text(value)
+
+
+def _joinable(value: Any) -> str:
+    # A copy, since adding an object to a text does not count as reading it when a template is probed.
+    return "" if value is None else _text(dict(value) if isinstance(value, dict) else value)
+
+
+def _is_sequence(value: Any) -> bool:
+    return not isinstance(value, dict) and hasattr(value, "__iter__")
+
+
+class _Code(Shortcuts):
+    def visit_Add(self, node: nodes.BinExpr, frame: Frame) -> None:
+        terms, left = [node.right], node.left
+        while isinstance(left, nodes.Add):
+            terms, left = [left.right, *terms], left.left
+        self.write("environment.add(")
+        for term in (left, *terms):
+            self.visit(term, frame)
+            self.write(", ")
+        self.write(")")
+
+
+class Engine(Sandbox):
+    code_generator_class = _Code
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.filters |= {
+            "_printed": _printed,
+            "_joinable": _joinable,
+            "string": _string,
+            "safe": _string,
+            "tojson": self._priced("tojson", _tojson),
+            "trim": lambda value, chars=_SPACES: _text(value).strip(chars),
+            "dictsort": lambda value, case_sensitive=True, **more: do_dictsort(value, True, **more),
+        }
+        self.tests |= {"iterable": _is_sequence, "sequence": _is_sequence}
+
+    def parse(self, source: str, name: str | None = None, filename: str | None = None) -> nodes.Template:
+        def through(filter: str, node: Any) -> Any:
+            literal = isinstance(node, nodes.TemplateData) or (
+                isinstance(node, nodes.Const) and type(node.value) is str
+            )
+            return node if literal else nodes.Filter(node, filter, [], [], None, None, lineno=node.lineno)
+
+        tree = super().parse(source, name, filename)
+        for output in list(tree.find_all(nodes.Output)):
+            output.nodes = [through("_printed", node) for node in output.nodes]
+        for concat in list(tree.find_all(nodes.Concat)):
+            concat.nodes = [through("_joinable", node) for node in concat.nodes]
+        for call in tree.find_all(nodes.Call):
+            if isinstance(call.node, nodes.Getattr) and call.node.attr in _STRIPS and not call.args:
+                call.args = [nodes.Const(_SPACES)]
+        return tree
+
+    def add(self, *terms: Any) -> Any:
+        """Anything may be added to a text."""
+        if type(total := terms[0]) is str:
+            try:
+                return "".join(terms)
+            except TypeError:
+                pass
+        for term in terms[1:]:
+            has_text = isinstance(total, str) or isinstance(term, str)
+            total = _joinable(total) + _joinable(term) if has_text else total + term
+        return total
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """What is undefined has no items, and its attributes are undefined."""
+        if isinstance(obj, jinja2.Undefined):
+            return tuple if attribute == "items" else obj
+        return super().getattr(obj, attribute)
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        return obj if isinstance(obj, jinja2.Undefined) else super().getitem(obj, argument)

@@ -1,0 +1,186 @@
+"""What llama.cpp finds out about a template by rendering samples, in `jinja/caps.cpp` and `chat-diff-analyzer.cpp`."""
+
+import functools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from shards.chat.messages import Message
+from shards.chat.servers.llama_cpp_jinja import Engine
+from shards.chat.template import failed
+from shards.errors import TokenError
+
+# Templates with a handler of their own, in the order that they are tried: the words that one has, and those it lacks.
+_HANDLERS = {
+    "ministral": (("[SYSTEM_PROMPT]", "[TOOL_CALLS]", "[ARGS]"), ("[CALL_ID]",)),
+    "gpt-oss": (("<|channel|>",), ()),
+    "functionary": ((">>>all", ">>>${recipient}"), ()),
+    "kimi-k2": (("<|tool_calls_section_begin|>", "<|tool_call_begin|>"), ()),
+    "lfm2": (("<|tool_list_start|>", "<|tool_list_end|>"), ()),
+    "lfm2.5": (("List of tools: [",), ("<|tool_list_start|>",)),
+    "gigachat": (("<|role_sep|>", "<|message_sep|>"), ("<|function_call|>",)),
+    "deepseek-v3.2": (("dsml_token", "function_calls", "DSML"), ()),
+    "gemma-4": (("'<|tool_call>call:'", "{#- OpenAI Chat Completions:"), ()),
+    "early-gemma-4": (("'<|tool_call>call:'",), ()),
+}
+# What a handler writes to continue an assistant message: before its reasoning, and between that and its text.
+_OPENINGS = {
+    "ministral": ("[THINK]", "[/THINK]"),
+    "gpt-oss": (
+        "<|start|>assistant<|channel|>analysis<|message|>",
+        "<|end|><|start|>assistant<|channel|>final<|message|>",
+    ),
+    "functionary": ("<|start_header_id|>assistant<|end_header_id|>\n\n>>>all\n", ""),
+    "kimi-k2": ("<|im_assistant|>assistant<|im_middle|><think>", "</think>"),
+    "lfm2": ("<|im_start|>assistant\n<think>", "</think>"),
+    "lfm2.5": ("<|im_start|>assistant\n<think>", "</think>"),
+    "gigachat": ("assistant<|role_sep|>\n", ""),
+    "deepseek-v3.2": ("<｜Assistant｜><think>", "</think>"),
+    "gemma-4": ("<|channel>thought\n", "<channel|>"),
+    "early-gemma-4": ("<|channel>thought\n", "<channel|>"),
+}
+# It switches off these checks in gpt-oss's and Ministral's templates.
+_CHECKS = (
+    '"<|channel|>analysis<|message|>" in message.content or "<|channel|>final<|message|>" in message.content',
+    "(message['content'] is none or message['content'] == '' or message['content']|length == 0) and "
+    "(message['tool_calls'] is not defined or message['tool_calls'] is none or message['tool_calls']|length == 0)",
+)
+_TAG = r"(?:<[^>]*>|\[[^\]]*\])"
+_MARK = "TOKENLANEMARK"
+_USER = {"role": "user", "content": "Hello, is anyone here?"}  # as long as its own, since it compares 64 characters
+_SCHEMA = {"type": "object", "properties": {"key": {"type": "string", "description": "A key"}}, "required": ["key"]}
+_TOOLS = [{"type": "function", "function": {"name": "find", "description": "Find", "parameters": _SCHEMA}}]
+
+
+class _Text(str):
+    """Notes whether a template takes it for a list. llama.cpp cannot loop over a text."""
+
+    listed = False
+
+    def __iter__(self) -> Iterator[str]:
+        self.listed = True
+        raise TypeError("a text is not a list")
+
+    def __getitem__(self, index: Any) -> str:
+        self.listed |= isinstance(index, int)
+        return super().__getitem__(index)
+
+
+class _Object(dict[str, Any]):
+    """Notes which of its keys a template reads."""
+
+    read: frozenset[str] = frozenset()
+
+    def __getitem__(self, key: str) -> Any:
+        self.read |= {key}
+        return super().__getitem__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def items(self) -> Any:
+        self.read |= set(self)
+        return super().items()
+
+
+def _calling(arguments: Any, **fields: Any) -> Message:
+    call = {"id": "call00001", "type": "function", "function": {"name": "find", "arguments": arguments}}
+    return {"role": "assistant", "tool_calls": [call], **fields}
+
+
+class Probed:
+    def __init__(self, engine: Engine, source: str) -> None:
+        for check in _CHECKS:
+            source = source.replace(f"{{%- if {check} %}}", "{%- if false %}")
+        try:
+            self._render = engine.load(source)
+        except Exception as error:
+            raise failed(error) from None
+        self.source, self.handler = source, ""
+        for name, (present, absent) in _HANDLERS.items():
+            if all(word in source for word in present) and not any(word in source for word in absent):
+                self.handler = name
+                break
+        text, system = _Text("Hello"), _Object(role="system", content="Be brief")
+        self.takes_text = self._sample([{"role": "user", "content": text}], tools=[None]) is not None
+        self.takes_parts = text.listed
+        self._sample([system, _USER], tools=[])
+        self.takes_system = "content" in system.read
+
+    def render(self, variables: dict[str, Any]) -> str:
+        try:
+            return self._render(variables)
+        except Exception as error:
+            raise failed(error) from None
+
+    def _sample(self, messages: list[Message], **variables: Any) -> str | None:
+        try:
+            return self.render(
+                {"messages": messages, "bos_token": "", "eos_token": "", "add_generation_prompt": True} | variables
+            )
+        except TokenError as error:
+            if error.code == "template_limit":
+                raise
+            return None
+
+    @functools.cached_property
+    def takes_objects(self) -> bool:
+        """Tell whether a call's arguments are parsed for it."""
+        arguments = _Object(key="value")
+        result = {"role": "tool", "content": "Found", "tool_call_id": "call00001"}
+        chat = [_USER, _calling(arguments, content=""), result, {"role": "assistant", "content": "Done"}, _USER]
+        return self._sample(chat, tools=_TOOLS) is not None and "key" in arguments.read
+
+    @functools.cached_property
+    def thinks(self) -> bool:
+        """The default of `enable_thinking`."""
+        if self.handler:
+            return self.handler not in ("functionary", "gigachat")
+        return "enable_thinking" in self.source and any(self.tags)
+
+    @functools.cached_property
+    def tags(self) -> tuple[str, str]:
+        """What it takes to stand before and after reasoning."""
+        if self.handler:
+            return _OPENINGS[self.handler]
+        if "Write your thoughts between <think></think> and write your response between" in self.source:
+            return "<think>", "</think>"  # Granite 3.3
+        reply = {"role": "assistant", "content": "Done", "reasoning_content": _MARK}
+        whole = functools.partial(self._sample, add_generation_prompt=False, enable_thinking=True)
+        start, end = _around(whole([_USER, reply]) or "", r"(\s*")
+        off, on = (self._sample([_USER], enable_thinking=switch) for switch in (False, True))
+        if off and on:
+            start, end = _by_switch(off, on, start, end)
+        if _MARK not in (whole([_USER, reply], tools=_TOOLS) or _MARK):
+            calling = _calling({"key": "value"}, content=None, reasoning_content=_MARK)
+            if _MARK in (text := whole([_USER, calling], tools=_TOOLS) or ""):
+                before, end = _around(text, r"\s*(")
+                start = before or start
+        cuts_old_reasoning = "content.split('</think>')" in self.source and "reasoning_content" not in self.source
+        if not (start or end) and cuts_old_reasoning and "<SPECIAL_12>" not in self.source:
+            return "<think>", "</think>"
+        return start, end
+
+
+def _around(text: str, gap: str) -> tuple[str, str]:
+    """Return the tags on each side of the mark. `gap` says whether the spaces after the mark go with the second."""
+    if found := re.search(rf"({_TAG}\s*){_MARK}{gap}{_TAG}\s*)", text):
+        return found[1], found[2]
+    found = re.search(rf"{_MARK}\s*({_TAG}\s*)", text)
+    return "", found[1] if found else ""
+
+
+def _by_switch(off: str, on: str, start: str, end: str) -> tuple[str, str]:
+    """Fill in the tags from what `enable_thinking` changes at the end of a prompt."""
+    if on.startswith(off):
+        return start or (on[len(off) :] if on[len(off) :].strip() else ""), end
+    if off.startswith(on):
+        if end or not (closing := off[len(on) :]).strip():
+            return start, end
+        pair = re.search(rf"({_TAG})\s*({_TAG})\Z", off)
+        return pair[1] if pair and pair[2] == closing.strip() else start, closing
+    for short, long in ((on, off), (off, on)):
+        _, found, rest = long.rpartition(short[-64:])
+        if found and (pair := re.fullmatch(rf"\s*({_TAG})\s*({_TAG})\s*", rest)):
+            return start or pair[1], end or pair[2]
+    return start, end
