@@ -8,13 +8,15 @@ Run it after upgrading an engine, or before trusting one with a new model. It ex
 import argparse
 import itertools
 import random
+import re
 import sys
 import unicodedata
 from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from shards.engines import Engine, FastEngine, backends
+from shards.engines import Engine, FastEngine, backends, seams
+from shards.engines.prefix_cache import Cache
 from shards.engines.probes import ALPHABETS, SPACES
 from shards.errors import SetupError, is_fault
 from shards.options import CountOptions, filled
@@ -26,6 +28,11 @@ from shards.tokenizers.vocabulary import Pipeline
 _CONTEXTS = "a{0}b {0}{0} A{0}Bc's 1{0}234 .{0}! it'{0}LLe \n{0}\n  {0} 中{0}文 {0}'d e\u0301{0}\u0323"
 # Planes 4 to 13 are empty and 15 and 16 are private, so only their class can be wrong: letter, digit, space or none.
 _FEW_CONTEXTS = " {0}'s1{0}234  {0}"
+
+_PROSE = "The quick brown fox jumps. "
+# Where a word in such a run ends depends on what comes after the run.
+_RUNS = (" ", "\n ", "\t", "\u3000", "1", "١", "A", "=", "'", "\u0301")
+_ENDINGS = ("", "y", "  y", "\n", "\x0b\n", "/", "ll", "1", "١", "٪", "\u0323")
 
 
 class Outcome(msgspec.Struct):
@@ -67,6 +74,26 @@ def cases(binding: Binding, seed: int, long: bool) -> Iterator[tuple[str, Iterab
     yield "long texts", ("".join(rng.choices(words + [*SPACES] * 500, k=lengths[-1] // 4)) for _ in range(4))
 
 
+def sequences(binding: Binding, seed: int, long: bool) -> Iterator[list[str]]:
+    """Yield runs of texts that start alike, then part or repeat, to show what one text leaves behind for the next."""
+    rng = random.Random(seed)
+    vocabulary = binding.vocabulary
+    words = [token.decode(errors="ignore") for _, token in vocabulary.tokens()]
+    # A pattern that splits by case cuts a token such as "中A" or not, depending on how the capitals end.
+    mixed_case = [word for word in words if re.fullmatch(" ?[一-龥]+[A-Z]+", word)]
+    pieces = [piece for alphabet in ALPHABETS.values() for piece in alphabet]
+    stems = [f"a{run * n}" for run in _RUNS for n in ((1, 2, 3, 100, 2000) if long else (2,))]
+    stems += [f".\n{word}{'A' * 100}" for word in rng.sample(mixed_case, min(len(mixed_case), 20 if long else 2))]
+    stems += ["a\n", *("".join(rng.choices(pieces, k=6)) for _ in range(150 if long else 2))]
+    control = next(iter(vocabulary.controls), "")
+    for stem in stems:
+        # Engines reuse a shared start from 4,096 or 8,192 bytes on, and the prefix cache cuts just after both.
+        length = rng.choice((4096, 4096, 8192, 17_000, 70_000)) if long else 4096
+        start = (_PROSE * (length // len(_PROSE) + 1))[:length] + stem
+        texts = [start + ending for ending in (*_ENDINGS[:4], *rng.sample(_ENDINGS[4:], 7 if long else 1))]
+        yield [*texts, texts[-1], *reversed(texts), texts[1] + control + texts[2]]
+
+
 def _ids(engine: Engine, texts: list[str], special: bool) -> list[list[int] | None]:
     try:
         return [*engine.encode(texts, special)]
@@ -74,6 +101,27 @@ def _ids(engine: Engine, texts: list[str], special: bool) -> list[list[int] | No
         if not is_fault(error):
             raise
         return [None] if len(texts) == 1 else [ids for text in texts for ids in _ids(engine, [text], special)]
+
+
+def _in_sequence(
+    engine: Engine, cache: Cache, texts: list[str], expected: dict[str, list[int] | None]
+) -> Iterator[tuple[str, str]]:
+    """Yield the differences that show when the texts come in this order."""
+    for kind, answers in (
+        ("after another call", [_ids(engine, [text], True)[0] for text in texts]),
+        ("later in a batch", _ids(engine, texts, True)),
+    ):
+        answered = [(text, ids) for text, ids in zip(texts, answers, strict=True) if ids and expected[text]]
+        yield from ((kind, text) for text, ids in answered if ids != expected[text])
+    texts = [text for text, _ in answered]
+    counts = [*(cache.count([text], True)[0] for text in texts), *cache.count(texts, True)]
+    for text, count in zip(texts * 2, counts, strict=True):
+        if count != len(expected[text] or ()):
+            yield "through the prefix cache", text
+
+
+def _cache(engine: Engine, cuts: re.Pattern[str] | None) -> Cache:
+    return Cache(lambda texts, special: [*engine.count(texts, special)], cuts)
 
 
 def compare(
@@ -95,6 +143,15 @@ def compare(
                             outcome.raised += 1
                         elif expected[text] not in (None, ids):
                             outcome.differences.append((kind, text))
+    cuts = seams.find(binding.vocabulary)
+    caches = {name: _cache(engine, cuts) for name, engine in engines.items()}
+    for run in sequences(binding, seed, long) if engines else ():
+        expected = {text: _ids(truth, [text], True)[0] for text in set(run)}
+        for name, engine in engines.items():
+            trusted = [text for text in run if not (guarded and engine.doubts(text, True))]
+            outcomes[name].texts += len(run)
+            outcomes[name].doubted += len(run) - len(trusted)
+            outcomes[name].differences += dict.fromkeys(_in_sequence(engine, caches[name], trusted, expected))
     return outcomes
 
 
@@ -129,7 +186,8 @@ def main() -> int:
                 flush=True,
             )
             for kind, text in sorted(outcome.differences, key=lambda difference: len(difference[1]))[:20]:
-                print(f"  {kind}: {text[:80]!a}")
+                shown = text if len(text) <= 80 else f"{text[:30]} ... {text[-45:]}"
+                print(f"  {kind}: {shown!a}")
     return 1 if found else 0
 
 

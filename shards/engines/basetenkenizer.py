@@ -3,7 +3,7 @@
 import basetenkenizer
 from basetenkenizer.tiktoken import tiktoken_to_tokenizer_json
 
-from shards.engines import unicode
+from shards.engines import forgetting, spelling, unicode
 from shards.tokenizers.vocabulary import Pipeline, Ranks
 
 
@@ -14,7 +14,7 @@ class Baseten:
                 raise ValueError("it looks for added tokens before it normalizes, and this model's come after")
             if any(stage["type"] == "ByteLevel" and stage.get("use_regex", True) for stage in vocabulary.splitters):
                 raise ValueError("it takes 'S and 'T for contractions in GPT-2's pattern")
-            spec = vocabulary.json
+            spec = spelling.json(vocabulary)
         else:
             spec = tiktoken_to_tokenizer_json(vocabulary.encoding())
         self._tokenizer = basetenkenizer.Tokenizer.from_json_str(spec)
@@ -24,10 +24,10 @@ class Baseten:
         self._doubted = unicode.CodePoints(unicode.unassigned(), recent, [0x180E])
 
     def count(self, texts: list[str], special: bool) -> list[int]:
-        return [len(self._tokenizer.encode(text, False, not special)) for text in texts]
+        return [*forgetting.each(lambda text: len(self._tokenizer.encode(text, False, not special)), texts)]
 
     def encode(self, texts: list[str], special: bool) -> list[list[int]]:
-        return [self._tokenizer.encode(text, False, not special).ids for text in texts]
+        return [*forgetting.each(lambda text: self._tokenizer.encode(text, False, not special).ids, texts)]
 
     def doubts(self, text: str, special: bool) -> bool:
         return self._doubted.occur_in(text)

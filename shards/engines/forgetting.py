@@ -1,0 +1,23 @@
+"""Keep an engine from reusing the words of the text before.
+
+Both fast engines remember, on each thread, how their regular expression split the last text. If the next one starts
+with the same 4,096 bytes, they keep the words that end within the shared part. But where a word ends can depend on
+what follows: "a  y" splits after the first space, and "a    y" does not. Neither engine has a switch for this, so a
+short text goes first, and replaces what was remembered.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
+
+# A shorter text stays under 4,096 bytes, even if normalization makes three characters of each.
+_SHORT = 256
+
+
+def each(encode: Callable[[str], T], texts: list[str]) -> Iterator[T]:
+    """Encode each text as if it were the first. `encode` must work on the thread that calls it."""
+    for text in texts:
+        if len(text) >= _SHORT:
+            encode("a")
+        yield encode(text)

@@ -1,0 +1,51 @@
+"""What is known about the regular expressions with which tokenizers split a text into words.
+
+A pattern is known if it is made only of the alternatives listed here, in any order.
+"""
+
+import re
+
+_UPPER, _LOWER = r"\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}", r"\p{Ll}\p{Lm}\p{Lo}\p{M}"
+_NOT_HAN = r"&&[^\p{Han}]"
+_LEAD = r"[^\r\n\p{L}\p{N}]?"
+_CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+
+
+def _by_case(but: str, suffix: str) -> list[str]:
+    """Return the two alternatives that end a word where its case changes, as in "camelCase"."""
+    return [f"{_LEAD}[{_UPPER}{but}]{upper}[{_LOWER}{but}]{lower}{suffix}" for upper, lower in ("*+", "+*")]
+
+
+_SPACES = (r"\s*[\r\n]+", r"\s+(?!\S)", r"\s+")
+_TAIL = (r" ?[^\s\p{L}\p{N}]+[\r\n/]*", *_SPACES)
+O200K = "|".join((*_by_case("", f"{_CONTRACTIONS}?"), r"\p{N}{1,3}", *_TAIL))
+KIMI = "|".join(
+    (r"[\p{Han}]+", *_by_case(_NOT_HAN, f"{_CONTRACTIONS}?"), r"\p{N}{1,3}", r" ?[^\s\p{L}\p{N}]+[\r\n]*", *_SPACES)
+)
+TEKKEN = "|".join((*_by_case("", ""), r"\p{N}", *_TAIL))
+
+# None looks behind, none looks ahead from a letter or digit, and in none does a space or a stop follow one. So no
+# match spans a seam, and none depends on what lies across it.
+_ALTERNATIVES = {
+    *(word for but in ("", _NOT_HAN) for suffix in ("", f"{_CONTRACTIONS}?") for word in _by_case(but, suffix)),
+    *(rf" ?[^\s\p{{L}}{marks}\p{{N}}]+{tail}" for marks in ("", r"\p{M}") for tail in ("", r"[\r\n]*", r"[\r\n/]*")),
+    *("'s", "'t", "'re", "'ve", "'m", "'ll", "'d", _CONTRACTIONS, r"'(?i:[sdmt]|ll|ve|re)", r"'(?:[sdmt]|ll|ve|re)"),
+    *(rf"{_LEAD}\p{{L}}+", rf"{_LEAD}[\p{{L}}\p{{M}}]+", r"[^\r\n\p{L}\p{N}]?+\p{L}++", r" ?\p{L}+", r" ?\p{L}++"),
+    *(r"\p{N}", r"\p{N}{1,3}", r"\p{N}{1,3}+", r" ?\p{N}+", r" ?\p{N}++", r"[\p{Han}]+", "[一-龥\u3040-ゟ゠-ヿ]+"),
+    *(r" ?[^\s\p{L}\p{N}]++", r" ?[^\s\p{L}\p{N}]++[\r\n]*+", r" ?[\p{P}\p{S}]+[\r\n]*"),
+    *(r"[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+", r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+"""),
+    *(r"\s*[\r\n]+", r"\s*[\r\n]", r"\s+(?!\S)", r"\s++$", r"\s+", r"\s"),
+}
+_ANY = "|".join(map(re.escape, _ALTERNATIVES))
+
+
+def is_known(pattern: str) -> bool:
+    return bool(re.fullmatch(rf"(?:{_ANY})(?:\|(?:{_ANY}))*", pattern.replace("\r", r"\r").replace("\n", r"\n")))
+
+
+def may_look_far(pattern: str) -> bool:
+    """Tell whether a match may depend on text far past its end, other than a run of whitespace.
+
+    A pattern that splits by case does: "中" is a word in "中AAAA", but not in "中AAAAa", however many As there are.
+    """
+    return not is_known(pattern) or _UPPER in pattern
