@@ -3,7 +3,7 @@
 import basetenkenizer
 from basetenkenizer.tiktoken import tiktoken_to_tokenizer_json
 
-from shards.engines import forgetting, spelling, unicode
+from shards.engines import forgetting, gaps, unicode
 from shards.tokenizers.vocabulary import Pipeline, Ranks
 
 
@@ -14,9 +14,9 @@ class Baseten:
                 raise ValueError("it looks for added tokens before it normalizes, and this model's come after")
             if any(stage["type"] == "ByteLevel" and stage.get("use_regex", True) for stage in vocabulary.splitters):
                 raise ValueError("it takes 'S and 'T for contractions in GPT-2's pattern")
-            spec = spelling.json(vocabulary)
+            spec = gaps.filled_json(vocabulary)
         else:
-            spec = tiktoken_to_tokenizer_json(vocabulary.encoding())
+            spec = tiktoken_to_tokenizer_json(gaps.filled_ranks(vocabulary).encoding())
         self._tokenizer = basetenkenizer.Tokenizer.from_json_str(spec)
         # Its Unicode tables are newer than the reference's, and it takes U+180E for a space.
         normalizes = isinstance(vocabulary, Pipeline) and vocabulary.normalizers

@@ -7,15 +7,15 @@ from itertools import pairwise
 
 import fastokens
 
-from shards.engines import forgetting, patterns, spelling
+from shards.engines import forgetting, gaps, patterns
 from shards.tokenizers.vocabulary import Pipeline, Ranks
 
 
 def _tokenizer(vocabulary: Pipeline | Ranks) -> fastokens.Tokenizer:
     if isinstance(vocabulary, Pipeline):
-        return fastokens.Tokenizer.from_json_str(spelling.json(vocabulary))
+        return fastokens.Tokenizer.from_json_str(gaps.filled_json(vocabulary))
     with tempfile.NamedTemporaryFile(suffix=".model") as file:
-        file.write(vocabulary.file())
+        file.write(gaps.filled_ranks(vocabulary).file())
         file.flush()
         return fastokens.Tokenizer.from_tiktoken(file.name, vocabulary.pattern, vocabulary.controls)
 

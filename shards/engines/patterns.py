@@ -5,29 +5,35 @@ A pattern is known if it is made only of the alternatives listed here, in any or
 
 import re
 
-_UPPER, _LOWER = r"\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}", r"\p{Ll}\p{Lm}\p{Lo}\p{M}"
-_NOT_HAN = r"&&[^\p{Han}]"
 _LEAD = r"[^\r\n\p{L}\p{N}]?"
 _CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
-
-
-def _by_case(but: str, suffix: str) -> list[str]:
-    """Return the two alternatives that end a word where its case changes, as in "camelCase"."""
-    return [f"{_LEAD}[{_UPPER}{but}]{upper}[{_LOWER}{but}]{lower}{suffix}" for upper, lower in ("*+", "+*")]
-
-
 _SPACES = (r"\s*[\r\n]+", r"\s+(?!\S)", r"\s+")
-_TAIL = (r" ?[^\s\p{L}\p{N}]+[\r\n/]*", *_SPACES)
-O200K = "|".join((*_by_case("", f"{_CONTRACTIONS}?"), r"\p{N}{1,3}", *_TAIL))
-KIMI = "|".join(
-    (r"[\p{Han}]+", *_by_case(_NOT_HAN, f"{_CONTRACTIONS}?"), r"\p{N}{1,3}", r" ?[^\s\p{L}\p{N}]+[\r\n]*", *_SPACES)
-)
-TEKKEN = "|".join((*_by_case("", ""), r"\p{N}", *_TAIL))
+# The classes of upper and lower case, as OpenAI, Kimi and llama.cpp spell them.
+_CASES = (r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]")
+_CASES_BUT_HAN = tuple(case[:-1] + r"&&[^\p{Han}]]" for case in _CASES)
+_ASCII_CASES = (r"[^\P{L}a-z]", r"[^\P{L}A-Z]")
+# llama.cpp's ranges for \p{Han}.
+_HAN = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002a6df\U0002a700-\U0002ebef\U0002f800-\U0002fa1f"
 
+
+def _by_case(cases: tuple[str, ...], suffix: str = f"{_CONTRACTIONS}?") -> tuple[str, str]:
+    """Return the two alternatives that end a word where its case changes, as in "camelCase"."""
+    upper, lower = cases
+    return f"{_LEAD}{upper}*{lower}+{suffix}", f"{_LEAD}{upper}+{lower}*{suffix}"
+
+
+O200K = "|".join((*_by_case(_CASES), r"\p{N}{1,3}", r" ?[^\s\p{L}\p{N}]+[\r\n/]*", *_SPACES))
+TEKKEN = "|".join((*_by_case(_CASES, ""), r"\p{N}", r" ?[^\s\p{L}\p{N}]+[\r\n/]*", *_SPACES))
+KIMI = "|".join((r"[\p{Han}]+", *_by_case(_CASES_BUT_HAN), r"\p{N}{1,3}", r" ?[^\s\p{L}\p{N}]+[\r\n]*", *_SPACES))
+
+_BY_CASE = {
+    word for cases in (_CASES, _CASES_BUT_HAN, _ASCII_CASES) for word in (*_by_case(cases), *_by_case(cases, ""))
+}
 # None looks behind, none looks ahead from a letter or digit, and in none does a space or a stop follow one. So no
 # match spans a seam, and none depends on what lies across it.
 _ALTERNATIVES = {
-    *(word for but in ("", _NOT_HAN) for suffix in ("", f"{_CONTRACTIONS}?") for word in _by_case(but, suffix)),
+    *_BY_CASE,
+    *(f"[{_HAN}]+", rf"{_LEAD}[^\P{{L}}{_HAN}]+{_CONTRACTIONS}?", r" ?[^\s\p{L}\p{N}\r\n]+"),
     *(rf" ?[^\s\p{{L}}{marks}\p{{N}}]+{tail}" for marks in ("", r"\p{M}") for tail in ("", r"[\r\n]*", r"[\r\n/]*")),
     *("'s", "'t", "'re", "'ve", "'m", "'ll", "'d", _CONTRACTIONS, r"'(?i:[sdmt]|ll|ve|re)", r"'(?:[sdmt]|ll|ve|re)"),
     *(rf"{_LEAD}\p{{L}}+", rf"{_LEAD}[\p{{L}}\p{{M}}]+", r"[^\r\n\p{L}\p{N}]?+\p{L}++", r" ?\p{L}+", r" ?\p{L}++"),
@@ -48,4 +54,4 @@ def may_look_far(pattern: str) -> bool:
 
     A pattern that splits by case does: "中" is a word in "中AAAA", but not in "中AAAAa", however many As there are.
     """
-    return not is_known(pattern) or _UPPER in pattern
+    return not is_known(pattern) or any(word in pattern for word in _BY_CASE)

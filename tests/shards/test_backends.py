@@ -1,13 +1,17 @@
 """The choice of a backend, its fall-back, and engines that fail."""
 
+import json
+import os
+import re
 import sys
 
 import pytest
 import tiktoken
 
-from shards import SetupError, TokenCounter
-from shards.engines import fastokens, reference
-from tests.models import model
+from shards import SetupError, TokenCounter, differ
+from shards.engines import backends, fastokens, forgetting, patterns, reference, seams
+from shards.tokenizers.vocabulary import Ranks
+from tests.models import model, shared
 from tests.shards.folders import BACKENDS, original, outcomes, variant
 
 
@@ -131,3 +135,86 @@ def test_a_merge_that_looks_like_a_header_is_kept(tmp_path):
 def test_dropout_is_refused(tmp_path):
     with pytest.raises(SetupError, match="dropout"):
         TokenCounter(variant(tmp_path, {"model": original()["model"] | {"dropout": 0.1}}))
+
+
+@pytest.mark.parametrize("backend", backends.FAST)
+@pytest.mark.parametrize("ignore_merges", [False, True])
+def test_a_vocabulary_with_gaps_in_its_ids_runs_on_a_fast_engine(tmp_path, backend, ignore_merges):
+    bpe = original()["model"] | {"ignore_merges": ignore_merges}
+    bpe["vocab"] = {token: index + 5 * (index > 260) for token, index in bpe["vocab"].items()}
+    folder = variant(tmp_path, {"model": bpe, "pre_tokenizer": original()["pre_tokenizer"]["pretokenizers"][1]})
+    loaded, right = (TokenCounter(folder, backend=name) for name in (backend, "reference"))
+    assert loaded.backend == backend
+    for text in ("Hello there", "ÿ<261>"):
+        assert loaded.encode([text.encode()]) == right.encode([text.encode()])
+
+
+@pytest.mark.parametrize("backend", backends.FAST)
+def test_ranks_that_come_after_the_special_tokens_run_on_a_fast_engine(backend):
+    tokens = [*(bytes([byte]) for byte in range(256)), b"Hi"]
+    vocabulary = Ranks({token: 10 + n for n, token in enumerate(tokens)}, patterns.TEKKEN, {"<s>": 1})
+    engine = backends.load_fast(backend, vocabulary, reference.load(vocabulary))
+    assert engine.encode(["<s>Hi"], True) == [[1, 266]]
+
+
+@pytest.mark.parametrize("name", ["gpt-4o", "granite-4.0", "qwen3.5", "gemma-4", "llama-4", "mistral-tekken"])
+def test_newer_models_run_on_fastokens_and_agree_with_the_reference(name):
+    loaded = TokenCounter(model(name))
+    assert (loaded.backend, loaded._backend.fast._forgets) == ("fastokens", False)
+    found = differ.compare(loaded._binding, loaded._backend.reference, {"": loaded._backend.fast}, seed=1, long=False)
+    assert found[""].differences == []
+
+
+@pytest.mark.parametrize("name", ["small-kimi-k2", "small-nfc", "small-fallback"])
+def test_fastokens_takes_whole_batches_where_that_is_safe(name):
+    assert not TokenCounter(model(name))._backend.fast._forgets
+
+
+def test_the_second_of_two_texts_that_start_alike_counts_as_it_does_alone():
+    lines = shared("faults/baseten-shared-prefix.jsonl").read_text().splitlines()
+    texts = [json.loads(line)["text"] for line in lines]
+    loaded = TokenCounter(model("qwen3.5"), backend="basetenkenizer", no_cache=True)
+    assert loaded.backend == "basetenkenizer"
+    assert loaded.count(texts) == [loaded.count([text])[0] for text in texts] == [1203, 1203]
+
+
+def with_merges(folder, pattern, *merges):
+    """Write the tiny tokenizer with another pattern and more merges, so that a wrong split changes its tokens."""
+    spec = original()
+    spec["pre_tokenizer"]["pretokenizers"][0]["pattern"] = {"Regex": pattern}
+    for left, right in merges:
+        spec["model"]["vocab"][left + right] = len(spec["model"]["vocab"])
+        spec["model"]["merges"].append([left, right])
+    return variant(folder, spec)
+
+
+def differences(folder, backend):
+    loaded = TokenCounter(folder, backend=backend)
+    engines = {backend: loaded._backend.fast}
+    found = differ.compare(loaded._binding, loaded._backend.reference, engines, seed=0, long=False)
+    return {kind for kind, _ in found[backend].differences}
+
+
+@pytest.mark.parametrize("backend", backends.FAST)
+def test_the_differ_finds_an_engine_that_remembers_the_text_before(tmp_path, monkeypatch, backend):
+    # Neither engine has a scanner for this pattern. The merges make "  " and "中A".
+    pattern = patterns.O200K.replace("{1,3}", "")
+    folder = with_merges(tmp_path, pattern, ("Ġ", "Ġ"), ("ä", "¸"), ("ä¸", "Ń"), ("ä¸Ń", "A"))
+    assert differences(folder, backend) == set()
+    monkeypatch.setattr(forgetting, "each", map)
+    assert differences(folder, backend) >= {"after another call"}
+
+
+def test_the_differ_finds_a_wrong_seam(tmp_path, monkeypatch):
+    monkeypatch.setattr(seams, "find", lambda vocabulary: re.compile(" "))
+    assert differences(variant(tmp_path), "fastokens") == {"through the prefix cache"}
+
+
+def test_the_input_cache_of_fastokens_stays_off(tmp_path, monkeypatch):
+    """It takes a vertical tab after a line's end for the start of a word."""
+    monkeypatch.setenv("FASTOKENS_INPUT_CACHE", "4")
+    folder = with_merges(tmp_path, patterns.O200K, ("Ċ", "ċ"))
+    loaded, right = (TokenCounter(folder, backend=name, no_cache=True) for name in ("fastokens", "reference"))
+    texts = [" a" * 5000 + ending for ending in ("\n\vy", "\n\v\n")]
+    assert [loaded.count([text])[0] for text in texts] == right.count(texts)
+    assert (loaded.backend, os.environ["FASTOKENS_INPUT_CACHE"]) == ("fastokens", "4")

@@ -5,12 +5,17 @@ import random
 import shutil
 
 import pytest
+import tokenizers
 
 from shards import TokenCounter, gil
 from shards.engines import prefix_cache, seams
 from shards.options import CountOptions, filled
 from shards.tokenizers.binding import bind
+from shards.tokenizers.formats.gguf_splits import SPLITS
+from shards.tokenizers.patterns import byte_level
+from shards.tokenizers.vocabulary import Pipeline
 from tests.models import model
+from tests.small_tokenizers import PATTERN
 
 PIECES = [
     *"the of tokens Latency HTTPServer it's WE'LL 1 2024 3.14".split(),  # noqa: SIM905
@@ -42,8 +47,8 @@ def mixed(rng, pieces, extra=()):
     return "".join(rng.choices([*PIECES, *extra], k=pieces))
 
 
-def variant(tmp_path, change):
-    folder = shutil.copytree(model("tiny"), tmp_path / "variant")
+def variant(tmp_path, change, name="tiny"):
+    folder = shutil.copytree(model(name), tmp_path / "variant")
     spec = json.loads((folder / "tokenizer.json").read_text())
     change(spec)
     (folder / "tokenizer.json").write_text(json.dumps(spec))
@@ -54,20 +59,55 @@ def variant(tmp_path, change):
     "name",
     [
         *("qwen3", "deepseek-v3", "llama-3.1", "gpt-oss", "gemma-3", "kimi-k2"),
+        *("granite-4.0", "gpt-4o", "qwen3.5", "deepseek-v4", "gemma-4", "smollm3", "llama-4", "mistral-tekken"),
         *("smollm2", "gpt2", "small-nfc", "small-fallback", "small-kimi-k2"),
     ],
 )
 def test_a_cut_at_every_seam_changes_no_id(name):
-    counter = TokenCounter(model(name), backend="reference")
+    cut_at_every_seam(model(name))
+
+
+@pytest.mark.parametrize("pattern", [PATTERN, r"\p{N}| ?[^\s\p{L}\p{N}]+|\s+"], ids=["matches all", "drops words"])
+def test_a_split_that_keeps_only_its_matches_has_seams(tmp_path, pattern):
+    def as_granite(spec):
+        spec["pre_tokenizer"]["pretokenizers"][0] |= {
+            "pattern": {"Regex": pattern},
+            "behavior": "Removed",
+            "invert": True,
+        }
+
+    cut_at_every_seam(variant(tmp_path, as_granite, "small-nfc"))
+
+
+@pytest.mark.parametrize(
+    "name", ["llama3", "qwen2", "qwen35", "gpt-4o", "tekken", "deepseek-v3", "kimi-k2", "seed-coder", "gpt-2", "smollm"]
+)
+def test_a_cut_at_every_seam_changes_no_word_of_llama_cpp(name):
+    """The words decide the tokens, whatever the vocabulary."""
+    stages = {"type": "Sequence", "pretokenizers": byte_level(SPLITS[name].patterns)}
+    vocabulary = Pipeline({"model": {"type": "BPE", "vocab": {"a": 0}, "merges": []}, "pre_tokenizer": stages}, [], [])
+    split = tokenizers.Tokenizer.from_str(vocabulary.json).pre_tokenizer.pre_tokenize_str
+    pattern, rng = seams.find(vocabulary), random.Random(7)
+    for _ in range(300):
+        text = mixed(rng, 60)
+        assert [word for part in cut(text, pattern) for word, _ in split(part)] == [word for word, _ in split(text)]
+
+
+def cut(text, pattern):
+    ends = [seam.end() for seam in pattern.finditer(text)]
+    return [text[start:stop] for start, stop in zip([0, *ends], [*ends, None], strict=True)]
+
+
+def cut_at_every_seam(folder):
+    counter = TokenCounter(folder, backend="reference")
     vocabulary, engine = counter._binding.vocabulary, counter._backend.reference
     pattern, rng, cuts = seams.find(vocabulary), random.Random(1), 0
     words = [token.decode(errors="ignore") for _, token in rng.sample(list(vocabulary.tokens()), 40)]
     letters = [letter for point in rng.sample(range(0xD800), 40) if (letter := chr(point)).isalnum()]
     for _ in range(300):
         text = mixed(rng, 60, [*words, *letters, *list(vocabulary.controls)[:4]])
-        ends = [seam.end() for seam in pattern.finditer(text)]
-        parts = [text[start:stop] for start, stop in zip([0, *ends], [*ends, None], strict=True)]
-        cuts += len(ends)
+        parts = cut(text, pattern)
+        cuts += len(parts) - 1
         for special in (True, False):
             assert [id for ids in engine.encode(parts, special) for id in ids] == engine.encode([text], special)[0], (
                 text
@@ -104,7 +144,7 @@ def test_a_tokenizer_whose_tokens_may_span_a_space_is_not_cut_there(tmp_path, ch
     [
         *(("qwen3", "fastokens"), ("kimi-k2", "fastokens"), ("llama-3.1", "basetenkenizer")),
         *(("smollm2", "reference"), ("small-nfc", "basetenkenizer"), ("small-kimi-k2", "fastokens")),
-        ("small-fallback", "fastokens"),
+        *(("small-fallback", "fastokens"), ("granite-4.0", "fastokens")),
     ],
 )
 def test_edited_and_extended_histories_count_the_same_with_and_without_it(name, backend):
