@@ -108,8 +108,13 @@ class Ranks:
         return tiktoken.Encoding("", pat_str=self.pattern, mergeable_ranks=self.ranks, special_tokens=self.controls)
 
     def file(self) -> bytes:
-        """Return the ranks as a `tiktoken.model`."""
-        return b"".join(b"%s %d\n" % (base64.b64encode(token), rank) for rank, token in sorted(self.tokens()))
+        """Return the ranks as a `tiktoken.model`, which starts at rank 0.
+
+        Mistral's first ids are its controls. Their places are held by pairs of bytes that no UTF-8 text can contain.
+        """
+        unused = (pair for number in range(0xF500, 0x10000) if (pair := number.to_bytes(2)) not in self.ranks)
+        held = list(zip(range(min(self.ranks.values())), unused, strict=False))
+        return b"".join(b"%s %d\n" % (base64.b64encode(token), rank) for rank, token in held + sorted(self.tokens()))
 
     def identity(self) -> Any:
         return [sorted(self.tokens()), self.pattern, self.controls]

@@ -1,8 +1,10 @@
 """Hub ids, against a Hub on the loopback address."""
 
+import contextlib
 import hashlib
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -13,6 +15,8 @@ from pathlib import Path
 import pytest
 
 from tests.models import ROOT, model
+from tests.shards import ggufs
+from tests.shards.mistral_files import mistral_file
 
 COMMIT = "c0" * 20
 SCRIPT = """
@@ -22,14 +26,20 @@ try:
 except shards.SetupError as error:
     print(error)
 """
+AS_VLLM = """
+import sys
+from shards.tokenizers.loading import Loading
+from tests.shards.folders import bound
+binding = bound(sys.argv[1], Loading(auto_tokenizer=True, mistral="with_weights"))
+print(binding.family, binding.model_type)
+"""
 
 
 class Hub(BaseHTTPRequestHandler):
-    """Serves the tiny tokenizer as org/open, and its listing alone as org/gated."""
+    """Serves its files as org/open, and their listing alone as org/gated."""
 
     def do_GET(self):
-        files = {path.name: path.read_bytes() for path in Path(model("tiny")).iterdir()} | {"model.safetensors": b"w"}
-        path = self.path.partition("?")[0]
+        files, path = self.server.files, self.path.partition("?")[0]
         self.server.paths.append(path)
         if "/org/open" not in path and "/org/gated" not in path:
             self.answer(401, code="RepoNotFound")
@@ -43,6 +53,8 @@ class Hub(BaseHTTPRequestHandler):
             self.answer(200, json.dumps({"id": "org/open", "sha": COMMIT, "siblings": siblings}).encode())
         elif "/org/gated" in path:
             self.answer(403, code="GatedRepo")
+        elif path.endswith(".gguf"):
+            self.stream(files[path.partition(f"{COMMIT}/")[2]])
         else:
             self.answer(200, files[path.rpartition("/")[2]])
 
@@ -57,6 +69,19 @@ class Hub(BaseHTTPRequestHandler):
         if self.command == "GET":
             self.wfile.write(body)
 
+    def stream(self, head):
+        """Send a range of a 40 GB file, or all of it until the client hangs up."""
+        asked = self.server.takes_ranges and re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        start, stop = (int(asked[1]), int(asked[2]) + 1) if asked else (0, 40 << 30)
+        self.send_response(206 if asked else 200)
+        self.send_header("Content-Length", str(stop - start))
+        self.end_headers()
+        with contextlib.suppress(ConnectionError):
+            for offset in range(start, stop, 1 << 16):
+                size = min(1 << 16, stop - offset)
+                self.wfile.write(head[offset : offset + size].ljust(size, b"\0"))
+                self.server.sent += size
+
     def log_message(self, *arguments):
         pass
 
@@ -68,7 +93,9 @@ def oid(data):
 @pytest.fixture
 def hub():
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.paths = []
+        server.paths, server.sent, server.takes_ranges = [], 0, True
+        server.files = {path.name: path.read_bytes() for path in Path(model("tiny")).iterdir()}
+        server.files["model.safetensors"] = b"w"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -93,10 +120,10 @@ def silent_port():
 def load(tmp_path):
     """The Hub's client reads its settings on import, so each load is a new process."""
 
-    def run(name, port, revision="", **settings):
+    def run(name, port, revision="", script=SCRIPT, **settings):
         environment = {key: value for key, value in os.environ.items() if not key.startswith(("HF_", "HUGGING"))}
         environment |= {"HF_HOME": str(tmp_path), "HF_ENDPOINT": f"http://127.0.0.1:{port}", "no_proxy": "127.0.0.1"}
-        command = [sys.executable, "-c", SCRIPT, name, revision]
+        command = [sys.executable, "-c", script, name, revision]
         done = subprocess.run(
             command, env=environment | settings, cwd=ROOT, capture_output=True, text=True, timeout=120
         )
@@ -136,3 +163,61 @@ def test_no_network_names_the_cause(load, dead_port, settings):
 
 def test_a_network_that_never_answers_names_the_cause(load, silent_port):
     assert "cannot be reached (ReadTimeout" in load("org/open", silent_port, HF_HUB_ETAG_TIMEOUT="1")
+
+
+def fetched(hub):
+    return {path.partition(f"/resolve/{COMMIT}/")[2] for path in hub.paths} - {""}
+
+
+def test_only_the_vocabulary_that_is_loaded_is_fetched(load, hub):
+    hub.files["tokenizer.model.v3"] = mistral_file("v3").read_bytes()
+    hub.files |= {"config.json": b'{"model_type": "mistral"}', "model.gguf": b""}
+    assert load("org/open", hub.server_port) == "[2]"
+    assert fetched(hub) == {"tokenizer.json", "tokenizer_config.json", "config.json"}
+
+
+def test_a_server_chooses_mistrals_file_by_the_listing(load, hub, dead_port):
+    hub.files["tokenizer.model.v3"] = mistral_file("v3").read_bytes()
+    hub.files |= {"config.json": b'{"model_type": "mistral"}', "consolidated.safetensors": b"w"}
+    for port in (hub.server_port, dead_port):
+        assert load("org/open", port, script=AS_VLLM) == "sentencepiece mistral"
+    assert "consolidated.safetensors" not in fetched(hub)
+
+
+def test_a_repository_with_no_tokenizer_json(load, hub, dead_port):
+    hub.files = {"tokenizer.model.v3": mistral_file("v3").read_bytes(), "consolidated.safetensors": b"w"}
+    assert [load("org/open", port) for port in (hub.server_port, dead_port)] == ["[2]", "[2]"]
+
+
+@pytest.fixture
+def quantized(hub, tmp_path):
+    """A repository of GGUF files, whose metadata takes more than one request."""
+    head = ggufs.tiny(tmp_path / "head.gguf", **{"general.description": "x" * (5 << 20)}).read_bytes()
+    names = ["m-F16.gguf", "m-Q4_K_M.gguf", "Q8/m-Q8_0-00001-of-00002.gguf", "Q8/m-Q8_0-00002-of-00002.gguf"]
+    hub.files = dict.fromkeys([*names, "mmproj-F16.gguf"], head)
+    return hub
+
+
+@pytest.mark.parametrize("takes_ranges", [True, False])
+def test_only_the_head_of_one_gguf_file_is_read_and_only_once(load, quantized, dead_port, takes_ranges):
+    quantized.takes_ranges = takes_ranges
+    assert load("org/open", quantized.server_port) == "[2]"
+    assert fetched(quantized) == {"m-Q4_K_M.gguf"}
+    assert quantized.sent < (9 if takes_ranges else 64) << 20
+    quantized.paths.clear()
+    assert [load("org/open", port) for port in (quantized.server_port, dead_port)] == ["[2]", "[2]"]
+    assert load("org/open", dead_port, COMMIT, HF_HUB_OFFLINE="1") == "[2]"
+    assert fetched(quantized) == set()
+
+
+@pytest.mark.parametrize("name", ["org/open:q8_0", "org/open/Q8/m-Q8_0-00002-of-00002.gguf"])
+def test_a_gguf_file_by_its_quantization_or_its_path(load, quantized, name):
+    assert load(name, quantized.server_port) == "[2]"
+    assert fetched(quantized) == {"Q8/m-Q8_0-00001-of-00002.gguf"}
+
+
+def test_a_gguf_file_that_cannot_be_had_names_the_cause(load, quantized, tmp_path):
+    assert "no GGUF model 'Q2_K'; it has " in load("org/open:Q2_K", quantized.server_port)
+    assert "gated; accept its terms" in load("org/gated", quantized.server_port)
+    quantized.files["other-Q4_K_M.gguf"] = b""
+    assert "several models" in load("org/open", quantized.server_port, HF_HUB_CACHE=str(tmp_path / "new"))

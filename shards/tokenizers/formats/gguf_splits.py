@@ -21,24 +21,25 @@ _GPT4O = by_case(_UPPER, _LOWER, f"{CONTRACTIONS}?", r"\p{N}{1,3}")
 _DEEPSEEK = (
     r"\p{N}{1,3}",
     "[一-龥\u3040-ゟ゠-ヿ]+",
-    r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"""
-    rf"| ?[\p{{P}}\p{{S}}]+[\r\n]*|{SPACES}",
+    r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+"""
+    # llama.cpp does not count ~ among the symbols.
+    rf"|(?:[^\r\n\p{{L}}\p{{P}}\p{{S}}]|~)?[\p{{L}}\p{{M}}]+| ?(?:\p{{P}}|[^\P{{S}}~])+[\r\n]*|{SPACES}",
 )
-_DEEPSEEK_CODER = (r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", "[一-龥\u0800-一가-\ud7ff]+", r"\p{N}")
+_DEEPSEEK_CODER = (r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", "(?:(?!\\s)[\u0800-龥가-\ud7ff])+", r"\p{N}")
 _HAN = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002a6df\U0002a700-\U0002ebef\U0002f800-\U0002fa1f"
 _KIMI = rf"[{_HAN}]+|{LEAD}[^\P{{L}}{_HAN}]+{CONTRACTIONS}?|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{SPACES}"
 _BLOOM = " ?[^(\\s|.,!?…。，、।۔،)]+"
 _SEED = rf"{CONTRACTIONS}|{LEAD}\p{{L}}+|\p{{N}}| ?[^\s\p{{L}}\p{{N}}\r\n]+|{SPACES}"
 
 _BY_NAMES = {
-    "llama3 llama-v3 llama-bpe falcon3 falcon-h1 midm-2.0 lfm2 jina-v5-nano": Splits((LLAMA3,), True, True),
+    "llama3 llama-v3 llama-bpe falcon3 falcon-h1 midm-2.0 lfm2 jina-v5-nano pixtral": Splits((LLAMA3,), True, True),
     "dbrx smaug-bpe glm4 chatglm-bpe": Splits((LLAMA3,)),
     "glm5": Splits((LLAMA3,), True),
     "qwen2 deepseek-r1-qwen kormo f2llmv2 megrez stablelm2 hunyuan solar-open grok-2": Splits((QWEN2,)),
     "bailingmoe bailingmoe2 llada-moe": Splits((QWEN2,)),
     "qwen35": Splits((QWEN3_5,)),
     "gpt-4o llama4 kanana2 minimax-m2": Splits((_GPT4O,)),
-    "tekken pixtral": Splits((_TEKKEN,), True, True),
+    "tekken": Splits((_TEKKEN,), True, True),
     "deepseek-v3 hunyuan-dense joyai-llm": Splits(_DEEPSEEK),
     "deepseek-coder": Splits(_DEEPSEEK_CODER),
     "kimi-k2": Splits((_KIMI,)),
