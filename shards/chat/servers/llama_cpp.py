@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable
 from typing import Any
+from unicodedata import is_normalized
 
 from shards.chat import bodies
 from shards.chat.bodies import Body
@@ -14,6 +15,7 @@ from shards.chat.servers.default import Rules, template_arguments
 from shards.chat.servers.llama_cpp_jinja import Engine
 from shards.chat.servers.llama_cpp_template import Probed
 from shards.inputs import DROPPED, IDS, Note, Prompt, check_depth, field
+from shards.tokenizers.vocabulary import Pipeline
 
 _CHATML = (  # for a file with no template
     "{% for it in messages %}{{ '<|im_start|>' + it.role + '\\n' + it.content + '<|im_end|>\\n' }}{% endfor %}"
@@ -54,7 +56,31 @@ class LlamaCpp(Rules):
         segments = [(item, True) for item in items if isinstance(item, str)]
         ids = [item for item in items if not isinstance(item, str)] if segments else items
         added = self.binding.leading + self.binding.trailing if items and isinstance(items[0], str) else 0
-        return Prompt(segments, len(field({"token_ids": ids}, "token_ids", IDS)) + added)
+        prompt = Prompt(segments, len(field({"token_ids": ids}, "token_ids", IDS)) + added)
+        if segments and self._may_add_bos:
+            return self.estimated(prompt, "a completion's BOS, without the GGUF file,")
+        return self._as_converted(prompt)
+
+    @functools.cached_property
+    def _may_add_bos(self) -> bool:
+        """A GGUF file says whether to add one. DeepSeek's do, though its tokenizer.json does not."""
+        binding = self.binding
+        return binding.family != "gguf" and not binding.leading and "bos_token" in binding.templates.get("default", "")
+
+    def _as_converted(self, prompt: Prompt) -> Prompt:
+        """llama.cpp normalizes no text, and gives a SentencePiece model a space after each special token."""
+        if self._stages and prompt.segments:
+            unchanged = "NFC" not in self._stages or all(is_normalized("NFC", text) for text, _ in prompt.segments)
+            if "Metaspace" in self._stages or not unchanged:
+                return self.estimated(prompt, "this text, without the GGUF file,")
+        return prompt
+
+    @functools.cached_property
+    def _stages(self) -> set[str]:
+        binding, vocabulary = self.binding, self.binding.vocabulary
+        if binding.family == "gguf" or not isinstance(vocabulary, Pipeline):
+            return {"Metaspace"} if binding.family == "sentencepiece" else set()
+        return {stage["type"] for stage in (*vocabulary.normalizers, *vocabulary.splitters)}
 
     def chat(self, body: Body) -> Prompt:
         binding, arguments = self.binding, template_arguments(body)
@@ -76,6 +102,8 @@ class LlamaCpp(Rules):
         messages = _prepared(messages, template)
         variables = {"messages": messages, "enable_thinking": template.thinks, **self._variables, **arguments}
         text = self._render(template, variables, opens)
+        if last and not any(last.get(key) for key in ("content", "reasoning_content", "tool_calls", "name")):
+            last = None  # with nothing to continue, it does not even open a reply
         if template.handler == "gpt-oss" and not opens:
             text = "<|end|>".join(text.rsplit("<|return|>", 1))
         elif template.handler.endswith("gemma-4") and (opens or last) and text.endswith("<turn|>\n"):
@@ -84,7 +112,7 @@ class LlamaCpp(Rules):
             text += self._prefill(template, variables, text, last, continues)
         prompt = self.model.prompt(text)
         prompt.tokens += binding.leading + binding.trailing
-        return prompt
+        return self._as_converted(prompt)
 
     def _render(self, template: Probed, variables: dict[str, Any], opens: bool) -> str:
         """Where the tokenizer adds a BOS or an EOS, the template's own is removed."""
@@ -94,15 +122,14 @@ class LlamaCpp(Rules):
 
     def _prefill(self, template: Probed, variables: dict[str, Any], before: str, last: Message, asked: Any) -> str:
         """Return the start of a reply that continues `last`. llama.cpp writes it itself, and leaves out its calls."""
-        (start, end), thought, said = template.tags, last.get("reasoning_content", ""), _joined(last.get("content"))
+        (start, end), thought, said = template.tags, last.get("reasoning_content", ""), _joined(last.get("content"), "\n\n")
         mid_thought = asked == "reasoning_content" or (asked != "content" and thought and not last.get("content"))
         if template.handler and not end:
             return start + said
         if not template.handler:
-            if not any(last.get(key) for key in ("content", "reasoning_content", "tool_calls", "name")):
-                return ""
             opened = self._render(template, variables, True)
-            opening = opened[len(before if opened.startswith(before) else os.path.commonprefix([before, opened])) :]
+            shared = before if opened.startswith(before) else os.path.commonprefix([before, opened])  # noqa: RUF071
+            opening = opened[len(shared) :]
             if not start:
                 return opening if mid_thought else opening + said
             start = opening.partition(start)[0] + start
@@ -142,9 +169,9 @@ def _tool(function: Body) -> Body:
     return {"type": "function", "function": {"name": function["name"], **fields}}
 
 
-def _joined(content: str | list[Any] | None) -> str:
+def _joined(content: str | list[Any] | None, glue: str = "\n") -> str:
     parts = texts(content)
-    return "\n".join(parts[next((place for place, part in enumerate(parts) if part), 0) :])
+    return glue.join(parts[next((place for place, part in enumerate(parts) if part), 0) :])
 
 
 def _prepared(given: list[Message], template: Probed) -> list[Message]:
