@@ -61,17 +61,20 @@ def contents(tokenizer: Any) -> Contents:
     variables = {key: value for key, value in tokenizer.special_tokens_map.items() if isinstance(value, str)}
     backend = getattr(tokenizer, "backend_tokenizer", None)
     if backend is None or overrides(tokenizer, "encode", "_encode_plus", "__call__"):
-        found = Contents(family="wrapper", vocabulary=Wrapper(tokenizer), variables=variables, code=tokenizer)
+        found = Contents(family="wrapper", vocabulary=Wrapper(tokenizer))
+        found.leading, found.trailing = _framing(tokenizer)
     else:
         spec = msgspec.json.decode(backend.to_str())
-        found = Contents(
-            family="tokenizer.json", vocabulary=Pipeline(spec, [], []), variables=variables, code=tokenizer
-        )
-    if backend is not None:
-        processor = backend.post_processor and msgspec.json.decode(backend.post_processor.__getstate__())
-        found.leading, found.trailing = tokenizer_json.framing(processor)
-    else:
-        # The default puts None where a tokenizer has no CLS or SEP token.
-        ids = [each for each in tokenizer.build_inputs_with_special_tokens([-1]) if each is not None]
-        found.leading, found.trailing = ids.index(-1), ids[::-1].index(-1)
+        found = Contents(family="tokenizer.json", vocabulary=Pipeline(spec, [], []))
+        found.leading, found.trailing = tokenizer_json.framing(spec["post_processor"])
+    found.variables, found.code = variables, tokenizer
     return found
+
+
+def _framing(tokenizer: Any) -> tuple[int, int]:
+    """Return how many tokens a wrapper's `encode` puts before a text, and how many after it."""
+    # transformers puts None where a wrapper has no CLS or SEP token.
+    around = [each for each in tokenizer.encode("") if each is not None]
+    ids = [each for each in tokenizer.encode("a") if each is not None] if around else []
+    leading = max(size for size in range(len(around) + 1) if around[:size] == ids[:size])
+    return leading, len(around) - leading

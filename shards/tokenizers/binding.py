@@ -80,11 +80,11 @@ def _from_hub(name: str, options: CountOptions, loading: Loading) -> tuple[Conte
     path = hub.fetch(repository, options["revision"], options["loader"] == "transformers")
     commit, listing = path.name, hub.listing(repository, path)
     folder = Folder(path, listing)
-    chosen = files.choose(folder, loading)
+    chosen = files.choose(folder, options, loading)
     if wanted or (chosen or "").endswith(".gguf"):
         path = hub_gguf.fetch(repository, commit, listing, wanted)
-    elif (more := folder.has_code or (loading.auto_tokenizer and chosen != table.PIPELINE)) or (
-        chosen and not (path / chosen).exists()
-    ):
-        hub.fetch(repository, commit, more, [chosen] if chosen else [])
+    elif folder.has_code or (loading.auto_tokenizer and not chosen):
+        hub.fetch(repository, commit, True, [chosen] if chosen and not (path / chosen).exists() else [])
+    elif chosen and not (path / chosen).exists():
+        hub.fetch(repository, commit, False, [chosen])
     return files.load(name, path, folder, options, loading), commit

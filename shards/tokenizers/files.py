@@ -1,6 +1,5 @@
 """Load a folder or a file: choose the vocabulary, and who reads it."""
 
-import fnmatch
 from pathlib import Path
 
 from shards.errors import BadTokenizer, SetupError, describe
@@ -15,14 +14,17 @@ from shards.tokenizers.loading import Loading
 _STANDARD_NAMES = (table.PIPELINE, kimi.FILE, "tokenizer.model")
 
 
-def choose(folder: Folder, loading: Loading) -> str | None:
+def choose(folder: Folder, options: CountOptions, loading: Loading) -> str | None:
     """Return the name of the folder's vocabulary file."""
     if kimi.is_kimi(folder):
         return kimi.FILE
     if served.prefers_mistral(folder, loading) and (name := table.find(folder.names, table.MISTRAL)):
         return name
-    # A model's own code may read a `tokenizer.model` in any way that it likes.
-    return table.find(fnmatch.filter(folder.names, table.PIPELINE) if folder.has_code else folder.names)
+    if folder.has_code:  # which may read a `tokenizer.model` in any way that it likes
+        return table.PIPELINE if table.PIPELINE in folder.names else None
+    if options["loader"] == "transformers" and folder.config:
+        return table.find(name for name in folder.names if not name.endswith(".gguf"))
+    return table.find(folder.names)
 
 
 def load(name: str, path: Path, folder: Folder, options: CountOptions, loading: Loading) -> Contents:
@@ -40,7 +42,7 @@ def load(name: str, path: Path, folder: Folder, options: CountOptions, loading: 
 
 
 def _load(name: str, path: Path, folder: Folder, options: CountOptions, loading: Loading) -> Contents:
-    chosen = choose(folder, loading) if path.is_dir() else path.name
+    chosen = choose(folder, options, loading) if path.is_dir() else path.name
     file = folder.path / chosen if path.is_dir() and chosen else path
     if path.is_dir() and file.suffix == ".gguf":
         file = gguf.choose(folder)

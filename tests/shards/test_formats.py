@@ -15,6 +15,8 @@ from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
 
 from shards import Control, SetupError, TokenCounter
 from shards.engines.probes import ALPHABETS
+from shards.tokenizers.pieces import Pieces
+from shards.tokenizers.vocabulary import Pipeline
 from tests.models import model
 from tests.shards.folders import bound, outcomes, variant
 from tests.shards.mistral_files import mistral_file
@@ -71,22 +73,22 @@ AS_LLAMA = {
 
 
 @pytest.mark.parametrize(
-    ("options", "backend"),
+    ("options", "kind"),
     [
-        (AS_LLAMA, "fastokens"),
-        (AS_LLAMA | {"add_dummy_prefix": False, "split_by_whitespace": False}, "fastokens"),
-        (AS_LLAMA | {"user_defined_symbols": ["<tag>"]}, "reference"),
-        (AS_LLAMA | {"remove_extra_whitespaces": True}, "reference"),
-        (AS_LLAMA | {"byte_fallback": False}, "reference"),
-        ({"model_type": "unigram"}, "reference"),
+        (AS_LLAMA, Pipeline),
+        (AS_LLAMA | {"add_dummy_prefix": False, "split_by_whitespace": False}, Pipeline),
+        (AS_LLAMA | {"user_defined_symbols": ["<tag>"]}, Pieces),
+        (AS_LLAMA | {"remove_extra_whitespaces": True}, Pieces),
+        (AS_LLAMA | {"byte_fallback": False}, Pieces),
+        ({"model_type": "unigram"}, Pieces),
     ],
 )
-def test_any_sentencepiece_model_encodes_as_its_library_does(tmp_path, options, backend):
+def test_any_sentencepiece_model_encodes_as_its_library_does(tmp_path, options, kind):
     maker = trained(tmp_path, **options)
     counter = TokenCounter(tmp_path)
     assert [counter.encode([text.encode()]) for text in TEXTS] == maker.encode(TEXTS)
     assert counter.count(["the</s>the", "a\ud800"]) == [2 * len(maker.encode("the")) + 1, len(maker.encode("a\ufffd"))]
-    assert (counter.backend, counter._binding.mistral_file) == (backend, None)
+    assert (type(counter._binding.vocabulary), counter._binding.mistral_file) == (kind, None)
     assert TokenCounter(tmp_path / "tokenizer.model").digest == counter.digest
 
 

@@ -104,6 +104,8 @@ def test_the_transformers_loader_reads_a_format_with_no_tokenizer_json(tmp_path)
     assert TokenCounter(tmp_path, loader="transformers").count(["Counting sheep"]) == [len(expected)]
     with pytest.raises(SetupError, match="--loader transformers"):
         TokenCounter(tmp_path)
+    (tmp_path / "model.gguf").touch()
+    assert TokenCounter(tmp_path, loader="transformers").count(["Counting sheep"]) == [len(expected)]
 
 
 def test_the_transformers_loader_names_its_extra(tiny, monkeypatch):
@@ -162,6 +164,7 @@ def test_a_wrapper_of_an_unknown_family_counts_through_its_own_encode(with_code,
     assert outcomes(loaded, items) == [0, 3, 6, "unsupported"]
     assert (loaded.backend, mark.exists()) == ("reference", True)
     assert "wrapper's own encode" in caplog.text
+    assert (loaded._binding.leading, loaded._binding.trailing) == (1, 0)
 
 
 @pytest.mark.parametrize("trust", [False, True])

@@ -55,7 +55,7 @@ def identify(file: Path) -> Format:
     if file.name == "tekken.json":
         return named[0]
     # A tekken.json under another name is JSON too, so it is tried first.
-    for each in named or (*MISTRAL, *FORMATS):
+    for each in named if file.name == PIPELINE else (*named, *MISTRAL, *FORMATS):
         if re.match(each.start, start):
             return each
     if file.suffix == ".json":
