@@ -1,5 +1,6 @@
 """llama.cpp's server on loopback, with SmolLM2. The first run installs it into `.cache`, which takes about 1 GB."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -49,13 +50,21 @@ def _is_up(url):
 
 
 @pytest.fixture(scope="session")
-def url(tmp_path_factory):
+def programs():
     if os.environ.get("E2E") != "1":
         pytest.skip("the real server runs under `make e2e`")
     shared("tools/make_gguf.py")
-    programs = cached("llama", _install) / "env" / "bin"
-    weights = cached("smollm2-gguf", lambda folder: _convert(programs, folder)) / "q8.gguf"
-    url, log = f"http://127.0.0.1:{(port := free_port())}", tmp_path_factory.mktemp("llama") / "log"
+    return cached("llama", _install) / "env" / "bin"
+
+
+@pytest.fixture(scope="session")
+def weights(programs):
+    return cached("smollm2-gguf", lambda folder: _convert(programs, folder)) / "q8.gguf"
+
+
+@contextlib.contextmanager
+def serve(programs, weights, log):
+    url = f"http://127.0.0.1:{(port := free_port())}"
     options = f"--host 127.0.0.1 --port {port} -t 1 -tb 1 -np 4 -c 8192 --poll 0 --cache-ram 0 --offline --no-ui"
     command = [programs / "llama-server", "-m", weights, "-a", "smollm2", *options.split()]
     with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as server:
@@ -67,6 +76,12 @@ def url(tmp_path_factory):
             yield url
         finally:
             server.kill()
+
+
+@pytest.fixture(scope="session")
+def url(programs, weights, tmp_path_factory):
+    with serve(programs, weights, tmp_path_factory.mktemp("llama") / "log") as url:
+        yield url
 
 
 @pytest.fixture(autouse=True)

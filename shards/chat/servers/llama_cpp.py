@@ -122,7 +122,11 @@ class LlamaCpp(Rules):
 
     def _prefill(self, template: Probed, variables: dict[str, Any], before: str, last: Message, asked: Any) -> str:
         """Return the start of a reply that continues `last`. llama.cpp writes it itself, and leaves out its calls."""
-        (start, end), thought, said = template.tags, last.get("reasoning_content", ""), _joined(last.get("content"), "\n\n")
+        (start, end), thought, said = (
+            template.tags,
+            last.get("reasoning_content", ""),
+            _joined(last.get("content"), "\n\n"),
+        )
         mid_thought = asked == "reasoning_content" or (asked != "content" and thought and not last.get("content"))
         if template.handler and not end:
             return start + said

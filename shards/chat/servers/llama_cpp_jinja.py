@@ -22,13 +22,18 @@ def _tojson(
     value: Any, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
 ) -> str:
     """A float has six digits and no needless point: 1.0 is `1`, and 48.856614 is `48.8566`."""
-    text = json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
+    if isinstance(value, jinja2.Undefined):  # which it writes as null only inside a list or an object
+        raise TypeError("tojson was given something undefined")
+    layout = {"indent": indent, "separators": separators, "sort_keys": sort_keys}
+    text = json.dumps(value, ensure_ascii=ensure_ascii, default=lambda _: None, **layout)
     if not _MAYBE_FLOAT.search(text):
         return text
     return _STRING_OR_FLOAT.sub(lambda found: f"{float(found[1]):g}" if found[1] else found[0], text)
 
 
 def _text(value: Any) -> str:
+    if type(value) is str:
+        return value
     if isinstance(value, float):
         digits = f"{value:f}".rstrip("0")
         return f"{digits}0" if digits.endswith(".") else digits
@@ -61,6 +66,15 @@ def _joinable(value: Any) -> str:
     return "" if value is None else _text(dict(value) if isinstance(value, dict) else value)
 
 
+def _trim(value: Any, chars: str = _SPACES) -> str:
+    return _text(value).strip(chars)
+
+
+def _dictsort(value: Any, case_sensitive: bool = True, by: Any = "key", reverse: bool = False) -> Any:
+    """Capitals come first, whatever the template asks."""
+    return do_dictsort(value, True, by, reverse)
+
+
 def _is_sequence(value: Any) -> bool:
     return not isinstance(value, dict) and hasattr(value, "__iter__")
 
@@ -88,8 +102,8 @@ class Engine(Sandbox):
             "string": _string,
             "safe": _string,
             "tojson": self._priced("tojson", _tojson),
-            "trim": lambda value, chars=_SPACES: _text(value).strip(chars),
-            "dictsort": lambda value, case_sensitive=True, **more: do_dictsort(value, True, **more),
+            "trim": _trim,
+            "dictsort": _dictsort,
         }
         self.tests |= {"iterable": _is_sequence, "sequence": _is_sequence}
 
@@ -123,9 +137,9 @@ class Engine(Sandbox):
         return total
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        """What is undefined has no items, and its attributes are undefined."""
-        if isinstance(obj, jinja2.Undefined):
-            return tuple if attribute == "items" else obj
+        """None and what is undefined have no items, and their attributes are undefined."""
+        if obj is None or isinstance(obj, jinja2.Undefined):
+            return tuple if attribute == "items" else self.undefined(name=attribute)
         return super().getattr(obj, attribute)
 
     def getitem(self, obj: Any, argument: Any) -> Any:
