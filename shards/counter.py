@@ -73,7 +73,7 @@ class TokenCounter:
             except TokenError as error:
                 raise BadTokenizer(f"the chat template {path} is not valid Jinja ({error})") from None
         self._cache = None if options["no_cache"] else Cache(self._backend.count, seams.find(binding.vocabulary))
-        self._cuts = binding.family == "kimi"
+        self._cuts = binding.cuts
         self._lock = threading.Lock()
         _counters.add(self)
         self.digest = binding.digest()

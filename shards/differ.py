@@ -129,7 +129,7 @@ def compare(
 ) -> dict[str, Outcome]:
     outcomes = {name: Outcome() for name in engines}
     for kind, texts in cases(binding, seed, long) if engines else ():
-        pieces = (piece for text in texts for piece in (kimi_cuts.cut(text) if binding.family == "kimi" else [text]))
+        pieces = (piece for text in texts for piece in (kimi_cuts.cut(text) if binding.cuts else [text]))
         while batch := list(itertools.islice(pieces, 2048)):
             for special in (True, False) if kind in ("added tokens", "vocabulary") else (True,):
                 expected = dict(zip(batch, _ids(truth, batch, special), strict=True))

@@ -278,6 +278,7 @@ def audit(table: pa.Table) -> tuple[dict[str, Any], list[Notice]]:
                     "requests": int(fits.sum()),
                     "tokens": int(excess[fits].sum()),
                     "examples": ids(side.worst(fits)),
+                    **({"advice": side.advice} if cause == "server_rules" else {}),
                 }
                 for cause in CAUSES
                 if (fits := side.has(cause)).any()
@@ -287,4 +288,4 @@ def audit(table: pa.Table) -> tuple[dict[str, Any], list[Notice]]:
     notices = [mismatch(isl, osl, ids)]
     if isl.advice:
         notices.append(warnings.SERVER_RULES(requests=some(int(isl.has("server_rules").sum())), advice=isl.advice))
-    return {"isl": summary(isl) | {"advice": isl.advice}, "osl": summary(osl)}, list(filter(None, notices))
+    return {"isl": summary(isl), "osl": summary(osl)}, list(filter(None, notices))

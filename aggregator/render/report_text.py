@@ -161,8 +161,8 @@ def _audit(data: Data) -> Iterator[Line]:
         for cause in side["causes"]:
             each = f"{cause['tokens'] / cause['requests']:+,.1f}".removesuffix(".0")
             yield "", f"{cause['requests']:,} off by {each}: {CAUSES[cause['cause']]}"
-        if side.get("advice"):
-            yield "", side["advice"]
+            if "advice" in cause:
+                yield "", cause["advice"]
 
 
 def _slices(slices: list[Data]) -> Table:

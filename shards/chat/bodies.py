@@ -131,7 +131,14 @@ def from_messages(
             raise only_the_server(f"a tool of type {tool['type']!r}")
     if body.get("mcp_servers"):
         raise only_the_server("a tool of type 'mcp'")
-    return _chat(body, messages, [tool if "function" in tool else _tool(tool, "input_schema") for tool in tools])
+    return _chat(
+        body,
+        messages,
+        [
+            {**tool, "function": {**tool["function"]}} if "function" in tool else _tool(tool, "input_schema")
+            for tool in tools
+        ],
+    )
 
 
 def _turns(message: Message, skipped: tuple[str, ...], in_order: bool) -> list[Message]:

@@ -29,7 +29,7 @@ _SHAPES = 4096
 
 class Loss(msgspec.Struct, frozen=True):
     what: str  # such as "a developer message"
-    whole: bool  # a message, and not just a call or the text beside one
+    whole: bool  # a message among others, and not just a call or the text beside one
 
 
 class Losses:
@@ -65,6 +65,8 @@ class Losses:
             return None
         found = {int(number) for text, _ in prompt.segments for number in _MARK.findall(text)}
         lost = [loss for number, loss in enumerate(marks) if number not in found]
+        if lost and not found:  # such a template is not meant to show a chat, so its count is what the user wants
+            return Loss("every message", False)
         return max(lost, key=lambda loss: loss.whole, default=None)
 
 

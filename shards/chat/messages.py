@@ -21,6 +21,7 @@ class Dialect(msgspec.Struct, frozen=True):
     no_content: str | None = ""  # the content of a turn that only calls tools
     parse_arguments: bool = True
     takes_parts: frozenset[str] = frozenset()  # the roles whose content may stay a list
+    needs_parts: frozenset[str] = frozenset()  # and those whose content it ignores unless it is a list
 
 
 def find_dialect(render: Callable[[list[Message]], str]) -> Dialect:
@@ -36,19 +37,20 @@ def find_dialect(render: Callable[[list[Message]], str]) -> Dialect:
 
     user = {"role": "user", "content": "hi"}
     parts = [{"type": "text", "text": "qone"}, {"type": "text", "text": "qtwo"}]
-    samples: dict[str, list[Message]] = {
-        "system": [{"role": "system", "content": parts}, user],
-        "user": [{"role": "user", "content": parts}],
-        "assistant": [user, {"role": "assistant", "content": parts}],
-    }
-    roles = frozenset(role for role, sample in samples.items() if shows(sample, "qone", "qtwo"))
+
+    def sample(role: str, content: Any) -> list[Message]:
+        message = {"role": role, "content": content}
+        return {"system": [message, user], "user": [message], "assistant": [user, message]}[role]
+
+    roles = frozenset(role for role in ("system", "user", "assistant") if shows(sample(role, parts), "qone", "qtwo"))
+    needy = frozenset(role for role in roles if not shows(sample(role, "qone"), "qone"))
     call = {"id": "a" * 9, "type": "function", "function": {"name": "qname", "arguments": '{"qkey": "qvalue"}'}}
     for parse_arguments in (True, False):
         for no_content in ("", None):
-            dialect = Dialect(no_content, parse_arguments, roles)
+            dialect = Dialect(no_content, parse_arguments, roles, needy)
             if shows(prepare([user, {"role": "assistant", "tool_calls": [call]}], dialect), "qname", "qvalue"):
                 return dialect
-    return Dialect(takes_parts=roles)
+    return Dialect(takes_parts=roles, needs_parts=needy)
 
 
 def is_plain(messages: list[Any]) -> bool:
@@ -88,7 +90,7 @@ def _message(given: Any, dialect: Dialect) -> Message:
     if calls := message.pop("tool_calls", None):
         message["tool_calls"] = [_call(call, dialect) for call in calls]
     content = message.setdefault("content", dialect.no_content if calls else "")
-    if isinstance(content, list):
+    if isinstance(content, list) or (content and message["role"] in dialect.needs_parts):
         keep = message["role"] in dialect.takes_parts
         message["content"] = text_parts(content) if keep else "\n".join(texts(content))
     return with_thinking(message)

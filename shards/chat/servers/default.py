@@ -60,7 +60,7 @@ class Rules:
         arguments = _arguments(body, _PASSED_TO_CODE if has_code else _PASSED)
         asked = arguments.pop("chat_template", None)
         template = None if model.only_code else model.template(asked, "tools" in arguments)
-        if not plain or has_code:
+        if not plain or has_code or (template and template.dialect.needs_parts):
             for_code = _WITH_PARTS if self.binding.family == "kimi" else Dialect()
             messages = prepare(messages, template.dialect if template else for_code)
         if not (template and template.names_developer) and has_developer(messages):

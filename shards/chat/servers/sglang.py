@@ -115,7 +115,9 @@ class Sglang(Rules):
             ]
             messages = one_system(flat)
         for tool in chat.get("tools", ()):
-            tool["function"] = {"name": None, "description": None, "parameters": None} | tool["function"]
+            tool["function"] = {"name": None, "description": None, "parameters": None, "strict": False} | tool[
+                "function"
+            ]
         chat |= {"messages": messages, "tool_choice": bodies.tool_choice(body)}
         return chat | {_UNFOLLOWED: "gpt-oss's Responses requests"} if self.model.encoder == "harmony" else chat
 
@@ -129,6 +131,8 @@ class Sglang(Rules):
                 message["content"] = texts(content)[0]
         if any(it["role"] == "system" for it in body["messages"]) and not self._keeps_later_system():
             chat[_UNFOLLOWED] = "a system message among a Messages request's turns"
+        for tool in chat.get("tools", ()):
+            tool["function"].setdefault("strict", False)
         effort = (body.get("output_config") or {}).get("effort")
         chat["chat_template_kwargs"] = effort and {"reasoning_effort": "max" if effort == "xhigh" else effort}
         return chat | {"tool_choice": bodies.tool_choice(body)}

@@ -23,6 +23,7 @@ from shards.inputs import DROPPED, Note, Prompt, check_depth, only_the_server
 from shards.tokenizers.loading import Loading
 
 _BILLING = "x-anthropic-billing-header"  # Claude Code's, which changes with each request
+_NAME_FIRST = "tokenlane_name_first"  # marks a call of a Responses body, whose keys validation does not reorder
 _CHAT_ONLY = ("stream_options", "max_completion_tokens", "reasoning_effort", "response_format", "ignore_eos", "stop")
 
 
@@ -78,6 +79,8 @@ class Vllm(Rules):
             return bodies.from_responses(body, lambda texts, _: "\n".join(texts) or None)
         chat = bodies.from_responses(body, lambda texts, summaries: next(iter(texts + summaries), None))
         for message in chat["messages"]:
+            for call in message.get("tool_calls", ()):
+                call[_NAME_FIRST] = True
             if message["role"] == "assistant" and isinstance(message.get("content"), list):
                 message["content"], *rest = texts(message["content"]) or [""]
                 if any(rest):
@@ -192,4 +195,5 @@ def _message(sent: Any, lists: bool, always_text: tuple[str, ...] = ("tool",)) -
 def _call(call: Body) -> Body:
     arguments = parsed(call["function"].get("arguments"))
     function = {"arguments": arguments if isinstance(arguments, dict) else {}, "name": call["function"]["name"]}
+    function = dict(reversed(function.items())) if _NAME_FIRST in call else function
     return {"id": call.get("id"), "function": function, "type": "function"}

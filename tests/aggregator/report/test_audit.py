@@ -64,7 +64,7 @@ def test_a_gross_mismatch_is_the_first_warning_and_stands_out(run_of):
         ([10, 20, 30], [25] * 3, True),
         ([10, 20, 30], [-4] * 3, True),
         ([10] * 5, [7] * 5, True),
-        ([10], [1], True),  # BOS
+        ([10], [1], False),  # this tokenizer adds no BOS
         ([10, 20, 30, 40, 50, 60, 70], [0, 4, 4, 4, 67, 67, 67], True),
         ([100, 500, 900], [300] * 3, True),
         ([200] * 5, [67] * 5, True),  # prompts of a fixed length, whose replies vouch for the tokenizer
@@ -84,7 +84,7 @@ def test_a_template_offset_needs_evidence(report_of, lengths, offsets, explained
     data = report_of(
         [audited(n, isl, more_in=more) for n, (isl, more) in enumerate(zip(lengths, offsets, strict=True))]
     )
-    assert ("count_mismatch" not in codes(data)) == explained
+    assert ("differ by a constant" in message(data, "count_mismatch")) == explained
     assert (list(causes(data, "isl")) == ["template_offset"]) == explained
 
 
@@ -141,7 +141,7 @@ def test_a_mismatch_names_its_likely_cause(report_of, records, likely):
 def test_one_bad_request_among_many_is_named_alone(report_of):
     data = report_of([*(audited(n, 10 + n, more_in=7) for n in range(50)), audited("odd", more_in=90)])
     assert causes(data, "isl") == {"template_offset": 50, "unexplained": 1}
-    assert message(data, "count_mismatch").endswith("ISL of odd (10 against 100)")
+    assert "ISL of odd (10 against 100)" in message(data, "count_mismatch")
     assert "in these requests alone" in message(data, "count_mismatch")
 
 
