@@ -24,8 +24,9 @@ def _tojson(
     """A float has six digits and no needless point: 1.0 is `1`, and 48.856614 is `48.8566`."""
     if isinstance(value, jinja2.Undefined):  # which it writes as null only inside a list or an object
         raise TypeError("tojson was given something undefined")
-    layout = {"indent": indent, "separators": separators, "sort_keys": sort_keys}
-    text = json.dumps(value, ensure_ascii=ensure_ascii, default=lambda _: None, **layout)
+    if sort_keys:
+        raise TypeError("llama.cpp's tojson cannot sort keys")
+    text = json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, default=lambda _: None)
     if not _MAYBE_FLOAT.search(text):
         return text
     return _STRING_OR_FLOAT.sub(lambda found: f"{float(found[1]):g}" if found[1] else found[0], text)
