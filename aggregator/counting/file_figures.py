@@ -2,14 +2,16 @@
 
 from aggregator.counting.row_times import set_chunk_times, set_tpot
 from aggregator.model import caveats
-from aggregator.model.formulas import elapsed_ms
-from aggregator.model.record import Outline
+from aggregator.model.formulas import elapsed_ms, tpot_ms
+from aggregator.model.record import Outline, clearly_more
 from aggregator.model.row import Row
+
+_NOTHING_CAME = "the file lists it as completed, but has no chunk and no text for it, so its length cannot be trusted"
 
 
 def apply(row: Row, outline: Outline, counted: bool) -> tuple[list[int], list[int]]:
     """Return the chunks' times and sizes. The file has no size for each, so they share the reply evenly."""
-    marks = [*(row.caveats or "").split(), *outline.caveats]
+    marks = list(dict.fromkeys([*(row.caveats or "").split(), *outline.caveats]))
     if counted:
         _count(row, outline, marks)
     row.caveats = " ".join(marks) or None
@@ -19,40 +21,59 @@ def apply(row: Row, outline: Outline, counted: bool) -> tuple[list[int], list[in
     return times, [each + 1] * more + [each] * (len(times) - more)
 
 
+def _files_osl(row: Row, outline: Outline) -> tuple[int | None, str | None]:
+    """Return the best length that needs no text, and its source."""
+    lengths = (row.server_osl, "server"), (outline.likely_osl, "estimate"), (outline.osl, "file")
+    return next((length for length in lengths if length[0] is not None), (None, None))
+
+
 def _count(row: Row, outline: Outline, marks: list[str]) -> None:
     """The file's figures stand in where it has no text."""
     row.file_isl, row.file_osl = outline.isl, outline.osl
     if row.isl is None and outline.isl is not None and caveats.NO_PROMPT in marks:
         row.isl, row.isl_source = outline.isl, "file"
-    if row.osl is None and outline.osl is not None and caveats.NO_REPLY in marks:
-        row.osl, row.osl_source = outline.osl, "file"
-    # A chunk has a token at least. The margin is for text that encodes shorter than it was generated.
-    elif outline.partial and row.osl is not None and row.server_osl and len(outline.times) > row.osl * 1.1 + 2:
-        row.osl, row.osl_source = row.server_osl, "server"
+    length, source = _files_osl(row, outline)
+    if caveats.NO_OUTPUT in marks:
+        row.osl = row.osl_source = None
+    elif row.osl is None:
+        if caveats.NO_REPLY in marks or caveats.MAYBE_ASKED in marks:
+            row.osl, row.osl_source = length, source
+    # A chunk has a token at least.
+    elif outline.partial and length and clearly_more(max(len(outline.times), row.server_osl or 0), row.osl):
+        row.osl, row.osl_source = length, source
         marks.append(caveats.PARTIAL_REPLY)
     if outline.partial:
         row.reasoning_tokens = row.tool_call_tokens = None
     if row.reasoning_tokens is None:
         row.reasoning_tokens = outline.reasoning
-    if row.isl is not None and row.osl is not None and row.e2e_ms is not None:
+    if caveats.NOTHING_CAME in marks:
+        row.problem = _NOTHING_CAME
+    elif row.isl is not None and (row.osl is not None or caveats.NO_OUTPUT in marks) and row.e2e_ms is not None:
         row.problem = None
 
 
 def _time(row: Row, outline: Outline) -> list[int]:
     """Replace the row's timing with the outline's, and return the chunks' times if all are known."""
-    times, marks, start = sorted(set(outline.times)), outline.caveats, row.start_ns or 0
+    times, marks, start, end = sorted(set(outline.times)), outline.caveats, row.start_ns or 0, row.end_ns or 0
     row.chunks = row.first_ns = row.last_ns = row.ttft_ms = row.first_answer_ms = row.tpot_ms = row.tpot_source = None
-    if caveats.NO_START in marks:
+    if caveats.NO_START in marks or caveats.SAMPLED in marks:
         row.start_ns, row.end_ns, row.window_ns = None, None, outline.window_ns
-    if caveats.NO_FIRST_TEXT in marks or not times:
-        row.first_chunk_tokens = None
+    if caveats.NO_LATENCY in marks:
+        row.e2e_ms = None
+    if caveats.NO_FIRST_TEXT in marks or outline.first_tokens or not times:
+        row.first_chunk_tokens = outline.first_tokens
     if times and times[0] < start:
         row.e2e_ms, row.problem = None, "its first chunk is before its start; the clock may have been set back"
     if not times or row.e2e_ms is None:
         return []
-    last = (row.end_ns or 0) if caveats.NO_LAST_TIME in marks else times[-1]
+    last = end if caveats.NO_LAST_TIME in marks else times[-1]
     set_chunk_times(row, start, times[0], last, outline.answer_ns)
-    set_tpot(row, elapsed_ms(times[0], last), caveats.NO_LAST_TIME in marks or caveats.UNTIMED in marks)
+    span = elapsed_ms(times[0], last)
+    if outline.partial and row.osl is not None and clearly_more(len(times), row.osl):
+        # No count covers all these chunks, so each is taken as one token.
+        row.tpot_ms, row.tpot_source = tpot_ms(span, len(times) - 1.0), "estimate"
+    else:
+        set_tpot(row, span, caveats.NO_LAST_TIME in marks or caveats.UNTIMED in marks)
     if caveats.NO_GAPS in marks:
         return []
     row.chunks = len(times)

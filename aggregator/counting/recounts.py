@@ -55,14 +55,30 @@ def _objects(value: Any) -> list[dict[str, Any]]:
 def _aiperf_prompt(body: dict[str, Any]) -> list[Any]:
     """AIPerf renders no template: it joins every text of a request with spaces."""
     if messages := _objects(body.get("messages")) or _objects(body.get("input")):
-        texts = [*_message_texts(messages), *_tool_texts(_objects(body.get("tools")))]
-        lead = [body["instructions"]] if body.get("instructions") else []
-        return [" ".join(text for text in lead + texts if isinstance(text, str))]
+        tools, lead = _objects(body.get("tools")), filter(None, [body.get("instructions"), *_texts(body.get("system"))])
+        texts = [*lead, *_message_texts(messages), *_tool_texts(tools), *_anthropic_texts(messages, tools)]
+        return [" ".join(text for text in texts if isinstance(text, str))]
     if isinstance(body.get("input"), str):
         return [body["input"]]
     prompt = body.get("prompt")
     texts = prompt if isinstance(prompt, list) and prompt else [prompt]
     return [" ".join(texts)] if all(isinstance(text, str) for text in texts) else [Request(body, "none")]
+
+
+def _texts(content: Any) -> list[Any]:
+    """Take a text, or a list of texts and text blocks."""
+    parts = content if isinstance(content, list) else [content]
+    return [part.get("text") if isinstance(part, dict) else part for part in parts]
+
+
+def _anthropic_texts(messages: list[dict[str, Any]], tools: list[dict[str, Any]]) -> Iterator[Any]:
+    yield from (dumps(schema).decode() for schema in _objects([tool.get("input_schema") for tool in tools]))
+    for block in (block for message in messages for block in _objects(message.get("content"))):
+        if block.get("type") == "tool_use":
+            yield block.get("name") or None
+            yield from (dumps(arguments).decode() for arguments in _objects([block.get("input")]))
+        elif block.get("type") == "tool_result":
+            yield from filter(None, _texts(block.get("content")))
 
 
 def _message_texts(messages: list[dict[str, Any]]) -> Iterator[Any]:

@@ -114,7 +114,7 @@ class UnitCounter:
         size = 0
         for seq, length, record in records(piece, self._prefixes):
             row = Row(id=record.id or str(seq + 1), status="unreadable", writer=piece.unit.writer, seq=seq)
-            row.backend, row.problem = backend, record.unreadable
+            row.backend, row.problem, row.file_summary = backend, record.unreadable, record.summary
             if piece.blame:
                 record.problem = f"counting it failed again and again: {piece.blame}"
             try:

@@ -19,24 +19,39 @@ UNTIMED = "untimed_output"
 NO_START = "no_start_times"
 NO_END = "no_end_times"
 MAYBE_ASKED = "maybe_requested_length"
+FEWER_CAME = "fewer_tokens_than_listed"
+OWN_COUNTS = "unmarked_counts"
+NO_LATENCY = "no_latency"
+NOT_STREAMED = "not_streamed"
+SAMPLED = "sampled_requests"
 FROM_WARM_UP = "began_in_warm_up"
 LEVELS = "several_load_levels"
+# These have no warning of their own.
+NOTHING_CAME = "no_chunk_or_text"  # the row's `problem` says so
+ALL_QUEUED = "queued_at_once"  # a closed loop, in which waiting for a slot is not being late
+TPOT_FROM_FIRST = "tpot_from_first_token"  # as GuideLLM 0.3 defines it
 # These come with a `note` in the row, which their warning quotes.
 MESSAGE_DROPPED = DROPPED
 PROMPT_ESTIMATED = "prompt_estimated"
+UNKNOWN_API = "unknown_api"
+# These are about a reply, whatever it was read from. `pace.py` has those about its TPOT.
+NO_OUTPUT = "no_output"  # by nature, as for embeddings
+INLINE_REASONING = "inline_reasoning"
+MISSING_CHOICES = "missing_choices"
+STOPPED_EARLY = "stopped_early"
 
 _ESTIMATE = "Where TPOT needs that, it is an estimate"
 MESSAGES = {
     NO_PROMPT: "the file has no prompt for {some}, so ISL is the file's own figure and was not checked",
     NO_REPLY: "the file has no reply text for {some}, so OSL is the file's own figure and was not checked",
-    PARTIAL_REPLY: "{some} had more chunks than the file's text has tokens, as when the file leaves out reasoning or "
-    "tool calls, so OSL is the file's own figure and was not checked",
+    PARTIAL_REPLY: "{some} had more tokens or chunks than the file's text has tokens, as when the file leaves out "
+    "reasoning or tool calls, so OSL is the file's own figure and was not checked",
     CONTENT_ONLY: "the file has only the content chunks of {some}, so OSL lacks any reasoning and tool calls; keep "
     "`response` in per_request_fields",
     NO_FIRST_TEXT: f"the file does not say what the first chunk of {{some}} held. {_ESTIMATE}: the chunk is assumed to "
     "hold one token",
     NO_LAST_TIME: f"the file has no time for the last chunk of {{some}}. {_ESTIMATE}: the request's end is used. "
-    "With stream_all_chunks on, MLPerf saves the times of text chunks, though not those of tool calls",
+    "In MLPerf, stream_all_chunks saves the times of text chunks, though not those of tool calls",
     NO_GAPS: "the file has no time for each chunk of {some}, so they have no chunk gaps",
     NO_TIMES: "the file has no chunk times for {some}, so they have no TTFT or TPOT; keep `info` in per_request_fields",
     UNTIMED: "the file has no times for the reasoning or tool calls of {some}, so TTFT runs to the first content, and "
@@ -44,8 +59,16 @@ MESSAGES = {
     NO_START: "the file has no start times for {some}, so they are in no time slice, and throughput uses the duration "
     "that the file gives",
     NO_END: "the file has no end time for {some}, so E2E ends at the last chunk",
-    MAYBE_ASKED: "SGLang's output length is used as the server's OSL for {some}. If the server sent no usage, that "
-    "length is only the requested maximum, and the file does not say so",
+    MAYBE_ASKED: "SGLang's lengths for {some} may be only those that were requested: the file does not say whether the "
+    "server sent usage. Name a tokenizer to count the replies",
+    FEWER_CAME: "{some} received clearly fewer tokens than the length in the file, which may be the requested maximum. "
+    "OSL is the count of the text or, without a tokenizer, an estimate from the number of chunks",
+    OWN_COUNTS: "the file does not say whether the counts of {some} are the server's, so they are marked as the "
+    "file's, even under --counts server",
+    NO_LATENCY: "the file has no latency for {some}, so they have no E2E",
+    NOT_STREAMED: "{some} came in one piece, as without streaming, so they have an E2E but no TTFT or TPOT",
+    SAMPLED: "the file keeps only a sample of a benchmark's requests ({some}), so latencies are those of the sample, "
+    "and there is no throughput and no time slice",
     FROM_WARM_UP: "{some} began to answer during warm-up and ended after it. GuideLLM counts those in every figure but "
     "TTFT",
     LEVELS: "the file has several load levels, and these figures mix them; see each with --by run",

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aggregator.model import caveats, formulas
-from aggregator.model.columns import Floats, between, equals, marked, numbers, present, replaced, whole
+from aggregator.model.columns import Floats, Mask, between, equals, marked, numbers, present, replaced, whole
 from aggregator.model.formulas import first_of, per_token_ms
 from aggregator.model.row import STREAM_CUT
 
@@ -52,11 +52,28 @@ def server_counts(rows: pa.Table) -> pa.Table:
     pace = np.where(already, pace, formulas.tpot_ms(span, formulas.later_tokens(sent, first, choices)))
     guessed = np.isnan(first) | (choices > 1) | equals(rows, "tpot_source", "estimate")
     source = pc.if_else(already, rows["tpot_source"], pc.if_else(guessed, "estimate", "server"))
-    isl = numbers(rows, "server_isl")
+    # That is for rows which lack the figure: those of the first release, and those timed by a tool's file.
+    stored = present(rows, "server_tpot_source")
+    pace = np.where(stored, numbers(rows, "server_tpot_ms"), pace)
+    source = pc.if_else(stored, rows["server_tpot_source"], source)
+    isl, needed = numbers(rows, "server_isl"), np.where(marked(rows, caveats.NO_OUTPUT), 0, osl)
     rows = _with(_with(_with(rows, "tpot_ms", pace, source), "isl", isl, "server"), "osl", osl, "server")
-    problem = pc.if_else(present(rows, "e2e_ms"), pc.if_else(np.isnan(isl + osl), _NO_USAGE, _NO_TEXT), rows["problem"])
+    problem = pc.if_else(present(rows, "e2e_ms"), pc.if_else(np.isnan(isl + needed), _NO_USAGE, _NO_TEXT), rows["problem"])
     others = ("file_isl", "file_osl", "aiperf_isl", "aiperf_osl", "mlperf_osl", "mlperf_later_tokens")
     return replaced(rows, {"problem": problem, **dict.fromkeys(others, pa.nulls(len(rows)))})
+
+
+def _unmarked(rows: pa.Table) -> Mask:
+    """Mark the rows whose file has counts that may or may not be the server's."""
+    return marked(rows, caveats.MAYBE_ASKED, caveats.OWN_COUNTS) & ~present(rows, "server_isl")
+
+
+def server_or_unmarked_counts(rows: pa.Table) -> pa.Table:
+    """As `server_counts`, but where a file does not tell the server's counts from others, figures stay as they are."""
+    served = server_counts(rows)
+    if not (own := _unmarked(rows)).any():
+        return served
+    return pa.table({name: pc.if_else(own, rows[name], served[name]) for name in rows.column_names})
 
 
 def _paced(rows: pa.Table, span_ms: Floats, less: int, **latencies: Floats) -> pa.Table:
@@ -64,7 +81,7 @@ def _paced(rows: pa.Table, span_ms: Floats, less: int, **latencies: Floats) -> p
     osl = numbers(rows, "osl")
     source = pc.if_else(marked(rows, caveats.NO_LAST_TIME), "estimate", rows["osl_source"])
     problem = pc.if_else(np.isnan(numbers(rows, "isl") + osl + numbers(rows, "e2e_ms")), rows["problem"], _NO_TEXT)
-    rows = _with(rows, "tpot_ms", per_token_ms(span_ms, osl - less), source)
+    rows = _with(rows, "tpot_ms", formulas.tpot_ms(span_ms, osl - less), source)
     return replaced(rows, {"problem": problem, **latencies})
 
 
@@ -79,7 +96,8 @@ def _usage_isl(rows: pa.Table) -> pa.Table:
 
 
 def _usage(rows: pa.Table) -> pa.Table:
-    return _prefer(_usage_isl(rows), "osl", (numbers(rows, "server_osl"), "server"))
+    in_file = np.where(_unmarked(rows), numbers(rows, "file_osl"), np.nan)
+    return _prefer(_usage_isl(rows), "osl", (numbers(rows, "server_osl"), "server"), (in_file, "file"))
 
 
 def _mlperf(rows: pa.Table) -> pa.Table:
@@ -105,7 +123,13 @@ def _vllm(rows: pa.Table) -> pa.Table:
 
 def _guidellm(rows: pa.Table) -> pa.Table:
     ttft = np.where(marked(rows, caveats.FROM_WARM_UP), np.nan, numbers(rows, "ttft_ms"))
-    return _paced(_usage(rows), _to_last_ms(rows), 0, ttft_ms=ttft)
+    span = np.where(marked(rows, caveats.TPOT_FROM_FIRST), between(rows, "first_ns", "last_ns"), _to_last_ms(rows))
+    return _paced(_usage(rows), span, 0, ttft_ms=ttft)
+
+
+def _to_the_end(rows: pa.Table) -> pa.Table:
+    streamed = between(rows, "first_ns", "last_ns") > 0
+    return _paced(_usage(rows), np.where(streamed, numbers(rows, "e2e_ms") - numbers(rows, "ttft_ms"), np.nan), 1)
 
 
 def _inference_perf(rows: pa.Table) -> pa.Table:
@@ -149,6 +173,10 @@ DEFINITIONS = {
         why="The server's ISL; OSL, TTFT and TPOT see the content alone; TPOT takes the first chunk as one token.",
         rewrite=_inference_perf,
     ),
+    "evalscope": Definition(
+        why="The server's counts; TPOT runs to the end, and takes the first chunk as one token.", rewrite=_to_the_end
+    ),
+    "genai-bench": Definition(why="The same formulas as EvalScope's.", rewrite=_to_the_end),
 }
 
 

@@ -37,7 +37,7 @@ def evaluate(rows: pa.Table, counts: str, definition: str) -> pa.Table:
         "last_ms": between(rows, "start_ns", "last_ns"),
     }
     if counts == "server":
-        rows = definitions.server_counts(rows)
+        rows = definitions.server_or_unmarked_counts(rows)
     if rewrite := definitions.named(definition).rewrite:
         rows = rewrite(rows)
     derived |= {name: formula(rows) for name in OF_REQUESTS if (formula := METRICS[name].formula)}

@@ -56,7 +56,10 @@ class ReportOptions(TypedDict, total=False):
         Literal["client", "server"], Option("client", "WHOSE", "client (default), or server, which needs no tokenizer.")
     ]
     definition: Annotated[
-        str, Option("default", "NAME", "default, mlperf, aiperf, vllm, guidellm, inference-perf or all.")
+        str,
+        Option(
+            "default", "NAME", "default, mlperf, aiperf, vllm, guidellm, inference-perf, evalscope, genai-bench or all."
+        ),
     ]
     slo: Annotated[
         Sequence[str] | Mapping[str, float],

@@ -27,6 +27,13 @@ class Outline(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
     isl: int | None = None
     osl: int | None = None
     reasoning: int | None = None
+    first_tokens: int | None = None  # in the first chunk
+    likely_osl: int | None = None  # where `osl` is more than can have arrived
+
+
+def clearly_more(count: float, than: float) -> bool:
+    """Compare two lengths of one reply. The margin is for text that encodes shorter than it was generated."""
+    return count > than * 1.1 + 2
 
 
 class Record(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
@@ -47,6 +54,7 @@ class Record(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
     scheduled_ns: Time | None = None
     tags: dict[str, str] = {}
     outline: Outline | None = None
+    summary: str | None = None  # on the first request of a run in a tool's file: see `tool_summary`
     problem: str | None = None  # why its content was not kept
     unreadable: str | None = None  # set alone: this stands for input that is no request, and says why
 

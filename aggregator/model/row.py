@@ -4,6 +4,7 @@ import msgspec
 
 # Why a request failed: its status, an error in its reply, one that its runner or file gave, or a stream that stopped.
 HTTP_ERROR, SERVER_ERROR, CLIENT_ERROR, STREAM_CUT = "http_error", "server_error", "client_error", "stream_cut"
+NO_CHOICE = "no_choice"  # or a reply that ended without one
 STREAM_CUT_MESSAGE = "the stream stopped with neither a finish reason nor [DONE]"
 
 
@@ -28,7 +29,10 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     server_osl: int | None = None
     server_reasoning_tokens: int | None = None
     cached_tokens: int | None = None
+    server_tpot_ms: float | None = None  # TPOT by the server's count
+    server_tpot_source: str | None = None  # null where the first release, or a file's own times, made the row
     max_tokens: int | None = None
+    requested_choices: int | None = None
     choices: int | None = None
     chunks: int | None = None
     output_bytes: int | None = None
@@ -49,6 +53,7 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     window_ns: int | None = None  # how long its run took, where its file has that and no start times
     file_isl: int | None = None  # as the tool that wrote its file counted
     file_osl: int | None = None
+    file_summary: str | None = None  # on a run's first row: that tool's own figures for the run, as JSON
     # Counted only where the run names that definition.
     aiperf_isl: int | None = None
     aiperf_osl: int | None = None
@@ -60,6 +65,6 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     source: str | None = None  # added when rows are read
 
 
-def remark(row: Row, code: str, note: str) -> None:
+def remark(row: Row, code: str, note: str | None = None) -> None:
     row.caveats = f"{row.caveats} {code}" if row.caveats else code
-    row.note = f"{row.note}; {note}" if row.note else note
+    row.note = f"{row.note}; {note}" if row.note and note else row.note or note

@@ -55,7 +55,23 @@ SERVER_RULES = Kind(
 MESSAGE_DROPPED = Kind(
     "message_dropped", "the model did not get all that was sent in {requests} ({ids}): {why}. ISL counts what it got"
 )
+MISSING_CHOICES = Kind(
+    "missing_choices",
+    "{requests} ({ids}) got fewer choices than `n` or the list of prompts asked for, so the server did less work than "
+    "the test intends. Check that it supports `n`",
+)
+STOPPED_EARLY = Kind(
+    "stopped_early",
+    "{requests} ({ids}) stopped short of the token limit in spite of ignore_eos. The server may not support it, or a "
+    "stop string or the model's context length ended the reply. Publish the measured OSL and not the limit",
+)
 PROMPT_ESTIMATED = Kind("prompt_estimated", "ISL is an estimate for {requests} ({ids}): {why}")
+SUMMARY_DIFFERS = Kind(
+    "summary_differs",
+    "the summary of {source} is over 1% from what its requests give under --definition {definition}: {differences}. "
+    "The tool may be a fork or a release with other formulas, may leave some requests out, or may count tokens that "
+    "never came. This report uses the requests",
+)
 NO_REQUESTS = Kind("no_requests", "{why}")
 NONE_OK = Kind(
     "none_ok",
@@ -99,10 +115,20 @@ NO_FINISH_REASON = Kind(
     "{requests} ({ids}) ended with no finish reason, though others have one, and may have been cut short. "
     "To leave them out, pass --where 'finish_reason is not null'",
 )
+SWEEP = Kind(
+    "several_load_levels",
+    "the requests are a sweep of {levels:,} load levels, so they have no throughput or timeline in common, and their "
+    "latencies mix the levels; see each with {flags}",
+)
 SEPARATE_RUNS = Kind(
     "separate_runs",
-    "the inputs ran at different times, and the {idle:,.1f} s between them lowers the throughput; "
-    "see each with --by source",
+    "the requests are {tests:,} separate tests, {why}, so they have no throughput or timeline in common; see each "
+    "with {flags}",
+)
+LONG_PAUSE = Kind(
+    "long_pause",
+    "no request was in flight for {seconds:,.1f} s, which lowers the throughput. If that pause lies between two "
+    "tests, tag each and use --by, or record each in a run directory of its own",
 )
 SLICES_WIDENED = Kind(
     "slices_widened",

@@ -1,6 +1,6 @@
 """What readers share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -43,6 +43,32 @@ def one(cursor: Cursor, kind: type[T], make: Callable[[T], Record | None]) -> It
 
 def each(path: Path, kind: type[T], make: Callable[[T], Record | None]) -> Iterator[Record]:
     return walk(path, lambda cursor: one(cursor, kind, make))
+
+
+def items_of(cursor: Cursor, names: Collection[str], others: dict[str, Any] | None = None) -> Iterator[str]:
+    """Stop before each item of an object's arrays of these names. Its other fields go into `others`."""
+    for key in cursor.fields():
+        if key in names:
+            yield from (key for _ in cursor.items())
+        else:
+            ({} if others is None else others)[key] = cursor.value()
+
+
+def under(value: Any, *keys: str) -> Any:
+    """Return what nested objects have under these keys, or None."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def headed(summary: Callable[[], str], records: Iterator[Record]) -> Iterator[Record]:
+    """Give a run's summary to its first request."""
+    for record in records:
+        record.summary = None if record.unreadable else summary()
+        yield record
+        if record.summary:
+            break
+    yield from records
 
 
 def ns(seconds: float) -> int:

@@ -9,20 +9,20 @@ from pathlib import Path
 import msgspec
 
 from aggregator.model.record import Record
-from aggregator.readers import aiperf, guidellm, inference_perf, mlperf, records, serving
+from aggregator.readers import aiperf, evalscope, genai_bench, guidellm, inference_perf, mlperf, records, sglang, vllm
 from aggregator.readers.cursor import GZIP_ERRORS, Cursor, Damage, opened
 from shards.errors import BadFile, SetupError
 
 
 class Format(msgspec.Struct, frozen=True):
     name: str
-    keys: tuple[str, ...]  # an entry has all of these
+    keys: tuple[str, ...]  # an entry has all of these; a format that is not JSON has none
     read: Callable[[Path], Iterator[Record]]
     has_prompts: bool = True  # else its own figures make a report without a tokenizer
     one_of: tuple[str, ...] = ()  # and one of these, if there are any
 
     def fits(self, keys: set[str]) -> bool:
-        return keys.issuperset(self.keys) and not (self.one_of and keys.isdisjoint(self.one_of))
+        return bool(self.keys) and keys.issuperset(self.keys) and not (self.one_of and keys.isdisjoint(self.one_of))
 
 
 class Summary(msgspec.Struct, frozen=True):
@@ -37,26 +37,34 @@ class Summary(msgspec.Struct, frozen=True):
 RECORDS = Format("Tokenlane request records", ("start_ns", "request"), records.read)
 AIPERF_RAW = Format("AIPerf profile_export_raw.jsonl", ("metadata", "responses"), aiperf.read_raw)
 AIPERF = Format("AIPerf profile_export.jsonl", ("metadata", "metrics"), aiperf.read_figures, has_prompts=False)
+GUIDELLM = Format("GuideLLM benchmarks.json", ("benchmarks",), guidellm.read)
+EVALSCOPE = Format("EvalScope benchmark_data.db", (), evalscope.read)
 EMPTY = Format("empty", (), lambda _: iter(()), has_prompts=False)
 FORMATS = (
     RECORDS,
     Format("MLPerf endpoints events.jsonl", ("event_type", "timestamp_ns"), mlperf.read),
     AIPERF_RAW,
     AIPERF,
-    Format("GuideLLM benchmarks.json", ("benchmarks",), guidellm.read),
+    GUIDELLM,
     Format(
         "inference-perf per_request_lifecycle_metrics.json",
         ("start_time", "end_time"),
         inference_perf.read,
         one_of=("request", "response", "info", "error"),  # summaries have the two times too
     ),
-    Format("SGLang --output-details", ("total_output_tokens_retokenized", "ttfts"), serving.read_sglang, False),
-    Format("vLLM --save-detailed", ("model_id", "ttfts"), serving.read_vllm, False),
+    Format("SGLang --output-details", ("total_output_tokens_retokenized", "ttfts"), sglang.read, False),
+    Format("vLLM --save-detailed", ("model_id",), vllm.read, False, one_of=("ttfts", "input_lens")),
+    EVALSCOPE,
+    Format("genai-bench", (genai_bench.REQUESTS,), genai_bench.read, False),
 )
 
 _AIPERF_ADVICE = "give profile_export_raw.jsonl, which AIPerf writes under --export-level raw"
 _PER_REQUEST = "give per_request_lifecycle_metrics.json, written under report.request_lifecycle.per_request: true"
 _EVENTS = "give the events.jsonl that it writes into its --report-dir"
+_DATABASE = "give the benchmark_data.db that it writes into the same folder, under --outputs-dir"
+_LEVEL_FILES = f"give the files with {genai_bench.REQUESTS} that it writes into its --experiment-folder-name"
+_MULTI_TURN = "it saves none in multi-turn mode, even under --save-detailed"
+_NO_SAMPLE = Summary("GuideLLM", (), guidellm.KEEP_ALL, False)
 SUMMARIES = (
     Summary("AIPerf", ("aiperf_version",), _AIPERF_ADVICE),
     Summary("AIPerf", ("request_latency", "input_config"), _AIPERF_ADVICE),
@@ -66,7 +74,14 @@ SUMMARIES = (
     Summary("inference-perf", ("successes", "failures"), _PER_REQUEST),
     Summary("inference-perf", ("session_id", "stage_id", "num_events"), _PER_REQUEST),
     Summary("SGLang", ("total_output_tokens_retokenized",), "run it with --output-details", False),
+    Summary("vLLM", ("num_conversations", "turns_per_conversation"), _MULTI_TURN, False),
     Summary("vLLM", ("model_id", "completed"), "run it with --save-result --save-detailed", False),
+    Summary("EvalScope", ("Total Requests", "Success Requests"), _DATABASE),
+    Summary("EvalScope", ("Total requests", "Succeed requests"), _DATABASE),
+    Summary("EvalScope", ("Percentiles",), _DATABASE),
+    Summary("EvalScope", ("model_id", "outputs_dir"), _DATABASE),
+    Summary("genai-bench", ("cmd", "benchmark_version"), _LEVEL_FILES),
+    Summary("genai-bench", ("aggregated_metrics",), _LEVEL_FILES, False),
     Summary("Tokenlane", ("format", "definition", "metrics"), "give the run or the file that it was made from"),
 )
 # As many entries are looked at, since a log's lines may come first.
@@ -85,6 +100,8 @@ def _keys(cursor: Cursor) -> Iterator[set[str]]:
 
 
 def recognize(path: Path) -> Format | Summary | None:
+    if evalscope.is_its(path):
+        return EVALSCOPE
     summary, seen = None, 0
     with opened(path) as file:
         for keys in Cursor(file).entries(_keys):
@@ -96,7 +113,7 @@ def recognize(path: Path) -> Format | Summary | None:
                 named = next((each for each in SUMMARIES if keys.issuperset(each.keys)), None)
                 # AIPerf's aggregates and inference-perf's sessions go on to have the keys of a request.
                 if not (named and named.companion) and (found := next((it for it in FORMATS if it.fits(keys)), None)):
-                    return found
+                    return _NO_SAMPLE if found is GUIDELLM and guidellm.is_summary(path) else found
                 summary = summary or named
     return summary
 

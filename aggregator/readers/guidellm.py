@@ -1,165 +1,178 @@
-"""GuideLLM's `benchmarks.json`: one document, with a benchmark for each load level."""
+"""GuideLLM's `benchmarks.json`, of releases 0.3 to 0.8: one document, with a benchmark for each load level."""
 
 import math
+import re
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
-from aggregator.model import caveats
+from aggregator.model import caveats, tool_summary
 from aggregator.model.record import Outline, Record, as_tags, as_text
-from aggregator.readers import base
+from aggregator.readers import base, guidellm_requests
 from aggregator.readers.cursor import Cursor
+from aggregator.readers.guidellm_requests import Request
 
+KEEP_ALL = "run GuideLLM without sample_size (before 0.7, without --sample-requests or --output-sampling)"
 _STATUSES = ("successful", "incomplete", "errored")
 # These send when a slot is free, so their targeted start is no schedule.
 _UNSCHEDULED = ("synchronous", "concurrent", "throughput")
-
-
-class _Timings(msgspec.Struct):
-    targeted_start: float | None = None
-    resolve_start: float | None = None
-    request_start: float | None = None
-    first_token_iteration: float | None = None
-    first_output_token_iteration: float | None = None
-    last_token_iteration: float | None = None
-    request_end: float | None = None
-    resolve_end: float | None = None
-    token_iterations: base.Count = 0
-
-
-class _Info(msgspec.Struct):
-    timings: _Timings
-    error: str | None = None
-    turn_index: int | None = None
-
-
-class _Tokens(msgspec.Struct, frozen=True):
-    total_tokens: base.Count | None = None
-    text_tokens: base.Count | None = None
-    cached_tokens: base.Count | None = None
-
-    @property
-    def count(self) -> int | None:
-        return self.text_tokens if self.total_tokens is None else self.total_tokens
-
-
-class _Request(msgspec.Struct):
-    info: _Info
-    request_id: str | None = None
-    request_args: str | None = None
-    output: str | None = None
-    reasoning_output: str | None = None
-    tool_calls: list[dict[str, Any]] | None = None
-    input_metrics: _Tokens = _Tokens()
-    output_metrics: _Tokens = _Tokens()
+# These releases keep a first token that came during warm-up in their TTFT.
+_ALL_FIRST_TOKENS = re.compile(r"0\.([0-6]\.|7\.0\b)")
+_NO_OUTPUT = re.compile("embedding|pooling")
+_STATED = {
+    "isl.mean": "prompt_token_count",
+    "osl.mean": "output_token_count",
+    "ttft_ms.mean": "time_to_first_token_ms",
+    "tpot_ms.mean": "time_per_output_token_ms",
+    "e2e_ms.mean": "request_latency",
+}
 
 
 class _Level:
     """What a benchmark says of itself, partly after its requests."""
 
-    def __init__(self, number: int) -> None:
-        self.number, self.facts = number, dict[str, Any]()
-        self.kept = 0
+    def __init__(self, number: int, document: dict[str, Any]) -> None:
+        self.number, self.document, self.facts = number, document, dict[str, Any]()
+        self.spans: list[tuple[float, float] | None] = []  # of its requests
+        self.damaged = 0  # requests
+        self.whole = False  # the file goes on to the benchmark's end
 
     def fact(self, *keys: str) -> Any:
-        value: Any = self.facts
-        for key in keys:
-            value = value.get(key) if isinstance(value, dict) else None
-        return value
+        return base.under(self.facts, *keys)
 
-    def edge(self, name: str, otherwise: float) -> float:
-        """Return an end of the measured window. The scheduler's copy comes first in a file, and so survives a cut."""
-        times = self.fact(name), self.fact("scheduler_metrics", f"measure_{name}")
+    def strategy(self, name: str) -> Any:
+        return self.fact("args" if self.is_flat else "config", "strategy", name)
+
+    def requests(self, status: str) -> Any:
+        return base.under(self.fact("request_totals") or self.fact("metrics", "request_totals"), status)
+
+    @property
+    def is_flat(self) -> bool:
+        """Tell whether it is of release 0.3, which lists only the requests that it measured."""
+        return "run_stats" in self.facts
+
+    def _edge(self, name: str, otherwise: float) -> float:
+        """The scheduler's copy comes first in a file, and so survives a cut."""
+        times = () if self.is_flat else (self.fact(name), self.fact("scheduler_metrics", f"measure_{name}"))
         return next((time for time in times if isinstance(time, int | float) and time >= 0), otherwise)
 
-    def tags(self) -> dict[str, Any]:
-        strategy = partial(self.fact, "config", "strategy")
-        return {
-            "run": self.number,
-            "strategy": strategy("type_"),
-            "rate": strategy("rate"),
-            "streams": strategy("streams"),
-        }
+    @cached_property
+    def window(self) -> tuple[float, float]:
+        return self._edge("start_time", -math.inf), self._edge("end_time", math.inf)
+
+    def measures(self, span: tuple[float, float]) -> bool:
+        return span[1] >= self.window[0] and span[0] <= self.window[1]
+
+    @cached_property
+    def kept(self) -> int:
+        return self.damaged + sum(span is None or self.measures(span) for span in self.spans)
+
+    @cached_property
+    def is_sample(self) -> bool:
+        return self.whole and isinstance(total := self.requests("total"), int) and self.kept < total
+
+    def summary(self) -> str:
+        stated = {ours: self.fact("metrics", theirs, "successful", "mean") for ours, theirs in _STATED.items()}
+        stated["requests.ok"] = self.requests("successful")
+        return tool_summary.encode("guidellm", self.number, {} if self.is_sample else stated, {"e2e_ms.mean": 1e3})
 
 
-def _record(level: _Level, status: str, several: bool, request: _Request) -> Record | None:
-    timings, opens = request.info.timings, level.edge("start_time", -math.inf)
-    end = timings.resolve_end if timings.request_end is None else timings.request_end
-    start = next((time for time in (timings.request_start, timings.resolve_start) if time is not None), end)
-    # GuideLLM measures each request that overlaps its window.
-    if start is None or end is None or end < opens or start > level.edge("end_time", math.inf):
+def _record(level: _Level, status: str, several: bool, entry: dict[str, Any]) -> Record | None:
+    request = guidellm_requests.decode(entry)
+    timings = request.info.timings
+    if not (span := timings.span()) or not level.measures(span):
         return None
-    level.kept += 1
-    outline = Outline(caveats=[caveats.LEVELS] * several)
+    # A sample has no place in time, where it would pass for the whole load.
+    origin = base.ns(span[0]) * level.is_sample
+    outline = Outline(caveats=[caveats.LEVELS] * several + [caveats.SAMPLED] * level.is_sample)
     if (first := timings.first_token_iteration) is not None:
-        outline.times = [base.ns(first), base.ns(timings.last_token_iteration or first)]
-        outline.caveats += [caveats.NO_FIRST_TEXT, caveats.NO_GAPS] + [caveats.FROM_WARM_UP] * (first < opens)
+        outline.times = [base.ns(time) - origin for time in (first, timings.last_token_iteration or first)]
+        outline.caveats += [caveats.NO_FIRST_TEXT, caveats.NO_GAPS] + [caveats.TPOT_FROM_FIRST] * level.is_flat
+        release = str(base.under(level.document, "metadata", "guidellm_version"))
+        outline.caveats += [caveats.FROM_WARM_UP] * (first < level.window[0] and not _ALL_FIRST_TOKENS.match(release))
     if (answer := timings.first_output_token_iteration) is not None:
-        outline.answer_ns = base.ns(answer)
-    paced = level.fact("config", "strategy", "type_") not in _UNSCHEDULED
+        outline.answer_ns = base.ns(answer) - origin
+    paced = level.strategy("type_") not in _UNSCHEDULED and not level.is_sample
+    load = {"strategy": level.strategy("type_"), "rate": level.strategy("rate"), "streams": level.strategy("streams")}
     record = Record(
         id=request.request_id and as_text(request.request_id),
-        start_ns=base.ns(start),
-        end_ns=base.ns(end),
+        start_ns=base.ns(span[0]) - origin,
+        end_ns=base.ns(span[1]) - origin,
         scheduled_ns=base.ns(timings.targeted_start) if timings.targeted_start and paced else None,
-        request=(base.embedded("request_args", request.request_args) or {}).get("body"),
+        request=request.body(),
         error=as_text(request.info.error or "GuideLLM lists it as errored") if status == "errored" else None,
         cancelled=status == "incomplete",
-        tags=as_tags(level.tags() | {"turn": request.info.turn_index}),
+        tags=as_tags({"run": level.number, **load, "turn": request.info.turn_index}),
         outline=outline,
     )
-    # For a reply that did not end, no usage came, and the file's count is the one that was asked for.
-    written = request.output_metrics.count if status == "successful" else None
-    cached = {"cached_tokens": request.input_metrics.cached_tokens}
-    record.usage = base.usage(request.input_metrics.count, written, prompt_tokens_details=cached)
-    reply = {"content": request.output, "reasoning": request.reasoning_output, "tool_calls": request.tool_calls}
-    if any(reply.values()):
-        record.times, record.parts = [record.end_ns], [reply]
-    elif written or timings.token_iterations:
-        outline.osl = None if written else timings.token_iterations
-        outline.caveats.append(caveats.NO_REPLY)
-    else:
-        record.parts = []
     outline.caveats += [caveats.NO_PROMPT] * (record.request is None)
+    _reply(record, outline, level, request, status == "successful")
     return base.timed(record)
 
 
-def _under(cursor: Cursor, *names: str) -> Iterator[str]:
-    """Stop before each item of an object's arrays of these names."""
+def _reply(record: Record, outline: Outline, level: _Level, request: Request, ended: bool) -> None:
+    """For a reply that did not end, no usage came, and the file's counts are those that were asked for."""
+    prompt, written = request.input_metrics.count, request.output_metrics.count if ended else None
+    if ended and level.fact("config", "prefer_response_metrics") is not False:
+        cached = {"cached_tokens": request.input_metrics.cached_tokens}
+        record.usage = base.usage(prompt, written, prompt_tokens_details=cached)
+    else:
+        outline.isl, outline.osl = prompt, written
+    reply = {"content": request.output, "reasoning": request.reasoning_output, "tool_calls": request.tool_calls}
+    chunks = request.info.timings.token_iterations
+    if any(reply.values()):
+        record.times, record.parts = [record.end_ns], [reply]
+    elif _NO_OUTPUT.search(str(request.request_type or level.fact("config", "backend", "request_format"))):
+        outline.caveats.append(caveats.NO_OUTPUT)
+    elif written or chunks:
+        outline.osl = outline.osl if written else chunks
+        outline.caveats.append(caveats.NO_REPLY)
+    else:
+        record.parts = []
+
+
+def _entries(cursor: Cursor, facts: dict[str, Any] | None = None) -> Iterator[str]:
+    """Stop before each request of a benchmark, and yield its status. The benchmark's other fields go into `facts`."""
     for key in cursor.fields():
-        if key in names:
-            yield from (key for _ in cursor.items())
+        if key == "requests" and cursor.peek() == "{":
+            yield from base.items_of(cursor, _STATUSES)
         else:
-            cursor.value()
+            ({} if facts is None else facts)[key] = cursor.value()
 
 
-def _survey(levels: list[_Level], cursor: Cursor) -> Iterator[Record]:
-    for _ in _under(cursor, "benchmarks"):
-        levels.append(level := _Level(len(levels) + 1))
-        for key in cursor.fields():
-            if key == "requests":
-                for _ in _under(cursor, *_STATUSES):
-                    yield from base.one(cursor, dict, lambda _: None)
-            else:
-                level.facts[key] = cursor.value()
+def _survey(levels: list[_Level], cursor: Cursor) -> Iterator[None]:
+    """Yield after each request."""
+    document: dict[str, Any] = {}
+    for _ in base.items_of(cursor, ("benchmarks",), document):
+        levels.append(level := _Level(len(levels) + 1, document))
+        for _ in _entries(cursor, level.facts):
+            try:
+                level.spans.append(guidellm_requests.decode(cursor.value()).info.timings.span())
+            except base.MISSHAPEN:  # the second reading reports it
+                level.damaged += 1
+            yield None
+        level.whole = True
 
 
-def _requests(levels: Iterator[_Level], several: bool, cursor: Cursor) -> Iterator[Record]:
-    for _ in _under(cursor, "benchmarks"):
+def _records(level: _Level, several: bool, cursor: Cursor) -> Iterator[Record]:
+    for status in _entries(cursor):
+        yield from base.one(cursor, dict, partial(_record, level, status, several))
+    if level.is_sample:
+        kept = f"benchmark {level.number} keeps {level.kept:,} of its {level.requests('total'):,} requests"
+        yield base.unreadable(f"{kept}; to keep them all, {KEEP_ALL}")
+
+
+def _document(levels: Iterator[_Level], several: bool, cursor: Cursor) -> Iterator[Record]:
+    for _ in base.items_of(cursor, ("benchmarks",)):
         level = next(levels)
-        for key in cursor.fields():
-            if key == "requests":
-                for status in _under(cursor, *_STATUSES):
-                    yield from base.one(cursor, _Request, partial(_record, level, status, several))
-            else:
-                cursor.value()
-        measured = level.fact("metrics", "request_totals", "total")
-        if level.fact("config", "sample_size") is not None and isinstance(measured, int) and level.kept < measured:
-            advice = "run GuideLLM without sample_size to keep them all"
-            yield base.unreadable(f"benchmark {level.number} keeps {level.kept} of its {measured} requests; {advice}")
+        yield from base.headed(level.summary, _records(level, several, cursor))
+
+
+def is_summary(path: Path) -> bool:
+    """Tell whether the file's benchmarks measured requests, and it keeps none of them."""
+    levels: list[_Level] = []
+    return not any(True for _ in base.walk(path, partial(_survey, levels))) and any(it.is_sample for it in levels)
 
 
 def read(path: Path) -> Iterator[Record]:
@@ -167,4 +180,4 @@ def read(path: Path) -> Iterator[Record]:
     levels: list[_Level] = []
     for _ in base.walk(path, partial(_survey, levels)):
         pass
-    yield from base.walk(path, partial(_requests, iter(levels), len(levels) > 1))
+    yield from base.walk(path, partial(_document, iter(levels), len(levels) > 1))

@@ -16,7 +16,7 @@ from aggregator.readers.formats import Format, Summary
 from shards.errors import BadFile
 
 log = logging.getLogger("tokenlane")
-_SUFFIXES = (".json", ".jsonl", ".ndjson", ".gz")
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".gz", ".db")
 
 
 class Found(msgspec.Struct):

@@ -28,7 +28,7 @@ _LARGEST_UNIT = 32 << 20
 
 
 class _Chunk(msgspec.Struct, gc=False):
-    t_ns: Time
+    t_ns: Time | float
     content: str | None = None
     sse: str | None = None
     reasoning: str | None = None
@@ -37,8 +37,8 @@ class _Chunk(msgspec.Struct, gc=False):
 
 
 class _Line(msgspec.Struct, gc=False):
-    start_ns: Time
-    end_ns: Time
+    start_ns: Time | float
+    end_ns: Time | float
     request: dict[str, Any]
     id: str | int | None = None
     status: Status | None = None
@@ -48,11 +48,11 @@ class _Line(msgspec.Struct, gc=False):
     usage: dict[str, Any] | None = None
     finish_reason: str | None = None
     error: Any = None
-    scheduled_ns: Time | None = None
+    scheduled_ns: Time | float | None = None
     cancelled: bool | None = False
 
 
-# Not strict: writers whose numbers are doubles put large times in strings, or end them in ".0".
+# Not strict: writers whose numbers are doubles put large times in strings.
 _LINE = msgspec.json.Decoder(_Line, strict=False)
 
 
@@ -92,16 +92,27 @@ def _parts(chunks: list[_Chunk]) -> list[Any]:
     return list(map(_part, chunks))
 
 
+def _whole(times: list[Any]) -> list[int]:
+    """Drop the fractions of times that were written as floats. Integers cost one sum."""
+    if type(sum(times)) is int:
+        return times
+    try:
+        return msgspec.convert(list(map(int, times)), list[Time])
+    except (ValueError, OverflowError, msgspec.ValidationError):
+        raise ValueError("a time is not a number of nanoseconds below 2^62") from None
+
+
 def _record(line: _Line) -> Record:
     if line.end_ns < line.start_ns:
         raise ValueError("end_ns is before start_ns")
     chunks = line.chunks
+    start, end, scheduled = _whole([line.start_ns, line.end_ns, line.scheduled_ns or 0])
     return Record(
         id=None if line.id is None else as_text(line.id),
-        start_ns=line.start_ns,
-        end_ns=line.end_ns,
+        start_ns=start,
+        end_ns=end,
         request=line.request,
-        times=[chunk.t_ns for chunk in chunks or ()],
+        times=_whole([chunk.t_ns for chunk in chunks or ()]),
         parts=None if chunks is None else _parts(chunks),
         response=None if line.response is None else as_json(line.response),
         usage=None if line.usage is None else as_json(line.usage),
@@ -109,7 +120,7 @@ def _record(line: _Line) -> Record:
         finish_reason=line.finish_reason and mend(line.finish_reason),
         error=as_text(line.error) if line.error else None,
         cancelled=bool(line.cancelled),
-        scheduled_ns=line.scheduled_ns,
+        scheduled_ns=None if line.scheduled_ns is None else scheduled,
         tags=as_tags(line.tags),
     )
 

@@ -14,8 +14,8 @@ from aggregator.model import audit, warnings
 from aggregator.model.definitions import DEFINITIONS
 from aggregator.model.options import Settings, with_defaults
 from aggregator.model.warnings import Notice
-from aggregator.report import figures, goodput, integrity, selection, timeline, trust
-from aggregator.report.frame import ALL, Frame, natural, read
+from aggregator.report import figures, goodput, integrity, selection, summary_check, timeline, trust
+from aggregator.report.frame import ALL, Frame, natural
 from aggregator.report.integrity import Own
 from aggregator.store import union
 from aggregator.store.ledger import Part
@@ -71,7 +71,7 @@ def load(order: Order, members: list[Member] | None = None) -> Frame:
         if not order.own:
             raise
         # A runner's tags are known only now, and a mistake in one must not cost it the test.
-        frame = read(members, order.settings | {"by": (), "where": (), "warmup": None})
+        frame = selection.select(members, order.settings | {"by": (), "where": (), "warmup": None})
         frame.refused = str(error)
     pa.default_memory_pool().release_unused()  # what follows allocates through NumPy, which cannot reuse it
     return frame
@@ -91,6 +91,7 @@ def compute(order: Order, frame: Frame) -> dict[str, Any]:
         *integrity.of_rows(frame),
         *integrity.of_clocks(frame),
         *_fallbacks(order.parts),
+        *summary_check.notices(frame),
         *trust.notices(frame, data),
     ]
     return {

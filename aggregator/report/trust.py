@@ -1,19 +1,18 @@
 """When not to trust a report's figures. Each warning says what to do, and a healthy run raises none."""
 
 from collections.abc import Iterator
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 
-from aggregator.model import caveats, warnings
-from aggregator.model.columns import Mask, equals, marked, numbers, present, timed, whole
+from aggregator.model import caveats, pace, warnings
+from aggregator.model.columns import Mask, equals, marked, numbers, present
 from aggregator.model.metrics import LATENCIES
 from aggregator.model.stats import fewest_values, percentile_name
 from aggregator.model.warnings import Notice
-from aggregator.model.words import listed, some
-from aggregator.report import selection, timeline
+from aggregator.model.words import group_name, listed, some
+from aggregator.report import selection, separate, timeline
 from aggregator.report.frame import Frame
 from aggregator.report.integrity import examples
 
@@ -26,8 +25,8 @@ _IDLE = 0.1  # of the window
 _GROUPS_NAMED = 5
 _CAVEATS = {
     "ISL": [caveats.NO_PROMPT, caveats.PROMPT_ESTIMATED],
-    "OSL": [caveats.NO_REPLY, caveats.PARTIAL_REPLY],
-    "TPOT": [caveats.NO_FIRST_TEXT, caveats.NO_LAST_TIME, caveats.UNTIMED],
+    "OSL": [caveats.NO_REPLY, caveats.PARTIAL_REPLY, caveats.FEWER_CAME],
+    "TPOT": [pace.BY_SERVER, caveats.NO_FIRST_TEXT, caveats.NO_LAST_TIME, caveats.UNTIMED],
 }
 
 
@@ -51,7 +50,7 @@ def _nothing(frame: Frame, data: Data) -> Iterator[Notice]:
 
 
 def _behind(frame: Frame, data: Data) -> Iterator[Notice]:
-    delay = numbers(frame.table, "send_delay_ms")
+    delay = numbers(frame.table, "send_delay_ms")[~marked(frame.table, caveats.ALL_QUEUED)]
     if not len(delay := delay[~np.isnan(delay)]):
         return
     metrics = data["metrics"]
@@ -129,10 +128,13 @@ def _estimates(frame: Frame, data: Data) -> Iterator[Notice]:
         return ", and ".join(f"{figure} is {what} for {some(int(mask.sum()))}" for figure, mask in masks.items())
 
     if estimated := taken_from("estimate"):
-        reasons = {
+        timed_so = estimated.get("TPOT", np.zeros(len(table), bool))
+        explained = marked(table, *pace.REASONS)
+        reasons = {text: (timed_so & marked(table, code)).any() for code, text in pace.REASONS.items()}
+        reasons |= {
             "the server rewrites tool calls before it sends them": any((m & called).any() for m in estimated.values()),
             "where a first chunk cannot be counted, as without a tokenizer, it is assumed to hold one token": (
-                estimated.get("TPOT", called) & ~called
+                timed_so & ~called & ~explained
             ).any(),
         }
         why = "; ".join(reason for reason, applies in reasons.items() if applies) or "the input lacks their text"
@@ -145,15 +147,15 @@ def _estimates(frame: Frame, data: Data) -> Iterator[Notice]:
 def _caveats(frame: Frame, data: Data) -> Iterator[Notice]:
     marks = pc.value_counts(frame.table["caveats"].drop_null()).to_pylist()
     for notice in caveats.warnings((mark["values"], mark["counts"]) for mark in marks):
-        if notice.code != caveats.LEVELS or not (frame.settings["by"] or frame.filtered):
+        if notice.code != warnings.SWEEP.code:  # `_apart` speaks of a sweep, whatever its input
             yield notice
 
 
 def _noted(frame: Frame, data: Data) -> Iterator[Notice]:
-    for kind in (warnings.MESSAGE_DROPPED, warnings.PROMPT_ESTIMATED):
+    for kind in (warnings.MESSAGE_DROPPED, warnings.PROMPT_ESTIMATED, warnings.MISSING_CHOICES, warnings.STOPPED_EARLY):
         if (mask := marked(frame.table, kind.code)).any():
             rows = frame.table.select(["id", "note"]).filter(mask)
-            why = "; ".join(pc.unique(rows["note"])[:_GROUPS_NAMED].to_pylist())
+            why = "; ".join(pc.unique(rows["note"].drop_null())[:_GROUPS_NAMED].to_pylist())
             yield kind(requests=some(len(rows)), ids=examples(rows["id"]), why=why)
 
 
@@ -168,16 +170,16 @@ def _unended(frame: Frame, data: Data) -> Iterator[Notice]:
 
 
 def _apart(frame: Frame, data: Data) -> Iterator[Notice]:
-    if frame.settings["by"] or len({member.source for member in frame.members}) < 2:
-        return
-    placed, start, end = timed(frame.table), whole(frame.table, "start_ns"), whole(frame.table, "end_ns")
-    sources = pc.index_in(frame.table["source"], pc.unique(frame.table["source"])).to_numpy()
-    owned = (placed & (sources == source) for source in np.unique(sources[placed]))
-    windows = sorted((int(start[own].min()), int(end[own].max())) for own in owned)
-    ends = list(accumulate((until for _, until in windows), max))
-    idle = sum(max(since - until, 0) for (since, _), until in zip(windows[1:], ends, strict=False))
-    if idle and idle > _IDLE * (ends[-1] - windows[0][0]):
-        yield warnings.SEPARATE_RUNS(idle=idle / 1e9)
+    """Groups that each have their rates need no warning, though the whole has none."""
+    if lacking := [part for part in data["groups"] or [data] if part["unpooled"]]:
+        why = lacking[0]["unpooled"]
+        where = f"in {group_name(lacking[0]['tags'])}, " if data["groups"] else ""
+        more = f" (so too in {some(len(lacking) - 1, 'more group')})" if lacking[1:] else ""
+        yield Notice(why["code"], where + why["message"] + more)
+    elif not data["unpooled"]:
+        tests = separate.Tests(frame)
+        if pause := tests.breaks(tests.everything).doubtful_ns:
+            yield warnings.LONG_PAUSE(seconds=pause / 1e9)
 
 
 def _wider_slices(frame: Frame, data: Data) -> Iterator[Notice]:

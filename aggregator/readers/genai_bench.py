@@ -1,0 +1,108 @@
+"""genai-bench's result for one scenario and concurrency: figures for each request, with no text and no start times."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from aggregator.model import caveats, tool_summary
+from aggregator.model.record import Outline, Record, as_tags, as_text
+from aggregator.readers import base
+from aggregator.readers.cursor import Cursor
+
+REQUESTS = "individual_request_metrics"
+_SECONDS = {"s": 1.0, "ms": 1e-3}
+_TAGS = {"scenario": "scenario", "concurrency": "num_concurrency", "batch_size": "batch_size"}
+_MEANS = {"ttft_ms.mean": "ttft", "tpot_ms.mean": "tpot", "e2e_ms.mean": "e2e_latency"}
+_TOTALS = {"isl.total": "num_input_tokens", "osl.total": "num_output_tokens"}
+
+
+class _Request(msgspec.Struct):
+    ttft: float | None = None
+    e2e_latency: float | None = None
+    num_input_tokens: base.Count | None = None
+    num_output_tokens: base.Count | None = None
+    num_reasoning_tokens: base.Count | None = None
+    input_throughput: float | None = None
+    error_code: int | str | None = None
+    error_message: str | None = None
+
+
+class _Run:
+    """What a document says of itself, partly after its requests."""
+
+    def __init__(self, number: int) -> None:
+        self.number, self.facts = number, dict[str, Any]()
+        self.kept, self.shown_unit = 0, "s"
+
+    def aggregate(self, *keys: str) -> Any:
+        return base.under(self.facts, "aggregated_metrics", *keys)
+
+    def note(self, request: _Request) -> None:
+        """The unit is the file's last field, so a cut loses it. But a prompt's tokens/s are always per second."""
+        self.kept += 1
+        if request.ttft and request.input_throughput and request.num_input_tokens:
+            self.shown_unit = "ms" if request.ttft * request.input_throughput > 30 * request.num_input_tokens else "s"
+
+    def seconds(self) -> float:
+        if (unit := str(self.facts.get("_time_unit") or self.shown_unit)) not in _SECONDS:
+            raise ValueError(f"_time_unit is {unit!r}, and only s and ms are known")
+        return _SECONDS[unit]
+
+    def window_ns(self) -> int | None:
+        """The duration is in seconds under either unit. It gives no rate for a part of the requests."""
+        figures = [self.aggregate(name) or 0 for name in ("run_duration", "num_requests")]
+        duration, sent = base.numbers("aggregated_metrics", figures)
+        return base.ns(duration) or None if self.kept >= sent else None
+
+    def summary(self) -> str:
+        stated = {"requests.ok": self.aggregate("num_completed_requests")}
+        stated |= {ours: self.aggregate("stats", theirs, "sum") for ours, theirs in _TOTALS.items()}
+        stated |= {ours: self.aggregate("stats", theirs, "mean") for ours, theirs in _MEANS.items()}
+        return tool_summary.encode("genai-bench", self.number, stated, dict.fromkeys(_MEANS, self.seconds() * 1e3))
+
+
+def _record(run: _Run, request: _Request) -> Record:
+    marks = [caveats.NO_PROMPT, caveats.NO_START, caveats.OWN_COUNTS] + [caveats.LEVELS] * (run.number > 1)
+    outline = Outline(caveats=marks, window_ns=run.window_ns(), isl=request.num_input_tokens)
+    tags = as_tags({"run": run.number, **{ours: run.aggregate(theirs) for ours, theirs in _TAGS.items()}})
+    record = Record(end_ns=base.ns((request.e2e_latency or 0) * run.seconds()), tags=tags, outline=outline)
+    if code := request.error_code:
+        record.error = as_text(request.error_message or f"genai-bench lists it as failed, with the code {code}")
+        # Other codes are from an error inside a stream.
+        record.status = code if isinstance(code, int) and 400 <= code < 600 else None
+        outline.caveats += [caveats.NO_LATENCY] * (request.e2e_latency is None)
+    elif request.ttft is None or request.e2e_latency is None:
+        raise ValueError("it has no error_code, and lacks ttft or e2e_latency")
+    elif request.ttft > request.e2e_latency:
+        raise ValueError("its ttft is longer than its e2e_latency")
+    elif not request.num_output_tokens:  # embeddings, reranking, images and speech
+        outline.caveats.append(caveats.NO_OUTPUT)
+    else:
+        outline.times = [base.ns(request.ttft * run.seconds())]
+        outline.osl, outline.reasoning = request.num_output_tokens, request.num_reasoning_tokens
+        outline.caveats += [caveats.NO_REPLY, caveats.NO_FIRST_TEXT, caveats.NO_LAST_TIME, caveats.NO_GAPS]
+    return base.timed(record)
+
+
+def _survey(runs: list[_Run], cursor: Cursor) -> Iterator[Record]:
+    runs.append(run := _Run(1 + sum(bool(earlier.kept) for earlier in runs)))
+    for _ in base.items_of(cursor, (REQUESTS,), run.facts):
+        yield from base.one(cursor, _Request, run.note)
+
+
+def _requests(runs: Iterator[_Run], cursor: Cursor) -> Iterator[Record]:
+    run = next(runs)
+    make = partial(_record, run)
+    records = (record for _ in base.items_of(cursor, (REQUESTS,)) for record in base.one(cursor, _Request, make))
+    yield from base.headed(run.summary, records)
+
+
+def read(path: Path) -> Iterator[Record]:
+    """The unit of time follows the requests, so the file is read twice."""
+    runs: list[_Run] = []
+    for _ in base.walk(path, partial(_survey, runs)):
+        pass
+    yield from base.walk(path, partial(_requests, iter(runs)))

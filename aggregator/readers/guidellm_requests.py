@@ -1,0 +1,115 @@
+"""One request in GuideLLM's file, in the shape of release 0.3 or of those from 0.4 on."""
+
+import ast
+from typing import Any
+
+import msgspec
+
+from aggregator.readers import base
+
+
+class Timings(msgspec.Struct):
+    targeted_start: float | None = None
+    resolve_start: float | None = None
+    request_start: float | None = None
+    first_token_iteration: float | None = None
+    first_output_token_iteration: float | None = None
+    last_token_iteration: float | None = None
+    request_end: float | None = None
+    resolve_end: float | None = None
+    token_iterations: base.Count = 0
+
+    def span(self) -> tuple[float, float] | None:
+        end = self.resolve_end if self.request_end is None else self.request_end
+        starts = (time for time in (self.request_start, self.resolve_start) if time is not None)
+        return None if end is None else (next(starts, end), end)
+
+
+class _Info(msgspec.Struct):
+    timings: Timings
+    error: str | None = None
+    turn_index: int | None = None
+
+
+class _Tokens(msgspec.Struct, frozen=True):
+    total_tokens: base.Count | None = None
+    text_tokens: base.Count | None = None
+    cached_tokens: base.Count | None = None
+
+    @property
+    def count(self) -> int | None:
+        return self.text_tokens if self.total_tokens is None else self.total_tokens
+
+
+class Request(msgspec.Struct):
+    info: _Info
+    request_id: str | None = None
+    request_type: str | None = None
+    request_args: str | None = None
+    prompt: str | None = None  # in 0.3, which has no `request_args`
+    output: str | None = None
+    reasoning_output: str | None = None
+    tool_calls: list[dict[str, Any]] | None = None
+    input_metrics: _Tokens = _Tokens()
+    output_metrics: _Tokens = _Tokens()
+
+    def body(self) -> Any:
+        """Return what was sent, or None where the file does not have it."""
+        if self.prompt is not None:
+            chat = self.request_type == "chat_completions"
+            return {"messages": [{"role": "user", "content": self.prompt}]} if chat else {"prompt": self.prompt}
+        text = self.request_args or ""
+        if not text.startswith(("{'", "method=")):
+            return (base.embedded("request_args", text) or {}).get("body")
+        # 0.4 and 0.5 print Python objects. Those of a request that got no response are no literals.
+        try:
+            return ast.literal_eval(text).get("body")
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            return None
+
+
+class _Scheduled(msgspec.Struct, frozen=True):
+    targeted_start_time: float | None = None
+
+
+class _Flat(msgspec.Struct):
+    """Release 0.3."""
+
+    start_time: float
+    end_time: float
+    first_token_time: float | None = None
+    last_token_time: float | None = None
+    request_id: str | None = None
+    request_type: str | None = None
+    prompt: str | None = None
+    output: str | None = None
+    error: str | None = None
+    prompt_tokens: base.Count | None = None
+    output_tokens: base.Count | None = None
+    scheduler_info: _Scheduled = _Scheduled()
+
+
+def _known(time: float | None) -> float | None:
+    return time if time and time > 0 else None  # 0.3 has -1 for what never happened
+
+
+def decode(entry: dict[str, Any]) -> Request:
+    if "info" in entry or "start_time" not in entry:
+        return msgspec.convert(entry, Request, strict=False)
+    flat = msgspec.convert(entry, _Flat, strict=False)
+    timings = Timings(
+        targeted_start=_known(flat.scheduler_info.targeted_start_time),
+        request_start=_known(flat.start_time),
+        first_token_iteration=_known(flat.first_token_time),
+        last_token_iteration=_known(flat.last_token_time),
+        request_end=_known(flat.end_time),
+    )
+    return Request(
+        _Info(timings, flat.error),
+        flat.request_id,
+        flat.request_type,
+        prompt=flat.prompt,
+        output=flat.output,
+        input_metrics=_Tokens(flat.prompt_tokens),
+        output_metrics=_Tokens(flat.output_tokens),
+    )

@@ -1,0 +1,65 @@
+"""Recompute the summary in a tool's file from its requests, under that tool's definition, and warn where they differ.
+
+A run's summary is on its first row, and the run lasts until the next summary or the end of its file. Rates are not
+compared, since each tool has a clock of its own for them.
+"""
+
+from collections.abc import Iterator
+from functools import cache, partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from aggregator.model import tool_summary, warnings
+from aggregator.model.columns import equals, whole
+from aggregator.model.metrics import MAIN
+from aggregator.model.tool_summary import FIGURES, ToolSummary
+from aggregator.model.warnings import Notice
+from aggregator.model.words import listed, number
+from aggregator.report import figures
+from aggregator.report.frame import Frame, read
+from aggregator.store.union import Member
+
+_TOLERANCE = 0.01
+_ROUNDING = 0.005  # EvalScope keeps two decimals
+_RUNS_NAMED = 5
+
+
+def notices(frame: Frame) -> Iterator[Notice]:
+    """A run is checked whole, if the report has any of its requests and none of its file is missing."""
+    if all(member.account.writer.origin.clock for member in frame.members):  # none is a file
+        return
+    chosen, stop = whole(frame.table, "n"), 0
+    for member in frame.members:
+        stored = pa.chunked_array(
+            [piece for table in member.tables(["file_summary"]) for piece in table["file_summary"].chunks], pa.string()
+        )
+        start, stop = stop, stop + len(stored)
+        firsts = np.flatnonzero(pc.is_valid(stored).to_numpy())
+        if not len(firsts) or member.account.waiting or equals(frame.unreadable, "source", member.source).any():
+            continue
+        under, found = cache(partial(_under, frame, member)), []
+        for first, end in zip(firsts, [*firsts[1:], len(stored)], strict=True):
+            if ((chosen >= start + first) & (chosen < start + end)).any():
+                summary = tool_summary.decode(stored[first].as_py())
+                if differences := list(_differences(summary, under(summary.definition).take(np.arange(first, end)))):
+                    found.append(f"in run {summary.run}, " * (len(firsts) > 1) + ", and ".join(differences))
+        if found:
+            yield warnings.SUMMARY_DIFFERS(
+                source=member.source, definition=summary.definition, differences=listed(found, _RUNS_NAMED, "; ")
+            )
+
+
+def _under(frame: Frame, member: Member, definition: str) -> Frame:
+    return read([member], frame.settings | {"definition": definition, "counts": "client", "warmup": None})
+
+
+def _differences(summary: ToolSummary, run: Frame) -> Iterator[str]:
+    ours = {"requests": {"ok": int(equals(run.table, "status", "ok").sum())}, **figures.metrics(run, MAIN)}
+    for name, theirs in summary.figures.items():
+        metric, statistic = name.split(".")
+        value = ours[metric][statistic]
+        if value is not None and abs(value - theirs) > max(_TOLERANCE * theirs, _ROUNDING):
+            stated = int(theirs) if isinstance(value, int) else theirs
+            yield f"{FIGURES[name]} is {number(stated)} in the summary but {number(value)} from the requests"
