@@ -2,7 +2,7 @@
 
 from aggregator.counting.row_times import set_chunk_times, set_tpot
 from aggregator.model import caveats
-from aggregator.model.formulas import elapsed_ms, tpot_ms
+from aggregator.model.formulas import elapsed_ms, later_tokens, tpot_ms
 from aggregator.model.record import Outline, clearly_more
 from aggregator.model.row import Row
 
@@ -14,8 +14,11 @@ def apply(row: Row, outline: Outline, counted: bool) -> tuple[list[int], list[in
     marks = list(dict.fromkeys([*(row.caveats or "").split(), *outline.caveats]))
     if counted:
         _count(row, outline, marks)
+    times = _time(row, outline)
+    if caveats.NO_GAPS in marks and not outline.partial:
+        _pace_what_was_seen(row, outline, marks)
     row.caveats = " ".join(marks) or None
-    if not (times := _time(row, outline)):
+    if not times:
         return [], []
     each, more = divmod(row.output_bytes or len(times), len(times))
     return times, [each + 1] * more + [each] * (len(times) - more)
@@ -50,6 +53,16 @@ def _count(row: Row, outline: Outline, marks: list[str]) -> None:
         row.problem = _NOTHING_CAME
     elif row.isl is not None and (row.osl is not None or caveats.NO_OUTPUT in marks) and row.e2e_ms is not None:
         row.problem = None
+
+
+def _pace_what_was_seen(row: Row, outline: Outline, marks: list[str]) -> None:
+    """The times are those of the text, so tokens that only the server's count has are no part of TPOT."""
+    seen = row.osl if row.osl_source == "client" else outline.likely_osl
+    if seen and row.first_ns and row.last_ns and clearly_more(row.server_osl or 0, seen):
+        marks.append(caveats.UNSEEN)
+        pace = tpot_ms(elapsed_ms(row.first_ns, row.last_ns), later_tokens(float(seen), None, None))
+        row.tpot_ms, row.tpot_source = (pace, "estimate") if pace > 0 else (None, None)
+        row.server_tpot_ms, row.server_tpot_source = row.tpot_ms, "estimate"
 
 
 def _time(row: Row, outline: Outline) -> list[int]:

@@ -20,6 +20,7 @@ NO_START = "no_start_times"
 NO_END = "no_end_times"
 MAYBE_ASKED = "maybe_requested_length"
 FEWER_CAME = "fewer_tokens_than_listed"
+UNSEEN = "unseen_tokens"
 OWN_COUNTS = "unmarked_counts"
 NO_LATENCY = "no_latency"
 NOT_STREAMED = "not_streamed"
@@ -63,6 +64,9 @@ MESSAGES = {
     "server sent usage. Name a tokenizer to count the replies",
     FEWER_CAME: "{some} received clearly fewer tokens than the length in the file, which may be the requested maximum. "
     "OSL is the count of the text or, without a tokenizer, an estimate from the number of chunks",
+    UNSEEN: "the file's count for {some} is clearly more than its text holds. The tool may have passed over reasoning, "
+    "as GuideLLM does before 0.7, so that TTFT runs to the first content. Or the count is only the requested length. "
+    "TPOT covers the tokens of the text",
     OWN_COUNTS: "the file does not say whether the counts of {some} are the server's, so they are marked as the "
     "file's, even under --counts server",
     NO_LATENCY: "the file has no latency for {some}, so they have no E2E",

@@ -28,7 +28,7 @@ class Outline(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
     osl: int | None = None
     reasoning: int | None = None
     first_tokens: int | None = None  # in the first chunk
-    likely_osl: int | None = None  # where `osl` is more than can have arrived
+    likely_osl: int | None = None  # from its chunks, where the file's length is more than they can have held
 
 
 def clearly_more(count: float, than: float) -> bool:

@@ -117,6 +117,7 @@ def _reply(record: Record, outline: Outline, level: _Level, request: Request, en
     if ended and level.fact("config", "prefer_response_metrics") is not False:
         cached = {"cached_tokens": request.input_metrics.cached_tokens}
         record.usage = base.usage(prompt, written, prompt_tokens_details=cached)
+        outline.likely_osl = request.likely_tokens() if written else None
     else:
         outline.isl, outline.osl = prompt, written
     reply = {"content": request.output, "reasoning": request.reasoning_output, "tool_calls": request.tool_calls}

@@ -7,6 +7,9 @@ import msgspec
 
 from aggregator.readers import base
 
+# Prose and code have three to five.
+_FEWEST_BYTES_A_TOKEN = 2
+
 
 class Timings(msgspec.Struct):
     targeted_start: float | None = None
@@ -35,6 +38,7 @@ class _Tokens(msgspec.Struct, frozen=True):
     total_tokens: base.Count | None = None
     text_tokens: base.Count | None = None
     cached_tokens: base.Count | None = None
+    text_characters: base.Count | None = None
 
     @property
     def count(self) -> int | None:
@@ -52,6 +56,13 @@ class Request(msgspec.Struct):
     tool_calls: list[dict[str, Any]] | None = None
     input_metrics: _Tokens = _Tokens()
     output_metrics: _Tokens = _Tokens()
+
+    def likely_tokens(self) -> int | None:
+        """Return the number of chunks, if the text is far too short for its count."""
+        text, chunks = (self.reasoning_output or "") + (self.output or ""), self.info.timings.token_iterations
+        size = len(base.sse(text)) or self.output_metrics.text_characters
+        short = size and size < _FEWEST_BYTES_A_TOKEN * (self.output_metrics.count or 0)
+        return chunks if short and chunks and not self.tool_calls else None
 
     def body(self) -> Any:
         """Return what was sent, or None where the file does not have it."""

@@ -32,6 +32,8 @@ def expected(tiny):
         "vllm": (50, 11, 100, 300 / 10, 400),
         "guidellm": (50, 11, 100, 400 / 11, 500),
         "inference-perf": (50, 6, 200, 200 / 5, 500),
+        "evalscope": (50, 11, 100, 400 / 10, 500),
+        "genai-bench": (50, 11, 100, 400 / 10, 500),
     }
 
 
@@ -104,6 +106,26 @@ def test_server_counts_come_before_any_definition(tmp_path, tiny):
 def test_usage_first_falls_back_on_the_clients_counts(tmp_path, tiny):
     run = opened(tmp_path, tiny, [record("a")])
     assert means(run.report(definition="vllm").to_dict()) == means(run.report().to_dict())
+
+
+@pytest.mark.parametrize("name", ["vllm", "aiperf", "inference-perf", "evalscope"])
+def test_a_reply_of_one_chunk_has_no_tpot(tmp_path, tiny, name):
+    whole = record("a", chunks=[{"t_ns": 100 * MS, "content": " a a a"}], usage=USAGE)
+    metrics = opened(tmp_path, tiny, [whole], definition=name, shards=0).report().metrics
+    assert (metrics.ttft_ms.mean, metrics.tpot_ms.count) == (100, 0)
+
+
+def test_aiperf_counts_every_text_of_a_messages_body(tmp_path, tiny):
+    body = {
+        "system": [{"type": "text", "text": "one"}, {"type": "text", "text": "two"}],
+        "tools": [{"name": "x", "input_schema": {"a": 1}}],
+        "messages": [
+            {"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "x", "input": {"b": 2}}]},
+            {"role": "user", "content": [{"type": "tool_result", "content": [{"type": "text", "text": "a b"}]}]},
+        ],
+    }
+    row = opened(tmp_path, tiny, [record("a", request=body)], definition="aiperf", shards=0).get("a")
+    assert [row.aiperf_isl] == TokenCounter(tiny).count(['one two x {"a":1} x {"b":2} a b'])
 
 
 def test_a_count_that_only_the_default_lacks_is_no_problem(tmp_path, tiny):

@@ -1,6 +1,10 @@
 """Small files of each format. Request n starts at n seconds, and has five chunks of " a" from 100 to 140 ms."""
 
+import base64
 import json
+import pickle
+import sqlite3
+from contextlib import closing
 
 from aggregator import open_run
 from tests.support import MS, chat, frame, record
@@ -124,6 +128,42 @@ def sglang(count=3, **more):
     return about | {"total_output_tokens_retokenized": 5 * count} | _arrays(count) | more
 
 
+def genai_bench(count=3, unit="s", **more):
+    each = 1000 if unit == "ms" else 1
+    request = {"ttft": 0.1 * each, "e2e_latency": 0.14 * each, "num_input_tokens": 30, "num_output_tokens": 5}
+    request |= {"input_throughput": 300.0, "error_code": None}
+    about = {"scenario": "D(30,5)", "num_concurrency": 2, "run_duration": 2.5, "num_requests": count}
+    about["stats"] = {"ttft": {"mean": 0.1 * each}, "tpot": {"mean": 0.01 * each}}
+    return {"aggregated_metrics": about, "individual_request_metrics": [request] * count, "_time_unit": unit} | more
+
+
+def pickled(value):
+    return base64.b64encode(pickle.dumps(value)).decode()
+
+
+def evalscope_row(n, **more):
+    frames = [frame(role="assistant"), *[frame(content=" a")] * 5, frame("stop")]
+    return {
+        "request": json.dumps(chat(stream=True, stream_options={"include_usage": True})),
+        "start_time": 50.0 + n,
+        "inter_token_latencies": json.dumps([0.01] * 4),
+        "success": 1,
+        "response_messages": pickled([json.loads(data[6:]) for data in frames]),
+        "completed_time": 50 + n + END_MS / 1000,
+        "first_chunk_latency": 0.1,
+        "is_stream": 1,
+        **USAGE,
+        **more,
+    }
+
+
+def evalscope(path, rows):
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute(f"create table result({', '.join(rows[0])})")
+        database.executemany(f"insert into result values ({', '.join(f':{name}' for name in rows[0])})", rows)
+    return path
+
+
 # The entries of a file with three requests.
 SAMPLES = {
     "records": [record(f"r{n}", n * 1000, usage=USAGE) for n in range(3)],
@@ -134,6 +174,7 @@ SAMPLES = {
     "inference-perf": [inference_perf(n) for n in range(3)],
     "vllm": [vllm()],
     "sglang": [sglang()],
+    "genai-bench": [genai_bench()],
 }
 
 
@@ -144,7 +185,7 @@ def lines(entries):
 def load(folder, content, tokenizer=None, **options):
     """Open a file of these entries or bytes. Its name says nothing of its format."""
     (folder / "input").write_bytes(content if isinstance(content, bytes) else lines(content))
-    return open_run(folder / "input", tokenizer=tokenizer, **options)
+    return open_run(folder / "input", tokenizer=tokenizer, **{"shards": 0} | options)
 
 
 def rows(run, columns):

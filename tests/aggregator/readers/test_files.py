@@ -35,7 +35,7 @@ def read(folder, content):
 
 
 def test_every_format_has_a_sample(tmp_path):
-    found = []
+    found = [formats.recognize(samples.evalscope(tmp_path / "database", [samples.evalscope_row(0)]))]
     for entries in SAMPLES.values():
         (tmp_path / "input").write_bytes(lines(entries))
         found.append(formats.recognize(tmp_path / "input"))
@@ -88,7 +88,7 @@ def test_a_cut_file_gives_its_whole_records_and_says_so(tmp_path, name, how):
         good = [record for record in found if not (record.unreadable or record.cancelled)]
         between_lines = how == "crlf" and data[cut - 1 : cut + 1].strip(b"}") in (b"\r", b"\r\n", b"\n{")
         assert between_lines or any("cut short" in (record.unreadable or "") for record in found), cut
-        assert name in ("vllm", "sglang") or all(whole[record.start_ns] == record for record in good)
+        assert name in ("vllm", "sglang", "genai-bench") or all(whole[record.start_ns] == record for record in good)
         most = max(most, len(good))
     assert most >= 2
 
@@ -112,6 +112,9 @@ def test_a_cut_file_exits_with_3(tmp_path, pack):
         (bytes(range(256)), "unknown format"),
         (b'{"model_id": "m", "completed": 1, "latencies": [1.0]}', "summary.*--save-detailed"),
         (b'{"request_rate": Infinity, "total_output_tokens_retokenized": 5}', "summary.*--output-details"),
+        (b'{"aggregated_metrics": {"num_requests": 6}}', "summary.*individual_request_metrics"),
+        (b'{"benchmarks": [{"request_totals": {"total": 9}, "requests": {"successful": []}}]}', "summary.*sample_size"),
+        (b'{"benchmarks": [{"metrics": {"request_totals": {"total": 9}}}]}', "summary.*--sample-requests"),
         (lines(SAMPLES["mlperf"]), "a tokenizer is needed"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",

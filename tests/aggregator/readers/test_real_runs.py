@@ -1,4 +1,4 @@
-"""Real output of six load testers, against each tool's own summary of it."""
+"""Real output of eight load testers, against each tool's own summary of it."""
 
 import functools
 import json
@@ -22,6 +22,7 @@ def opened(name, loader="transformers", **more):
 def figures(name, definition):
     data = opened(name, definition=definition).report().to_dict()
     assert data["complete"] and not data["requests"]["uncounted"], data["warnings"]
+    assert "summary_differs" not in codes(data), data["warnings"]
     return data
 
 
@@ -109,14 +110,38 @@ def test_inference_perf():
         check(data["metrics"][ours], expected | {"p50": series["median"]}, scale)
 
 
+def test_evalscope():
+    data, theirs = figures("evalscope", "evalscope"), summary("evalscope/benchmark_summary.json")
+    assert data["requests"]["ok"] == data["requests"]["total"] == theirs["Success Requests"]
+    names = {"isl": "Input Tokens", "osl": "Output Tokens", "ttft_ms": "TTFT (ms)", "tpot_ms": "TPOT (ms)"}
+    for ours, name in (names | {"chunk_gap_ms": "ITL (ms)"}).items():
+        check(data["metrics"][ours], {"mean": theirs[f"Avg {name}"]})
+    check(data["metrics"]["e2e_ms"], {"mean": theirs["Avg Latency (s)"]}, 1e3)
+    rates = {"requests_per_s": "Req Throughput (req/s)", "output_tokens_per_s": "Output Throughput (tok/s)"}
+    check(data["throughput"], {ours: theirs[name] for ours, name in rates.items()})
+
+
+def test_genai_bench():
+    data = open_run(fixture("runs/genai-bench"), shards=0).report(definition="genai-bench").to_dict()
+    theirs = summary("genai-bench/D16_8_text-to-text_num_concurrency_2_time_20s.json")["aggregated_metrics"]
+    assert data["complete"] and "summary_differs" not in codes(data)
+    assert data["requests"]["ok"] == theirs["num_completed_requests"]
+    names = {"isl": "num_input_tokens", "osl": "num_output_tokens", "ttft_ms": "ttft", "tpot_ms": "tpot"}
+    for ours, name in (names | {"e2e_ms": "e2e_latency"}).items():
+        expected = {key: theirs["stats"][name][key] for key in ("mean", "min", "max", *(f"p{p}" for p in PERCENTILES))}
+        check(data["metrics"][ours], expected, 1e3 if ours.endswith("_ms") else 1)
+    rates = {"requests_per_s": "requests_per_second", "output_tokens_per_s": "mean_output_throughput_tokens_per_s"}
+    check(data["throughput"], {ours: theirs[name] for ours, name in rates.items()})
+
+
 def levels(name):
     """Yield our figures and the tool's for each run in a file of vLLM or SGLang, which is its own summary."""
     path = fixture(f"runs/{name}")
     run = open_run(path, shards=0)
     for number, theirs in enumerate(read_lines(path), 1):
         data = run.report(definition="vllm", where=f"run={number}").to_dict()
-        assert data["complete"], data["warnings"]
-        assert data["requests"]["ok"] == data["requests"]["total"] == theirs["completed"]
+        assert data["complete"] and "summary_differs" not in codes(data), data["warnings"]
+        assert (data["requests"]["ok"], data["requests"]["failed"]) == (theirs["completed"], theirs.get("failed", 0))
         assert data["metrics"]["osl"]["total"] == theirs["total_output_tokens"]
         yield data, theirs
 
@@ -125,9 +150,17 @@ def statistics(theirs, tag):
     return {name: theirs[f"{name.replace('p50', 'median')}_{tag}_ms"] for name in ("mean", "p50", "p90", "p99")}
 
 
-def test_vllm():
-    first, second = levels("vllm/completions-appended.json")
-    for data, theirs in (first, second):
+RUST = "vllm-rust/sweep/openai-infqps-concurrency{}-smollm2-20261225-173119.json"
+
+
+@pytest.mark.parametrize("name", ["vllm/completions-appended.json", *map(RUST.format, (1, 2, 4))])
+def test_vllm(name):
+    found = list(levels(name))
+    assert len(found) == (2 if "appended" in name else 1)
+    for data, theirs in found:
+        waits = [wait for wait, error in zip(theirs["queue_times"], theirs["errors"], strict=True) if not error]
+        assert data["metrics"]["send_delay_ms"]["mean"] == pytest.approx(1e3 * sum(waits) / len(waits), abs=1e-5)
+        assert ("behind_schedule" in codes(data)) == (theirs["request_rate"] != "inf")
         assert data["metrics"]["isl"]["total"] == theirs["total_input_tokens"]
         for ours, tag in {"ttft_ms": "ttft", "tpot_ms": "tpot", "chunk_gap_ms": "itl", "e2e_ms": "e2el"}.items():
             check(data["metrics"][ours], statistics(theirs, tag))
@@ -144,6 +177,7 @@ def test_sglang(name):
         check(data["throughput"], rates | {"duration_s": theirs["duration"]})
         if name == "nostream":
             check(data["metrics"]["e2e_ms"], statistics(theirs, "e2e_latency"))
+            assert data["metrics"]["ttft_ms"]["count"] == data["metrics"]["tpot_ms"]["count"] == 0
             continue
         check(data["metrics"]["ttft_ms"], statistics(theirs, "ttft"))
         check(data["metrics"]["chunk_gap_ms"], statistics(theirs, "itl"))
@@ -179,7 +213,7 @@ def test_by_default_every_reply_has_a_tpot(name, source, has_gaps):
     assert bool(run.report().to_dict()["metrics"]["chunk_gap_ms"]["count"]) == has_gaps
 
 
-@pytest.mark.parametrize("name", ["aiperf", "guidellm", "inference-perf"])
+@pytest.mark.parametrize("name", ["aiperf", "guidellm", "inference-perf", "evalscope"])
 def test_by_default_a_prompt_is_recounted_to_the_servers_figure(name):
     rows = opened(name, "file").query("select isl, server_isl, isl_source from requests where status = 'ok'")
     assert rows and all(row["isl"] == row["server_isl"] and row["isl_source"] == "client" for row in rows)
@@ -197,6 +231,10 @@ def test_aiperfs_folder_needs_no_tokenizer():
         ("aiperf/profile_export_aiperf.json", "--export-level raw"),
         ("inference-perf/summary_lifecycle_metrics.json", "per_request: true"),
         ("mlperf-tools/final_snapshot.json", "events.jsonl"),
+        ("evalscope/benchmark_summary.json", "benchmark_data.db"),
+        ("evalscope/benchmark_args.json", "benchmark_data.db"),
+        ("genai-bench/experiment_metadata.json", "--experiment-folder-name"),
+        ("vllm-rust/multiturn.json", "none in multi-turn mode"),
     ],
 )
 def test_a_summary_names_the_way_to_the_requests(name, option):
