@@ -17,6 +17,7 @@ def apply(row: Row, outline: Outline, counted: bool) -> tuple[list[int], list[in
     times = _time(row, outline)
     if caveats.NO_GAPS in marks and not outline.partial:
         _pace_what_was_seen(row, outline, marks)
+    marks += [caveats.NO_DURATION] * (caveats.NO_START in marks and outline.window_ns is None)
     row.caveats = " ".join(marks) or None
     if not times:
         return [], []

@@ -17,6 +17,7 @@ NO_GAPS = "no_chunk_times"
 NO_TIMES = "no_output_times"
 UNTIMED = "untimed_output"
 NO_START = "no_start_times"
+NO_DURATION = "no_duration"
 NO_END = "no_end_times"
 MAYBE_ASKED = "maybe_requested_length"
 FEWER_CAME = "fewer_tokens_than_listed"
@@ -59,6 +60,7 @@ MESSAGES = {
     "TPOT is an estimate",
     NO_START: "the file has no start times for {some}, so they are in no time slice, and throughput uses the duration "
     "that the file gives",
+    NO_DURATION: "the file has no usable duration for the run of {some}, so there is no throughput",
     NO_END: "the file has no end time for {some}, so E2E ends at the last chunk",
     MAYBE_ASKED: "SGLang's lengths for {some} may be only those that were requested: the file does not say whether the "
     "server sent usage. Name a tokenizer to count the replies",

@@ -85,6 +85,14 @@ def numbers(name: str, values: Any) -> list[float]:
         raise ValueError(f"{name}: {error}") from None
 
 
+def duration_ns(seconds: Any) -> int | None:
+    """Return a run's duration, or None if the file has no usable one. Its requests lose only their rates by that."""
+    try:
+        return max(ns(msgspec.convert(seconds, float, strict=False)), 0) or None
+    except MISSHAPEN:
+        return None
+
+
 def usage(prompt: int | None, completion: int | None, **more: Any) -> bytes:
     return dumps({"prompt_tokens": prompt, "completion_tokens": completion, **more})
 

@@ -53,9 +53,8 @@ class _Run:
 
     def window_ns(self) -> int | None:
         """The duration is in seconds under either unit. It gives no rate for a part of the requests."""
-        figures = [self.aggregate(name) or 0 for name in ("run_duration", "num_requests")]
-        duration, sent = base.numbers("aggregated_metrics", figures)
-        return base.ns(duration) or None if self.kept >= sent else None
+        sent = self.aggregate("num_requests")
+        return None if isinstance(sent, int) and self.kept < sent else base.duration_ns(self.aggregate("run_duration"))
 
     def summary(self) -> str:
         stated = {"requests.ok": self.aggregate("num_completed_requests")}

@@ -75,7 +75,7 @@ def outlined(slot: Slot, run: Run, embedding: bool) -> tuple[Record, Outline]:
         outline.caveats.append(caveats.NO_END if times else caveats.NO_LATENCY)
     if slot.start_times is None:
         outline.caveats.append(caveats.NO_START)
-        outline.window_ns = base.ns(*base.numbers("duration", [run.get("duration") or 0])) or None
+        outline.window_ns = base.duration_ns(run.get("duration"))
     return record, outline
 
 

@@ -25,13 +25,14 @@ class _Facts(msgspec.Struct, frozen=True):
     tokens_a_chunk: float
 
 
-def _numbers(values: Any) -> list[float]:
+def _numbers(values: list[Any]) -> list[float]:
     """A value of another type is reported with its request."""
-    return [value for value in values if type(value) in (int, float) and 0 < value < 1 << 40] if values else []
+    return [value for value in values if type(value) in (int, float) and 0 < value < 1 << 40]
 
 
 def _facts(run: Run) -> _Facts:
-    lengths, firsts, gaps = (run[n] if isinstance(run.get(n), list) else [] for n in ("output_lens", "ttfts", "itls"))
+    arrays = {name: value for name, value in run.items() if isinstance(value, list)}
+    lengths, firsts, gaps = (arrays.get(name, []) for name in ("output_lens", "ttfts", "itls"))
     later = sum(len(each) for each in gaps if hasattr(each, "__len__"))
     replies, recounted = len(_numbers(firsts)), sum(_numbers([run.get("total_output_tokens_retokenized")]))
     return _Facts(

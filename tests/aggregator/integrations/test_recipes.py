@@ -25,6 +25,8 @@ TOOLS = {
     "inference-perf": ("inference-perf", "inference-perf"),
     "vLLM": ("vllm-result.json", "vllm/completions-appended.json"),
     "SGLang": ("sglang-result.jsonl", "sglang/chat-usage.jsonl"),
+    "EvalScope": ("evalscope", "evalscope"),
+    "genai-bench": ("genai-bench", "genai-bench"),
 }
 
 

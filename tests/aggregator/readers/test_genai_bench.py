@@ -52,3 +52,9 @@ def test_embeddings_have_no_osl(tmp_path):
 def test_a_bad_request_costs_only_itself(tmp_path, bad):
     result = load(tmp_path, [with_request(**bad)]).report()
     assert not result.complete and result.requests.ok == 1
+
+
+@pytest.mark.parametrize("duration", [None, "N/A", float("nan"), -1])
+def test_a_bad_duration_costs_only_the_rates(tmp_path, duration):
+    data = load(tmp_path, [genai_bench(aggregated_metrics={"run_duration": duration})]).report().to_dict()
+    assert data["requests"]["ok"] == 3 and data["throughput"]["requests_per_s"] is None and "no_duration" in codes(data)
