@@ -12,7 +12,7 @@ from aggregator.model.options import Options, chosen_options
 from shards.options import StrPath
 
 if TYPE_CHECKING:
-    from aggregator.api.figures import Change, Gate, Notice
+    from aggregator.api.figures import Change, Failures, Gate, Notice
 
 
 class Comparison:
@@ -23,6 +23,7 @@ class Comparison:
     complete: bool
     """False if either side's report is incomplete. The warnings say why."""
     changes: dict[str, Change]
+    failures: Failures
     gates: list[Gate]
     warnings: list[Notice]
 

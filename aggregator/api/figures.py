@@ -5,6 +5,7 @@ from typing import Any, Literal, get_type_hints
 from msgspec import Struct, convert
 
 from aggregator.model.metrics import Metrics
+from aggregator.model.separation import Unpooled as Unpooled
 from aggregator.model.warnings import Notice as Notice
 
 
@@ -60,6 +61,7 @@ class Group(Struct, frozen=True):
     requests: Requests
     metrics: Metrics
     throughput: Throughput
+    unpooled: Unpooled | None
     steady_state: Period | None
     goodput: Goodput | None
     slices: list[Period]
@@ -77,11 +79,24 @@ class Change(Struct, frozen=True):
     reason_code: str | None
 
 
+class Share(Struct, frozen=True):
+    a: float | None
+    b: float | None
+    rose: bool
+
+
+class Failures(Struct, frozen=True):
+    failed: Share
+    cancelled: Share
+
+
 class Gate(Change, frozen=True):
     figure: str
     limit_pct: float
     tags: dict[str, str | None]
     result: Literal["passed", "failed", "unjudged"]
+    failed_by: list[Literal["figure", "failures"]]
+    failures: Failures
 
 
 def attributes(kind: type, data: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from aggregator.model.words import number
 from shards.options import StrPath
 
 if TYPE_CHECKING:
-    from aggregator.api.figures import AllRequests, Errors, Goodput, Group, Notice, Period, Throughput
+    from aggregator.api.figures import AllRequests, Errors, Goodput, Group, Notice, Period, Throughput, Unpooled
     from aggregator.model.metrics import Metrics
     from aggregator.report.build import Built
 
@@ -22,12 +22,15 @@ class Report:
     requests: AllRequests
     metrics: Metrics
     throughput: Throughput
+    unpooled: Unpooled | None
+    """Why every rate is None: the requests are a sweep, or separate tests. `levels` or `groups` has each one's."""
     steady_state: Period | None
     goodput: Goodput | None
     slices: list[Period]
     finish_reasons: dict[str, int]
     errors: list[Errors]
     groups: list[Group]
+    levels: list[Group]
     warnings: list[Notice]
 
     def __init__(self, built: Built, keep: object) -> None:
@@ -55,8 +58,9 @@ class Report:
 
     def __repr__(self) -> str:
         ttft, tpot, speed = self.metrics.ttft_ms.mean, self.metrics.tpot_ms.mean, self.throughput.output_tokens_per_s
+        rate = "no pooled throughput" if self.unpooled else f"{number(speed)} tokens/s out"
         return (
             f"<Report, {'complete' if self.complete else 'INCOMPLETE'}: {self.requests.ok:,} of "
-            f"{self.requests.total:,} requests ok, {number(speed)} tokens/s out, mean TTFT {number(ttft)} ms, "
+            f"{self.requests.total:,} requests ok, {rate}, mean TTFT {number(ttft)} ms, "
             f"mean TPOT {number(tpot)} ms, warnings {sorted({warning.code for warning in self.warnings})}>"
         )

@@ -86,7 +86,10 @@ class Follower(Progress):
     def picture(self) -> RenderableType:
         snapshot, lines = self._snapshot, Table.grid(padding=(0, 2))
         lines.add_row("Requests", self._requests())
-        lines.add_row("Throughput", report_text.per_second(snapshot["throughput"]))
+        rates = (
+            report_text.no_rates(snapshot) if snapshot["unpooled"] else report_text.per_second(snapshot["throughput"])
+        )
+        lines.add_row("Throughput", rates)
         lines.add_row("Counting", self._pace())
         lines.add_row("Backlog", self._backlog())
         lines.add_row("Writers", ", ".join(f"{n} {state}" for state, n in self._writers.items()) or "none yet")

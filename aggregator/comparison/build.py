@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from aggregator.comparison import estimates, gates, likeness, noise
-from aggregator.comparison.estimates import Estimates, NoInterval
+from aggregator.comparison import estimates, failures, gates, likeness, noise
+from aggregator.comparison.estimates import NOT_POOLED, Estimates, NoInterval
 from aggregator.comparison.gates import Gate
 from aggregator.comparison.noise import Estimate
 from aggregator.model import warnings
@@ -29,10 +29,14 @@ class Side(msgspec.Struct):
     members: list[Member]
 
 
+_Key = tuple[tuple[str, str | None], ...]  # a group's tags, or none for the whole
+
+
 class _Measured(msgspec.Struct):
     data: dict[str, Any]
     overall: Estimates
-    groups: dict[tuple[tuple[str, str | None], ...], Estimates]
+    groups: dict[_Key, Estimates]
+    failures: dict[_Key, dict[str, failures.Count]]
 
 
 def _measure(side: Side) -> _Measured:
@@ -41,9 +45,11 @@ def _measure(side: Side) -> _Measured:
         data = build.compute(side.order, frame)
     except SetupError as error:
         raise type(error)(f"{side.name}: {error}") from None
-    overall, *others = estimates.each([frame, *(part for _, part in frame.groups())], [data, *data["groups"]])
-    groups = {tuple(group["tags"].items()): own for group, own in zip(data["groups"], others, strict=True)}
-    return _Measured(data, overall, groups)
+    frames, figures = [frame, *(part for _, part in frame.groups())], [data, *data["groups"]]
+    keys: list[_Key] = [(), *(tuple(group["tags"].items()) for group in data["groups"])]
+    found = dict(zip(keys, estimates.each(frames, figures), strict=True))
+    counts = [failures.counts(part, not own["unpooled"]) for part, own in zip(frames, figures, strict=True)]
+    return _Measured(data, found.pop(()), found, dict(zip(keys, counts, strict=True)))
 
 
 def change(figure: str, a: Estimates, b: Estimates) -> dict[str, Any]:
@@ -57,7 +63,7 @@ def change(figure: str, a: Estimates, b: Estimates) -> dict[str, Any]:
     if not (isinstance(first, Estimate) and isinstance(second, Estimate)):
         lacks = {name: why for name, why in (("A", first), ("B", second)) if isinstance(why, NoInterval)}
         both = "; ".join(f"{name}: {why.reason}" for name, why in lacks.items())
-        code = max((why.code for why in lacks.values()), key="too_few".__eq__)
+        code = max((why.code for why in lacks.values()), key=lambda code: (code == NOT_POOLED, code == "too_few"))
         return found | {"reason": lacks["A"].reason if first == second else both, "reason_code": code}
     if first.value <= 0:
         return found | {"reason": "A's figure is 0, so a change is no percentage of it", "reason_code": "zero"}
@@ -71,15 +77,28 @@ def change(figure: str, a: Estimates, b: Estimates) -> dict[str, Any]:
 def _changes(a: Estimates, b: Estimates, wanted: list[Gate]) -> dict[str, dict[str, Any]]:
     gated = {gate.figure for gate in wanted}
     found = {name: change(name, a, b) for name in a | b if not name.startswith(("isl.", "osl."))}
-    return {name: c for name, c in found.items() if name in gated or c["a"] is not None or c["b"] is not None}
+    return {
+        name: c
+        for name, c in found.items()
+        if name in gated or c["a"] is not None or c["b"] is not None or c["reason_code"] == NOT_POOLED
+    }
+
+
+def _scope(key: _Key, a: _Measured, b: _Measured, wanted: list[Gate]) -> dict[str, Any]:
+    before, after = (side.groups.get(key, {}) if key else side.overall for side in (a, b))
+    failed = failures.change(a.failures.get(key, {}), b.failures.get(key, {}))
+    return {"tags": dict(key), "changes": _changes(before, after, wanted), "failures": failed}
 
 
 def _gates(wanted: list[Gate], scopes: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     for gate in wanted:
         for scope in scopes:
             found = scope["changes"][gate.figure]
-            verdict = {"limit_pct": gate.limit_pct, "tags": scope["tags"], "result": gates.judge(gate, found)}
-            yield {"figure": gate.figure, **verdict, **found}
+            verdict = gates.judge(gate, found, scope["failures"])
+            # A sweep's rates are judged in its groups alone.
+            left_to_groups = found["reason_code"] == NOT_POOLED and not scope["tags"] and len(scopes) > 1
+            if verdict["failed_by"] or not left_to_groups:
+                yield {"figure": gate.figure, "limit_pct": gate.limit_pct, "tags": scope["tags"], **verdict, **found}
 
 
 def _drift(a: _Measured, b: _Measured) -> Iterator[Notice]:
@@ -95,21 +114,18 @@ def _gate_warnings(judged: list[dict[str, Any]], grouped: bool) -> Iterator[Noti
     for gate in judged:
         if gate["result"] == "unjudged":
             yield warnings.GATE_UNJUDGED(gate=gates.gate_name(gate), why=gate["reason"])
+        if gate["result"] != "passed":
             continue
         _, most = gates.worsening(gate["figure"], gate["interval_pct"])
         # Where there are groups, theirs are the intervals that tell.
-        if gate["result"] == "passed" and most > gate["limit_pct"] + _ROUNDING and (gate["tags"] or not grouped):
+        if most > gate["limit_pct"] + _ROUNDING and (gate["tags"] or not grouped):
             where = f" at {group_name(gate['tags'])}" if gate["tags"] else ""
             yield warnings.GATE_INCONCLUSIVE(figure=gate["figure"] + where, most=most, limit=gate["limit_pct"])
 
 
 def compute(first: Side, second: Side, wanted: list[Gate]) -> dict[str, Any]:
     a, b = _measure(first), _measure(second)
-    overall = {"tags": {}, "changes": _changes(a.overall, b.overall, wanted)}
-    groups = [
-        {"tags": dict(key), "changes": _changes(a.groups.get(key, {}), b.groups.get(key, {}), wanted)}
-        for key in a.groups | b.groups
-    ]
+    overall, *groups = (_scope(key, a, b, wanted) for key in [(), *(a.groups | b.groups)])
     judged = list(_gates(wanted, [overall, *groups]))
     lengths = {name: change(f"{name}.mean", a.overall, b.overall) for name in ("isl", "osl")}
     alone = [group_name(dict(key)) for key in a.groups | b.groups if (key in a.groups) != (key in b.groups)]
@@ -127,6 +143,7 @@ def compute(first: Side, second: Side, wanted: list[Gate]) -> dict[str, Any]:
         **{key: a.data[key] for key in ("definition", "counts")},
         "names": {"a": first.name, "b": second.name},
         "changes": overall["changes"],
+        "failures": overall["failures"],
         "groups": groups,
         "gates": judged,
         "warnings": [*(msgspec.structs.asdict(notice) | {"side": None} for notice in notices), *own],

@@ -11,11 +11,12 @@ from aggregator.comparison.noise import Estimate, Sample
 from aggregator.model.columns import Ints, equals, timed, whole
 from aggregator.model.metrics import METRICS, RATES
 from aggregator.model.stats import fewest_values, percentile_name
-from aggregator.report import figures, goodput
+from aggregator.report import figures, flow, goodput
 from aggregator.report.frame import Frame, chunks
 
 # The intervals of a random million are a little wider than those of all, and take 50 MB.
 _GAPS = 1_000_000
+NOT_POOLED = "not_pooled"
 
 
 class NoInterval(msgspec.Struct, frozen=True):
@@ -81,18 +82,22 @@ def _gaps(frames: list[Frame], orders: list[Ints]) -> Iterator[tuple[Sample | No
 
 
 def _rates(frame: Frame, data: dict[str, Any]) -> Iterator[tuple[str, Estimated]]:
-    table = frame.table
-    placed = timed(table)
-    times = np.array([whole(table, name)[placed] for name in ("start_ns", "end_ns")])
-    starts, ends = (times - (times.min() if times.size else 0)) / 1e9
+    origin, window = flow.window(frame.table) or (0, 0)
+    frames = [frame]
+    if frame.early:  # those of the warm-up that end in the window are part of its flow
+        ends = flow.times(frame.early.table, origin)[1]
+        frames.append(frame.early.take((ends > 0) & (ends <= window)))
+    placed = np.concatenate([timed(part.table) for part in frames])
+    starts, ends = np.hstack([flow.times(part.table, origin) for part in frames])[:, placed] / 1e9
     for figure in gates.RATES:
         section, _, name = figure.partition(".")
         if not data[section]:
             continue
-        amount = np.nan_to_num(RATES[name].amount(table)) * (goodput.met(frame) if section == "goodput" else 1)
-        if (value := data[section][name]) is None:
+        if data["unpooled"]:
+            yield figure, (None, NoInterval(NOT_POOLED, data["unpooled"]["message"]))
+        elif (value := data[section][name]) is None:
             yield figure, (value, _few(0))
-        elif table["start_ns"].null_count:
+        elif frame.table["start_ns"].null_count:
             yield (
                 figure,
                 (value, NoInterval("no_start_times", "the file has no start times, so its rates have no interval")),
@@ -100,4 +105,8 @@ def _rates(frame: Frame, data: dict[str, Any]) -> Iterator[tuple[str, Estimated]
         elif len(ends) < noise.FEWEST:
             yield figure, (value, _few(len(ends)))
         else:
-            yield figure, (value, noise.rate(value, starts, ends, amount[placed]))
+            amounts = [
+                np.nan_to_num(RATES[name].amount(part.table)) * (goodput.met(part) if section == "goodput" else 1)
+                for part in frames
+            ]
+            yield figure, (value, noise.rate(value, starts, ends, np.concatenate(amounts)[placed]))

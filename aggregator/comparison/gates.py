@@ -65,8 +65,9 @@ def worsening(figure: str, interval_pct: list[float]) -> tuple[float, float]:
     return (low, high) if _rises_when_worse(figure) else (-high, -low)
 
 
-def judge(gate: Gate, change: dict[str, Any]) -> str:
-    if change["verdict"] is None:
-        return "unjudged"
-    least, _ = worsening(gate.figure, change["interval_pct"])
-    return "failed" if change["verdict"] == "worse" and least > gate.limit_pct + 1e-7 else "passed"
+def judge(gate: Gate, change: dict[str, Any], failures: dict[str, Any]) -> dict[str, Any]:
+    """A gate fails by its figure, or by failures that rose, whatever the figure says."""
+    worse = change["verdict"] == "worse" and worsening(gate.figure, change["interval_pct"])[0] > gate.limit_pct + 1e-7
+    failed_by = ["figure"] * worse + ["failures"] * any(kind["rose"] for kind in failures.values())
+    result = "failed" if failed_by else "unjudged" if change["verdict"] is None else "passed"
+    return {"result": result, "failed_by": failed_by, "failures": failures}

@@ -28,7 +28,7 @@ _CORNERS, _FLOORS = np.meshgrid(np.geomspace(3, 4 * _WAVES, 16), [0, 0.03, 0.1, 
 _CORNERS, _FLOORS = np.append(_CORNERS, 1)[:, None], np.append(_FLOORS, 1)[:, None]
 _SPECTRA = _FLOORS + (1 - _FLOORS) / (1 + (np.arange(1, _WAVES + 1) / _CORNERS) ** 2)
 _PRIOR = np.append(np.ones(len(_SPECTRA) - 1), len(_SPECTRA) - 1)
-_NORMAL = float(special.ndtri((1 + CONFIDENCE) / 2))
+NORMAL = float(special.ndtri((1 + CONFIDENCE) / 2))
 _STRAGGLERS, _TURNS = 5, 16
 
 
@@ -75,14 +75,14 @@ class Sample:
         """`value` is the report's own figure, here and below, so that the two never disagree."""
         reach = margin((self._values - value) * self._weights, self._waves)
         ratio = math.exp(min(reach / value, 50)) if value > 0 else 1
-        worth = _NORMAL**2 / self._doubt_of_median if self._doubt_of_median else math.inf
+        worth = NORMAL**2 / self._doubt_of_median if self._doubt_of_median else math.inf
         return Estimate(value, value / ratio, value * ratio, min(worth, self._count))
 
     def percentile(self, percent: float, value: float) -> Estimate:
         """Bound the share of requests that are below the figure (Wilson), and read off the values there (Woodruff)."""
         share = percent / 100
         # A tail shows too few of its bursts, so it borrows from the median; and ties must not look like certainty.
-        doubt = max(self._doubt(share, value), self._doubt_of_median, _NORMAL**2 / self._count)
+        doubt = max(self._doubt(share, value), self._doubt_of_median, NORMAL**2 / self._count)
         reach = math.sqrt(doubt * share * (1 - share) + doubt**2 / 4)
         low, high = self._at([(share + doubt / 2 + side * reach) / (1 + doubt) for side in (-1, 1)])
         return Estimate(value, min(low, value), max(high, value))

@@ -57,10 +57,10 @@ class Exchange:
             self._request, self._reads = None, []
             request.finish(status=self._status, t_ns=t_ns)
 
-    def fail(self, message: str) -> None:
+    def fail(self, message: str, t_ns: int | None = None) -> None:
         if request := self._request:
             self._request, self._reads = None, []
-            request.fail(_SECRETS.sub("", message), status=self._status)
+            request.fail(_SECRETS.sub("", message), status=self._status, t_ns=t_ns)
 
     def broke(self, error: BaseException) -> None:
         """The client raised: for a fault, or because the runner is cancelling."""

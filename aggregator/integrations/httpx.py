@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 from aggregator.integrations.exchange import Exchange
+from aggregator.integrations.httpx_retries import Retries
 from aggregator.integrations.stamps import Stamped, stamped
 from aggregator.integrations.watch import Call
 
@@ -20,7 +21,7 @@ def adapt(client: Any) -> None:
     def hop(request: Any) -> Any:
         if not (call := Call.current()):
             return hop_inner(request)
-        with call.hop(request.method, request.url.path, _body(request)):
+        with call.hop(request.method, request.url.path, _body(request)), Retries(call, request):
             return _tap(call, hop_inner(request))
 
     client.send, client._send_single_request = send, hop
@@ -36,7 +37,7 @@ def adapt_async(client: Any) -> None:
     async def hop(request: Any) -> Any:
         if not (call := Call.current()):
             return await hop_inner(request)
-        with call.hop(request.method, request.url.path, _body(request)):
+        with call.hop(request.method, request.url.path, _body(request)), Retries(call, request, is_async=True):
             return _tap(call, await hop_inner(request))
 
     client.send, client._send_single_request = send, hop

@@ -37,7 +37,7 @@ class Collector(_Collector):
 
     def collect(self) -> Iterator[Metric]:
         snapshot = self._source.snapshot()
-        requests, rates = snapshot["requests"], snapshot["throughput"]
+        requests = snapshot["requests"]
         by_status = CounterMetricFamily("tokenlane_requests", "Requests that are counted.", labels=["status"])
         for status in STATUSES:
             by_status.add_metric([status], requests[status])
@@ -52,8 +52,7 @@ class Collector(_Collector):
             ("input", "Tokens of ok requests' prompts."),
             ("output", "Tokens received, but by failures."),
         ):
-            total = round((rates[f"{name}_tokens_per_s"] or 0) * (rates["duration_s"] or 0))
-            yield CounterMetricFamily(f"tokenlane_{name}_tokens", text, total)
+            yield CounterMetricFamily(f"tokenlane_{name}_tokens", text, snapshot["tokens"][name])
         for key, (name, text) in _GAUGES.items():
             if key in snapshot:  # a drain cannot see open requests
                 yield GaugeMetricFamily(f"tokenlane_{name}", text, snapshot[key])

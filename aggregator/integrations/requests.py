@@ -1,9 +1,13 @@
 """requests, and so Locust's `HttpUser`. Bytes are stamped as they leave the socket."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any
 from urllib.parse import urlsplit
+
+import msgspec
 
 from aggregator.integrations.exchange import Exchange
 from aggregator.integrations.stamps import Stamped, stamped
@@ -17,7 +21,7 @@ def adapt(session: Any) -> None:
         # Here, since adapters may be mounted at any time. A hop sees a reply before the user's hooks can read it.
         for adapter in session.adapters.values():
             if "_tokenlane" not in vars(adapter):
-                adapter._tokenlane, adapter.send = True, partial(_hop, adapter.send)
+                _adapt_adapter(adapter)
         if (call := Call.current()) and call.is_redirected:  # `send` calls itself for each redirect
             return inner(request, **keywords)
         with Call(session):
@@ -26,19 +30,81 @@ def adapt(session: Any) -> None:
     session.send = send
 
 
+def _adapt_adapter(adapter: Any) -> None:
+    adapter._tokenlane, adapter.send = True, partial(_hop, adapter.send)
+    for name in ("get_connection_with_tls_context", "get_connection"):  # the second is the older
+        if hasattr(adapter, name):
+            setattr(adapter, name, partial(_pool, getattr(adapter, name)))
+
+
+class _Hop(msgspec.Struct):
+    """One `send` of an adapter, in which urllib3 makes as many attempts as its `Retry` allows."""
+
+    call: Call
+    method: str
+    attempts: int = 0
+
+
+_sending: ContextVar[_Hop | None] = ContextVar("tokenlane.hop", default=None)
+
+
 def _hop(inner: Any, request: Any, *arguments: Any, **keywords: Any) -> Any:
     if not (call := Call.current()):
         return inner(request, *arguments, **keywords)
     with call.hop(request.method, urlsplit(request.url).path, request.body):
-        response = inner(request, *arguments, **keywords)
-    if exchange := call.answered(response.status_code, response.headers.get("content-encoding")):
-        if hasattr(response.raw, "read_chunked") and hasattr(response.raw, "read1"):
-            file = getattr(response.raw._fp, "fp", None)  # http.client's buffer over the socket
-            response.raw._socket = stamped(getattr(file, "raw", None), "readinto")
-            response.raw._tokenlane, response.raw.__class__ = exchange, _tapped(response.raw.__class__)
+        token = _sending.set(_Hop(call, request.method) if call.is_recorded else None)
+        try:
+            response = inner(request, *arguments, **keywords)
+        finally:
+            _sending.reset(token)
+    _tap(call, response.status_code, response.headers, response.raw)
+    return response
+
+
+def _tap(call: Call, status: int, headers: Any, raw: Any) -> None:
+    if not hasattr(raw, "_tokenlane") and (exchange := call.answered(status, headers.get("content-encoding"))):
+        if hasattr(raw, "read_chunked") and hasattr(raw, "read1"):
+            file = getattr(raw._fp, "fp", None)  # http.client's buffer over the socket
+            raw._socket = stamped(getattr(file, "raw", None), "readinto")
+            raw._tokenlane, raw.__class__ = exchange, _tapped(raw.__class__)
         else:
             exchange.fail("the reply does not come through urllib3 2.2 or newer, so it cannot be recorded")
-    return response
+
+
+def _pool(inner: Any, *arguments: Any, **keywords: Any) -> Any:
+    pool = inner(*arguments, **keywords)
+    if hasattr(pool, "_make_request") and not hasattr(pool, "_tokenlane"):
+        pool.__class__ = _retrying(pool.__class__)
+    return pool
+
+
+@cache
+def _retrying(base: Any) -> Any:
+    class Pool(base):  # type: ignore[misc]
+        _tokenlane = True
+
+        def urlopen(self, method: str, *arguments: Any, **keywords: Any) -> Any:
+            """It calls itself for each retry, after the wait, which is thus in no request's time."""
+            if (hop := _sending.get()) and hop.method == method:
+                if hop.attempts:
+                    hop.call.retried()
+                hop.attempts += 1
+            return super().urlopen(method, *arguments, **keywords)
+
+        def _make_request(self, conn: Any, method: str, *arguments: Any, **keywords: Any) -> Any:
+            if not (hop := _sending.get()) or hop.method != method:
+                return super()._make_request(conn, method, *arguments, **keywords)
+            try:
+                raw = super()._make_request(conn, method, *arguments, **keywords)
+            except BaseException as error:
+                hop.call.broke(error)
+                raise
+            if raw.status >= 400:
+                _tap(hop.call, raw.status, raw.headers, raw)
+            return raw
+
+    Pool.__name__ = base.__name__  # which urllib3's errors quote
+    return Pool
 
 
 @cache
@@ -81,6 +147,12 @@ def _tapped(base: Any) -> Any:
             if cache_content and amt is None:
                 self._body = bytes(data)
             return bytes(data)
+
+        def drain_conn(self) -> None:
+            """Before a retry, urllib3 throws away the reply, which says what went wrong."""
+            with suppress(Exception):
+                self.read(decode_content=True)
+            super().drain_conn()
 
         def close(self) -> None:
             if not self._reading:  # a read that fails closes before it raises

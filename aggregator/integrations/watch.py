@@ -81,7 +81,7 @@ class Watch(msgspec.Struct):
 class Call:
     """One call of an instrumented client, as a context manager."""
 
-    __slots__ = ("_exchange", "_redirect", "_token", "_watch")
+    __slots__ = ("_exchange", "_redirect", "_sent", "_token", "_watch")
 
     def __init__(self, client: Any) -> None:
         self._watch: Watch = client._tokenlane
@@ -95,6 +95,10 @@ class Call:
     @property
     def is_redirected(self) -> bool:
         return self._redirect is not None
+
+    @property
+    def is_recorded(self) -> bool:
+        return self._exchange is not None
 
     def __enter__(self) -> Self:
         self._token = _call.set(self)
@@ -111,14 +115,28 @@ class Call:
     def hop(self, method: str, path: str, body: Any) -> Iterator[None]:
         """Surround the sending of a request and the wait for its status."""
         if not (self._exchange and self._redirect):
+            self._sent = method, path, body
             self._exchange = self._watch.begin(method, path, body)
         self._redirect = None
         try:
             yield
         except BaseException as error:
-            if self._exchange:
-                self._exchange.broke(error)
+            self.broke(error)
             raise
+
+    def broke(self, error: BaseException) -> None:
+        if self._exchange:
+            self._exchange.broke(error)
+
+    def retried(
+        self, why: str = "the client sent it again", status: int | None = None, t_ns: int | None = None
+    ) -> None:
+        """Within a hop, the client is sending its request again. The attempt before failed, unless it has ended."""
+        if self._exchange:
+            if status:
+                self._exchange.answered(status, None)
+            self._exchange.fail(why, t_ns)
+            self._exchange, self._redirect = self._watch.begin(*self._sent), None
 
     def answered(self, status: int, encoding: str | None) -> Exchange | None:
         """Return the exchange that is to get this hop's reply, if any."""

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from aggregator.live.separate import Tests
 from aggregator.model import audit
 from aggregator.model.columns import equals, numbers, timed, whole
 from aggregator.model.evaluate import READ, evaluate
@@ -31,13 +32,13 @@ class Running:
 
     def __init__(self, settings: ReportOptions, log: bool = True) -> None:
         self._settings, self._log = settings, log
-        self._tail, self._lock = Tail(READ), threading.Lock()
+        self._tail, self._lock = Tail([*READ, "tags", "writer"]), threading.Lock()
         self._histograms = {name: Histogram(PRECISION) for name, it in METRICS.items() if it.main or it.prometheus}
         self._requests: Counter[str] = Counter()
         self._totals: dict[str, float] = {}
         self._counted = 0
         self._window: tuple[int, int] | None = None
-        self._watch = _Watch()
+        self._watch, self._tests = _Watch(), Tests()
         # Arrow and NumPy import more on first use, which would hold the GIL while the test runs.
         self._add(AS_READ.empty_table())
         np.unique([0])
@@ -70,10 +71,13 @@ class Running:
             window = int(whole(table, "start_ns")[placed].min()), int(whole(table, "end_ns")[placed].max())
             known = self._window or window
             self._window = min(known[0], window[0]), max(known[1], window[1])
+        self._tests.add(rows, table)
         self._watch.add(table.slice(max(len(table) - _AUDITED, 0)))
 
     def _figures(self) -> dict[str, Any]:
         window, notice = self._window[1] - self._window[0] if self._window else None, self._watch.notice
+        why = self._tests.unpooled()
+        notices = [notice, why and Notice(why.code, why.message)]
         return {
             "counted": self._counted,
             "requests": dict(self._requests),
@@ -81,8 +85,10 @@ class Running:
                 name: histogram.summarize(self._settings["percentiles"], METRICS[name].unit == "tokens")
                 for name, histogram in gil.sharing(self._histograms.items())
             },
-            "throughput": rates(window, self._totals),
-            "warnings": msgspec.to_builtins([notice] if notice else []),
+            "throughput": rates(None if why else window, self._totals),
+            "unpooled": msgspec.to_builtins(why),
+            "tokens": {name: round(self._totals.get(f"{name}_tokens_per_s", 0)) for name in ("input", "output")},
+            "warnings": msgspec.to_builtins(list(filter(None, notices))),
         }
 
 

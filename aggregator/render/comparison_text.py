@@ -6,6 +6,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from aggregator.comparison.estimates import NOT_POOLED
 from aggregator.comparison.gates import RATES, gate_name
 from aggregator.model import warnings
 from aggregator.model.metrics import LATENCIES, METRICS
@@ -14,6 +15,7 @@ from aggregator.render import report_text, terminal
 from aggregator.render.terminal import plain
 
 Data = dict[str, Any]
+_NO_VERDICT = {"too_few": "too few", NOT_POOLED: "not pooled"}
 _STYLES = {"better": "green", "passed": "green", "worse": "red", "failed": "bold red", "unjudged": "bold yellow"}
 
 
@@ -28,7 +30,7 @@ def interval(change: Data) -> str:
 
 
 def verdict(change: Data) -> str:
-    return str(change["verdict"] or ("too few" if change["reason_code"] == "too_few" else "not judged"))
+    return str(change["verdict"] or _NO_VERDICT.get(change["reason_code"], "not judged"))
 
 
 def shown(changes: dict[str, Data], gates: list[Data], brief: bool = False) -> dict[str, Data]:
@@ -58,7 +60,18 @@ def _is_news(figure: str, changes: dict[str, Data]) -> bool:
 def gate_line(gate: Data) -> str:
     if gate["result"] == "unjudged":
         return warnings.GATE_UNJUDGED(gate=gate_name(gate), why=gate["reason"]).message
-    return f"{gate_name(gate)} {gate['result']}: {percent(gate['change_pct'])} ({interval(gate)})"
+    figure = f"{percent(gate['change_pct'])} ({interval(gate)})"
+    if "failures" not in gate["failed_by"]:
+        return f"{gate_name(gate)} {gate['result']}: {figure}"
+    why = ", and ".join(
+        f"{kind} requests rose from {number(100 * it['a'])}% to {number(100 * it['b'])}%"
+        for kind, it in gate["failures"].items()
+        if it["rose"]
+    )
+    if "figure" in gate["failed_by"]:
+        return f"{gate_name(gate)} failed: {figure}, and {why}"
+    itself = f"; the figure itself changed by {figure}" if gate["verdict"] else ""
+    return f"{gate_name(gate)} failed because {why}{itself}"
 
 
 def _table(changes: dict[str, Data], confidence: float) -> Table:

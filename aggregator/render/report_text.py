@@ -16,7 +16,7 @@ from aggregator.model.audit import CAUSES
 from aggregator.model.definitions import ALL
 from aggregator.model.metrics import LATENCIES, METRICS, RATES, Metric
 from aggregator.model.stats import middle_and_tail, percentile_names
-from aggregator.model.words import number, share
+from aggregator.model.words import group_name, number, share
 from aggregator.render import terminal
 from aggregator.render.terminal import WIDTH, new_table, plain, wrapped
 
@@ -25,6 +25,7 @@ Line = tuple[str, str]
 _LABEL_WIDTH = 16
 _TEXT_WIDTH = WIDTH - _LABEL_WIDTH
 _ERRORS_SHOWN = 5
+_BESIDE_DEFAULT = 4
 _FEWEST_BARS, _MOST_BARS = 8, 50
 _COUNTED = {"filtered": "left out by --where", "warmup": "left out as warm-up"}
 
@@ -35,10 +36,13 @@ def render(data: Data) -> RenderableType:
     if any(summary["count"] for summary in data["metrics"].values()):
         parts.append(metrics_table(_telling(data["metrics"], codes)))
     parts.append(_lines([*_totals(data), *_course(data), *_endings(data), *_audit(data)]))
+    groups = data["groups"] or data["levels"]
     if data["selection"]["slice"] and data["slices"]:
         parts.append(_slices(data["slices"]))
-    if data["groups"]:
-        parts.append(_groups(data["groups"]))
+    elif data["selection"]["slice"] and data["unpooled"]:
+        parts += [Group(plain(group_name(it["tags"]), "bold"), _slices(it["slices"])) for it in groups if it["slices"]]
+    if groups:
+        parts.append(_groups(groups))
     if data["definitions"]:
         parts += _definitions(data["definitions"])
     alarms = ["COUNT MISMATCH: the client and the server disagree; see the warning"] * (
@@ -74,6 +78,15 @@ def per_second(rates: Data) -> str:
     return "{} requests/s, {} tokens/s in, {} tokens/s out".format(*(number(rates[name]) for name in RATES))
 
 
+def no_rates(data: Data) -> str:
+    """Say why figures that are `unpooled` have no throughput, and where to find each test's."""
+    why = data["unpooled"]
+    what = "a sweep" if why["code"] == warnings.SWEEP.code else "separate tests"
+    if any(not part["unpooled"] for part in data.get("groups") or data.get("levels") or ()):
+        return f"none for {what} as a whole; the table below has each"
+    return f"none for {what} as a whole; see each with {' '.join(f'--by {tag}' for tag in why['by'])}"
+
+
 def _telling(metrics: Data, codes: set[str]) -> Data:
     """Keep the metrics that add something."""
 
@@ -100,6 +113,8 @@ def _totals(data: Data) -> Iterator[Line]:
         yield "Where", " and ".join(chosen["where"])
     if requests["total"]:
         yield "Tokens", f"{number(metrics['isl']['total'])} in, {number(metrics['osl']['total'])} out"
+    if data["unpooled"]:
+        yield "Throughput", no_rates(data)
     if rates["duration_s"]:
         yield "Duration", f"{number(rates['duration_s'])} s, at a mean concurrency of {number(rates['concurrency'])}"
         yield "Throughput", per_second(rates)
@@ -108,12 +123,10 @@ def _totals(data: Data) -> Iterator[Line]:
         since, until = steady["start_s"], steady["start_s"] + steady["duration_s"]
         yield "", f"from {since:,.2f} to {until:,.2f} s, at a concurrency of {number(steady['concurrency'])}"
     if (good := data["goodput"]) and requests["total"]:
-        yield (
-            "Goodput",
-            f"{number(good['requests_per_s'])} requests/s, {number(good['output_tokens_per_s'])} tokens/s out",
-        )
         limits = ", ".join(f"{name}:{limit:g}" for name, limit in good["slo"].items())
-        yield "", f"{good['good']:,} ({share(good['share'])}) met {limits}"
+        met = f"{good['good']:,} ({share(good['share'])}) met {limits}"
+        speed = f"{number(good['requests_per_s'])} requests/s, {number(good['output_tokens_per_s'])} tokens/s out"
+        yield from [("Goodput", met)] if data["unpooled"] else [("Goodput", speed), ("", met)]
         if missed := ", ".join(f"{name} {count:,}" for name, count in good["missed"].items() if count):
             yield "", f"missed: {missed}"
 
@@ -205,7 +218,14 @@ def _groups(groups: list[Data]) -> Table:
     return table
 
 
-def _side_by_side(title: str, columns: dict[str, Data]) -> Table:
+def _side_by_side(title: str, columns: dict[str, Data]) -> Iterator[Table]:
+    """As many tables as the width calls for, each with the default first."""
+    others = [name for name in columns if name != "default"]
+    for at in range(0, len(others), _BESIDE_DEFAULT):
+        yield _beside(title, {name: columns[name] for name in ("default", *others[at : at + _BESIDE_DEFAULT])})
+
+
+def _beside(title: str, columns: dict[str, Data]) -> Table:
     table, entries = new_table(title, *columns), columns.values()
     table.add_row("Requests ok", *(number(entry["requests"]["ok"]) for entry in entries))
     ranks = dict.fromkeys(["mean", *middle_and_tail(columns["default"]["metrics"]["isl"])])
@@ -213,12 +233,13 @@ def _side_by_side(title: str, columns: dict[str, Data]) -> Table:
         for figure in ranks if name in LATENCIES else ["total"]:
             label = f"{METRICS[name].label} {figure}" + " (ms)" * (name in LATENCIES)
             table.add_row(label, *(number(entry["metrics"][name][figure]) for entry in entries))
-    table.add_row("Tokens/s out", *(number(entry["throughput"]["output_tokens_per_s"]) for entry in entries))
+    if not columns["default"]["unpooled"]:
+        table.add_row("Tokens/s out", *(number(entry["throughput"]["output_tokens_per_s"]) for entry in entries))
     return table
 
 
 def _definitions(definitions: dict[str, Data]) -> Iterator[RenderableType]:
-    yield _side_by_side("", definitions)
+    yield from _side_by_side("", definitions)
     for place, group in enumerate(definitions["default"]["groups"]):
-        yield _side_by_side(_name(group), {name: entry["groups"][place] for name, entry in definitions.items()})
+        yield from _side_by_side(_name(group), {name: entry["groups"][place] for name, entry in definitions.items()})
     yield _lines([(name, entry["why"]) for name, entry in definitions.items()])

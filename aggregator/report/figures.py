@@ -1,18 +1,19 @@
 """The figures of a set of requests."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
+import msgspec
 import numpy as np
+import pyarrow.compute as pc
 
 from aggregator.model.columns import Floats, equals, numbers, present, timed, whole
 from aggregator.model.metrics import MAIN, METRICS, OF_REQUESTS, RATES, rates, tally, total
 from aggregator.model.stats import Figures, Histogram, summarize
-from aggregator.report import outcomes
-from aggregator.report.frame import Chunks, Frame, chunks
+from aggregator.report import flow, outcomes, separate, timeline
+from aggregator.report.frame import Chunks, Frame, Tags, chunks
 from aggregator.report.goodput import goodput
-from aggregator.report.timeline import Timeline
 
 BRIEF = ("n", "source", "status", "problem", "start_ns", "end_ns", "window_ns", *MAIN)
 # Forty megabytes of gaps.
@@ -26,16 +27,14 @@ def throughput(frame: Frame) -> dict[str, float | None]:
     start, end = (whole(table, name)[placed] for name in ("start_ns", "end_ns"))
     window, busy = int(end.max()) - int(start.min()) if len(start) else None, end - start
     if (unplaced := ~present(table, "start_ns")).any():
-        # A file without start times gives the duration of each of its runs, and two may be equal.
-        runs = table.select(["source", "window_ns"])
-        runs = runs.append_column("run", frame.tag("run")) if "run" in frame.tag_names() else runs
-        durations = runs.filter(unplaced).group_by(runs.column_names).aggregate([])["window_ns"].to_pylist()
+        # A file without start times gives the duration of its run.
+        durations = pc.unique(table["window_ns"].filter(unplaced)).to_pylist()
         window = None if None in durations else (window or 0) + sum(durations)
         busy = np.append(busy, np.nan_to_num(numbers(table, "e2e_ms")[unplaced]) * 1e6)
-    concurrency = float(np.sort(busy).sum(dtype=float)) / window if window else None
-    return rates(window, {name: total(rate.amount(table)) for name, rate in RATES.items()}) | {
-        "concurrency": concurrency
-    }
+    more = flow.carried_totals(frame, frame.early)
+    totals = {name: own + more[name] for name, rate in RATES.items() if (own := total(rate.amount(table))) is not None}
+    concurrency = (float(np.sort(busy).sum(dtype=float)) + more["busy_ns"]) / window if window else None
+    return rates(window, totals) | {"concurrency": concurrency}
 
 
 def values(frame: Frame, metric: str) -> Floats:
@@ -60,7 +59,13 @@ def metrics(frame: Frame, names: Sequence[str]) -> dict[str, Figures]:
 
 def brief(frame: Frame, names: Sequence[str] = MAIN) -> dict[str, Any]:
     """Return the figures that a definition changes. The main ones need only the columns in BRIEF."""
-    return {"requests": tally(frame.table), "metrics": metrics(frame, names), "throughput": throughput(frame)}
+    why = separate.unpooled(frame)
+    return {
+        "requests": tally(frame.table),
+        "metrics": metrics(frame, names),
+        "throughput": rates(None, {}) | {"concurrency": None} if why else throughput(frame),
+        "unpooled": msgspec.to_builtins(why),
+    }
 
 
 class _Tally:
@@ -73,13 +78,15 @@ class _Tally:
         found["goodput"] = goodput(frame, found["throughput"]["duration_s"])
         found |= {"finish_reasons": outcomes.finish_reasons(table), "errors": outcomes.errors(table)}
         self.wanted = whole(table, "n"), whole(table, "chunks")
-        self._timeline, self._ok = Timeline(frame), equals(table, "status", "ok")
+        self._timeline = None if found["unpooled"] else timeline.Timeline(frame)
+        self._ok = equals(table, "status", "ok")
         self._percentiles, self._method = frame.settings["percentiles"], frame.definition.percentiles
         self._histogram = None if exact else Histogram(_GAP_PRECISION)
         self._gaps: list[Floats] = [np.empty(0)]
 
     def add(self, chunks: Chunks) -> None:
-        self._timeline.add(chunks)
+        if self._timeline:
+            self._timeline.add(chunks)
         (self._histogram.add if self._histogram else self._gaps.append)(chunks.gaps(self._ok)[0])
 
     def figures(self) -> dict[str, Any]:
@@ -88,7 +95,7 @@ class _Tally:
         else:
             gaps = summarize(np.concatenate(self._gaps), self._percentiles, self._method)
         self._figures["metrics"]["chunk_gap_ms"] = gaps
-        return self._figures | self._timeline.figures()
+        return self._figures | (self._timeline.figures() if self._timeline else timeline.absent())
 
 
 def each(frames: Iterable[Frame]) -> list[dict[str, Any]]:
@@ -102,6 +109,15 @@ def each(frames: Iterable[Frame]) -> list[dict[str, Any]]:
 
 
 def figures(frame: Frame) -> dict[str, Any]:
-    groups = frame.places(frame.settings["by"])
-    overall, *parts = each(chain([frame], (frame.take(at) for _, at in groups)))
-    return overall | {"groups": [{"tags": tags, **own} for (tags, _), own in zip(groups, parts, strict=True)]}
+    """Separate tests are shown apart, as `levels`, even where no groups were asked for."""
+    by = frame.settings["by"]
+    tags: list[Tags] = []
+
+    def parts() -> Iterator[Frame]:
+        for own, part in frame.parts(by or separate.levels(frame)):
+            tags.append(own)
+            yield part
+
+    overall, *others = each(chain([frame], parts()))
+    found = [{"tags": own, **part} for own, part in zip(tags, others, strict=True)]
+    return overall | {"groups": found if by else [], "levels": [] if by else found}

@@ -19,6 +19,7 @@ from aggregator.model.definitions import ALL, Definition
 from aggregator.model.evaluate import READ, evaluate
 from aggregator.model.formulas import elapsed_ms
 from aggregator.model.options import Settings
+from aggregator.model.separation import TEST_NUMBER
 from aggregator.store.table import AS_READ, CHUNK_COLUMNS
 from aggregator.store.union import Member
 from shards.errors import BadOption
@@ -43,6 +44,11 @@ class Frame(msgspec.Struct):
     warmup: int = 0
     refused: str | None = None  # why the selection that was asked for was not made
     looked_up: dict[str, pa.ChunkedArray] = {}  # tags, for all the union's rows
+    codes: dict[str, Ints] = {}  # what tells tests apart, by `n`; see `separate.py`
+    known_tags: set[str] = set()
+    # Requests of the warm-up that were still in flight after it. They count in rates, and in nothing else.
+    early: Frame | None = None
+    held: Chunks | None = None  # an early frame's chunks, with each request's `n` in place of its index
 
     @property
     def definition(self) -> Definition:
@@ -57,7 +63,8 @@ class Frame(msgspec.Struct):
     def again(self, settings: Settings, keep: Sequence[str] | None = None) -> Frame:
         """Read the same requests again: under other settings, or with other columns."""
         table = read(self.members, settings, keep, whole(self.table, "n")).table
-        return msgspec.structs.replace(self, settings=settings, table=table)
+        early = self.early and self.early.again(settings)
+        return msgspec.structs.replace(self, settings=settings, table=table, early=early)
 
     def stored(self, name: str) -> Iterator[pa.Array]:
         """Yield a stored column of all the union's rows, in pieces."""
@@ -65,7 +72,9 @@ class Frame(msgspec.Struct):
             yield batch[name].combine_chunks()
 
     def tag_names(self) -> set[str]:
-        return {"source", *(name for tags in self.stored("tags") for name in pc.unique(tags.keys).to_pylist())}
+        if not self.known_tags:
+            self.known_tags.update(["source"], *(pc.unique(tags.keys).to_pylist() for tags in self.stored("tags")))
+        return self.known_tags.union(self.looked_up)
 
     def tag(self, name: str) -> pa.ChunkedArray:
         if name == "source":
@@ -98,7 +107,18 @@ class Frame(msgspec.Struct):
         return sorted(groups, key=lambda group: [natural(value) for value in group[0].values()])
 
     def groups(self, by: Sequence[str] | None = None) -> list[tuple[Tags, Frame]]:
-        return [(tags, self.take(at)) for tags, at in self.places(self.settings["by"] if by is None else by)]
+        return list(self.parts(self.settings["by"] if by is None else by))
+
+    def parts(self, by: Sequence[str]) -> Iterator[tuple[Tags, Frame]]:
+        """Yield each group, with its own requests of the warm-up. Those of another test fall outside its window."""
+        shared = [name for name in by if name != TEST_NUMBER or name in self.known_tags]
+        early = {tuple(tags.values()): at for tags, at in self.early.places(shared)} if self.early else {}
+        for tags, at in self.places(by):
+            part = self.take(at)
+            if self.early and shared:
+                own = early.get(tuple(tags[name] for name in dict.fromkeys(shared)))
+                part = msgspec.structs.replace(part, early=None if own is None else self.early.take(own))
+            yield tags, part
 
 
 def natural(text: str | None) -> tuple[bool, list[str | float], str]:
@@ -124,6 +144,8 @@ def read(
             table = replaced(table, {"window_ns": pa.nulls(len(table))})
         table = table.append_column("n", [places[wanted]])
         tables.append(table.select(keep) if keep else table)
+        if only is not None and start > only.max(initial=-1):
+            break
     return Frame(members, settings, pa.concat_tables(tables), pa.concat_tables(unreadable), backends)
 
 
@@ -149,6 +171,14 @@ class Chunks(msgspec.Struct):
     time_ns: Ints  # on the request's own clock
     size: Ints
 
+    def of(self, places: Ints) -> Chunks:
+        """Where `requests` has each one's `n`, return the chunks of the table whose `n` is `places`."""
+        wanted = np.isin(self.requests, places)
+        each = np.repeat(wanted, self.counts)
+        return Chunks(
+            places.searchsorted(self.requests[wanted]), self.counts[wanted], self.time_ns[each], self.size[each]
+        )
+
     def gaps(self, among: Mask) -> tuple[Floats, Ints]:
         """Return the times between the chunks of the requests in `among`, and the request that each is of."""
         owners = np.repeat(self.requests, self.counts)
@@ -163,7 +193,7 @@ def chunks(members: list[Member], wanted: Sequence[tuple[Ints, Ints]]) -> Iterat
     """
     if not any(counts.any() for _, counts in wanted):
         return
-    stop = 0
+    stop, last = 0, max(places.max(initial=0) for places, _ in wanted)
     for batch in _batches(members, list(CHUNK_COLUMNS)):
         start, stop = stop, stop + len(batch)
         lengths = pc.list_value_length(batch[CHUNK_COLUMNS[0]]).to_numpy()
@@ -173,3 +203,16 @@ def chunks(members: list[Member], wanted: Sequence[tuple[Ints, Ints]]) -> Iterat
             if len(at):
                 kept = batch if len(at) == len(batch) else batch.take(places[at] - start)
                 yield index, Chunks(at, counts[at], *(pc.list_flatten(kept[n]).to_numpy() for n in CHUNK_COLUMNS))
+        if stop > last:
+            return
+
+
+def with_chunks(frame: Frame) -> Frame:
+    """Return a frame of few requests, with its chunks in `held`."""
+    places, counts = whole(frame.table, "n"), whole(frame.table, "chunks")
+    found = [
+        (places[it.requests], it.counts, it.time_ns, it.size) for _, it in chunks(frame.members, [(places, counts)])
+    ]
+    return (
+        msgspec.structs.replace(frame, held=Chunks(*map(np.concatenate, zip(*found, strict=True)))) if found else frame
+    )

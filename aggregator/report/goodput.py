@@ -9,6 +9,7 @@ import numpy as np
 from aggregator.model.columns import Mask, equals, numbers
 from aggregator.model.metrics import METRICS, OF_REQUESTS
 from aggregator.model.options import Settings
+from aggregator.report import flow
 from aggregator.report.frame import Frame
 from shards.errors import BadOption
 from shards.options import unknown
@@ -59,11 +60,13 @@ def goodput(frame: Frame, seconds: float | None) -> dict[str, Any] | None:
     table, good = frame.table, met(frame)
     ok, count, osl = equals(table, "status", "ok"), int(good.sum()), numbers(table, "osl")
     missed = {name: int((ok & ~_within(frame, name, limit)).sum()) for name, limit in slo.items()}
+    more = flow.carried_totals(frame, frame.early and frame.early.take(met(frame.early)))
+    tokens = float(np.nansum(osl[good])) + more["output_tokens_per_s"]
     return {
         "slo": slo,
         "good": count,
         "share": count / len(table) if len(table) else None,
-        "requests_per_s": count / seconds if seconds else None,
-        "output_tokens_per_s": float(np.nansum(osl[good])) / seconds if seconds and (osl[ok] >= 0).any() else None,
+        "requests_per_s": (count + more["requests_per_s"]) / seconds if seconds else None,
+        "output_tokens_per_s": tokens / seconds if seconds and (osl[ok] >= 0).any() else None,
         "missed": missed | {status: int(equals(table, "status", status).sum()) for status in ("failed", "unfinished")},
     }

@@ -3,14 +3,17 @@
 import re
 from collections.abc import Sequence
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from aggregator.model.columns import Ints, Mask, equals, timed, whole
 from aggregator.model.options import Settings, nanoseconds
+from aggregator.model.separation import TEST_NUMBER
 from aggregator.model.words import listed
-from aggregator.report.frame import Frame, natural, read
+from aggregator.report import separate
+from aggregator.report.frame import Frame, natural, read, with_chunks
 from aggregator.store.table import AS_READ
 from aggregator.store.union import Member
 from shards.errors import BadOption, SetupError
@@ -44,13 +47,18 @@ def select(members: list[Member], settings: Settings) -> Frame:
     cuts = settings["where"] or settings["warmup"]
     frame = read(members, settings, ["n", "source", "start_ns", "end_ns", "e2e_ms"] if cuts else None)
     everything = len(frame.table)
+    separate.survey(frame)
     for condition in conditions(settings):
+        separate.number(frame, [TEST_NUMBER] * (TEST_NUMBER in re.findall(r"\w+", condition)))
         frame = frame.take(_matches(frame, condition))
+    separate.number(frame, settings["by"])
     matching, groups = len(frame.table), frame.places(settings["by"])
     if settings["warmup"]:
-        frame = frame.take(~_warming(frame, [at for _, at in groups] or [np.arange(matching)]))
+        frame = _warmed(frame, [at for _, at in groups] or [np.arange(matching)])
     frame.filtered, frame.warmup = everything - matching, matching - len(frame.table)
-    return frame.again(settings) if cuts else frame
+    frame = frame.again(settings) if cuts else frame
+    frame.early = frame.early and with_chunks(frame.early)
+    return frame
 
 
 def _pair(condition: str) -> tuple[str, str, str] | None:
@@ -83,6 +91,8 @@ def _by_sql(frame: Frame, condition: str, tags: set[str]) -> Mask:
     """The condition sees the `requests` table as a query does, and each tag that it names as a column."""
     from aggregator.store import sql
 
+    if TEST_NUMBER in tags - frame.known_tags and TEST_NUMBER in re.findall(r"\w+", condition):
+        raise BadOption(f"--where {condition!r}: SQL cannot see {TEST_NUMBER}; give it alone, like {TEST_NUMBER}=2")
     named = [word for word in tags.intersection(re.findall(r"\w+", condition)) if word.lower() not in AS_READ.names]
     added = "".join(f", tags['{word}'] as \"{word}\"" for word in named)
     query = f"select writer, list(seq) from (select *{added} from requests) requests where ({condition}\n) group by 1"
@@ -111,8 +121,21 @@ def _warmup(settings: Settings) -> tuple[int, int]:
     return 0, time
 
 
+def _warmed(frame: Frame, groups: list[Ints]) -> Frame:
+    """Cut the warm-up. Each group, and each separate test in it, warms up by itself, as each has its own window."""
+    finder = separate.Tests(frame)
+    tests = [test for group in groups for test in finder.each(group)]
+    cut, placed = _warming(frame, tests), timed(frame.table)
+    starts, ends = whole(frame.table, "start_ns"), whole(frame.table, "end_ns")
+    kept, early = frame.take(~cut), np.zeros(len(cut), bool)
+    for at in tests if len(tests) == 1 or separate.unpooled(kept) else [finder.everything]:
+        at = at[placed[at]]
+        if len(opens := starts[at[~cut[at]]]):
+            early[at] = cut[at] & (ends[at] > opens.min())
+    return msgspec.structs.replace(kept, early=frame.take(early)) if early.any() else kept
+
+
 def _warming(frame: Frame, groups: list[Ints]) -> Mask:
-    """Each group warms up by itself, as each has its own window."""
     requests, time = _warmup(frame.settings)
     starts, placed = whole(frame.table, "start_ns"), timed(frame.table)
     if time and len(placed) and not placed.any():

@@ -21,7 +21,6 @@ _SHORT = 0.5  # of the length asked for, in at least half of the replies
 _TOKENS_A_CHUNK = 2
 # An event loop's timers are a few milliseconds late as a matter of course.
 _LATE_MS, _LATE_OF_TTFT, _LATE_SHARE = 10, 0.05, 0.01
-_IDLE = 0.1  # of the window
 _GROUPS_NAMED = 5
 _CAVEATS = {
     "ISL": [caveats.NO_PROMPT, caveats.PROMPT_ESTIMATED],

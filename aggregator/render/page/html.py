@@ -14,7 +14,7 @@ from aggregator.model.definitions import DEFINITIONS
 from aggregator.model.metrics import LATENCIES, METRICS
 from aggregator.model.stats import middle_and_tail
 from aggregator.model.words import group_name, number, percent, share
-from aggregator.render import comparison_text, terminal
+from aggregator.render import comparison_text, report_text, terminal
 from aggregator.render.page import charts, sketch
 from aggregator.render.page.sketch import Data, Sketch
 from aggregator.report.build import Built
@@ -63,6 +63,7 @@ def _templates() -> jinja2.Environment:
     environment.filters |= {"ranks": middle_and_tail, "short": _short}
     environment.globals |= {
         "words": comparison_text,
+        "no_rates": report_text.no_rates,
         "bar": _bar,
         "reach": _reach,
         "version": version("tokenlane"),

@@ -10,21 +10,18 @@ import pyarrow.compute as pc
 from aggregator.model import warnings
 from aggregator.model.columns import Floats, equals, numbers, timed, whole
 from aggregator.model.metrics import METRICS
+from aggregator.model.separation import FEW_LEVELS
 from aggregator.model.words import group_name, some
 from aggregator.render.page import redact
-from aggregator.report import build, figures, outcomes
+from aggregator.report import build, figures, outcomes, separate
 from aggregator.report.frame import Frame
 
 Data = dict[str, Any]
 DRAWN = sorted((name for name, it in METRICS.items() if it.main or it.drawn), key=lambda n: METRICS[n].unit == "tokens")
 POINTS = 1200  # in a scatter, over all its series
-MOST_SERIES, MOST_LEVELS = 6, 50
+MOST_SERIES, MOST_LEVELS = 6, FEW_LEVELS
 _STEPS, _BINS, _SLOWEST, _PROBLEMS = 400, 40, 10, 5
 _A_SLICE, _FEWEST_SLICES, _MOST_SLICES = 5, 12, 500
-_LEVEL_TAGS = (
-    *("source", "concurrency", "max_concurrency", "streams", "users"),
-    *("rate", "request_rate", "qps", "rps", "load", "level", "stage", "run"),
-)
 
 
 class Spread(msgspec.Struct):
@@ -105,6 +102,8 @@ def _series(name: str, frame: Frame, data: Data, room: int) -> Series:
     [ok] = np.nonzero(equals(frame.table, "status", "ok"))
     shown = ok if len(ok) <= room else np.random.default_rng(0).choice(ok, room, replace=False)
     spreads, points = {}, {"start_s": _start_s(frame.table)[shown]}
+    if data["unpooled"]:  # separate tests share no timeline
+        points["start_s"] = np.full(len(shown), np.nan)
     for metric in DRAWN:
         values = figures.values(frame, metric)
         points[metric] = values[shown]
@@ -114,16 +113,14 @@ def _series(name: str, frame: Frame, data: Data, room: int) -> Series:
 
 
 def _levels(frame: Frame, data: Data) -> list[tuple[Data, Frame | None]]:
-    """The report's groups; else its sources, or the values of a tag that names a load, whichever are more."""
-    if data["groups"]:
-        few = len(data["groups"]) <= MOST_SERIES
-        frames = [part for _, part in frame.groups()] if few else [None] * len(data["groups"])
-        return list(zip(data["groups"], frames, strict=True))
-    known = frame.tag_names()
-    counts = {tag: len(pc.unique(frame.tag(tag))) for tag in _LEVEL_TAGS if tag in known}
-    if not (usable := [tag for tag, count in counts.items() if 1 < count <= MOST_LEVELS]):
+    """The report's groups or levels; else its sources."""
+    if own := data["groups"] or data["levels"]:
+        separate.number(frame, by := list(own[0]["tags"]))
+        frames = [part for _, part in frame.groups(by)] if len(own) <= MOST_SERIES else [None] * len(own)
+        return list(zip(own, frames, strict=True))
+    if not 1 < len(pc.unique(frame.tag("source"))) <= MOST_LEVELS:
         return []
-    parts = frame.groups([max(usable, key=lambda tag: counts[tag])])
+    parts = frame.groups(["source"])
     _, *found = figures.each([frame, *(part for _, part in parts)])
     return [({"tags": tags, **own}, part) for (tags, part), own in zip(parts, found, strict=True)]
 

@@ -121,10 +121,11 @@ def test_mistakes_are_named(against, options, message):
         against("same", **options)
 
 
-@pytest.mark.parametrize("lines", [records(1, 20, status=500), records(1, 3)], ids=["failed", "few"])
-def test_no_gate_passes_without_evidence(against, lines):
-    for data in (against(lines, fail_on="tpot_ms.p50:5%"), against("base", lines, fail_on="tpot_ms.p50:5%")):
-        assert (results(data), data["passed"]) == (["unjudged"], False)
+@pytest.mark.parametrize(("lines", "as_b"), [(records(1, 20, status=500), "failed"), (records(1, 3), "unjudged")])
+def test_no_gate_passes_without_evidence(against, lines, as_b):
+    for sides, result in (((lines, "base"), as_b), (("base", lines), "unjudged")):
+        data = against(*sides, fail_on="tpot_ms.p50:5%")
+        assert (results(data), data["passed"]) == ([result], False)
         assert data["changes"]["tpot_ms.p50"]["interval_pct"] is None
         json.dumps(data, allow_nan=False)
 

@@ -48,7 +48,9 @@ class Handler(BaseHTTPRequestHandler):
         body = json.loads(self.body())
         how, path = body.get("model"), self.path.partition("?")[0]
         self.server.bodies.append(body)
-        if path.startswith("/moved"):
+        if self.server.reply:
+            self.scripted(self.server.reply)
+        elif path.startswith("/moved"):
             self.whole(307, {}, Location=path.removeprefix("/moved"))
         elif how == "busy" or (how == "busy once" and len(self.server.bodies) == 1):
             self.whole(503, {"error": {"message": "busy"}}, **{"retry-after-ms": "1"})
@@ -80,6 +82,16 @@ class Handler(BaseHTTPRequestHandler):
         self.head(status, {"Content-Type": "application/json", "Content-Length": len(data), **headers})
         self.wfile.write(data)
 
+    def scripted(self, reply):
+        """Send one JSON value, or a list of pieces. That stream never ends, so its caller must hang up."""
+        if isinstance(reply, dict):
+            return self.whole(200, reply)
+        self.head(200, {"Transfer-Encoding": "chunked"})
+        for piece in reply:
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(piece), piece))
+        self.close_connection = True
+        self.server.over.wait()
+
     def stream(self, how, pieces):
         headers = {"Content-Type": "text/event-stream"}
         headers |= {"Connection": "close"} if how == "unchunked" else {"Transfer-Encoding": "chunked"}
@@ -108,7 +120,7 @@ def serve():
     """`sent` runs after each piece of a stream, so that a test can hold back the next."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url, server.over = f"http://127.0.0.1:{server.server_port}", threading.Event()
-        server.bodies, server.sent = [], lambda: None
+        server.bodies, server.sent, server.reply = [], lambda: None, None
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
         try:
             yield server

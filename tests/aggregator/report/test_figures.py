@@ -213,7 +213,7 @@ def test_a_file_without_start_times_takes_its_own_duration(run_of):
         run.report(warmup="1s")
 
 
-def test_runs_of_equal_duration_each_add_theirs(tmp_path):
+def test_runs_without_start_times_each_have_their_own_duration(tmp_path):
     run = samples.load(tmp_path, [samples.sglang(2), samples.sglang(2, request_rate=3)], counts="server")
     data = run.report(by="run").to_dict()
-    assert [part["throughput"]["duration_s"] for part in (data, *data["groups"])] == [5, 2.5, 2.5]
+    assert [part["throughput"]["duration_s"] for part in (data, *data["groups"])] == [None, 2.5, 2.5]

@@ -32,7 +32,7 @@ def test_a_run_with_everything_fits_80_columns(run_of):
         assert max(map(len, text)) <= 80, "\n".join(text)
         assert any(line.startswith("From (s)") for line in text) == bool(options)
         assert any(line.startswith("Groups          9, taken together") for line in text)
-        assert "                40 (97.5%) met ttft_ms:20000" in text
+        assert "Goodput         40 (97.5%) met ttft_ms:20000" in text
 
 
 def test_users_text_stays_text(run_of):

@@ -1,0 +1,123 @@
+"""What some requests did in each of several periods. Every rate over part of a run comes from here."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from aggregator.model.columns import Floats, equals, numbers, timed, whole
+from aggregator.model.metrics import RATES
+from aggregator.report.frame import Chunks, Frame
+
+# The rows of `Flow.amounts`.
+AMOUNTS = (*RATES, "busy_ns", "failed")
+_FAR = 2.0**63
+
+
+def window(table: pa.Table) -> tuple[int, int] | None:
+    """Return the first start, and the time from it to the last end."""
+    if not (placed := timed(table)).any():
+        return None
+    origin = int(whole(table, "start_ns")[placed].min())
+    return origin, int(whole(table, "end_ns")[placed].max()) - origin
+
+
+def times(table: pa.Table, origin: int) -> tuple[Floats, Floats]:
+    return (whole(table, "start_ns") - origin).astype(float), (whole(table, "end_ns") - origin).astype(float)
+
+
+def in_flight(frame: Frame) -> tuple[Floats, Floats]:
+    """Return the starts and ends, from the window's start, of all requests in flight in it. No end is past its own."""
+    origin, length = window(frame.table) or (0, 0)
+    placed, (start, end) = timed(frame.table), times(frame.table, origin)
+    if frame.early is None:
+        return start[placed], end[placed]
+    since, until = times(frame.early.table, origin)
+    within = (until > 0) & (since < length)
+    return np.append(start[placed], since[within]), np.append(end[placed], np.minimum(until[within], length))
+
+
+class Flow:
+    """Times are nanoseconds from `origin`. Amounts are summed between marks, which must span every request.
+
+    A period has what happened after its start and up to its end, since a token that arrives at the end was made in it.
+    """
+
+    def __init__(self, table: pa.Table, origin: int, marks: Floats) -> None:
+        placed, (start, end) = timed(table), times(table, origin)
+        self._marks, self._from_own_clock = marks, whole(table, "shift_ns") - origin
+        ok, failed = (equals(table, "status", status) & placed for status in ("ok", "failed"))
+        isl, ttft, last = (numbers(table, name) for name in ("isl", "ttft_ms", "last_ms"))
+        self._first = start + np.rint(np.nan_to_num(ttft) * 1e6)
+        self._last = np.where(np.isnan(last), end, start + np.rint(last * 1e6))
+        self._osl = np.where(placed, RATES["output_tokens_per_s"].amount(table), np.nan)
+        self._unspread = self._osl > 0
+        self.has_in, self.has_out = (isl[ok] >= 0).any(), (self._osl >= 0).any()
+        self._output = np.zeros(len(marks) - 1)
+        self._others = {
+            "requests_per_s": self._at(end[ok]),
+            "input_tokens_per_s": self._at(np.where(np.isnan(ttft), end, self._first)[ok], np.nan_to_num(isl[ok])),
+            "busy_ns": self._over(start[placed], end[placed], (end - start)[placed]),
+            "failed": self._at(end[failed]),
+        }
+
+    def add(self, chunks: Chunks) -> None:
+        """Spread each request's OSL over its chunks by their bytes, or evenly where they have none."""
+        at, counts = chunks.requests, chunks.counts
+        size = np.add.reduceat(chunks.size, counts.cumsum() - counts)
+        weights = chunks.size if size.all() else chunks.size + np.repeat(size == 0, counts)
+        tokens = weights * np.repeat(np.nan_to_num(self._osl[at]) / np.where(size, size, counts), counts)
+        self._output += self._at(chunks.time_ns + np.repeat(self._from_own_clock[at], counts), tokens)
+        self._unspread[at] = False
+
+    def amounts(self) -> Floats:
+        """Call this once every chunk has been added. A reply without them is spread evenly over its time."""
+        left = self._unspread
+        output = self._output + self._over(self._first[left], self._last[left], self._osl[left])
+        found = self._others | {"output_tokens_per_s": output}
+        return np.array([found[name] for name in AMOUNTS])
+
+    def _period(self, times: np.ndarray[Any, Any]) -> np.ndarray[Any, np.dtype[np.intp]]:
+        return self._marks[1:-1].searchsorted(times)
+
+    def _at(self, times: np.ndarray[Any, Any], amounts: Floats | None = None) -> Floats:
+        return np.bincount(self._period(times), amounts, len(self._output)).astype(float)
+
+    def _over(self, start: Floats, end: Floats, amounts: Floats) -> Floats:
+        """Sum amounts that are each spread evenly from a start to an end."""
+        marks, size = self._marks, len(self._output)
+        first, last = self._period(start), self._period(end)
+        short = first >= last
+        total = self._at(end[short], amounts[short])
+        first, last, start, end = first[~short], last[~short], start[~short], end[~short]
+        rate = amounts[~short] / (end - start)
+        total += np.bincount(first, rate * (marks[first + 1] - start), size)
+        total += np.bincount(last, rate * (end - marks[last]), size)
+        # Rounding leaves a trace of a rate after its end, which a long idle period would magnify.
+        busy = (np.bincount(first + 1, None, size) - np.bincount(last, None, size)).cumsum() > 0
+        between = (np.bincount(first + 1, rate, size) - np.bincount(last, rate, size)).cumsum()
+        spread: Floats = total + np.where(busy, between, 0) * np.diff(marks)
+        return spread
+
+
+def carried(early: Frame | None, origin: int, marks: Floats) -> Floats:
+    """Return what requests of the warm-up did between some marks. What they did outside those is left out."""
+    if early is None or not len(early.table):
+        return np.zeros((len(AMOUNTS), len(marks) - 1))
+    flow = Flow(early.table, origin, np.array([-_FAR, *marks, _FAR]))
+    if early.held and len((own := early.held.of(whole(early.table, "n"))).requests):
+        flow.add(own)
+    return flow.amounts()[:, 1:-1]
+
+
+def carried_totals(frame: Frame, early: Frame | None) -> dict[str, float]:
+    """Return what requests of the warm-up add to a frame's whole window, by the names of AMOUNTS."""
+    if early is None or not (found := window(frame.table)):
+        return dict.fromkeys(AMOUNTS, 0)
+    totals = carried(early, found[0], np.array([0.0, found[1]]))[:, 0]
+    return dict(zip(AMOUNTS, map(rounded, totals), strict=True))
+
+
+def rounded(amount: float) -> float:
+    """The last digits of a sum depend on the order in which writers were read."""
+    return float(f"{amount:.12g}")

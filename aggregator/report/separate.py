@@ -1,0 +1,147 @@
+"""Find the separate tests among a frame's requests: the levels of a sweep, and tests that ran at different times."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from aggregator.model import separation
+from aggregator.model.columns import Ints, present, timed, whole
+from aggregator.model.separation import LOAD_TAGS, TEST_NUMBER, Breaks, Unpooled
+from aggregator.report.frame import Frame
+
+# Keys of `Frame.codes`, beside the load tags.
+_SOURCE, _TURN, _WRITER = "source", "turn", "writer"
+
+
+def _coded(column: pa.ChunkedArray) -> Ints:
+    """Number a column's values from 1, with 0 for null."""
+    codes: Ints = pc.fill_null(pc.index_in(column, pc.unique(column).drop_null()), -1).to_numpy() + 1
+    return codes
+
+
+def _by_row(frame: Frame, values: Ints) -> Ints:
+    places = whole(frame.table, "n")
+    found = np.zeros(places.max(initial=0) + 1, np.int32)
+    found[places] = values
+    return found
+
+
+def _split(at: Ints, codes: Ints) -> list[Ints]:
+    if not len(at) or codes.min() == codes.max():
+        return [at]
+    order = codes.argsort(kind="stable")
+    return np.split(at[order], np.flatnonzero(np.diff(codes[order])) + 1)
+
+
+def _distinct(codes: Ints) -> int:
+    return int(np.count_nonzero(np.bincount(codes)))
+
+
+def survey(frame: Frame) -> None:
+    """Note each row's load, and which inputs ran together. It comes before any selection, which could hide that."""
+    for name in frame.tag_names().intersection(LOAD_TAGS):
+        if (codes := _coded(frame.tag(name))).max(initial=0) > 1:
+            frame.codes[name] = _by_row(frame, codes)
+    if len({member.source for member in frame.members}) < 2:
+        return
+    table = frame.table
+    sources, placed = _coded(table["source"]), timed(table)
+    start, end = whole(table, "start_ns"), whole(table, "end_ns")
+    begins = separation.input_breaks(sources[placed], start[placed], end[placed])
+    # Nothing says that a file without start times ran together with another.
+    turns = np.where(present(table, "start_ns"), begins.searchsorted(start, "right"), len(begins) + sources)
+    frame.codes |= {_SOURCE: _by_row(frame, sources), _TURN: _by_row(frame, turns)}
+
+
+class Tests:
+    """Its methods take and return indices into the frame's table."""
+
+    def __init__(self, frame: Frame) -> None:
+        self._frame, self._placed = frame, timed(frame.table)
+        self._n, self._start, self._end = (whole(frame.table, name) for name in ("n", "start_ns", "end_ns"))
+        self.everything = np.arange(len(self._n))
+
+    def _codes(self, name: str, at: Ints) -> Ints:
+        codes = self._frame.codes
+        if name == _WRITER and name not in codes and len(self._frame.members) > 1:
+            codes[name] = _coded(pa.chunked_array(self._frame.stored(name)))
+        return codes[name][self._n[at]] if name in codes else np.zeros(len(at), np.int64)
+
+    def levels(self, at: Ints) -> tuple[list[str], list[Ints]]:
+        """Return the fewest load tags that tell the levels apart, and the levels."""
+        loads = {name: self._codes(name, at) for name in LOAD_TAGS if name in self._frame.codes}
+        values = {name: _distinct(codes[codes > 0]) for name, codes in loads.items()}
+        tags, found = [], [at]
+        for name in sorted(loads, key=lambda name: -values[name]):
+            if separation.is_sweep(values[name], len(at)):
+                finer = [part for level in found for part in _split(level, self._codes(name, level))]
+                if len(finer) > len(found):
+                    tags.append(name)
+                    found = finer
+        return tags, found
+
+    def breaks(self, at: Ints) -> Breaks:
+        at = at[self._placed[at]]
+        return separation.breaks(self._start[at], self._end[at], len(at), lambda: self._codes(_WRITER, at))
+
+    def in_turn(self, at: Ints) -> list[Ints]:
+        """Return the tests that ran at different times, in order."""
+        return [
+            test
+            for turn in _split(at, self._codes(_TURN, at))
+            for test in _split(turn, self.breaks(turn).until.searchsorted(self._start[turn], "right"))
+        ]
+
+    def each(self, at: Ints) -> list[Ints]:
+        return [test for level in self.levels(at)[1] for test in self.in_turn(level)]
+
+    def unpooled(self) -> Unpooled | None:
+        tags, levels = self.levels(self.everything)
+        tests = [self.in_turn(level) for level in levels]
+        by = [*self._frame.settings["by"], *tags]
+        if repeated := [own for own in tests if len(own) > 1]:
+            by.append("source" if all(map(self._are_inputs, repeated)) else TEST_NUMBER)
+        by = list(dict.fromkeys(by))
+        if tags:
+            return separation.sweep(len(levels), by)
+        return separation.apart(len(tests[0]), self._idle_ns(tests[0]), by) if repeated else None
+
+    def _are_inputs(self, tests: list[Ints]) -> bool:
+        sources = [self._codes(_SOURCE, test) for test in tests]
+        return sum(map(_distinct, sources)) == _distinct(np.concatenate(sources)) == len(tests)
+
+    def _idle_ns(self, tests: list[Ints]) -> int | None:
+        placed = [test[self._placed[test]] for test in tests]
+        if not all(map(len, placed)):
+            return None
+        first, last = np.array([(self._start[at].min(), self._end[at].max()) for at in placed]).T
+        since, until = separation.pauses(first, last)
+        return int((until - since).sum())
+
+
+def unpooled(frame: Frame) -> Unpooled | None:
+    return Tests(frame).unpooled()
+
+
+def number(frame: Frame, by: Sequence[str]) -> None:
+    """If `by` names the tag TEST_NUMBER, give it its values: from 1, within each group of the other tags."""
+    if TEST_NUMBER not in by or TEST_NUMBER in frame.tag_names():
+        return
+    tests, numbers = Tests(frame), np.zeros(len(frame.table), np.int64)
+    groups = [at for _, at in frame.places([name for name in by if name != TEST_NUMBER])]
+    for group in groups or [tests.everything]:
+        for count, at in enumerate(tests.in_turn(group), 1):
+            numbers[at] = count
+    found = _by_row(frame, numbers)
+    frame.looked_up[TEST_NUMBER] = pa.chunked_array([pa.array(found, mask=found == 0).cast(pa.string())])
+
+
+def levels(frame: Frame) -> list[str]:
+    """Return the tags by which to show separate tests one by one, if there are some and they are few."""
+    tests = Tests(frame)
+    if not (why := tests.unpooled()) or len(tests.each(tests.everything)) > separation.FEW_LEVELS:
+        return []
+    number(frame, why.by)
+    return why.by

@@ -1,0 +1,145 @@
+"""Rates of separate tests are never added or averaged."""
+
+import numpy as np
+import pytest
+
+from aggregator import Aggregator, SetupError, compare, open_run
+from aggregator.live.snapshot import Running
+from aggregator.model import separation
+from aggregator.model.options import with_defaults
+from aggregator.store.ledger import Ledger
+from tests.aggregator.report.records import closed_loop, message
+from tests.aggregator.report.test_snapshot import replay
+from tests.support import codes, write_lines
+
+HOUR = 3_600_000
+
+
+def sweep(levels=(1, 2, 4), step_ms=10_000, tag="concurrency"):
+    return [line for n, users in enumerate(levels) for line in closed_loop(users, 10, n * step_ms, tags={tag: users})]
+
+
+def speeds(parts):
+    return [part.throughput.requests_per_s for part in parts]
+
+
+def has_no_rate(data):
+    return set(data["throughput"].values()) == {None} and not (data.get("slices") or data.get("steady_state"))
+
+
+@pytest.mark.parametrize("step_ms", [0, 10_000, HOUR], ids=["own clocks", "back to back", "apart"])
+def test_a_sweep_has_rates_only_for_its_levels(run_of, step_ms):
+    run = run_of(sweep(step_ms=step_ms), percentiles=[50])
+    report = run.report(slo="ttft_ms:500", definition="all", slice="5s")
+    data = report.to_dict()
+    assert has_no_rate(data) and all(map(has_no_rate, data["definitions"].values()))
+    assert (report.goodput.requests_per_s, report.goodput.output_tokens_per_s, report.goodput.share) == (None, None, 1)
+    assert (report.unpooled.by, speeds(report.levels), report.groups) == (["concurrency"], [1, 2, 4], [])
+    assert codes(data) == [report.unpooled.code] == ["several_load_levels"] and report.complete
+    assert "Throughput      none for a sweep" in str(report) and "no pooled throughput" in repr(report)
+    grouped = run.report(by="concurrency")
+    assert grouped.unpooled and not grouped.warnings and speeds(grouped.groups) == [1, 2, 4]
+    assert speeds([run.report(where="concurrency=2")]) == [2]
+
+
+def test_a_group_that_is_a_sweep_has_no_rate(run_of):
+    lines = [line | {"tags": line["tags"] | {"model": model}} for model in "ab" for line in sweep()]
+    report = run_of(lines).report(by="model")
+    assert speeds(report.groups) == [None, None]
+    assert message(report.to_dict(), "several_load_levels").startswith("in model=a, ")
+    assert report.groups[0].unpooled.by == ["model", "concurrency"]
+
+
+def test_a_level_that_is_run_twice_is_two_tests(run_of):
+    report = run_of(sweep((1, 2, 1), HOUR)).report()
+    assert (report.unpooled.by, speeds(report.levels)) == (["concurrency", "test_number"], [1, 1, 2])
+
+
+def test_pages_show_no_pooled_rate_or_timeline(run_of, tmp_path, monkeypatch):
+    monkeypatch.setattr("aggregator.render.page.charts._chart", lambda title, *_: {"title": title, "svg": ""})
+    many, few = run_of(sweep(range(1, 9))).report(), run_of(closed_loop(1, 9) + closed_loop(2, 9, HOUR)).report()
+    for result, timeline in ((many, False), (compare(many, many), False), (few, True)):
+        result.write_html(tmp_path / "page")
+        page = (tmp_path / "page").read_text()
+        assert ('id="timeline"' in page) == timeline and "Overall" not in page
+        assert "no throughput or timeline in common" in page
+
+
+def test_a_sweep_s_rates_are_compared_level_by_level(run_of):
+    run = run_of(sweep())
+    pooled, grouped = (compare(run, run, fail_on="requests_per_s:5%", by=by) for by in ((), "concurrency"))
+    assert [(gate.result, gate.reason_code) for gate in pooled.gates] == [("unjudged", "not_pooled")]
+    assert "--by concurrency" in pooled.gates[0].reason and "not pooled" in str(pooled)
+    assert grouped.passed and [gate.a for gate in grouped.gates] == [1, 2, 4]
+
+
+def test_two_tests_in_one_file(run_of):
+    run = run_of(closed_loop(2, 10) + closed_loop(3, 10, HOUR))
+    report = run.report()
+    assert has_no_rate(report.to_dict()) and speeds(report.levels) == speeds(run.report(by="test_number").groups) == [
+        2,
+        3,
+    ]
+    assert "3,590.0 s between them" in message(report.to_dict(), "separate_runs")
+    assert speeds([run.report(where="test_number=2", warmup=3)]) == [3]
+    with pytest.raises(SetupError, match="give it alone"):
+        run.report(where="test_number::int > 1")
+
+
+def test_a_pause_that_may_part_two_tests_is_pointed_out(report_of):
+    data = report_of(closed_loop(2, 10) + closed_loop(2, 10, 70_000))
+    assert data["throughput"]["requests_per_s"] == 0.5 and "60.0 s" in message(data, "long_pause")
+
+
+@pytest.mark.parametrize(
+    ("users", "begin_ms", "rate"),
+    [(3, 0, 5), (2, 10_000, 2), (8, 10_000, None), (2, 15_000, None)],
+    ids=["together", "a rotated log", "the next level", "a later test"],
+)
+def test_inputs(tiny, tmp_path, users, begin_ms, rate):
+    paths = (
+        write_lines(tmp_path / "a", closed_loop(2, 10)),
+        write_lines(tmp_path / "b", closed_loop(users, 10, begin_ms)),
+    )
+    report = open_run(*paths, tokenizer=tiny, shards=0).report()
+    assert report.throughput.requests_per_s == rate
+    assert rate or (report.unpooled.by, speeds(report.levels)) == (["source"], [2, users])
+
+
+@pytest.mark.parametrize(("begin_ms", "rate"), [(0, 4), (30_000, None), (HOUR, None)])
+def test_a_run_directory_that_is_used_twice(tiny, tmp_path, begin_ms, rate):
+    for begin in (0, begin_ms):
+        with Aggregator(tiny, tmp_path, live="off", shards=0) as agg:
+            replay(agg, *closed_loop(2, 10, begin))
+        assert agg.snapshot()["throughput"]["requests_per_s"] == 2  # of its own test
+    run = open_run(tmp_path, shards=0)
+    data, followed, ledger = run.report().to_dict(), Running(with_defaults({})), Ledger(*run._sources.parts())
+    ledger.refresh()
+    followed.update(ledger)
+    assert data["throughput"]["requests_per_s"] == followed.figures["throughput"]["requests_per_s"] == rate
+    assert data["unpooled"] == followed.figures["unpooled"] and followed.figures["tokens"]["output"] == 400
+
+
+def test_a_runner_s_snapshot_of_a_sweep(tiny):
+    with Aggregator(tiny, live="off", shards=0) as agg:
+        for users in (1, 2):
+            agg.request({"prompt": "a"}, tags={"users": users}).finish()
+        assert agg.drain().to_dict()["unpooled"] == agg.snapshot()["unpooled"]
+        assert has_no_rate(agg.snapshot()) and codes(agg.snapshot()) == ["several_load_levels"]
+
+
+def found(starts_s):
+    start = (np.asarray(starts_s) * 1e9).astype(np.int64)
+    return len(separation.breaks(start, start + 10**9, len(start), lambda: np.zeros(len(start), int)).until) + 1
+
+
+@pytest.mark.parametrize("mean_s", [0.1, 10, 600, 3600])
+def test_slow_and_random_arrivals_are_one_test(mean_s):
+    random = np.random.default_rng(0)
+    assert found(np.arange(50) * mean_s) == 1
+    assert {found(random.exponential(mean_s, 50).cumsum()) for _ in range(200)} == {1}
+
+
+def test_bursts_are_one_test_until_they_are_half_an_hour_apart():
+    assert [found(np.repeat(np.arange(6) * every_s, 30)) for every_s in (20, 120, 900, 3600)] == [1, 1, 1, 6]
+    assert [found(np.repeat([0, apart_s], 30)) for apart_s in (120, 900)] == [1, 2]
