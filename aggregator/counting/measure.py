@@ -7,14 +7,17 @@ takes their counts.
 from collections.abc import Sequence
 from typing import Any
 
-from aggregator.counting import calls, file_figures
+from aggregator.counting import file_figures, outputs
+from aggregator.counting.outputs import Output
 from aggregator.counting.recounts import RECOUNTS
-from aggregator.counting.row_times import set_chunk_times, set_tpot
+from aggregator.counting.row_times import set_chunk_times
 from aggregator.model import caveats
-from aggregator.model.formulas import elapsed_ms, joint_span_ms
+from aggregator.model.formulas import elapsed_ms
+from aggregator.model.pace import BY_SERVER, Pace
 from aggregator.model.record import Record
-from aggregator.model.reply import Choice, merge_chunks
+from aggregator.model.reply import AT_LIMIT
 from aggregator.model.row import CLIENT_ERROR, HTTP_ERROR, Row, remark
+from aggregator.model.usage import whole_number
 from aggregator.streams import dialects
 from aggregator.streams.parse import parse
 from shards.errors import Counts, TokenError
@@ -26,79 +29,36 @@ NO_TOKENIZER = TokenError("no_tokenizer", "there is no tokenizer")
 _ONLY_THE_SERVER = frozenset({"not_text", "held_by_server", "not_kept", NO_TOKENIZER.code})
 
 
-def _total(counts: Counts) -> int:
-    total = 0
-    for count in counts:
-        if not isinstance(count, int):
-            raise count
-        total += count
-    return total
-
-
-class _Output:
-    """One choice: its chunks, and where its texts are in the batch."""
-
-    __slots__ = ("at", "choice", "sizes", "times")
-
-    def __init__(self, choice: Choice, body: dict[str, Any], batch: list[Any]) -> None:
-        self.choice, self.at = choice, len(batch)
-        self.times, self.sizes = choice.chunks()
-        # With one chunk there is no TPOT, and so no need to encode the reply again as its own first chunk.
-        first = self.times[0] if len(self.times) > 1 else -(1 << 63)
-        batch += (choice.content.joined(), choice.content.at(first))
-        if choice.reasoning.texts:
-            batch += (choice.reasoning.joined(), choice.reasoning.at(first))
-        for call in choice.calls.values():
-            batch += calls.inputs(call.name.joined(), call.arguments.joined(), body)
-            batch.append(call.name.at(first) + call.arguments.at(first))
-
-    def tokens(self, counts: Counts) -> tuple[int, int, int, int]:
-        """Return the tokens of the content, the reasoning, the calls and the first chunk."""
-        at = self.at + 2
-        content, first, reasoning, called = _total(counts[at - 2 : at - 1]), _total(counts[at - 1 : at]), 0, 0
-        if self.choice.reasoning.texts:
-            reasoning, first, at = _total(counts[at : at + 1]), first + _total(counts[at + 1 : at + 2]), at + 2
-        for call in self.choice.calls.values():
-            tokens = _total([calls.tokens(*counts[at : at + 3])])
-            came_whole = max(call.name.times + call.arguments.times) == self.times[0]
-            first += tokens if came_whole else _total(counts[at + 3 : at + 4])
-            called, at = called + tokens, at + 4
-        return content, reasoning, called, first if len(self.times) > 1 else content + reasoning + called
-
-
 class Measurement:
-    __slots__ = ("_outputs", "_prompt", "_recounts", "body", "record", "reply", "row", "sizes", "times")
+    __slots__ = ("_at", "_body", "_outputs", "_recounts", "prompt", "record", "reply", "row", "sizes", "times")
 
     def __init__(self, record: Record, row: Row, batch: list[Any], definitions: Sequence[str]) -> None:
         """The row gets the own counts of `definitions` too."""
-        self.record, self.row = record, row
-        self.reply = reply = parse(record)
-        body: dict[str, Any] = {}
-        self._prompt: int | TokenError
+        self.record, self.row, self._at = record, row, len(batch)
+        self.prompt: Request | TokenError
+        self._body: dict[str, Any] = {}
         try:
-            body = dialects.decode_body(record.request)
-            row.max_tokens = dialects.token_limit(body)
-            self._prompt = len(batch)
-            batch.append(Request(body))
+            self._body = dialects.decode_body(record.request)
         except TokenError as error:
-            self._prompt = error.with_traceback(None)
-        self.body = body
-        self._outputs = outputs = [_Output(choice, body, batch) for choice in reply.choices.values()]
-        if len(outputs) == 1:
-            self.times, self.sizes = outputs[0].times, outputs[0].sizes
+            self.prompt, self.reply = error.with_traceback(None), parse(record)
         else:
-            self.times, self.sizes = merge_chunks([(output.times, output.sizes) for output in outputs])
-        if reply.has_text:
-            row.choices, row.output_bytes = len(outputs), sum(self.sizes)
-        if not reply.streamed:
-            self.times, self.sizes = [], []
+            self.reply, row.max_tokens = parse(record, self._body), dialects.token_limit(self._body)
+            try:
+                self.prompt = dialects.prompt(self._body, self.reply.api)
+                batch.append(self.prompt)
+            except TokenError as error:
+                self.prompt = error.with_traceback(None)
+        self._outputs = [Output(choice, self._body, batch) for choice in self.reply.choices.values()]
+        self.times: list[int] = []
+        self.sizes: list[int] = []
         self._ending()
-        self._timing()
         self._recounts = [] if record.problem else [RECOUNTS[name](record, batch) for name in definitions]
 
     def _ending(self) -> None:
         record, reply, row = self.record, self.reply, self.row
         usage = reply.usage
+        if usage.output is None and self._outputs and all(output.ids for output in self._outputs):
+            usage.output = sum(sum(output.ids.values()) for output in self._outputs)
         row.server_isl, row.server_osl = usage.input, usage.output
         row.server_reasoning_tokens, row.cached_tokens = usage.reasoning, usage.cached
         row.finish_reason, row.http_status, row.tags = reply.finish_reason, record.status, record.tags
@@ -111,51 +71,26 @@ class Measurement:
         else:
             row.status = "failed" if row.error else "ok"
 
-    def _timing(self) -> None:
-        record, row, times = self.record, self.row, self.times
-        row.scheduled_ns, row.start_ns, row.end_ns = record.scheduled_ns, (start := record.start_ns), record.end_ns
-        if record.end_ns < start or (times and times[0] < start):
-            self.times, self.sizes = [], []
-            self.note("it has a time before its start; take every t_ns from one clock")
-            return
-        row.e2e_ms = elapsed_ms(start, record.end_ns)
-        if times:
-            answers = [part.times[0] for output in self._outputs for part in output.choice.answers() if part.times]
-            row.chunks = len(times)
-            set_chunk_times(row, start, times[0], times[-1], min(answers, default=None))
-        # A summary of the reasoning is seen by the user, but is none of the model's tokens.
-        if (summary := self.reply.summary_ns) is not None and summary >= start:
-            row.ttft_ms = elapsed_ms(start, min([summary, *times[:1]]))
-
     def note(self, problem: str) -> None:
         self.row.problem = mend(f"{self.row.problem}; {problem}" if self.row.problem else problem)
 
     def finish(self, counts: Counts) -> None:
-        if self.record.problem:
-            self.note(self.record.problem)
+        record, reply, row = self.record, self.reply, self.row
+        if reply.has_text:
+            row.choices, row.output_bytes = len(self._outputs), sum([sum(output.sizes) for output in self._outputs])
+        if record.problem:
+            self.note(record.problem)
         else:
             self._isl(counts)
             self._output(counts)
-        if outline := self.record.outline:
-            self.times, self.sizes = file_figures.apply(self.row, outline, not self.record.problem)
+        self._timing()
+        if record.outline:
+            row.server_tpot_ms = row.server_tpot_source = None
+            self.times, self.sizes = file_figures.apply(row, record.outline, not record.problem)
+        elif row.status == "ok" and reply.generates:
+            self._against_request()
         for recount in self._recounts:
-            recount(self.row, counts)
-
-    def _output(self, counts: Counts) -> None:
-        row, reply = self.row, self.reply
-        try:
-            if reply.problem:
-                raise TokenError("unreadable", reply.problem)
-            if not reply.has_text:
-                raise TokenError("not_kept", "the input has no reply text")
-            self._osl(counts)
-        except TokenError as error:
-            if self._server_stands_in(error, "OSL", row.server_osl):
-                row.osl, row.osl_source = row.server_osl, "server"
-                if any(output.choice.reasoning.texts for output in self._outputs):
-                    row.reasoning_tokens = row.server_reasoning_tokens
-                # The server gives one count for all choices, so they are taken to share it as they share the chunks.
-                self._tpot([len(output.times) - 1 for output in self._outputs])
+            recount(row, counts)
 
     def _server_stands_in(self, error: TokenError, figure: str, server: int | None) -> bool:
         error.__traceback__ = None
@@ -165,36 +100,97 @@ class Measurement:
         return allowed and server is not None
 
     def _isl(self, counts: Counts) -> None:
-        row = self.row
-        try:
-            count = self._prompt if isinstance(self._prompt, TokenError) else counts[self._prompt]
-            row.isl, row.isl_source = _total([count]), "client"
-            for note in count.notes if isinstance(count, Noted) else ():
-                row.isl_source = "estimate" if note.code == ESTIMATE else row.isl_source
-                remark(row, caveats.PROMPT_ESTIMATED if note.code == ESTIMATE else note.code, note.message)
-        except TokenError as error:
-            if self._server_stands_in(error, "ISL", row.server_isl):
+        row, count = self.row, self.prompt if isinstance(self.prompt, TokenError) else counts[self._at]
+        if isinstance(count, TokenError):
+            if self._server_stands_in(count, "ISL", row.server_isl):
                 row.isl, row.isl_source = row.server_isl, "server"
+            return
+        row.isl, row.isl_source = int(count), "client"
+        for note in count.notes if isinstance(count, Noted) else ():
+            row.isl_source = "estimate" if note.code == ESTIMATE else row.isl_source
+            remark(row, caveats.PROMPT_ESTIMATED if note.code == ESTIMATE else note.code, note.message)
+
+    def _output(self, counts: Counts) -> None:
+        row, reply = self.row, self.reply
+        if not reply.generates:
+            remark(row, caveats.NO_OUTPUT)
+            return
+        if reply.foreign:
+            remark(row, caveats.UNKNOWN_API, f"its first frame begins: {reply.foreign}")
+        try:
+            if reply.problem:
+                raise TokenError("unreadable", reply.problem)
+            if not reply.has_text:
+                raise TokenError("not_kept", "the input has no reply text")
+            self._osl(counts)
+        except TokenError as error:
+            for output in self._outputs:
+                output.tokens = None
+            if self._server_stands_in(error, "OSL", row.server_osl):
+                row.osl, row.osl_source = row.server_osl, "server"
+                if any(output.choice.reasoning.texts or output.inline for output in self._outputs):
+                    row.reasoning_tokens = row.server_reasoning_tokens
 
     def _osl(self, counts: Counts) -> None:
-        row, later = self.row, []
+        row = self.row
         osl = reasoning = called = first = 0
+        rewritten = False  # by the server's parser, so that a call's tokens cannot be known
         for output in self._outputs:
-            in_content, in_reasoning, in_calls, in_first = output.tokens(counts)
-            tokens = in_content + in_reasoning + in_calls
-            osl, reasoning, called, first = osl + tokens, reasoning + in_reasoning, called + in_calls, first + in_first
-            later.append(tokens - in_first)
+            tokens, ids = output.count(counts), output.ids
+            osl, reasoning = osl + (sum(ids.values()) if ids else tokens.all), reasoning + tokens.reasoning
+            called, rewritten = called + tokens.called, rewritten or (tokens.called > 0 and not ids)
+            if ids:
+                first += ids[min(ids)]
+            elif not (output.times and output.choice.proofs and output.choice.proofs[0] < output.times[0]):
+                first += tokens.first
+            if output.inline and caveats.INLINE_REASONING not in (row.caveats or ""):
+                remark(row, caveats.INLINE_REASONING)
         row.osl, row.reasoning_tokens, row.tool_call_tokens = osl, reasoning, called
-        # The server's parser has rewritten a call, so its tokens cannot be known.
-        row.osl_source = "estimate" if called else "client"
-        if self.times:
-            row.first_chunk_tokens = first
-        self._tpot(later)
+        row.osl_source, row.first_chunk_tokens = "estimate" if rewritten else "client", first
 
-    def _tpot(self, later: list[int]) -> None:
-        """`later` has each choice's tokens after its first chunk."""
-        if self.times:
-            pairs = zip(self._outputs, later, strict=True)
-            set_tpot(
-                self.row, joint_span_ms([(elapsed_ms(it.times[0], it.times[-1]), n) for it, n in pairs if it.times])
-            )
+    def _timing(self) -> None:
+        record, reply, row = self.record, self.reply, self.row
+        row.scheduled_ns, row.start_ns, row.end_ns = record.scheduled_ns, (start := record.start_ns), record.end_ns
+        pace = outputs.paces(reply, self._outputs, self._body, record.end_ns) if reply.streamed else None
+        times, sizes = outputs.chunks(self._outputs, pace.blanks) if pace else ([], [])
+        if (backwards := record.end_ns < start or bool(times and times[0] < start)) or not times:
+            row.first_chunk_tokens = None
+        if backwards:
+            self.note("it has a time before its start; take every t_ns from one clock")
+            return
+        row.e2e_ms = elapsed_ms(start, record.end_ns)
+        if times and pace:
+            self.times, self.sizes, row.chunks = times, sizes, len(times)
+            answers = [time for output in self._outputs if (time := output.answer_ns) is not None]
+            set_chunk_times(row, start, times[0], times[-1], min(answers, default=None))
+            self._tpot(pace)
+        # A summary of the reasoning is seen by the user, but is none of the model's tokens.
+        if (summary := reply.summary_ns) is not None and summary >= start:
+            row.ttft_ms = elapsed_ms(start, min([summary, *times[:1]]))
+
+    def _tpot(self, pace: Pace) -> None:
+        row, rewritten = self.row, self.row.osl_source == "estimate"
+        own = pace.server if row.osl_source == "server" else pace.client
+        if row.osl is not None and own.ms > 0:
+            whose = "server" if own.code == BY_SERVER else row.osl_source
+            row.tpot_ms, row.tpot_source = own.ms, whose if own.exact and not rewritten else "estimate"
+        row.server_tpot_ms = pace.server.ms if pace.server.ms > 0 and not self.reply.problem else None
+        row.server_tpot_source = "server" if pace.server.exact and not rewritten else "estimate"
+        if own.code or pace.server.code:
+            for code in sorted(filter(None, {own.code, pace.server.code})):
+                remark(row, code)
+
+    def _against_request(self) -> None:
+        """Mark a reply that is less than its request demands."""
+        row, settings = self.row, outputs.sampling(self._body)
+        prompts = self._body.get("prompt")
+        several = len(prompts) if isinstance(prompts, list) and prompts and not isinstance(prompts[0], int) else 1
+        if self.reply.api and (asked := several * (whole_number(settings.get("n")) or 1)) > 1:
+            row.requested_choices = asked
+            if len(self._outputs) < asked:
+                remark(row, caveats.MISSING_CHOICES)
+        if settings.get("ignore_eos") and row.max_tokens:
+            # The text alone may be short of the limit, since special tokens have none.
+            made = row.osl if row.server_osl is None and row.finish_reason not in (None, *AT_LIMIT) else row.server_osl
+            if made is not None and made < row.max_tokens * max(len(self._outputs), 1):
+                remark(row, caveats.STOPPED_EARLY)

@@ -19,7 +19,8 @@ def check(counter: TokenCounter, measured: list[Measurement]) -> None:
     ]
     if not sample:
         return
+    bodies = [item.prompt.body for item in sample if isinstance(item.prompt, Request)]
     others = [server for server in SERVERS if server not in (counter._server, "none")]
-    counts = iter(counter._count([Request(item.body, server) for item in sample for server in others]))
+    counts = iter(counter._count([Request(body, server) for body in bodies for server in others]))
     for item in sample:
         item.row.isl_agrees_with = " ".join([server for server in others if next(counts) == item.row.server_isl])

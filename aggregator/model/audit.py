@@ -12,7 +12,8 @@ import pyarrow as pa
 
 from aggregator.model import warnings
 from aggregator.model.columns import Floats, Ints, Mask, equals, numbers, whole
-from aggregator.model.metrics import REASONING_MARKERS
+from aggregator.model.formulas import REASONING_MARKERS
+from aggregator.model.reply import AT_LIMIT
 from aggregator.model.warnings import Notice
 from aggregator.model.words import some
 from shards import gil
@@ -72,7 +73,7 @@ def facts(table: pa.Table) -> Facts:
         numbers(table, "reasoning_tokens"),
         numbers(table, "tool_call_tokens"),
         np.maximum(whole(table, "choices"), 1.0),
-        np.where(equals(table, "finish_reason", "length", "max_tokens", "max_output_tokens"), 0.0, 1.0),
+        np.where(equals(table, "finish_reason", *AT_LIMIT), 0.0, 1.0),
         _agreements(table["isl_agrees_with"]),
     )
 

@@ -5,7 +5,6 @@ and NaN coming out.
 """
 
 import math
-from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +12,8 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 N = TypeVar("N", float, Floats)
+# Harmony, the longest, puts ten tokens around a reply's reasoning; Qwen puts four.
+REASONING_MARKERS = 12
 
 
 def _only(test: Any, value: Any) -> Any:
@@ -55,12 +56,9 @@ def sent_tokens(server_osl: N, reasoning_tokens: N | None, server_reasoning_toke
     return sent
 
 
-def joint_span_ms(choices: Sequence[tuple[float, float]]) -> float:
-    """From each choice's span and later tokens, return the span that gives a reply the mean of their TPOTs."""
-    if len(choices) == 1:
-        return choices[0][0]
-    paces = [pace for span, later in choices if (pace := tpot_ms(span, later)) > 0]
-    return sum(paces) / len(paces) * sum(later for _, later in choices) if paces else math.nan
+def is_all_sent(counted: Any, seen: Any) -> Any:
+    """Tell whether the reasoning that came is all that the server counted, and not a summary."""
+    return (seen > 0) & (counted - seen <= REASONING_MARKERS + 0.1 * counted)
 
 
 def per_second(amount: float | None, window_ns: float | None) -> float | None:

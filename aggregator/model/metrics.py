@@ -11,13 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from aggregator.model.columns import Floats, between, equals, numbers, present, whole
-from aggregator.model.formulas import per_second
+from aggregator.model.formulas import is_all_sent, per_second
 from aggregator.model.stats import Summary
 
 Formula = Callable[[pa.Table], Floats]
 STATUSES = ("ok", "failed", "unfinished")
-# Harmony, the longest, puts ten tokens around a reply's reasoning; Qwen puts four.
-REASONING_MARKERS = 12
 
 
 class Metric(msgspec.Struct, frozen=True):
@@ -42,12 +40,13 @@ class Metric(msgspec.Struct, frozen=True):
 def _hidden_reasoning(rows: pa.Table) -> Floats:
     """The reasoning that the server counted and did not send, or sent only a summary of."""
     counted, seen = numbers(rows, "server_reasoning_tokens"), whole(rows, "reasoning_tokens")
-    all_sent = (seen > 0) & (counted - seen <= REASONING_MARKERS + 0.1 * counted)
-    return np.where(all_sent, 0, counted - seen)
+    return np.where(is_all_sent(counted, seen), 0, counted - seen)
 
 
 def _requested(rows: pa.Table) -> Floats:
-    asked: Floats = numbers(rows, "max_tokens") * np.maximum(whole(rows, "choices"), 1)
+    asked: Floats = numbers(rows, "max_tokens") * np.maximum(
+        whole(rows, "choices"), whole(rows, "requested_choices")
+    ).clip(1)
     return asked
 
 

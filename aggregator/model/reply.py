@@ -1,6 +1,7 @@
 """A reply in no API's shape: the texts of each choice with their times, and how it ended."""
 
 import json
+from bisect import bisect_right
 from collections import defaultdict
 from itertools import accumulate, chain
 from operator import lt, sub
@@ -10,7 +11,16 @@ import msgspec
 
 from aggregator.model.record import as_text
 from aggregator.model.row import SERVER_ERROR
+from aggregator.model.usage import Usage
 from shards.text import BAD_JSON, mend
+
+# Finish reasons which say that the server gave up. Those of a content filter end a reply, as a stop string does.
+_BROKEN_OFF = frozenset(
+    {"error", "abort", "aborted", "cancelled", "canceled", "timeout", "insufficient_system_resource", "network_error"}
+    | {"malformed_function_call", "unexpected_tool_call", "other"}  # Gemini's
+)
+# Those which say that it reached the token limit, so that no end-of-sequence token was generated.
+AT_LIMIT = ("length", "max_tokens", "max_output_tokens", "MAX_TOKENS", "model_length")
 
 
 class Channel(msgspec.Struct, gc=False):
@@ -26,10 +36,25 @@ class Channel(msgspec.Struct, gc=False):
 
     def at(self, time: int) -> str:
         """Return the text that came at `time`, which is the reply's earliest."""
+        return "".join(self.texts[: self.count_at(time)])
+
+    def count_at(self, time: int) -> int:
         count = 0
         while count < len(self.times) and self.times[count] == time:
             count += 1
-        return "".join(self.texts[:count])
+        return count
+
+    def time_of(self, offset: int) -> int | None:
+        """Return when the character at this place of the joined text came."""
+        at = bisect_right(list(accumulate(map(len, self.texts))), offset)
+        return self.times[at] if at < len(self.times) else None
+
+    def after(self, offset: int) -> "Channel":
+        """Return it without its first characters."""
+        ends = list(accumulate(map(len, self.texts)))
+        if (at := bisect_right(ends, offset)) == len(ends):
+            return Channel()
+        return Channel(self.times[at:], [self.texts[at][offset - ends[at] :], *self.texts[at + 1 :]])
 
     def sizes(self) -> list[int]:
         try:
@@ -44,13 +69,32 @@ class Call(msgspec.Struct, gc=False):
 
 
 class Choice:
-    __slots__ = ("calls", "content", "finished", "proofs", "reasoning")
+    __slots__ = (
+        "calls",
+        "content",
+        "empties",
+        "finish_ns",
+        "finished",
+        "ids",
+        "proofs",
+        "reasoning",
+        "running",
+        "shown",
+    )
 
     def __init__(self) -> None:
         self.content, self.reasoning = Channel(), Channel()
         self.calls: dict[Any, Call] = {}
         self.proofs: list[int] = []  # the times of chunks that prove a token but carry no text
+        self.empties: list[int] = []  # and of those with no text that prove nothing: tokens, or padding
+        self.ids: dict[int, int] = {}  # how many token ids came at each time
+        self.running: int | None = None  # the output tokens in the latest usage that came with this choice alone
+        self.shown: int | None = None  # and in the latest that came with one of its output chunks
         self.finished = False
+        self.finish_ns: int | None = None
+
+    def add_ids(self, time: int, count: int) -> None:
+        self.ids[time] = self.ids.get(time, 0) + count
 
     def add_call(self, time: int, key: Any, name: str | None, arguments: Any) -> bool:
         """Add a fragment to the call that `key` stands for, and tell whether it had any text."""
@@ -71,9 +115,8 @@ class Choice:
         return bool(self.content.texts or self.reasoning.texts or self.calls)
 
     def chunks(self) -> tuple[list[int], list[int]]:
-        """Return each output chunk's time and byte length. Frames with one time are one chunk."""
-        channels = [(part.times, part.sizes()) for part in (self.reasoning, *self.answers()) if part.times]
-        return merge_chunks([(self.proofs, [0] * len(self.proofs)), *channels] if self.proofs else channels)
+        """Return the time and byte length of each chunk that has text. Frames with one time are one chunk."""
+        return merge_chunks([(part.times, part.sizes()) for part in (self.reasoning, *self.answers()) if part.times])
 
 
 def merge_chunks(lists: list[tuple[list[int], list[int]]]) -> tuple[list[int], list[int]]:
@@ -100,39 +143,6 @@ def text_of(holder: dict[str, Any], name: str) -> str:
     return text or ""
 
 
-def whole_number(value: Any) -> int | None:
-    if type(value) is str and value.isdecimal() and len(value) < 13:  # as protobuf's JSON has 64-bit numbers
-        value = int(value)
-    return int(value) if type(value) in (int, float) and 0 <= value < 1 << 40 and value == int(value) else None
-
-
-class Usage(msgspec.Struct, gc=False):
-    input: int | None = None
-    output: int | None = None
-    reasoning: int | None = None
-    cached: int | None = None
-
-    def update(self, usage: Any) -> None:
-        """Take the figures of a usage object of any known API. Later ones replace earlier ones."""
-        if not isinstance(usage, dict):
-            return
-        into = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
-        out = usage.get("completion_tokens_details") or usage.get("output_tokens_details")
-        into, out = into if isinstance(into, dict) else usage, out if isinstance(out, dict) else usage
-        prompt = usage.get("prompt_tokens")
-        if prompt is None and (prompt := whole_number(usage.get("input_tokens"))) is not None:
-            # Anthropic's `input_tokens` is only the part of the prompt that met no cache.
-            prompt += sum(whole_number(usage.get(f"cache_{use}_input_tokens")) or 0 for use in ("read", "creation"))
-        for name, value in (
-            ("input", prompt),
-            ("output", usage.get("completion_tokens", usage.get("output_tokens"))),
-            ("reasoning", out.get("reasoning_tokens", out.get("thinking_tokens"))),
-            ("cached", into.get("cached_tokens", usage.get("cache_read_input_tokens"))),
-        ):
-            if (number := whole_number(value)) is not None:
-                setattr(self, name, number)
-
-
 class Reply:
     def __init__(self) -> None:
         self.choices: defaultdict[int, Choice] = defaultdict(Choice)
@@ -147,6 +157,20 @@ class Reply:
         self.summary_ns: int | None = None
         self.streamed = True
         self.has_text = True
+        self.generates = True  # False for a reply that has no output by nature, such as embeddings
+        self.summarized = False  # its reasoning is known to be only a summary
+        self.api: str | None = None  # the name of the dialect that it came in
+        self.foreign: str | None = None  # how the first frame that no dialect knows begins
+        self.by_choice = False  # its running usage is for each choice, and no total has come
+        self._ran = 0, 0  # the latest choice to bring output with a usage, and that count
+
+    def run_to(self, index: int, tokens: int, carried: bool) -> None:
+        """Note a usage that came with one choice. A running total would grow with each choice's output."""
+        choice = self.choices[index]
+        if carried:
+            self.by_choice |= index != self._ran[0] and tokens <= self._ran[1]
+            self._ran, choice.shown = (index, tokens), tokens
+        choice.running = tokens
 
     def add_audio(self, choice: Choice, time: int) -> None:
         """Audio has tokens that only the server can count."""
@@ -167,8 +191,8 @@ class Reply:
 
     def finish(self, reason: str) -> None:
         self.finish_reason, self.ended = mend(reason), True
-        if reason == "error":
-            self.fail("the server's finish reason is 'error'")
+        if reason.lower() in _BROKEN_OFF:
+            self.fail(f"the server's finish reason is {reason!r}")
 
     def close(self) -> None:
         self.ended = self.done = True

@@ -78,12 +78,13 @@ def of_rows(frame: Frame) -> Iterator[Notice]:
         yield warnings.UNREADABLE(what=row["source"], why=row["problem"])
     if (more := len(frame.unreadable) - _LISTED) > 0:
         yield warnings.UNREADABLE(what=f"{some(more, 'more record')} cannot be read", why=_ALL)
-    table = frame.table.select(["id", "problem"]).filter(equals(frame.table, "status", "ok"))
+    table = frame.table.select(["id", "problem", "note"]).filter(equals(frame.table, "status", "ok"))
     table = table.filter(pc.is_valid(table["problem"]))
     causes = pc.value_counts(table["problem"])
     for cause in causes[:_LISTED].to_pylist():
-        ids = examples(table["id"].filter(pc.equal(table["problem"], cause["values"])))
-        yield warnings.UNCOUNTED(what=f"{some(cause['counts'])} ({ids})", why=cause["values"])
+        rows = table.filter(pc.equal(table["problem"], cause["values"]))
+        why = "; ".join([cause["values"], *rows["note"].drop_null()[:1].to_pylist()])
+        yield warnings.UNCOUNTED(what=f"{some(cause['counts'])} ({examples(rows['id'])})", why=why)
     if (more := len(causes) - _LISTED) > 0:
         yield warnings.UNCOUNTED(what=f"requests lack a figure for {some(more, 'more reason')}", why=_ALL)
 

@@ -2,7 +2,7 @@
 
 from aggregator.model.reply import Reply, text_of
 from aggregator.streams import plain
-from aggregator.streams.dialect import Dialect, Json
+from aggregator.streams.dialect import Dialect, Json, inner
 
 _EVENTS = frozenset(
     {"message_start", "message_delta", "message_stop"}
@@ -10,10 +10,11 @@ _EVENTS = frozenset(
 )
 # A signature and a citation are the server's additions, and a compaction is billed apart from the reply.
 _NO_TOKENS = frozenset({"signature_delta", "citations_delta", "compaction_delta"})
+_PROMPT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
 class Messages(Dialect):
-    paths, endings = ("/messages",), (b'"message_stop"}\n\n',)
+    name, paths, endings = "messages", ("/messages",), (b'"message_stop"}\n\n',)
 
     @classmethod
     def is_sent_to(cls, path: str, body: bytes | None) -> bool:
@@ -22,10 +23,11 @@ class Messages(Dialect):
 
     @staticmethod
     def owns(frame: Json) -> bool:
-        return frame.get("type") in _EVENTS or isinstance(frame.get("content"), list)
+        return frame.get("type") in _EVENTS or (isinstance(frame.get("content"), list) and "object" not in frame)
 
-    def __init__(self, reply: Reply) -> None:
-        super().__init__(reply)
+    def __init__(self, reply: Reply, body: Json) -> None:
+        super().__init__(reply, body)
+        reply.summarized = inner(body, "thinking").get("display") == "summarized"
         self._choice = reply.choices[0]
         self._usage: Json = {}
 
@@ -42,7 +44,7 @@ class Messages(Dialect):
                 self._add_usage((event["message"].get("usage") or {}) | {"output_tokens": None})
             case "message_delta":
                 self._add_usage(event.get("usage") or {})
-                self._stop(event.get("delta") or {})
+                self._stop(time, event.get("delta") or {})
             case "message_stop":
                 self._reply.close()
         return None
@@ -51,7 +53,7 @@ class Messages(Dialect):
         for index, block in enumerate(message["content"]):
             self._block(time, index, block)
         self._add_usage(message.get("usage") or {})
-        self._stop(message)
+        self._stop(time, message)
 
     def _block(self, time: int, index: int | None, block: Json) -> None:
         if block["type"].endswith("tool_use"):
@@ -76,13 +78,16 @@ class Messages(Dialect):
     def _text(self, time: int, field: str, holder: Json) -> None:
         if text := text_of(holder, field):
             (self._choice.content if field == "text" else self._choice.reasoning).add(time, text)
+        elif holder["type"] == "text_delta":
+            self._choice.empties.append(time)
 
     def _add_usage(self, usage: Json) -> None:
         # The prompt is the sum of three figures, and an event may repeat only some of them.
-        self._usage |= {name: value for name, value in usage.items() if value is not None}
+        keeps = _PROMPT if not any(map(usage.get, _PROMPT)) and any(map(self._usage.get, _PROMPT)) else ()
+        self._usage |= {name: value for name, value in usage.items() if value is not None and name not in keeps}
         self._reply.usage.update(self._usage)
 
-    def _stop(self, holder: Json) -> None:
+    def _stop(self, time: int, holder: Json) -> None:
         if reason := text_of(holder, "stop_reason"):
-            self._choice.finished = True
+            self._choice.finished, self._choice.finish_ns = True, time
             self._reply.finish(reason)

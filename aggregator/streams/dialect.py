@@ -11,16 +11,27 @@ Json = dict[str, Any]
 class Dialect:
     """An instance reads one reply."""
 
+    name: ClassVar[str]
     paths: ClassVar[tuple[str, ...]] = ()  # how the URLs of its generations end
     endings: ClassVar[tuple[bytes, ...]] = ()  # how its streams end. Callers often stop reading there, and never close.
 
-    def __init__(self, reply: Reply) -> None:
-        self._reply = reply
+    def __init__(self, reply: Reply, body: Json) -> None:
+        """`body` is the request's, or empty."""
+        self._reply, self._body = reply, body
+        reply.api = reply.api or self.name
 
     @classmethod
     def is_sent_to(cls, path: str, body: bytes | None) -> bool:
         """Tell whether a POST is a generation. `body` is None where the client streams or compresses it."""
         return path.endswith(cls.paths)
+
+    @staticmethod
+    def prompt(body: Json, answered: bool) -> Json | None:
+        """Return a request of this API as one that the counter knows: a chat, completions, Responses or Messages body.
+
+        `answered` says that the reply was in this dialect. Raises TokenError where only the server can count it.
+        """
+        return None
 
     @staticmethod
     def token_limit(body: Json) -> Any:
@@ -34,3 +45,11 @@ class Dialect:
     def add(self, time: int, frame: Json) -> Shape | None:
         """Add a frame that it owns. Return the shape of a run of frames that may follow, to have them read faster."""
         raise NotImplementedError
+
+    def close(self) -> None:
+        """There are no more frames."""
+
+
+def inner(holder: Json, *names: str) -> Json:
+    """Return the first of these fields that is an object, or an empty one."""
+    return next((value for name in names if isinstance(value := holder.get(name), dict)), {})

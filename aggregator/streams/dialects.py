@@ -3,14 +3,25 @@
 from typing import Any
 
 from aggregator.model.record import as_sent
-from aggregator.model.reply import whole_number
-from aggregator.streams import anthropic, openai, responses
+from aggregator.model.usage import whole_number
+from aggregator.streams import anthropic, embeddings, gemini, ollama, openai, responses, sglang, token_ids
 from aggregator.streams.dialect import Dialect, Json
 from shards.errors import TokenError, describe
+from shards.inputs import Request
 from shards.text import ANY, BAD_JSON, loads
 
 # The first that knows a request or a frame takes it.
-DIALECTS: tuple[type[Dialect], ...] = (responses.Responses, anthropic.Messages, openai.Chat)
+DIALECTS: tuple[type[Dialect], ...] = (
+    responses.Responses,
+    anthropic.Messages,
+    gemini.Gemini,
+    embeddings.Embeddings,
+    ollama.Ollama,
+    sglang.Generate,
+    token_ids.TokenIds,
+    openai.Chat,
+)
+_CONVERTING = [dialect for dialect in DIALECTS if dialect.prompt is not Dialect.prompt]
 ENDINGS = tuple(ending for dialect in DIALECTS for ending in dialect.endings)
 
 
@@ -31,8 +42,16 @@ def decode_body(request: Any) -> Json:
     return as_sent(request)
 
 
+def prompt(body: Json, api: str | None) -> Request:
+    """`api` names the dialect of the reply, since some APIs' requests look alike."""
+    for dialect in _CONVERTING:
+        if (converted := dialect.prompt(body, api == dialect.name)) is not None:
+            return Request(converted)
+    return Request(body)
+
+
 def token_limit(body: Json) -> int | None:
-    for dialect in DIALECTS:
+    for dialect in reversed(DIALECTS):  # the commonest first
         if asked := dialect.token_limit(body):
             return whole_number(asked)
     return None

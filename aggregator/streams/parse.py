@@ -8,15 +8,19 @@ import msgspec
 
 from aggregator.model.record import Record
 from aggregator.model.reply import Reply
-from aggregator.model.row import STREAM_CUT, STREAM_CUT_MESSAGE
-from aggregator.streams import openai, plain, repeats, sse
-from aggregator.streams.dialect import Dialect
+from aggregator.model.row import NO_CHOICE, STREAM_CUT, STREAM_CUT_MESSAGE
+from aggregator.streams import in_content, json_values, openai, plain, repeats, sse
+from aggregator.streams.dialect import Dialect, Json
 from aggregator.streams.dialects import DIALECTS
 from shards.errors import describe
 from shards.text import ANY, BAD_JSON, loads
 
 _FRAME = msgspec.json.Decoder(openai.Frame)
-_JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?=\{)")
+_JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?=\{|\[\s*\{)")
+# JSON that comes piece by piece: a line for each frame, or Gemini's one array of them.
+_STREAMED = re.compile(rb'\{[^\n]*(?:\}\r?\n\s*\{|"done": ?false)|\[\s*\{\s*"(?:candidates|usageMetadata)"')
+_EVENTS = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:$|:|data|event|id:|retry|error|d?a?t?$)")
+_SHOWN = 60  # bytes of a frame that no dialect knows
 # What reading JSON of another shape than its API's raises.
 _UNREADABLE = (*BAD_JSON, TypeError, AttributeError, KeyError)
 _ENVELOPE = frozenset({"id", "object", "created", "model", "choices", "usage", "error", "system_fingerprint"})
@@ -27,8 +31,9 @@ _IDLE = re.compile("|".join(("", *_KEEP_ALIVE, r"\d{4}-\d\d-\d\d [\d:.+]+")).enc
 _LOOK, _CREDIT = 32, 128
 
 
-def parse(record: Record) -> Reply:
-    reader = _Reader()
+def parse(record: Record, body: Json | None = None) -> Reply:
+    """`body` is the request's. Without it, a prompt that the server echoes stays in the content."""
+    reader = _Reader(body or {})
     reply, parts = reader.reply, record.parts or []
     kinds = set(map(type, parts))
     if kinds == {str} and all(parts):
@@ -42,9 +47,13 @@ def parse(record: Record) -> Reply:
         reader.response(record, record.response)
     elif record.response is not None:
         # A client's summary of a stream: its text has been counted, but its usage may be new.
-        summary = _Reader()
+        summary = _Reader({})
         summary.response(record, record.response)
         reply.usage = summary.reply.usage if summary.reply.usage.output is not None else reply.usage
+    if reply.by_choice:
+        reply.usage.take(None, sum(choice.running or 0 for choice in reply.choices.values()))
+    if body and body.get("echo"):
+        in_content.remove_echo(reply, body)
     if record.usage is not None:
         try:
             reply.usage.update(loads(record.usage, ANY))
@@ -54,14 +63,16 @@ def parse(record: Record) -> Reply:
         reply.finish(record.finish_reason)
     if not parts and record.response is None and (record.parts is None or reply.usage.output):
         reply.has_text = False
+    if reply.usage.output == 0 and any(choice.has_output() for choice in reply.choices.values()):
+        reply.usage.output = None  # from before the first token
     return reply
 
 
 def is_whole(received: bytes) -> bool:
     """Tell from its last frames whether a reply had come to its end, so that hanging up lost no output."""
-    start = len(received)
+    start, lines = len(received), received.startswith(b"{") and b"}\n{" in received
     for _ in range(4):  # a finish reason, usage and [DONE], and one frame of any choice that goes on
-        start = max(received.rfind(b"\ndata:", 0, start), 0)
+        start = max(received.rfind(b"\n{" if lines else b"\ndata:", 0, start), 0)
     reply = parse(Record(times=[0], parts=[received[start:]], cancelled=True))
     if not reply.streamed:
         return not reply.problem
@@ -71,14 +82,15 @@ def is_whole(received: bytes) -> bool:
 class _Reader:
     """Hands each frame to the API whose shape it has."""
 
-    def __init__(self) -> None:
-        self.reply = Reply()
+    def __init__(self, body: Json) -> None:
+        self.reply, self._body = Reply(), body
         self._errors: list[bytes] = []
         self._dialects: dict[type[Dialect], Dialect] = {}
 
     @cached_property
     def _chat(self) -> openai.Chat:
-        return openai.Chat(self.reply)
+        chat = self._dialects[openai.Chat] = openai.Chat(self.reply, self._body)
+        return chat
 
     def mixed(self, record: Record, parts: list[object]) -> None:
         reply, times, reads = self.reply, [], []
@@ -89,42 +101,65 @@ class _Reader:
             elif type(part) is str:
                 if part:
                     reply.choices[0].content.add(time, part)
+                elif not reads:
+                    reply.choices[0].empties.append(time)
             else:
                 try:
                     self._chat.delta(reply.choices[0], time, msgspec.convert(part, openai.Delta))
                 except _UNREADABLE as error:
                     reply.problem = f"a chunk cannot be read: {describe(error)}"
+        reply.api = None  # the runner has parsed these, and cannot say which choice each is of
         if reads:
             self.raw(record, times, reads)
 
     def raw(self, record: Record, times: list[int], reads: list[bytes]) -> None:
         reply, joined = self.reply, b"".join(reads)
-        if body := _JSON.match(joined):
-            self.response(record, joined[body.end() :])
+        body = _JSON.match(joined)
+        if body and _STREAMED.match(joined, body.end()):
+            self._frames(json_values.split(times, reads))
+        elif body or ((record.status or 0) >= 400 and b"data:" not in joined):
+            self.response(record, joined[body.end() :] if body else joined)
             return
-        if (record.status or 0) >= 400 and b"data:" not in joined:
-            self.response(record, joined)
-            return
-        if at := self._repeated(times, reads):
-            times, reads = times[at:], reads[at:]
-            joined = b"".join(reads)
-        self._frames(sse.split_regular(times, reads, joined) or sse.split(times, reads))
+        else:
+            if at := self._repeated(times, reads):
+                times, reads = times[at:], reads[at:]
+                joined = b"".join(reads)
+            self._frames(sse.split_regular(times, reads, joined) or sse.split(times, reads))
+            if not (reply.choices or at or _EVENTS.match(joined)):
+                self._foreign(joined)
         for error in self._errors:
             reply.fail(error)
-        if not (reply.ended or record.finish_reason or record.cancelled):
+        if self._close(record) and not (reply.ended or record.finish_reason or record.cancelled):
             reply.fail(STREAM_CUT_MESSAGE, STREAM_CUT)
 
     def response(self, record: Record, body: bytes) -> None:
         reply = self.reply
         reply.streamed = False
         try:
-            self._frame(record.end_ns, body)
+            # SGLang answers a batch with a list.
+            for each in json_values.split([0], [body]).data if body.startswith(b"[") else [body]:
+                self._frame(record.end_ns, each)
         except _UNREADABLE as error:
-            if (record.status or 0) >= 400:
-                reply.fail(body.strip())
-            else:
-                reply.problem = f"the response cannot be read ({describe(error)})"
+            reply.problem = f"the response cannot be read ({describe(error)})"
+        if (record.status or 0) >= 400 and (reply.problem or reply.foreign):
+            reply.problem = reply.foreign = None
+            reply.fail(body.strip())
+        reply.ended = True
+        self._close(record)
         reply.has_text &= bool(reply.choices)
+
+    def _close(self, record: Record) -> bool:
+        """Judge a reply that has no choice, and tell whether it could be read."""
+        reply = self.reply
+        for dialect in self._dialects.values():
+            dialect.close()
+        if reply.choices or not reply.generates:
+            reply.foreign = None  # an event of the server's own, beside the reply
+        elif reply.foreign:
+            reply.problem = "the reply is in no API that Tokenlane reads"
+        elif reply.ended and not (reply.problem or record.cancelled or (reply.streamed and record.response)):
+            reply.fail("the reply ended without a single choice", NO_CHOICE)
+        return not reply.foreign
 
     def _repeated(self, times: list[int], reads: list[bytes]) -> int:
         """Add reads from the first on, while they are whole frames that mostly repeat. Return how many."""
@@ -163,7 +198,11 @@ class _Reader:
         if data == b"[DONE]":
             self.reply.close()
             return None
-        if not data.startswith(b"{") and self.reply.streamed and _IDLE.fullmatch(data):
+        if not data.startswith(b"{") and (self.reply.streamed or not data.startswith(b"[")):
+            if not (self.reply.streamed and _IDLE.fullmatch(data)):
+                self._foreign(data or b"(nothing)")
+                if not self.reply.done:  # it may be what is left of a frame with output
+                    self.reply.problem = "a frame cannot be read: it is not a JSON object"
             return None
         frame = _decode(data, _FRAME)
         if frame.choices is not None:
@@ -175,7 +214,7 @@ class _Reader:
                 if frame.error:
                     self.reply.fail(frame.error)
                 if dialect not in self._dialects:
-                    self._dialects[dialect] = dialect(self.reply)
+                    self._dialects[dialect] = dialect(self.reply, self._body)
                 return self._dialects[dialect].add(time, value)
         kind = value.get("type")
         if frame.error or "error" in (kind, value.get("object")):
@@ -183,8 +222,11 @@ class _Reader:
         elif frame.usage:
             self._chat.frame(time, frame)
         elif not (self.reply.streamed and (kind in _KEEP_ALIVE or value.keys() <= _ENVELOPE)):
-            raise ValueError("it has the shape of no known API")
+            self._foreign(data)
         return None
+
+    def _foreign(self, data: bytes) -> None:
+        self.reply.foreign = self.reply.foreign or data.strip()[:_SHOWN].decode(errors="replace")
 
 
 def _decode(data: bytes, decoder: msgspec.json.Decoder[Any]) -> Any:

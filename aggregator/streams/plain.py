@@ -17,7 +17,7 @@ from shards.text import BAD_JSON
 
 _Text = Annotated[str, msgspec.Meta(min_length=1)]
 _NoText = Literal[""] | None
-_Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 40)]
+_Count = Annotated[int, msgspec.Meta(ge=1, lt=1 << 40)]
 # Spelled out, because `attrgetter` takes four times as long.
 _TEXTS: dict[str, Callable[[Iterator[Any]], Iterator[str]]] = {
     "content": lambda frames: (it.choices[0].delta.content for it in frames),
@@ -51,14 +51,19 @@ def _struct(required: dict[str, Any], optional: dict[str, Any]) -> Any:
 @cache
 def chat(field: str, has_usage: bool, delta_fields: tuple[str, ...]) -> Shape:
     others: dict[str, Any] = dict.fromkeys(delta_fields, _NoText)
-    others |= {"function_call": None, "tool_calls": tuple[()] | None}
+    others |= {"function_call": None, "role": Any}
+    others |= dict.fromkeys(("tool_calls", "reasoning_details", "executed_tools"), tuple[()] | None)
     if field == "reasoning_content":
         others["reasoning"] = str | None  # the same text under its other name
     choice = {"index": Literal[0] | None, "finish_reason": _NoText, "text": _NoText, "delta": None, "message": None}
+    choice |= dict.fromkeys(("token_ids", "usage", "error"))
+    envelope = dict.fromkeys(("usage", "error", "x_groq", "timings", "base_resp")) | {
+        "modality": Literal["text"] | None
+    }
     carrier = {"text": _Text} if field == "text" else {"delta": _struct({field: _Text}, others)}
     required = {"choices": tuple[_struct(carrier, choice)]} | ({"usage": _Usage} if has_usage else {})  # type: ignore[misc]
     return Shape(
-        msgspec.json.Decoder(_struct(required, {"usage": None, "error": None})).decode,
+        msgspec.json.Decoder(_struct(required, envelope)).decode,
         _TEXTS[field],
         "reasoning" if field.startswith("reasoning") else "content",
         has_usage,
@@ -84,5 +89,6 @@ def add_run(reply: Reply, shape: Shape, frames: Frames, rest: Iterator[bytes], s
     channel.times += frames.times[start:stop]
     if shape.has_usage and stop > start:
         usage = shape.decode(frames.data[stop - 1]).usage
-        reply.usage.input, reply.usage.output = usage.prompt_tokens, usage.completion_tokens
+        reply.usage.update(msgspec.structs.asdict(usage))
+        reply.run_to(0, usage.completion_tokens, True)
     return stop - start

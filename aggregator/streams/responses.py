@@ -17,6 +17,7 @@ DELTAS = {
     "response.custom_tool_call_input.delta": "call",
     "response.mcp_call_arguments.delta": "call",
     "response.code_interpreter_call_code.delta": "call",
+    "response.apply_patch_call_operation_diff.delta": "call",
     "response.shell_call_command.delta": "call",
     "response.shell_call_output_content.delta": "tool output",
     "response.audio.delta": "audio",
@@ -30,7 +31,7 @@ _ARGUMENTS = ("arguments", "input", "code", "action", "actions", "operation", "q
 class Responses(Dialect):
     """The stream says everything up to four times: a delta counts, or else the whole item."""
 
-    paths = ("/responses",)
+    name, paths = "responses", ("/responses",)
 
     @staticmethod
     def token_limit(body: Json) -> Any:
@@ -40,8 +41,8 @@ class Responses(Dialect):
     def owns(frame: Json) -> bool:
         return str(frame.get("type")).startswith("response.") or isinstance(frame.get("output"), list)
 
-    def __init__(self, reply: Reply) -> None:
-        super().__init__(reply)
+    def __init__(self, reply: Reply, body: Json) -> None:
+        super().__init__(reply, body)
         self._choice = reply.choices[0]
         self._streamed: set[str] = set()  # the channels that have had a delta
         self._items_done = False
@@ -74,6 +75,7 @@ class Responses(Dialect):
         reply.usage.update(response.get("usage"))
         if response.get("error") or status in ("failed", "cancelled"):
             reply.fail(response.get("error") or f"the response's status is {status!r}")
+        self._choice.finish_ns = time
         reply.finish(text_of(response.get("incomplete_details") or {}, "reason") or status)
         reply.close()
 

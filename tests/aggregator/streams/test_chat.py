@@ -207,11 +207,16 @@ def test_completions_frames_are_read_whatever_the_request(row_of):
     assert (row.status, row.osl, row.tpot_ms, row.finish_reason) == ("ok", 3, 10, "length")
 
 
-@pytest.mark.parametrize("odd", [b"data: {not json\n\n", sse({"token": {"text": "x"}}), sse([1]), frame(content=7)])
+@pytest.mark.parametrize("odd", [b"data: {not json\n\n", b"data: t json}\n\n", sse([1]), frame(content=7)])
 def test_a_frame_that_cannot_be_read_leaves_no_short_count(row_of, odd):
     row = row_of((100, A), (110, odd), (120, STOP))
     assert (row.status, row.osl) == ("ok", None)
     assert "a frame cannot be read" in row.problem
+
+
+def test_an_event_of_the_servers_own_costs_nothing(row_of):
+    row = row_of((100, A), (110, sse({"queue": {"depth": 3}})), (120, STOP))
+    assert (row.status, row.osl, row.problem) == ("ok", 1, None)
 
 
 def test_audio_is_the_servers_to_count(row_of):
@@ -220,7 +225,7 @@ def test_audio_is_the_servers_to_count(row_of):
 
 
 def test_every_published_field_of_a_delta_is_read():
-    assert ChoiceDelta.model_fields.keys() - set(Delta.__struct_fields__) == {"role"}
+    assert ChoiceDelta.model_fields.keys() - set(Delta.__struct_fields__) == set()
 
 
 def test_a_reply_that_was_not_streamed(row_of):

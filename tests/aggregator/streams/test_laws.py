@@ -22,6 +22,11 @@ ODD = [
     frame(content=" a", reasoning=" b"),
     frame(content=" a", refusal="no", tool_calls=[]),
     frame(content=" a", tool_calls=[{"index": 0, "function": {"name": "f"}}]),
+    frame(content=""),
+    frame(content=" a", reasoning_details=[{"text": " b"}]),
+    frame(content=" a").replace(b'"index": 0', b'"index": 0, "token_ids": [1]'),
+    frame(content=" a").replace(b'"usage": null', b'"modality": "audio"'),
+    frame(content=" a").replace(b'"usage": null', b'"x_groq": {"error": "busy"}'),
     frame(content=" a", audio={"data": "x"}),
     frame(content=[{"type": "text", "text": " a"}]),
     frame(usage={"prompt_tokens": 5, "completion_tokens": 10**6}, content=""),
@@ -79,7 +84,10 @@ def cut(rng, frames):
 
 def facts(reads, times=None):
     reply = parse(Record(times=times or list(range(len(reads))), parts=reads))
-    choices = {n: (it.content, it.reasoning, it.calls, it.proofs, it.finished) for n, it in reply.choices.items()}
+    choices = {
+        n: (it.content, it.reasoning, it.calls, it.proofs, it.empties, it.ids, it.running, it.shown, it.finished)
+        for n, it in reply.choices.items()
+    }
     return vars(reply) | {"choices": choices}
 
 

@@ -1,0 +1,58 @@
+"""Ollama's own API: `/api/chat` and `/api/generate`, whose streams are lines of JSON."""
+
+from typing import Any
+
+from aggregator.model.reply import text_of
+from aggregator.streams.dialect import Dialect, Json, inner
+from shards.inputs import only_the_server
+
+
+class Ollama(Dialect):
+    name, paths = "ollama", ("/api/chat", "/api/generate")
+
+    @staticmethod
+    def prompt(body: Json, answered: bool) -> Json | None:
+        """Unlike a completion's, the prompt of `/api/generate` goes through the model's template."""
+        if not answered:
+            return None
+        messages = body.get("messages")
+        for holder in [body, *(messages if isinstance(messages, list) else ())]:
+            for name in ("images", "context", "template", "suffix") if isinstance(holder, dict) else ():
+                if holder.get(name):
+                    raise only_the_server(f"Ollama's `{name}`")
+        if messages is None:
+            if body.get("raw") or "prompt" not in body:
+                return {"prompt": body.get("prompt")}
+            system = [{"role": "system", "content": body["system"]}] if body.get("system") else []
+            messages = [*system, {"role": "user", "content": body["prompt"]}]
+        chat = {"messages": messages, "tools": body.get("tools")}
+        if isinstance(think := body.get("think"), bool):
+            return chat | {"chat_template_kwargs": {"enable_thinking": think}}
+        return chat | {"reasoning_effort": think}
+
+    @staticmethod
+    def token_limit(body: Json) -> Any:
+        return inner(body, "options").get("num_predict")
+
+    @staticmethod
+    def owns(frame: Json) -> bool:
+        return isinstance(frame.get("done"), bool) and ("message" in frame or "response" in frame)
+
+    def add(self, time: int, frame: Json) -> None:
+        reply, choice, message = self._reply, self._reply.choices[0], inner(frame, "message")
+        thinking = text_of(message, "thinking") or text_of(frame, "thinking")
+        content = text_of(message, "content") or text_of(frame, "response")
+        for channel, text in ((choice.reasoning, thinking), (choice.content, content)):
+            if text:
+                channel.add(time, text)
+        for call in message.get("tool_calls") or ():
+            choice.add_call(
+                time, len(choice.calls), text_of(call["function"], "name"), call["function"].get("arguments")
+            )
+        if frame["done"]:
+            reply.usage.take(frame.get("prompt_eval_count"), frame.get("eval_count"))
+            choice.finished, choice.finish_ns = True, time
+            reply.finish(text_of(frame, "done_reason") or "stop")
+            reply.close()
+        elif not (thinking or content or message.get("tool_calls")):
+            choice.empties.append(time)
