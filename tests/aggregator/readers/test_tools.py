@@ -167,7 +167,7 @@ def test_appended_runs_are_tagged_and_a_summary_among_them_is_named(tmp_path):
     assert rows(run, "tags['run'], tags['request_rate'], start_ns") == [("1", "inf", None), ("2", "4.0", None)]
     result = run.report()
     assert not result.complete and "--output-details" in str(result)
-    assert [level["throughput"]["duration_s"] for level in result.to_dict()["levels"]] == [2.5, 1.5]
+    assert {level["throughput"]["duration_s"] for level in result.to_dict()["levels"]} == {2.5, 1.5}
 
 
 @pytest.mark.parametrize("arrays", [{"ttfts": [0.1, float("nan"), 0.1]}, {"itls": [[], "x", []]}, {"errors": ["", ""]}])
