@@ -55,7 +55,7 @@ def render(data: Data) -> RenderableType:
 
 def heading(data: Data) -> Text:
     tokenizer = data["tokenizer"]
-    counted = "the server's counts"
+    counted = "the server's counts" if data["counts"] == "server" else "the file's counts"
     if data["counts"] == "client" and tokenizer["name"]:
         counted = f"{tokenizer['name']} ({tokenizer['digest'][:12]}, {tokenizer['backend']})"
         counted += f", prompts as {tokenizer['server']} counts them" if tokenizer["server"] else ""
