@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aggregator.model import separation
-from aggregator.model.columns import Ints, timed, whole
+from aggregator.model.columns import Ints, tag_values, timed, whole
 from aggregator.model.separation import LOAD_TAGS, TEST_NUMBER, Unpooled
 from shards import gil
 
@@ -26,7 +26,7 @@ class Tests:
         for tags in rows["tags"].chunks:
             for name in gil.sharing(set(pc.unique(tags.keys).to_pylist()).intersection(LOAD_TAGS)):
                 if len(values := self._loads.setdefault(name, set())) <= separation.MOST_LEVELS:
-                    values.update(pc.unique(pc.map_lookup(tags, name, "first")).drop_null().to_pylist())
+                    values.update(pc.unique(tag_values(tags, name)).drop_null().to_pylist())
         if (placed := timed(evaluated)).any():
             self._placed += int(placed.sum())
             self._join(rows["writer"][0].as_py(), *(whole(evaluated, name)[placed] for name in ("start_ns", "end_ns")))

@@ -48,8 +48,20 @@ def present(rows: pa.Table, name: str) -> Mask:
 
 def marked(rows: pa.Table, *codes: str) -> Mask:
     """Mark the rows that have any of these caveats."""
+    if rows["caveats"].null_count == len(rows):
+        return np.zeros(len(rows), bool)
     mask: Mask = _array(pc.fill_null(pc.match_substring_regex(rows["caveats"], rf"\b({'|'.join(codes)})\b"), False))
     return mask
+
+
+def tag_values(tags: pa.MapArray, name: str) -> pa.Array:
+    """Return each row's value of a tag, or null. Arrow's `map_lookup` takes over a microsecond a row."""
+    offsets = tags.offsets.to_numpy()
+    keys = tags.keys[offsets[0] : offsets[-1]]
+    found = np.flatnonzero(pc.equal(keys, name).to_numpy(zero_copy_only=False)) + offsets[0]
+    places = np.full(len(tags), -1)
+    places[offsets.searchsorted(found, "right") - 1] = found
+    return tags.items.take(pa.array(places, mask=places < 0))
 
 
 def between(rows: pa.Table, earlier: str, later: str) -> Floats:

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aggregator.model import definitions
-from aggregator.model.columns import Floats, Ints, Mask, equals, numbers, replaced, whole
+from aggregator.model.columns import Floats, Ints, Mask, equals, numbers, replaced, tag_values, whole
 from aggregator.model.definitions import ALL, Definition
 from aggregator.model.evaluate import READ, evaluate
 from aggregator.model.formulas import elapsed_ms
@@ -80,7 +80,7 @@ class Frame(msgspec.Struct):
         if name == "source":
             return self.table["source"]
         if name not in self.looked_up:
-            values = pa.chunked_array([pc.map_lookup(tags, name, "first") for tags in self.stored("tags")])
+            values = pa.chunked_array([tag_values(tags, name) for tags in self.stored("tags")])
             # A run with no rows yet has no tags to be wrong about.
             if values.null_count == len(values) > 0:
                 raise unknown("tag", name, self.tag_names())

@@ -1,8 +1,11 @@
 import json
 
+import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 from aggregator import Aggregator, SetupError, open_run
+from aggregator.model.columns import tag_values
 from tests.aggregator.report.records import closed_loop, message
 from tests.support import chat, codes, record, report, tokenlane, write_lines
 
@@ -138,3 +141,10 @@ def test_options_mean_the_same_however_they_are_given(tiny, tmp_path, monkeypatc
         monkeypatch.setenv(f"TOKENLANE_{name.upper()}", value if isinstance(value, str) else ",".join(map(str, value)))
     assert open_run(path, tokenizer=tiny).report().to_dict() == expected
     assert "unknown tag 'nope'" in tokenlane("report", path, "-t", tiny, "--by", "nope", status=2).stderr
+
+
+def test_a_tag_s_values_are_those_that_arrow_finds():
+    tags = pa.array([[("a", "1"), ("b", "2")], [], None, [("b", "3")], [("a", "")]], pa.map_(pa.string(), pa.string()))
+    for part in (tags, tags[1:], tags[1:4], tags[:0], pa.array([], tags.type)):
+        for name in "abc":
+            assert tag_values(part, name) == pc.map_lookup(part, name, "first")
