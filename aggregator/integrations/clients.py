@@ -38,7 +38,7 @@ def instrument(client: T, agg: Aggregator, *, tags: Mapping[str, Any] | None = N
     """Record every generation that `client` sends from now on, and return the client.
 
     `client` is an httpx client, an `openai` or `anthropic` client, an aiohttp or requests session, or a Locust user
-    class. A generation is a POST to a path that ends in `/completions`, `/responses`, `/messages` or one of `paths`.
+    class. A generation is a POST to the path of a known API, such as `/completions`, or one ending in `paths`.
     Each gets `tags`. A second call replaces the first.
     """
     if not callable(getattr(agg, "request", None)) or not hasattr(agg, "drain"):
