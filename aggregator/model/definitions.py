@@ -58,7 +58,9 @@ def server_counts(rows: pa.Table) -> pa.Table:
     source = pc.if_else(stored, rows["server_tpot_source"], source)
     isl, needed = numbers(rows, "server_isl"), np.where(marked(rows, caveats.NO_OUTPUT), 0, osl)
     rows = _with(_with(_with(rows, "tpot_ms", pace, source), "isl", isl, "server"), "osl", osl, "server")
-    problem = pc.if_else(present(rows, "e2e_ms"), pc.if_else(np.isnan(isl + needed), _NO_USAGE, _NO_TEXT), rows["problem"])
+    problem = pc.if_else(
+        present(rows, "e2e_ms"), pc.if_else(np.isnan(isl + needed), _NO_USAGE, _NO_TEXT), rows["problem"]
+    )
     others = ("file_isl", "file_osl", "aiperf_isl", "aiperf_osl", "mlperf_osl", "mlperf_later_tokens")
     return replaced(rows, {"problem": problem, **dict.fromkeys(others, pa.nulls(len(rows)))})
 

@@ -194,5 +194,9 @@ class Reply:
         if reason.lower() in _BROKEN_OFF:
             self.fail(f"the server's finish reason is {reason!r}")
 
+    def begin(self) -> None:
+        if self.done:
+            self.problem = "the stream holds several replies, one after another; record each as a request of its own"
+
     def close(self) -> None:
         self.ended = self.done = True

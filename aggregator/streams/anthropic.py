@@ -40,6 +40,9 @@ class Messages(Dialect):
             case "content_block_start":
                 self._block(time, event.get("index"), event["content_block"])
             case "message_start":
+                self._reply.begin()
+                for index, block in enumerate(event["message"].get("content") or ()):
+                    self._block(time, index, block)
                 # Its `output_tokens` is a placeholder, sent before any token.
                 self._add_usage((event["message"].get("usage") or {}) | {"output_tokens": None})
             case "message_delta":

@@ -55,6 +55,8 @@ class Responses(Dialect):
             self._delta(time, event)
             if event.get("delta") and DELTAS[kind] in ("content", "reasoning"):
                 return plain.event(kind, None, DELTAS[kind])
+        elif kind == "response.created":
+            self._reply.begin()
         elif kind == "response.output_item.added":
             if _is_call(item := event["item"]):
                 self._choice.add_call(time, self._call(event.get("output_index"), item), _name(item), None)

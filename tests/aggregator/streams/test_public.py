@@ -91,9 +91,9 @@ def test_each_stream_is_read_as_its_sdk_reads_it_or_is_uncounted_with_a_reason()
         for seq, line in enumerate(file):
             record = records.decode(line, seq)
             reply, data = parse(record, record.request), b"".join(record.parts)
-            if reply.foreign:
-                assert reply.problem and not reply.error, record.id
-                verdicts["uncounted"] += 1
+            if reply.problem:
+                assert not reply.error, record.id
+                verdicts["unknown API" if reply.foreign else reply.problem.partition(",")[0]] += 1
                 continue
             if b"event:" not in data and reply.api == "messages":  # kept without the names that the SDK goes by
                 events = [part.removeprefix(b"data: ").strip() for part in record.parts]
