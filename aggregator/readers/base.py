@@ -1,6 +1,6 @@
 """What readers share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -45,6 +45,32 @@ def each(path: Path, kind: type[T], make: Callable[[T], Record | None]) -> Itera
     return walk(path, lambda cursor: one(cursor, kind, make))
 
 
+def items_of(cursor: Cursor, names: Collection[str], others: dict[str, Any] | None = None) -> Iterator[str]:
+    """Stop before each item of an object's arrays of these names. Its other fields go into `others`."""
+    for key in cursor.fields():
+        if key in names:
+            yield from (key for _ in cursor.items())
+        else:
+            ({} if others is None else others)[key] = cursor.value()
+
+
+def under(value: Any, *keys: str) -> Any:
+    """Return what nested objects have under these keys, or None."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def headed(summary: Callable[[], str], records: Iterator[Record]) -> Iterator[Record]:
+    """Give a run's summary to its first request."""
+    for record in records:
+        record.summary = None if record.unreadable else summary()
+        yield record
+        if record.summary:
+            break
+    yield from records
+
+
 def ns(seconds: float) -> int:
     if not abs(seconds) < 4e9:
         raise ValueError(f"{seconds} is no time in seconds")
@@ -57,6 +83,14 @@ def numbers(name: str, values: Any) -> list[float]:
         return msgspec.convert(values, list[float], strict=False)
     except msgspec.ValidationError as error:
         raise ValueError(f"{name}: {error}") from None
+
+
+def duration_ns(seconds: Any) -> int | None:
+    """Return a run's duration, or None if the file has no usable one. Its requests lose only their rates by that."""
+    try:
+        return max(ns(msgspec.convert(seconds, float, strict=False)), 0) or None
+    except MISSHAPEN:
+        return None
 
 
 def usage(prompt: int | None, completion: int | None, **more: Any) -> bytes:

@@ -1,8 +1,11 @@
 import json
 
+import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 from aggregator import Aggregator, SetupError, open_run
+from aggregator.model.columns import tag_values
 from tests.aggregator.report.records import closed_loop, message
 from tests.support import chat, codes, record, report, tokenlane, write_lines
 
@@ -94,7 +97,7 @@ def test_a_sweep_has_a_window_and_a_warmup_for_each_level(tiny, tmp_path, monkey
         ({"source": f"c{users}"}, 10 * users) for users in (1, 8, 32)
     ]
     assert codes(data) == ["few_requests"]
-    assert "the 3,084.0 s between them" in message(run.report(warmup=0).to_dict(), "separate_runs")
+    assert "with 3,084.0 s between them" in message(run.report(warmup=0).to_dict(), "separate_runs")
     for group in data["groups"]:
         alone = run.report(where=f"source={group.pop('tags')['source']}").to_dict()
         assert group.pop("requests").items() <= alone["requests"].items() and group.items() <= alone.items()
@@ -138,3 +141,10 @@ def test_options_mean_the_same_however_they_are_given(tiny, tmp_path, monkeypatc
         monkeypatch.setenv(f"TOKENLANE_{name.upper()}", value if isinstance(value, str) else ",".join(map(str, value)))
     assert open_run(path, tokenizer=tiny).report().to_dict() == expected
     assert "unknown tag 'nope'" in tokenlane("report", path, "-t", tiny, "--by", "nope", status=2).stderr
+
+
+def test_a_tag_s_values_are_those_that_arrow_finds():
+    tags = pa.array([[("a", "1"), ("b", "2")], [], None, [("b", "3")], [("a", "")]], pa.map_(pa.string(), pa.string()))
+    for part in (tags, tags[1:], tags[1:4], tags[:0], pa.array([], tags.type)):
+        for name in "abc":
+            assert tag_values(part, name) == pc.map_lookup(part, name, "first")
