@@ -11,7 +11,7 @@ from aggregator.counting import units
 from aggregator.streams.openai import Frame
 from bench import workloads
 from bench.baseline import Baseline
-from bench.sides import seeds, timed, tokenlane
+from bench.sides import Tokenlane, seeds, timed, tokenlane
 
 ROUNDS = 5
 # Each workload, and its requests in a round: about half a second of Tokenlane's time.
@@ -105,6 +105,18 @@ def test_workload(benchmark, tmp_path, show, hold, known, family, workload):
         show("ratios", {"Figure": figure, "Value": f"{figures[figure]:.2f}"})
     for figure, value in figures.items():
         hold(figure, value)
+
+
+@pytest.mark.parametrize("workload", ["chat", "agent"])
+def test_what_a_servers_rules_cost(tmp_path, show, hold, workload):
+    (make, count), seconds = WORKLOADS[workload], defaultdict(list)
+    sides = tokenlane("qwen3"), Tokenlane("qwen3", server="vllm")
+    for side in sides * 8:
+        path = workloads.write(tmp_path / "requests.jsonl", make(count // 2, next(seeds)))
+        seconds[side].append(timed(side.report, path)[0])
+    plain, served = map(min, seconds.values())
+    show("ratios", {"Figure": f"{workload} under `--server vllm`: times no server", "Value": f"{served / plain:.2f}"})
+    hold("under --server vllm: times no server", served / plain)
 
 
 def test_what_skipping_a_known_prefix_saves_in_parsing(tmp_path, monkeypatch, show, hold):

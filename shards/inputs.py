@@ -16,6 +16,9 @@ MAX_BYTES = 1 << 29
 MAX_DEPTH = 128
 MAX_PIECES = 4096
 
+# A key that marks a body as one of the Messages API, where the caller knows that. It may look like a chat.
+MESSAGES = "tokenlane_messages"
+
 IDS = list[Annotated[int, msgspec.Meta(ge=0)]]
 Segment = tuple[str, bool]  # a text, and whether special tokens in it are recognized
 

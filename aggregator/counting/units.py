@@ -140,6 +140,8 @@ class UnitCounter:
         counts: Counts = self._counter._count(batch) if self._counter else [NO_TOKENIZER] * len(batch)
         measured = [item for item in waiting if isinstance(item, Measurement)]
         for measurement in measured:
+            if measurement.reply.foreign and not self.job.keep_text:
+                measurement.reply.foreign = "(not kept)"
             measurement.finish(counts)
         if self._counter:
             server_check.check(self._counter, measured)

@@ -135,11 +135,12 @@ def _to_the_end(rows: pa.Table) -> pa.Table:
 
 
 def _inference_perf(rows: pa.Table) -> pa.Table:
-    other = np.nan_to_num(numbers(rows, "reasoning_tokens") + numbers(rows, "tool_call_tokens"))
+    inline = marked(rows, caveats.INLINE_REASONING)  # to that tool, it is content
+    other = np.where(inline, 0, whole(rows, "reasoning_tokens")) + whole(rows, "tool_call_tokens")
     content = np.where(equals(rows, "osl_source", "client", "estimate"), numbers(rows, "osl") - other, np.nan)
     in_file = numbers(rows, "file_osl") - whole(rows, "reasoning_tokens")
     rows = _prefer(_usage_isl(rows), "osl", (content, "client"), (in_file, "file"))
-    answer = first_of(numbers(rows, "first_answer_ms"), numbers(rows, "ttft_ms"))
+    answer = first_of(np.where(inline, np.nan, numbers(rows, "first_answer_ms")), numbers(rows, "ttft_ms"))
     return _paced(rows, _to_last_ms(rows) - answer, 1, ttft_ms=np.where(numbers(rows, "osl") <= 1, np.nan, answer))
 
 

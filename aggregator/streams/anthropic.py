@@ -3,6 +3,7 @@
 from aggregator.model.reply import Reply, text_of
 from aggregator.streams import plain
 from aggregator.streams.dialect import Dialect, Json, inner
+from shards.inputs import MESSAGES
 
 _EVENTS = frozenset(
     {"message_start", "message_delta", "message_stop"}
@@ -20,6 +21,10 @@ class Messages(Dialect):
     def is_sent_to(cls, path: str, body: bytes | None) -> bool:
         """Threads and inboxes have such paths too."""
         return path.endswith(cls.paths) and (body is None or b'"messages"' in body)
+
+    @staticmethod
+    def prompt(body: Json, answered: bool) -> Json | None:
+        return body | {MESSAGES: True} if answered and "messages" in body else None
 
     @staticmethod
     def owns(frame: Json) -> bool:

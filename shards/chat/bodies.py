@@ -9,7 +9,7 @@ from typing import Any
 
 from shards.chat.messages import Message, text_parts
 from shards.errors import TokenError
-from shards.inputs import IDS, field, only_the_server
+from shards.inputs import IDS, MESSAGES, field, only_the_server
 
 Body = Mapping[str, Any]
 _MESSAGES_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking")
@@ -41,6 +41,8 @@ def prompts(body: Body) -> list[str | list[int]]:
 def is_messages(body: Body) -> bool:
     """A Messages request with none of these marks is a chat request as well."""
     try:
+        if MESSAGES in body:
+            return True
         if body.get("system") or any("input_schema" in tool or _is_built_in(tool) for tool in body.get("tools") or ()):
             return True
         lists = [content for message in body["messages"] if type(content := message.get("content")) is list]

@@ -19,7 +19,7 @@ _MARKS_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"
 
 def _splits(pattern: str) -> bool:
     """With a rule for whitespace and one for punctuation, what follows a seam starts a piece of its own."""
-    punctuation = r" ?[^\s\p{L}" in pattern or r" ?[\p{P}" in pattern
+    punctuation = any(rule in pattern for rule in (r" ?[^\s\p{L}", r" ?[\p{P}", r" ?(?:\p{P}"))
     return patterns.is_known(pattern) and punctuation and pattern.endswith((r"|\s+", r"|\s"))
 
 

@@ -17,7 +17,7 @@ _SABOTAGE = """
 import os, resource, signal, time
 from shards.counter import TokenCounter
 
-count = TokenCounter.count
+count = TokenCounter._count
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 def sabotaged(self, inputs):
@@ -32,7 +32,7 @@ def sabotaged(self, inputs):
         time.sleep(0.05)
     return count(self, inputs)
 
-TokenCounter.count = sabotaged
+TokenCounter._count = sabotaged
 """
 
 

@@ -158,9 +158,9 @@ def test_a_request_that_kills_its_drain_and_then_its_shards_is_found_and_marked(
 def test_a_request_that_raises_in_the_lane_is_found_and_marked(tiny, monkeypatch):
     from shards.counter import TokenCounter
 
-    count = TokenCounter.count
+    count = TokenCounter._count
     monkeypatch.setattr(
-        TokenCounter, "count", lambda self, items: count(self, items) * (1 // ("BAD" not in str(items)))
+        TokenCounter, "_count", lambda self, items: count(self, items) * (1 // ("BAD" not in str(items)))
     )
     with Aggregator(tiny) as agg:
         send_units(agg, range(8), texts={3: "BAD"})

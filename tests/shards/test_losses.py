@@ -55,6 +55,7 @@ def test_every_template_renders_each_text_or_says_so(tiny, server):
             body, words = conversation(rng)
             [result] = loaded.count([body := body | {"chat_template": source}])
             if isinstance(result, TokenError):
+                seen["said"] += result.code == "message_dropped"
                 continue
             text = rendered(loaded, body)
             whole = all(word in text for word in words)
@@ -62,7 +63,7 @@ def test_every_template_renders_each_text_or_says_so(tiny, server):
             assert whole or said, (body["messages"], source)
             assert not whole or all("tool call" in message for message in said), (body["messages"], source)
             seen["whole" if whole else "said"] += 1
-    assert len(sources) > 150 and seen["whole"] > 400 and seen["said"] > 10
+    assert len(sources) > 150 and seen["whole"] > 400 and (seen["said"] > 10 or server == "llama.cpp")  # it drops none
 
 
 def test_a_developer_message_becomes_the_system_prompt():

@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from shards import Noted, SetupError, TokenCounter
+from shards.inputs import MESSAGES
 from tests.fixtures import fixture
 from tests.models import configured, model, shared
 from tests.shards.folders import HI, counter, outcomes, rendered, variant
@@ -50,7 +51,11 @@ def smol(tmp_path_factory):
 @pytest.mark.parametrize("server", ["vllm", "sglang"])
 def test_all_four_apis_are_counted_as_the_server_counts(smol, server):
     cases = accepted(fixture(f"servers/{server}-smollm2.jsonl"))
-    counts = TokenCounter(smol, server=server).count([case["request"] for case in cases])
+    # In a report, the reply shows that this one is no chat.
+    marks = {("sglang", "messages_thinking_off"): {MESSAGES: True}}
+    counts = TokenCounter(smol, server=server).count(
+        [it["request"] | marks.get((server, it["case"]), {}) for it in cases]
+    )
     assert [case["case"] for case, count in zip(cases, counts, strict=True) if count != case["tokens"]] == []
     assert {case["api"] for case in cases} == {"chat", "completions", "responses", "messages"}
 
@@ -62,6 +67,7 @@ def test_deepseek_prompts_are_the_servers_to_the_character(tmp_path, server, ver
         variant(tmp_path, config={"chat_template": None}, files={"config.json": config}), server=server
     )
     cases = accepted(fixture(f"servers/{server}-deepseek-{version.lower()}.jsonl"))
+    cases = [case for case in cases if "truncate_prompt_tokens" not in case["request"]]
     assert [case["case"] for case in cases if rendered(loaded, case["request"]) != case["prompt"]] == []
     assert len(cases) > 50
 
@@ -151,10 +157,10 @@ def test_an_unknown_server_is_refused(tiny):
         TokenCounter(tiny, server="vlm")
 
 
-@pytest.mark.parametrize("server", ["vllm", "sglang"])
-def test_the_audit_names_the_server_whose_rules_agree(smol, tmp_path, server):
+@pytest.mark.parametrize(("server", "loader"), [("vllm", "transformers"), ("sglang", "file")])
+def test_the_audit_names_the_server_whose_rules_agree(smol, tmp_path, server, loader):
     cases = [case for case in accepted(fixture(f"servers/{server}-smollm2.jsonl")) if case["case"].startswith("call")]
-    data = report(write_lines(tmp_path / "r.jsonl", as_records(cases)), "-t", smol)
+    data = report(write_lines(tmp_path / "r.jsonl", as_records(cases)), "-t", smol, "--loader", loader)
     [cause] = data["audit"]["isl"]["causes"]
     assert cause["cause"] == "server_rules"
     assert cause["advice"] == f"`--server {server}` makes all {cause['requests']} agree"

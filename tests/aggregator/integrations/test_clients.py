@@ -67,7 +67,7 @@ def test_a_reply_that_is_not_streamed(send, rows):
 
 
 def test_other_requests_pass_by(send, rows):
-    for path in ("/v1/embeddings", "/tokenize", "/v1/messages/count_tokens"):
+    for path in ("/v1/rerank", "/tokenize", "/v1/messages/count_tokens"):
         assert send(path=path, stream=False)[0] == 200
     assert rows("id") == []
 

@@ -114,12 +114,13 @@ def test_each_stream_is_read_as_its_sdk_reads_it_or_is_uncounted_with_a_reason()
     # Cohere, watsonx, OpenAI's Assistants and one application's own events are the APIs that are not read.
     assert verdicts == {
         "chat": 134,
-        "responses": 59,
-        "messages": 32,
+        "responses": 58,
+        "messages": 31,
         "gemini": 28,
         "ollama": 5,
         "failed": 4,
-        "uncounted": 25,
+        "unknown API": 25,
+        "the stream holds several replies": 2,
     }
 
 
