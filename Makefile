@@ -1,14 +1,21 @@
 # Every target first sets up what it needs in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := tests/shards/test_{exactness,counter,chat,hub,sandbox,shortcuts}.py tests/aggregator/{counting,report} \
+	tests/aggregator/test_{definitions,frames,query,rows,stored}.py tests/aggregator/integrations/test_proxy.py
+SHELL := bash
 
-.PHONY: demo test lint bench e2e soak
+.PHONY: demo test lowest lint bench e2e soak
 
 demo: .venv/.installed
 	@$(BIN)/tokenlane report docs/examples/requests.jsonl -t HuggingFaceTB/SmolLM2-135M-Instruct
 
 test: .venv/.dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+
+# The counting, store and report tests, with each dependency at its lower bound.
+lowest: .venv/lowest/.installed
+	.venv/lowest/bin/pytest -n auto --maxprocesses 4 --dist worksteal $(LOWEST)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -35,4 +42,10 @@ $(BIN)/uv:
 
 .venv/.dev: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv -e '.[dev]'
+	@touch $@
+
+.venv/lowest/.installed: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/lowest
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv/lowest --resolution lowest-direct -e '.[transformers]'
+	$(BIN)/uv pip install --quiet --python .venv/lowest pytest pytest-xdist pip trustme httpx gguf
 	@touch $@

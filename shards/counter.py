@@ -24,6 +24,7 @@ from shards.inputs import (
     Request,
     Segment,
     Turn,
+    Verbatim,
     field,
     join_runs,
     too_large,
@@ -162,6 +163,8 @@ class TokenCounter:
             return self._renderers[item.server or self._server].request(item.body)
         if type(item) is Turn:
             return [self._renderers["none"].turn(item.body)]
+        if type(item) is Verbatim:
+            return [self._model.verbatim(item.messages, item.arguments)]
         if isinstance(item, str):
             return [Prompt([(item, self._recognize)])]
         keys = item.keys() if isinstance(item, dict | Mapping) else set()

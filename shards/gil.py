@@ -1,5 +1,6 @@
 """Let a thread that shares the GIL with a runner give it up in the middle of long work."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import TypeVar
@@ -8,6 +9,11 @@ T = TypeVar("T")
 
 # Such a thread sets this. It may sleep, and may not raise.
 pause: ContextVar[Callable[[], None] | None] = ContextVar("pause", default=None)
+
+
+def give_way() -> None:
+    """The simplest `pause`."""
+    time.sleep(0)
 
 
 def share() -> None:

@@ -66,6 +66,13 @@ class Turn(msgspec.Struct, gc=False):
     body: Mapping[str, Any]
 
 
+class Verbatim(msgspec.Struct, gc=False):
+    """What `apply_chat_template` is given. Nothing is changed, and nothing is checked."""
+
+    messages: list[dict[str, Any]]
+    arguments: dict[str, Any]
+
+
 def too_large(size: int, limit: int, unit: str) -> TokenError:
     return TokenError("too_large", f"the input has {size:,} {unit}; the limit is {limit:,}")
 

@@ -14,9 +14,8 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from aggregator.api.report import Report
 from aggregator.live import process_hooks
-from aggregator.live.recorder import Recorder, Request
+from aggregator.live.recorder import Recorder, Request, begin
 from aggregator.model.options import Options, chosen_options, shard_blocks, with_defaults
-from aggregator.model.record import Record, as_tags, as_text, body_json
 from aggregator.model.row import Row
 from shards import gil
 from shards.errors import CannotWrite, SetupError, describe
@@ -132,20 +131,7 @@ class Aggregator:
         t_ns: int | None = None,
     ) -> Request:
         """Start a request. `body` is what is sent, and is copied at once. `scheduled_ns` is when it was due."""
-        recorder = self._recorder or self._begin_in_child()
-        record = Record(id=None if id is None else as_text(id), tags=as_tags(tags))
-        if scheduled_ns is not None:
-            record.scheduled_ns = int(scheduled_ns)
-        try:
-            record.request = body_json(body)
-        except Exception as error:
-            record.problem = as_text(f"the request's body is not JSON ({describe(error)})")
-        # Taken last, so that copying a long prompt is no part of its TTFT.
-        record.start_ns = time.monotonic_ns() if t_ns is None else int(t_ns)
-        request = Request(recorder, record, t_ns is not None)
-        if recorder:
-            recorder.start(request)
-        return request
+        return begin(self._recorder or self._begin_in_child(), body, id, tags, scheduled_ns, t_ns)
 
     def snapshot(self) -> dict[str, Any]:
         """Return running figures and the backlog. It reads no file and waits for nothing."""

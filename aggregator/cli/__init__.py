@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from aggregator.cli import compare, count, drain, inspect, query, report
+from aggregator.cli import compare, count, drain, inspect, proxy, query, report
 from aggregator.cli.common import BAD_USAGE, Warnings, say
 from shards.errors import SetupError
 
@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (report.report, drain.drain, query.query, compare.compare, count.count, inspect.inspect):
+for command in (report.report, drain.drain, proxy.proxy, query.query, compare.compare, count.count, inspect.inspect):
     app.command()(command)
 
 

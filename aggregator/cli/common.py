@@ -13,18 +13,22 @@ from rich.console import RenderableType
 
 from aggregator.model.options import chosen_options
 from aggregator.render import terminal
+from shards.errors import BadOption
 from shards.options import Option, table
 
 GATE_FAILED, BAD_USAGE, INCOMPLETE = 1, 2, 3
 Chosen = dict[str, Any]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+_PROMETHEUS = "Serve running figures at /metrics meanwhile, on loopback unless a host is given."
+Prometheus = Annotated[str | None, typer.Option(metavar="[HOST:]PORT", help=_PROMETHEUS)]
 _CONFIG = Option(None, "FILE", "A JSON object of options. TOKENLANE_* and flags beat it.")
 
 
 def _flag(name: str, option: Option) -> Any:
     """Values stay text, and are checked where keywords and the environment's are, so that all three say the same."""
     kind: Any = list[str] if option.repeats else str if option.metavar else bool
-    names = filter(None, (f"--{name.replace('_', '-')}", option.short))
+    flag = name.replace("_", "-")
+    names = filter(None, (f"--{flag}/--no-{flag}" if option.default is True else f"--{flag}", option.short))
     text = option.help + " May be repeated." * option.repeats
     return Annotated[kind | None, typer.Option(*names, metavar=option.metavar, help=text, show_default=False)]
 
@@ -49,6 +53,13 @@ def with_options(*kinds: type) -> Callable[[Callable[..., None]], Callable[..., 
         return run
 
     return decorate
+
+
+def address(text: str, flag: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not port.isdecimal() or int(port) > 65535:
+        raise BadOption(f"bad address {text!r} for {flag}; give a port, like 9464, or HOST:PORT")
+    return host.strip("[]") or "127.0.0.1", int(port)
 
 
 def say(line: str) -> None:

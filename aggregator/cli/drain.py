@@ -13,8 +13,6 @@ from aggregator.model.options import ClusterOption, ReportOptions, ShardOptions,
 from shards.errors import BadOption, BadRun
 from shards.options import CountOptions
 
-_PROMETHEUS = "Serve running figures at /metrics meanwhile, on loopback unless a host is given."
-
 
 @common.with_options(ClusterOption, TokenizerOption, ReportOptions, CountOptions, ShardOptions)
 def drain(
@@ -23,7 +21,7 @@ def drain(
     follow: Annotated[bool, typer.Option("--follow", help="Go on until every writer has closed or died.")] = False,
     timeout: Annotated[float | None, typer.Option(metavar="SECONDS", min=0, help="Stop then, and report.")] = None,
     recount: Annotated[bool, typer.Option("--recount", help="Count all again, as a new generation of rows.")] = False,
-    prometheus: Annotated[str | None, typer.Option(metavar="[HOST:]PORT", help=_PROMETHEUS)] = None,
+    prometheus: common.Prometheus = None,
     as_json: common.Json = False,
     html: page.Html = None,
 ) -> None:
@@ -41,10 +39,8 @@ def drain(
     page.check(html, run=run if follow else None)
     with ExitStack() as stack:
         follower = Follower(str(run), with_defaults(options)) if follow or prometheus else None
-        if follower and prometheus:
-            from aggregator.integrations.prometheus import serve
-
-            common.say(f"serving {stack.enter_context(serve(follower, *_address(prometheus))).url}")
+        if follower:
+            follower.serve(prometheus, stack)
         if follow:
             _await_writer(run, deadline)
         manifest.read(run)
@@ -54,13 +50,6 @@ def drain(
             follower.begin(sources.settings)
         progress.count(sources, lambda: time.monotonic() >= deadline, follow, follower)
         page.publish(sources, as_json, html)
-
-
-def _address(text: str) -> tuple[int, str]:
-    host, _, port = text.rpartition(":")
-    if not port.isdecimal():
-        raise BadOption(f"bad address {text!r} for --prometheus; give a port, like 9464, or HOST:PORT")
-    return int(port), host.strip("[]") or "127.0.0.1"
 
 
 def _await_writer(run: Path, deadline: float) -> None:

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter, deque
+from contextlib import ExitStack
 from itertools import pairwise
 from typing import Any
 
@@ -9,6 +10,7 @@ import msgspec
 from rich.console import Group, RenderableType
 from rich.table import Table
 
+from aggregator.cli import common
 from aggregator.cli.progress import Progress
 from aggregator.live.snapshot import Running
 from aggregator.model import warnings
@@ -38,6 +40,13 @@ class Follower(Progress):
     def begin(self, settings: Settings) -> None:
         """Take the run's own settings, once there is a run. The view shows warnings itself; a log gets each once."""
         self._running = Running(settings, log=not self.on_terminal)
+
+    def serve(self, address: str | None, stack: ExitStack) -> None:
+        if address:
+            from aggregator.integrations.prometheus import serve
+
+            host, port = common.address(address, "--prometheus")
+            common.say(f"serving {stack.enter_context(serve(self, port, host)).url}")
 
     def snapshot(self) -> dict[str, Any]:
         return self._snapshot

@@ -104,6 +104,19 @@ def count(
         say(f"prefix cache: {rate:.0%} of the text had been seen before")
 
 
+def follow(sources: Sources, ended: Callable[[], bool], progress: Progress) -> bool:
+    """Count until `ended()`, though rows cannot be stored for a while. Return False if Ctrl-C came first."""
+    try:
+        while not ended():
+            sources.count(ended, progress, True)
+            time.sleep(1 if sources.trouble else 0.01)
+    except KeyboardInterrupt:
+        return False
+    finally:
+        progress.close()
+    return True
+
+
 @contextmanager
 def working(what: str) -> Iterator[None]:
     """Show on a terminal that a step of unknown length is still at work."""

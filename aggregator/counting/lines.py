@@ -3,7 +3,6 @@
 import codecs
 import io
 import json
-from collections import deque
 from collections.abc import Iterator
 from contextlib import closing
 
@@ -13,7 +12,7 @@ from shards.errors import BadFile, TokenError, describe
 from shards.inputs import MAX_BYTES, too_deep
 from shards.pool import scheduler
 from shards.pool.processes import Pool
-from shards.pool.scheduler import Attempt, Scheduler, Work
+from shards.pool.scheduler import Attempt, Work
 from shards.text import ANY, BAD_JSON, loads
 
 _BATCH_BYTES = 1 << 20
@@ -32,34 +31,13 @@ def answers(loaded: TokenCounter, file: io.BufferedReader, size: int, given: Sha
         yield from (answer(loaded, batch) for batch in batches)
         return
     with closing(Pool(blocks, "shards.counter:Recipe.load", loaded._recipe)) as pool:
-        yield from _in_shards(pool, batches, 4 * len(blocks))
+        sized = (Work(it, len(it), sum(len(line) for _, line in it if isinstance(line, bytes))) for it in batches)
+        yield from scheduler.in_order(pool, sized, f"{__name__}:answer", _lines, 4 * len(blocks))
 
 
-def _in_shards(pool: Pool, batches: Iterator[Batch], most: int) -> Iterator[Answers]:
-    """At most `most` batches are in memory, waiting for the earliest."""
-    order: deque[Work[Batch]] = deque()
-    ended = False
-
-    def take() -> Work[Batch] | None:
-        nonlocal ended
-        if len(order) >= most or (ended := not (batch := next(batches, []))):
-            return None
-        order.append(Work(batch, len(batch), sum(len(line) for _, line in batch if isinstance(line, bytes))))
-        return order[-1]
-
-    def lines(attempt: Attempt[Batch]) -> Batch:
-        batch = attempt.work.key[attempt.start : attempt.stop]
-        return [(batch[0][0], TokenError("engine_failed", attempt.cause))] if attempt.cause else batch
-
-    feeder = Scheduler(take, f"{__name__}:answer", lines)
-    while True:
-        feeder.feed(pool)
-        if ended and not order:
-            return
-        for outcome in pool.poll(1):
-            feeder.settle(outcome)
-        while order and order[0].finished:
-            yield from order.popleft().results
+def _lines(attempt: Attempt[Batch]) -> Batch:
+    batch = attempt.work.key[attempt.start : attempt.stop]
+    return [(batch[0][0], TokenError("engine_failed", attempt.cause))] if attempt.cause else batch
 
 
 def _batches(file: io.BufferedReader) -> Iterator[Batch]:

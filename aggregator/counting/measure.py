@@ -27,6 +27,7 @@ from shards.text import mend
 NO_TOKENIZER = TokenError("no_tokenizer", "there is no tokenizer")
 # The codes of what no client can count, for which the server's figure stands in.
 _ONLY_THE_SERVER = frozenset({"not_text", "held_by_server", "not_kept", NO_TOKENIZER.code})
+_LATE_NS, _LATE_SHARE = 20_000_000, 0.05
 
 
 class Measurement:
@@ -159,6 +160,8 @@ class Measurement:
             self.note("it has a time before its start; take every t_ns from one clock")
             return
         row.e2e_ms = elapsed_ms(start, record.end_ns)
+        if record.late_ns > _LATE_NS and record.late_ns > _LATE_SHARE * (record.end_ns - start):
+            remark(row, caveats.PROXY_LATE)
         if times and pace:
             self.times, self.sizes, row.chunks = times, sizes, len(times)
             answers = [time for output in self._outputs if (time := output.answer_ns) is not None]

@@ -43,7 +43,7 @@ def instrument(client: T, agg: Aggregator, *, tags: Mapping[str, Any] | None = N
     """
     if not callable(getattr(agg, "request", None)) or not hasattr(agg, "drain"):
         raise BadOption(f"instrument takes a client and then an Aggregator, not {type(agg).__name__}")
-    watch = Watch(agg, dict(tags or {}), (paths,) if isinstance(paths, str) else tuple(paths))
+    watch = Watch(agg.request, dict(tags or {}), (paths,) if isinstance(paths, str) else tuple(paths))
     if isinstance(client, type) and ("locust", "User") in _kinds(client):
         _adapt_users(client, watch)
     else:

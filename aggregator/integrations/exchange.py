@@ -45,9 +45,16 @@ class Exchange:
             try:
                 self._inflater = self._inflater or Inflater(self._encoding)
                 data = self._inflater.inflate(data)
+            except LookupError:  # no failure of the server's: the reply is kept, and is uncounted
+                self._encoding = ""
             except Exception as error:
                 self.fail(f"the reply cannot be decompressed ({describe(error)})")
             self.feed(data, now)
+
+    def delayed(self, late_ns: int) -> None:
+        """Whoever takes its times could not run for this long."""
+        if request := self._request:
+            request._record.late_ns += late_ns
 
     def finish(self, t_ns: int | None = None) -> None:
         """The reply's last byte has come."""

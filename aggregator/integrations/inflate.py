@@ -1,10 +1,10 @@
 """Undo a reply's Content-Encoding, read by read."""
 
-import sys
 import zlib
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
+
+import brotli
+import zstandard
 
 
 class Inflater:
@@ -27,15 +27,12 @@ class Inflater:
 
 
 def _decompressor(name: str, first: int) -> Any:
-    """A client asks for Brotli or Zstandard only if it has imported one of their libraries."""
     if name in ("gzip", "x-gzip"):
         return zlib.decompressobj(16 + zlib.MAX_WBITS)
     if name == "deflate":  # with zlib's header, as the standard says, or without, as some servers send it
         return zlib.decompressobj(zlib.MAX_WBITS if first & 0x0F == zlib.DEFLATED else -zlib.MAX_WBITS)
     if name == "br":
-        return import_module("brotli" if find_spec("brotli") else "brotlicffi").Decompressor()
+        return brotli.Decompressor()
     if name == "zstd":
-        if module := sys.modules.get("compression.zstd") or sys.modules.get("backports.zstd"):
-            return module.ZstdDecompressor()
-        return import_module("zstandard").ZstdDecompressor().decompressobj()
-    raise ValueError(f"the encoding {name!r} is unknown")
+        return zstandard.ZstdDecompressor().decompressobj()
+    raise LookupError(name)

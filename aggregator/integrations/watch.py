@@ -7,19 +7,17 @@ own. An adapter opens a `Call` around the client's entry point, and tells it of 
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import msgspec
 
 from aggregator.integrations.exchange import Exchange
+from aggregator.live.recorder import Request
 from aggregator.streams.dialects import is_generation
 from shards.errors import describe
-
-if TYPE_CHECKING:
-    from aggregator.api.aggregator import Aggregator
 
 log = logging.getLogger("tokenlane")
 
@@ -52,7 +50,7 @@ def label(id: object = None, tags: Mapping[str, Any] | None = None, scheduled_ns
 class Watch(msgspec.Struct):
     """What `instrument` was given."""
 
-    agg: Aggregator
+    start: Callable[..., Request]  # as `Aggregator.request`
     tags: dict[str, Any]
     paths: tuple[str, ...]
     warned: bool = False
@@ -69,7 +67,7 @@ class Watch(msgspec.Struct):
             given = _label.get() or _Label()
             # Of a body that is streamed or compressed, the server's count stands in.
             return Exchange(
-                self.agg.request(body if is_json else b"{}", given.id, self.tags | given.tags, given.scheduled_ns)
+                self.start(body if is_json else b"{}", given.id, self.tags | given.tags, given.scheduled_ns)
             )
         except Exception as error:
             if not self.warned:

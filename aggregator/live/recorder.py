@@ -12,6 +12,7 @@ import logging
 import threading
 import uuid
 from collections import deque
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from time import monotonic_ns
@@ -19,7 +20,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from aggregator.live import process_hooks
-from aggregator.model.record import Record, as_json, as_text
+from aggregator.model.record import Record, as_json, as_tags, as_text, body_json
 from aggregator.store import frames, journal, writers
 from shards.errors import describe
 from shards.inputs import MAX_BYTES, too_large
@@ -145,6 +146,29 @@ class Request:
         failed = record.error is not None or (record.status or 0) >= 400
         self._recorder.add(self, encoded, _UNFINISHED if cancelled else _FAILED if failed else _OK)
         self._record.request, self._events = None, []
+
+
+def begin(
+    recorder: Recorder | None,
+    body: Any,
+    id: object = None,
+    tags: Mapping[str, Any] | None = None,
+    scheduled_ns: int | None = None,
+    t_ns: int | None = None,
+) -> Request:
+    record = Record(id=None if id is None else as_text(id), tags=as_tags(tags))
+    if scheduled_ns is not None:
+        record.scheduled_ns = int(scheduled_ns)
+    try:
+        record.request = body_json(body)
+    except Exception as error:
+        record.problem = as_text(f"the request's body is not JSON ({describe(error)})")
+    # Taken last, so that copying a long prompt is no part of its TTFT.
+    record.start_ns = monotonic_ns() if t_ns is None else int(t_ns)
+    request = Request(recorder, record, t_ns is not None)
+    if recorder:
+        recorder.start(request)
+    return request
 
 
 class Recorder:

@@ -28,6 +28,7 @@ NOT_STREAMED = "not_streamed"
 SAMPLED = "sampled_requests"
 FROM_WARM_UP = "began_in_warm_up"
 LEVELS = "several_load_levels"
+PROXY_LATE = "proxy_late"
 # These have no warning of their own.
 NOTHING_CAME = "no_chunk_or_text"  # the row's `problem` says so
 ALL_QUEUED = "queued_at_once"  # a closed loop, in which waiting for a slot is not being late
@@ -77,6 +78,8 @@ MESSAGES = {
     "and there is no throughput and no time slice",
     FROM_WARM_UP: "{some} began to answer during warm-up and ended after it. GuideLLM counts those in every figure but "
     "TTFT",
+    PROXY_LATE: "the proxy ran late for over 5% of the time of {some}, so their TTFT and TPOT include its own delay. "
+    "Add --workers, or give it CPUs of its own",
     LEVELS: "the file has several load levels, and these figures mix them; see each with --by run",
 }
 

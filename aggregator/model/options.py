@@ -39,14 +39,17 @@ class ClusterOption(TypedDict, total=False):
     dask: Annotated[str | None, Option(None, "ADDRESS", "Count on this Dask scheduler's workers.")]
 
 
-class RecordOptions(TypedDict, total=False):
+class KeepTextOption(TypedDict, total=False):
+    keep_text: Annotated[bool, Option(True, None, "Keep prompts and replies after they are counted. Default: keep.")]
+
+
+class RecordOptions(KeepTextOption, total=False):
     live: Annotated[Literal["thread", "shard", "off"], Option("thread", "MODE", "What counts during the test.")]
     # With a quarter, the lane falls behind 200 agent requests a second.
     live_budget: Annotated[
         float, Option(0.5, "SHARE", "How much of one core the lane may use.", Annotated[float, Meta(gt=0, le=1)])
     ]
     drain_on_exit: Annotated[bool, Option(True, None, "Count the backlog on closing.")]
-    keep_text: Annotated[bool, Option(True, None, "Keep prompts and replies after they are counted.")]
 
 
 class ReportOptions(TypedDict, total=False):

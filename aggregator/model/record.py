@@ -52,6 +52,7 @@ class Record(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
     error: str | None = None
     cancelled: bool = False
     scheduled_ns: Time | None = None
+    late_ns: int = 0  # how long the proxy that recorded it was behind its own clock meanwhile
     tags: dict[str, str] = {}
     outline: Outline | None = None
     summary: str | None = None  # on the first request of a run in a tool's file: see `tool_summary`

@@ -106,6 +106,13 @@ class Model:
             arguments = {**arguments, "tools": json.loads(json.dumps(arguments["tools"], sort_keys=True))}
         return self.prompt(template.render(messages, arguments))
 
+    def verbatim(self, messages: list[Message], arguments: dict[str, Any]) -> Prompt:
+        arguments = dict(arguments)
+        asked = arguments.pop("chat_template", None)
+        if self.only_code:
+            return self.render(None, messages, arguments | {code.VERBATIM: True})
+        return self.render(self.template(asked, arguments.get("tools") is not None), messages, arguments)
+
     def prompt(self, text: str) -> Prompt:
         # Kimi's cuts start afresh after each named token, which matters only to a text that would be cut.
         if self._named and len(kimi_cuts.cut(text)) > 1:

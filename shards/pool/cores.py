@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
@@ -45,6 +46,19 @@ def pin(cpus: Iterable[int], task: int | None = None) -> None:
     """Pin this process, or one thread by its native id. Only Linux can."""
     if psutil.LINUX:
         psutil.Process(task).cpu_affinity(list(cpus))
+
+
+def reachable() -> list[int]:
+    """Return the CPUs that this process's cgroup allows, though it may have been pinned to fewer."""
+
+    def widen() -> list[int]:
+        with suppress(AttributeError, OSError):
+            os.sched_setaffinity(0, range(os.cpu_count() or 1))  # of this thread alone
+            return sorted(os.sched_getaffinity(0))
+        return allowed()
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(widen).result()
 
 
 def topology(cpus: Iterable[int], root: Path = Path("/")) -> list[Core]:

@@ -5,7 +5,7 @@ once more with its `cause`, so that the task marks it and does not count it.
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
@@ -111,3 +111,33 @@ class Scheduler(Generic[K]):
             attempt.cause = outcome.error if attempt.failures >= STRIKES else None
             self.retries.append(attempt)
         return work
+
+
+def in_order(
+    workers: Workers,
+    works: Iterator[Work[K]],
+    task: str,
+    argument: Callable[[Attempt[K]], Any],
+    most: int,
+    stop: Callable[[], bool] = lambda: False,
+) -> Iterator[Any]:
+    """Yield what the task returns, in the order of the items. At most `most` works wait for the earliest."""
+    order: deque[Work[K]] = deque()
+    ended = False
+
+    def take() -> Work[K] | None:
+        nonlocal ended
+        if len(order) >= most or (ended := (work := next(works, None)) is None) or work is None:
+            return None
+        order.append(work)
+        return work
+
+    feeder = Scheduler(take, task, argument)
+    while not stop():
+        feeder.feed(workers)
+        if ended and not order:
+            return
+        for outcome in workers.poll(0.05):
+            feeder.settle(outcome)
+        while order and order[0].finished:
+            yield from order.popleft().results

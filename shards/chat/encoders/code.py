@@ -8,11 +8,13 @@ from shards.inputs import Prompt, Segment
 
 # Kimi K3 has the levels low, high and max.
 _KIMI_EFFORTS = {"minimal": "low", "medium": "high", "xhigh": "max", "ultra": "max"}
+VERBATIM = "tokenlane_verbatim"  # an argument that says to leave the others as they are
 
 
 def render(tokenizer: Any, messages: list[Message], arguments: dict[str, Any], kimi: bool) -> Prompt | str:
+    verbatim = arguments.pop(VERBATIM, False)
     if hasattr(tokenizer, "_encode_chat_segments") and hasattr(tokenizer, "_encode_text_piece"):
-        return Prompt(_segments(tokenizer, messages, _thinking(arguments)))
+        return Prompt(_segments(tokenizer, messages, arguments if verbatim else _thinking(arguments)))
     if kimi:
         return str(tokenizer.apply_chat_template(messages, tokenize=False, **arguments))
     # Unknown code may encode its text in parts, and the joined text would count differently.

@@ -86,6 +86,8 @@ class Sglang(Rules):
             text = deepseek.v32([lead, *rest], thinking, True, opens=messages[-1]["role"] != "assistant")
             return Prompt([(text, True)], self.binding.leading + self.binding.trailing)
         arguments |= {"tools": body.get("tools") or None, "response_format": body.get("response_format")}
+        if self.binding.family == "kimi":
+            arguments.pop("enable_thinking", None)  # nothing translates it to the name that the model's code reads
         if body.get("tool_choice") in ("required", "none"):
             arguments["tool_choice"] = body["tool_choice"]
         messages = [it | {"role": "system"} if it["role"] == "developer" else it for it in messages]

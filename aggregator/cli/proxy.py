@@ -1,0 +1,75 @@
+"""`tokenlane proxy`"""
+
+import os
+import signal
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from aggregator.cli import common, page, progress
+from aggregator.model.options import KeepTextOption, ReportOptions, ShardOptions, TokenizerOption, with_defaults
+from shards.errors import BadOption
+from shards.inputs import MAX_BYTES
+from shards.options import CountOptions
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_MOST_MB = MAX_BYTES >> 21  # half of what a recorded request may take
+
+
+@common.with_options(TokenizerOption, ReportOptions, CountOptions, ShardOptions, KeepTextOption)
+def proxy(
+    options: common.Chosen,
+    upstream: Annotated[str, typer.Argument(metavar="UPSTREAM", help="The server's URL. It may have a path prefix.")],
+    listen: Annotated[str, typer.Option(metavar="[HOST:]PORT", help="Port 0 picks a free one.")] = "127.0.0.1:8400",
+    out: Annotated[Path | None, typer.Option(metavar="RUN", help="Keep the records and rows as a run.")] = None,
+    workers: Annotated[int, typer.Option(metavar="N", min=1, max=256, help="Processes that relay.")] = 1,
+    tag: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A tag for every request.")] = None,
+    path: Annotated[list[str] | None, typer.Option(metavar="ENDING", help="Record POSTs to such paths too.")] = None,
+    max_body: Annotated[int, typer.Option(metavar="MB", min=1, max=_MOST_MB, help="A larger request gets 413.")] = 64,
+    prometheus: common.Prometheus = None,
+    as_json: common.Json = False,
+    html: page.Html = None,
+) -> None:
+    """Stand between any runner and its server, and record. Ctrl-C or SIGTERM stops it and reports."""
+    from aggregator.api.sources import Sources
+    from aggregator.cli.follow import Follower
+    from aggregator.counting import run_folder
+    from aggregator.integrations.proxy import config, sockets
+    from aggregator.integrations.proxy.workers import Workers
+    from aggregator.report import build
+    from aggregator.store.files import Scratch
+
+    address, tags = config.address(upstream), config.tags(tag or [])
+    build.check(with_defaults(options))
+    page.check(html, run=out)
+    listeners = sockets.listeners(*common.address(listen, "--listen"), workers)
+    host, port = listeners[0].getsockname()[:2]
+    if port == address.port and address.host in (host, "localhost"):
+        raise BadOption("UPSTREAM is the proxy's own address; give the server's, or another --listen")
+    scratch = None if out else Scratch()
+    folder = run_folder.create(scratch.path if scratch else out or Path(), options, durable=not scratch)
+    sources = Sources([out or folder.run], options, loaded=folder.loaded)
+    given = config.Config(
+        address, str(folder.run), folder.manifest.keep_text, not scratch, max_body << 20, tags, tuple(path or ())
+    )
+    with ExitStack() as stack:
+        follower = Follower(str(address), sources.settings)
+        follower.begin(sources.settings)
+        follower.serve(prometheus, stack)
+        relays = stack.enter_context(closing(Workers(given, listeners)))
+
+        def stop(*_: object) -> None:
+            relays.stop()
+            for number in _SIGNALS:  # a second one ends the counting
+                signal.signal(number, signal.default_int_handler)
+
+        for number in _SIGNALS:
+            signal.signal(number, stop)
+        os.nice(10)  # counting can wait, and relaying cannot
+        common.say(f"listening on http://{f'[{host}]' if ':' in host else host}:{port} for {address}")
+        going = progress.follow(sources, relays.ended, follower)
+    if going:
+        progress.count(sources)
+    page.publish(sources, as_json, html)

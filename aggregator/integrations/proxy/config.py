@@ -1,0 +1,56 @@
+"""What a proxy's workers are told."""
+
+from urllib.parse import quote, unquote, urlsplit
+
+import msgspec
+
+from shards.errors import BadOption
+
+
+class Address(msgspec.Struct, frozen=True):
+    """The one server that the proxy talks to."""
+
+    secure: bool
+    host: str
+    port: int
+    authority: str  # its Host header
+    prefix: str
+
+    def __str__(self) -> str:
+        return f"http{'s' * self.secure}://{self.authority}{self.prefix}"
+
+
+class Config(msgspec.Struct, frozen=True):
+    upstream: Address
+    run: str
+    keep_text: bool
+    durable: bool
+    max_body: int
+    tags: dict[str, str]
+    paths: tuple[str, ...]
+
+
+def address(url: str) -> Address:
+    """No error quotes the URL, which may hold a key."""
+    try:
+        parts = urlsplit(url)
+        port, authority = parts.port, parts.netloc.encode("idna").decode()
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise ValueError
+    except ValueError:
+        raise BadOption("UPSTREAM is not a server's URL; write it like http://127.0.0.1:8000") from None
+    if "@" in authority or parts.query or parts.fragment:
+        raise BadOption("UPSTREAM may have a path, but no password or query; let the runner send those")
+    secure, prefix = parts.scheme == "https", quote(parts.path.rstrip("/"), "/%:@!$&'()*+,;=")
+    return Address(secure, parts.hostname, port or (443 if secure else 80), authority, prefix)
+
+
+def tags(pairs: list[str]) -> dict[str, str]:
+    """Read NAME=VALUE pairs, in which a comma or an equals sign may be percent-encoded."""
+    found = {}
+    for pair in filter(str.strip, pairs):
+        name, equals, value = pair.partition("=")
+        if not (equals and name.strip()):
+            raise BadOption(f"bad tag {pair.strip()[:60]!r}; write it like phase=steady")
+        found[unquote(name.strip())] = unquote(value.strip())
+    return found

@@ -1,0 +1,61 @@
+"""A process that relays and records, and does nothing else. It runs until its standard input closes."""
+
+import asyncio
+import functools
+import gc
+import logging
+import os
+import resource
+import signal
+import socket
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+import uvloop
+
+from aggregator.integrations.proxy.client import Client
+from aggregator.integrations.proxy.config import Config
+from aggregator.integrations.proxy.upstream import Pool
+from aggregator.integrations.watch import Watch
+from aggregator.live.recorder import Recorder, begin
+from shards.errors import describe
+
+
+async def _serve(config: Config, listener: socket.socket, recorder: Recorder) -> None:
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    pool, watch = Pool(config.upstream), Watch(functools.partial(begin, recorder), config.tags, config.paths)
+    clients: set[Client] = set()
+    server = await loop.create_server(
+        lambda: Client(pool, watch, config.max_body, clients), sock=listener, backlog=65535
+    )
+    loop.add_reader(0, stop.set)
+    loop.add_signal_handler(signal.SIGTERM, stop.set)
+    gc.freeze()  # a full collection would otherwise walk every module, in the middle of the streams
+    os.write(1, b"\n")
+    await stop.wait()
+    loop.remove_reader(0)
+    server.close()
+    for client in list(clients):
+        client.hang_up()
+
+
+def main(descriptor: str) -> None:
+    logging.basicConfig(format="warning: %(message)s")
+    with suppress(ValueError, OSError):  # each stream takes two
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    sys.setswitchinterval(0.0005)  # the journal's thread is the only other
+    config = msgspec.json.decode(sys.stdin.buffer.readline(), type=Config)
+    try:
+        recorder = Recorder(Path(config.run), config.keep_text, config.durable)
+    except OSError as error:
+        sys.exit(f"tokenlane: cannot write to {config.run} ({describe(error)})")
+    try:
+        uvloop.run(_serve(config, socket.socket(fileno=int(descriptor)), recorder))
+    finally:
+        recorder.close()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

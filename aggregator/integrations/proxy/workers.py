@@ -1,0 +1,51 @@
+"""Start and stop a proxy's worker processes."""
+
+import logging
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+
+import msgspec
+
+from aggregator.integrations.proxy.config import Config
+from shards.errors import WorkerFailed
+
+log = logging.getLogger("tokenlane")
+
+
+class Workers:
+    """They have their own session, so Ctrl-C reaches this process alone. If it dies, they close their journals."""
+
+    def __init__(self, config: Config, listeners: list[socket.socket]) -> None:
+        self._running: list[subprocess.Popen[bytes]] = []
+        for listener in listeners:
+            with listener:  # closed here, or the port would take connections for a worker that has died
+                command = [sys.executable, "-P", "-m", f"{__package__}.worker", str(number := listener.fileno())]
+                pipe = subprocess.PIPE
+                process = subprocess.Popen(command, 0, None, pipe, pipe, pass_fds=[number], start_new_session=True)
+            assert process.stdin
+            process.stdin.write(msgspec.json.encode(config) + b"\n")
+            self._running.append(process)
+        if not all(process.stdout and process.stdout.read(1) for process in self._running):
+            self.close()
+            raise WorkerFailed("a worker of the proxy cannot start; its error is above")
+
+    def stop(self) -> None:
+        """This may be called from a signal handler."""
+        for process in self._running:
+            with suppress(OSError):
+                assert process.stdin
+                process.stdin.close()
+
+    def ended(self) -> bool:
+        for process in self._running:
+            if process.poll():
+                log.warning("worker %d of the proxy has died, with its connections", process.pid)
+        self._running = [process for process in self._running if process.returncode is None]
+        return not self._running
+
+    def close(self) -> None:
+        self.stop()
+        for process in self._running:
+            process.wait()

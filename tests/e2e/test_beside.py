@@ -1,0 +1,51 @@
+"""Tokenlane installs beside load testers and servers, and records one that nobody edited."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.aggregator.integrations.test_proxy import proxy
+from tests.models import ROOT, cached, model
+
+UV = [sys.executable, "-m", "uv", "--quiet"]
+# SGLang's GPU kernels, which not every index has.
+KERNELS = ("sgl-deep-ep", "sgl-deep-gemm", "sgl-fa3", "sgl-flash-mla", "sglang-kernel")
+MLPERF = (
+    "duckdb==1.5.1 msgspec==0.20.0 transformers==5.5.0 tiktoken==0.13.0 rich==14.3.3 psutil==7.2.2 uvloop==0.22.1 "
+    "httptools==0.7.1 jinja2==3.1.6 sentencepiece==0.2.1 protobuf==7.34.1"
+)
+
+
+@pytest.mark.parametrize(
+    "others", ["aiperf==0.13.0", "sglang==1.0.1", "inference-perf==0.7.0", "vllm==0.35.0", "guidellm==0.8.1", MLPERF]
+)
+def test_it_resolves_beside(programs, tmp_path, others):
+    (tmp_path / "kernels").write_text("\n".join(KERNELS))
+    wanted = "\n".join([f"{ROOT}[transformers]", *others.split()])
+    command = [*UV, "pip", "compile", "--python-version", "3.12", "--prerelease", "allow", "-", "--excludes"]
+    done = subprocess.run([*command, tmp_path / "kernels"], input=wanted, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def _install_aiperf(folder):
+    subprocess.run([*UV, "venv", "--relocatable", "--python", sys.executable, folder / "env"], check=True)
+    subprocess.run([*UV, "pip", "install", "--python", folder / "env", "aiperf==0.13.0"], check=True)
+
+
+def test_aiperf_through_the_proxy(url, tmp_path):
+    tool = cached("aiperf", _install_aiperf) / "env/bin/aiperf"
+    with proxy(url, model("smollm2"), tmp_path / "run", "--server", "llama.cpp") as it:
+        flags = (
+            f"profile --model smollm2 --url {it.url} --endpoint-type chat --streaming --tokenizer {model('smollm2')} "
+            "--request-count 8 --concurrency 2 --isl 24 --osl 12 --use-server-token-count --ui none "
+            f"--no-gpu-telemetry --no-server-metrics --artifact-dir {tmp_path / 'aiperf'}"
+        )
+        done = subprocess.run([tool, *flags.split()], capture_output=True, text=True, cwd=tmp_path, timeout=600)
+        assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+        ours = it.stop()
+    theirs = json.loads((tmp_path / "aiperf/profile_export_aiperf.json").read_text())
+    assert ours["requests"]["total"] == ours["requests"]["ok"] == theirs["request_count"]["avg"] == 8
+    assert ours["audit"]["isl"]["server_tokens"] == ours["metrics"]["isl"]["total"] == theirs["total_isl"]["avg"]
+    assert ours["audit"]["osl"]["server_tokens"] == theirs["total_osl"]["avg"]
