@@ -47,5 +47,6 @@ $(BIN)/uv:
 .venv/lowest/.installed: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/lowest
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv/lowest --resolution lowest-direct -e '.[transformers]'
-	$(BIN)/uv pip install --quiet --python .venv/lowest pytest pytest-xdist pip trustme httpx gguf
+	$(BIN)/uv pip install --quiet --python .venv/lowest pytest pytest-xdist pip trustme httpx gguf \
+		"mistral-common[sentencepiece]" --constraints <($(BIN)/uv pip freeze --quiet --python .venv/lowest --exclude-editable)
 	@touch $@

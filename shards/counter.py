@@ -163,6 +163,8 @@ class TokenCounter:
             return self._renderers[item.server or self._server].request(item.body)
         if type(item) is Turn:
             return [self._renderers["none"].turn(item.body)]
+        if type(item) is Prompt:
+            return [item]
         if type(item) is Verbatim:
             return [self._model.verbatim(item.messages, item.arguments)]
         if isinstance(item, str):

@@ -1,12 +1,14 @@
 """Count the inputs of MLPerf endpoints' counter as it does, in a batch. `integrations/mlperf.py` is the way in."""
 
+import functools
 import json
+import re
 from contextlib import suppress
 from typing import Any
 
 from shards.counter import TokenCounter
 from shards.errors import TokenError, describe
-from shards.inputs import ESTIMATE, Note, Noted, Verbatim
+from shards.inputs import ESTIMATE, Note, Noted, Prompt, Verbatim
 from shards.text import dumps
 
 # A text, a number of token ids, a chat, or an input's own error.
@@ -69,13 +71,27 @@ def _bare(chat: Verbatim, rendered: Verbatim) -> str:
     return dumps({"messages": rendered.messages} | ({} if tools is None else {"tools": tools})).decode()
 
 
+@functools.lru_cache(4)
+def _added_tokens(counter: TokenCounter) -> re.Pattern[str] | None:
+    binding = counter._binding
+    names = binding.code.added_tokens_encoder if binding.code is not None else binding.named
+    return re.compile("|".join(map(re.escape, sorted(names, key=len, reverse=True)))) if binding.named else None
+
+
+def _text(counter: TokenCounter, text: str) -> str | Prompt:
+    """MLPerf's keyword sends Kimi's text through transformers, which first cuts it at each token that it has added."""
+    if not (added := _added_tokens(counter)) or len(parts := added.split(text)) == 1:
+        return text
+    return Prompt([(part, True) for part in parts], len(parts) - 1)
+
+
 def count(counter: TokenCounter, items: list[Item]) -> list[int | Exception]:
     batch = [
         Verbatim(list(map(_with_objects, it.messages)), it.arguments) if isinstance(it, Verbatim) else it
         for it in items
         if isinstance(it, str | Verbatim)
     ]
-    frame, *counts = counter._count([_FRAME, *batch])
+    frame, *counts = counter._count([_FRAME, *(_text(counter, it) if isinstance(it, str) else it for it in batch)])
     counted = zip(batch, counts, strict=True)
     outcomes: list[int | Exception] = []
     for given in items:
@@ -93,7 +109,7 @@ def count(counter: TokenCounter, items: list[Item]) -> list[int | Exception]:
 
 
 def _estimate(counter: TokenCounter, text: str, cause: TokenError) -> int | TokenError:
-    if isinstance(tokens := counter._count([text])[0], TokenError):
+    if isinstance(tokens := counter._count([_text(counter, text)])[0], TokenError):
         return tokens
     noted = Noted(tokens)
     noted.notes = (Note(ESTIMATE, f"{cause.message}. As in MLPerf endpoints, the bare text is counted instead"),)

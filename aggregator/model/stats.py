@@ -98,7 +98,7 @@ def _weighted(values: Floats, weights: Floats, percentiles: Sequence[float]) -> 
         return _shaped(0, (), percentiles, False)
     mean = np.average(values, weights=weights)
     spread = math.sqrt(np.average((values - mean) ** 2, weights=weights))
-    ranks = np.percentile(values, percentiles, method="inverted_cdf", weights=weights)
+    ranks = values[((so_far := np.cumsum(weights)) / so_far[-1]).searchsorted(np.divide(percentiles, 100))]
     return _shaped(len(values), [values.sum(), mean, spread, values[0], values[-1], *ranks], percentiles, False)
 
 

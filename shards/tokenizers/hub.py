@@ -1,12 +1,14 @@
 """Fetch a model's tokenizer files from the Hugging Face Hub, or from its local cache."""
 
 import glob
+import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from huggingface_hub import constants, errors, get_cached_repo_tree, repo_info, snapshot_download
+from huggingface_hub import cached_assets_path, constants, errors, hf_hub_download, repo_info, snapshot_download
+from huggingface_hub.utils import filter_repo_objects  # type: ignore[attr-defined]
 from huggingface_hub.utils.tqdm import tqdm
 
 from shards.errors import BadTokenizer, describe
@@ -37,10 +39,16 @@ def fetch(name: str, revision: str | None, everything: bool, files: Sequence[str
     """Return the snapshot's folder, whose name is the commit. It has `files` too."""
     patterns = [*_FILES, *(_MORE_FILES if everything else ()), *map(glob.escape, files)]
     try:
-        if not _is_known_commit(name, revision):
+        if known := _known_paths(name, revision):  # a commit never changes, so the cache answers for it
+            for path in filter_repo_objects(known, allow_patterns=patterns):
+                hf_hub_download(name, path, revision=revision, tqdm_class=_Silent)
+        else:
             # snapshot_download's own calls have no time limit, so a network that drops packets would hang it.
-            repo_info(name, revision=revision, timeout=constants.HF_HUB_ETAG_TIMEOUT)
-        snapshot = Path(snapshot_download(name, revision=revision, allow_patterns=patterns, tqdm_class=_Silent))
+            info = repo_info(name, revision=revision, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+            with suppress(OSError):
+                _listing_file(name, info.sha or "").write_text(json.dumps([it.rfilename for it in info.siblings or ()]))
+        only = {"allow_patterns": _CONFIG if known else patterns, "local_files_only": bool(known)}
+        snapshot = Path(snapshot_download(name, revision=revision, tqdm_class=_Silent, **only))  # type: ignore[call-overload]
         snapshot.mkdir(parents=True, exist_ok=True)  # only a file makes the folder
         return snapshot
     except Exception as error:
@@ -52,20 +60,22 @@ def fetch(name: str, revision: str | None, everything: bool, files: Sequence[str
 
 def listing(name: str, folder: Path) -> list[str]:
     """Return the paths of a snapshot's repository. A cache that another tool filled knows only those that it holds."""
-    with suppress(errors.CachedRepoTreeNotFoundError):
-        return [file.path for file in get_cached_repo_tree(name, revision=folder.name)]
-    return [str(path.relative_to(folder)) for path in folder.rglob("*")]
+    return _known_paths(name, folder.name) or [str(path.relative_to(folder)) for path in folder.rglob("*")]
 
 
 def failure(name: str, revision: str | None, error: BaseException) -> BadTokenizer:
     return BadTokenizer(f"cannot load tokenizer {name!r}: {_cause(error, revision)}")
 
 
-def _is_known_commit(name: str, revision: str | None) -> bool:
-    """A commit's listing never changes, so the cache answers for it."""
-    with suppress(errors.CachedRepoTreeNotFoundError):
-        return bool(re.fullmatch("[0-9a-f]{40}", revision or "") and get_cached_repo_tree(name, revision=revision))
-    return False
+def _listing_file(name: str, commit: str) -> Path:
+    return cached_assets_path("tokenlane", name, "listings") / f"{commit}.json"
+
+
+def _known_paths(name: str, revision: str | None) -> list[str]:
+    with suppress(OSError, ValueError):
+        if revision and re.fullmatch("[0-9a-f]{40}", revision):
+            return list(json.loads(_listing_file(name, revision).read_text()))
+    return []
 
 
 def _cached(name: str, revision: str | None) -> Path | None:

@@ -74,7 +74,7 @@ def test_one_request_by_its_id(run):
 
 def test_results_keep_their_columns_and_types(run):
     sql = (
-        "select 1 a, 2 a, 3 a_1, sum(4) total, 1.5 half, 1e400::double nothing, [sum(5)] many, -(2::hugeint << 99) big"
+        "select 1 a, 2 a, 3 a_1, sum(4) total, 1.5 half, 1e400::double as nothing, [sum(5)] many, -(2::hugeint<<99) big"
     )
     expected = {"a": 1, "a_2": 2, "a_1": 3, "total": 4, "half": 1.5, "nothing": None, "many": [5], "big": -(2**100)}
     assert lines(run, sql) == [expected]

@@ -10,8 +10,16 @@ from tests.aggregator.integrations.test_proxy import proxy
 from tests.models import ROOT, cached, model
 
 UV = [sys.executable, "-m", "uv", "--quiet"]
-# SGLang's GPU kernels, which not every index has.
-KERNELS = ("sgl-deep-ep", "sgl-deep-gemm", "sgl-fa3", "sgl-flash-mla", "sglang-kernel")
+# SGLang's own compiled packages, which not every index has.
+KERNELS = (
+    "sgl-deep-ep",
+    "sgl-deep-gemm",
+    "sgl-deepseek-recipe",
+    "sgl-fa3",
+    "sgl-flash-mla",
+    "sglang-kernel",
+    "tml-renderers",
+)
 MLPERF = (
     "duckdb==1.5.1 msgspec==0.20.0 transformers==5.5.0 tiktoken==0.13.0 rich==14.3.3 psutil==7.2.2 uvloop==0.22.1 "
     "httptools==0.7.1 jinja2==3.1.6 sentencepiece==0.2.1 protobuf==7.34.1"

@@ -47,7 +47,7 @@ def test_each_kind_of_input_has_mlperfs_count_in_both_lanes(name):
         said = {"role": "assistant", "content": "", "tool_calls": [call]}
         return USER, said, {"role": "tool", "tool_call_id": "abcdefghi", "content": "France"}
 
-    texts = ["", "In 2026, naïve <|im_end|> 日本", "ab" * 30_000]
+    texts = ["", "In 2026, naïve <|im_end|> 日本 <|open|>", "ab" * 30_000]
     cases = [
         (Input(token_ids=(1, 2, 3)), 3),
         *((Input(text=text), len(library.encode(text, add_special_tokens=False))) for text in texts),
