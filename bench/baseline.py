@@ -1,20 +1,35 @@
 """Count a file of request records as MLPerf endpoints counts its requests."""
 
-import json
-
+import msgspec
 from transformers import AutoTokenizer
 
 from tests.models import model
 
 
+class Delta(msgspec.Struct, gc=False):
+    content: str = ""
+
+
+class Choice(msgspec.Struct, gc=False):
+    delta: Delta
+
+
+class Frame(msgspec.Struct, gc=False):
+    choices: list[Choice]
+
+
+_decode = msgspec.json.Decoder(Frame).decode
+
+
+def frame_texts(frames):
+    """The last read has [DONE]."""
+    return [text for frame in frames[:-1] if (text := _decode(frame[6:]).choices[0].delta.content)]
+
+
 def chunk_texts(record):
-    for chunk in record["chunks"]:
-        if "sse" not in chunk:
-            yield chunk["content"]
-        elif "[DONE]" not in chunk["sse"] and (
-            text := json.loads(chunk["sse"][6:])["choices"][0]["delta"].get("content")
-        ):
-            yield text
+    if "sse" in record["chunks"][0]:
+        return frame_texts([chunk["sse"] for chunk in record["chunks"]])
+    return [chunk["content"] for chunk in record["chunks"]]
 
 
 class Baseline:
@@ -35,13 +50,15 @@ class Baseline:
     def count(self, path):
         """Return the ISL and OSL of each request, by its id."""
         with path.open("rb") as file:
-            records = list(map(json.loads, file))
-        requests = [record["request"] for record in records]
+            records = list(map(msgspec.json.decode, file))
+        counts = self.exchanges([record["request"] for record in records], list(map(chunk_texts, records)))
+        return {record["id"]: pair for record, pair in zip(records, counts, strict=True)}
+
+    def exchanges(self, requests, replies):
         if "prompt" in requests[0]:
             prompts = self.texts([request["prompt"] for request in requests])
         else:
             prompts = [self.chat(request["messages"]) for request in requests]
-        replies = [list(chunk_texts(record)) for record in records]
         outputs = self.texts(["".join(reply) for reply in replies])
         self.texts(["".join(reply[1:]) for reply in replies])  # for TPOT
-        return {record["id"]: counts for record, *counts in zip(records, prompts, outputs, strict=True)}
+        return list(map(list, zip(prompts, outputs, strict=True)))

@@ -63,8 +63,7 @@ class TokenCounter:
 
         self._server = options["server"] or "none"
         self._binding = binding = bind(name, options, SERVERS[self._server].loading)
-        truth = backends.load_reference(name, binding.vocabulary)
-        self._backend = backends.Backend(options["backend"], binding.vocabulary, truth)
+        self._backend = backends.Backend(options["backend"], name, binding.vocabulary)
         self._recognize = options["special_tokens"] == "recognize"
         self._model = model = Model(binding, date := today(options), bool(options["chat_template"]))
         self._renderers: dict[str, Renderer] = {server: Renderer(model, server, self._recognize) for server in SERVERS}

@@ -1,4 +1,4 @@
-"""Compare each fast engine with the reference, id by id, on text made to find differences.
+"""Compare each fast engine with the reference, id by id or count by count, on text made to find differences.
 
     python -m shards.differ [--long] [--seed N] [--unguarded] [--loader transformers] TOKENIZER...
 
@@ -11,11 +11,12 @@ import random
 import re
 import sys
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import msgspec
 
-from shards.engines import Engine, FastEngine, backends, seams
+from shards.engines import Counter, Engine, backends, seams
 from shards.engines.prefix_cache import Cache
 from shards.engines.probes import ALPHABETS, SPACES
 from shards.errors import SetupError, is_fault
@@ -23,6 +24,8 @@ from shards.options import CountOptions, filled
 from shards.tokenizers import kimi_cuts
 from shards.tokenizers.binding import Binding, bind
 from shards.tokenizers.vocabulary import Pipeline
+
+Ask = Callable[[list[str], bool], list[Any]]
 
 # Each shows one property of a character: its class, its case, what it folds to, and how it composes.
 _CONTEXTS = "a{0}b {0}{0} A{0}Bc's 1{0}234 .{0}! it'{0}LLe \n{0}\n  {0} 中{0}文 {0}'d e\u0301{0}\u0323"
@@ -94,25 +97,34 @@ def sequences(binding: Binding, seed: int, long: bool) -> Iterator[list[str]]:
         yield [*texts, texts[-1], *reversed(texts), texts[1] + control + texts[2]]
 
 
-def _ids(engine: Engine, texts: list[str], special: bool) -> list[list[int] | None]:
+def _answers(ask: Ask, texts: list[str], special: bool) -> list[Any]:
+    """A text that the engine refuses has None."""
     try:
-        return [*engine.encode(texts, special)]
+        return [*ask(texts, special)]
     except BaseException as error:
         if not is_fault(error):
             raise
-        return [None] if len(texts) == 1 else [ids for text in texts for ids in _ids(engine, [text], special)]
+        return [None] if len(texts) == 1 else [it for text in texts for it in _answers(ask, [text], special)]
+
+
+def _finest(engine: Counter) -> Ask:
+    return engine.encode if isinstance(engine, Engine) else engine.count
+
+
+def _differs(answer: Any, ids: list[int] | None) -> bool:
+    return answer is not None and ids is not None and answer not in (ids, len(ids))
 
 
 def _in_sequence(
-    engine: Engine, cache: Cache, texts: list[str], expected: dict[str, list[int] | None]
+    engine: Counter, cache: Cache, texts: list[str], expected: dict[str, list[int] | None]
 ) -> Iterator[tuple[str, str]]:
     """Yield the differences that show when the texts come in this order."""
     for kind, answers in (
-        ("after another call", [_ids(engine, [text], True)[0] for text in texts]),
-        ("later in a batch", _ids(engine, texts, True)),
+        ("after another call", [_answers(_finest(engine), [text], True)[0] for text in texts]),
+        ("later in a batch", _answers(_finest(engine), texts, True)),
     ):
-        answered = [(text, ids) for text, ids in zip(texts, answers, strict=True) if ids and expected[text]]
-        yield from ((kind, text) for text, ids in answered if ids != expected[text])
+        answered = [(text, answer) for text, answer in zip(texts, answers, strict=True) if answer and expected[text]]
+        yield from ((kind, text) for text, answer in answered if _differs(answer, expected[text]))
     texts = [text for text, _ in answered]
     counts = [*(cache.count([text], True)[0] for text in texts), *cache.count(texts, True)]
     for text, count in zip(texts * 2, counts, strict=True):
@@ -120,33 +132,33 @@ def _in_sequence(
             yield "through the prefix cache", text
 
 
-def _cache(engine: Engine, cuts: re.Pattern[str] | None) -> Cache:
+def _cache(engine: Counter, cuts: re.Pattern[str] | None) -> Cache:
     return Cache(lambda texts, special: [*engine.count(texts, special)], cuts)
 
 
 def compare(
-    binding: Binding, truth: Engine, engines: dict[str, FastEngine], seed: int, long: bool, guarded: bool = True
+    binding: Binding, truth: Engine, engines: dict[str, Counter], seed: int, long: bool, guarded: bool = True
 ) -> dict[str, Outcome]:
     outcomes = {name: Outcome() for name in engines}
     for kind, texts in cases(binding, seed, long) if engines else ():
         pieces = (piece for text in texts for piece in (kimi_cuts.cut(text) if binding.cuts else [text]))
         while batch := list(itertools.islice(pieces, 2048)):
             for special in (True, False) if kind in ("added tokens", "vocabulary") else (True,):
-                expected = dict(zip(batch, _ids(truth, batch, special), strict=True))
+                expected = dict(zip(batch, _answers(truth.encode, batch, special), strict=True))
                 for name, engine in engines.items():
                     outcome = outcomes[name]
                     trusted = [text for text in batch if not (guarded and engine.doubts(text, special))]
                     outcome.texts += len(batch)
                     outcome.doubted += len(batch) - len(trusted)
-                    for text, ids in zip(trusted, _ids(engine, trusted, special), strict=True):
-                        if ids is None:
+                    for text, answer in zip(trusted, _answers(_finest(engine), trusted, special), strict=True):
+                        if answer is None:
                             outcome.raised += 1
-                        elif expected[text] not in (None, ids):
+                        elif _differs(answer, expected[text]):
                             outcome.differences.append((kind, text))
     cuts = seams.find(binding.vocabulary)
     caches = {name: _cache(engine, cuts) for name, engine in engines.items()}
     for run in sequences(binding, seed, long) if engines else ():
-        expected = {text: _ids(truth, [text], True)[0] for text in set(run)}
+        expected = {text: _answers(truth.encode, [text], True)[0] for text in set(run)}
         for name, engine in engines.items():
             trusted = [text for text in run if not (guarded and engine.doubts(text, True))]
             outcomes[name].texts += len(run)
@@ -159,6 +171,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description="Compare each fast engine with the reference.")
     parser.add_argument("tokenizers", nargs="+", metavar="TOKENIZER")
     parser.add_argument("--long", action="store_true", help="every code point and token; minutes a tokenizer")
+    parser.add_argument("--backend", action="append", choices=backends.FAST, help="default: all")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--unguarded", action="store_true", help="show also what the rules send to the reference")
     parser.add_argument("--loader", choices=("file", "transformers"), default="file")
@@ -166,13 +179,13 @@ def main() -> int:
     found = 0
     for name in arguments.tokenizers:
         try:
-            binding = bind(name, filled(CountOptions, vars(arguments)))
+            binding = bind(name, filled(CountOptions, {"loader": arguments.loader}))
             truth = backends.load_reference(name, binding.vocabulary)
         except SetupError as error:
             parser.error(str(error))
         engines = {}
-        for backend in backends.FAST:
-            verdict = backends.load_fast(backend, binding.vocabulary, truth)
+        for backend in arguments.backend or backends.FAST:
+            verdict = backends.load_fast(backend, binding.vocabulary, lambda truth=truth: truth)  # type: ignore[misc]
             if isinstance(verdict, str):
                 print(f"{name}: {backend} {verdict}")
             else:

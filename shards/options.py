@@ -33,8 +33,8 @@ class Option(msgspec.Struct, frozen=True):
 
 class CountOptions(TypedDict, total=False):
     backend: Annotated[
-        Literal["auto", "fastokens", "basetenkenizer", "reference"],
-        Option("auto", "NAME", "auto (default), fastokens, basetenkenizer or reference."),
+        Literal["auto", "native", "fastokens", "basetenkenizer", "reference"],
+        Option("auto", "NAME", "auto (default), native, fastokens, basetenkenizer or reference."),
     ]
     server: Annotated[
         _SERVERS | None,
@@ -94,9 +94,9 @@ def read_text(path: StrPath, what: str) -> str:
         raise BadFile(f"{what} {path} is not UTF-8 text; save it as UTF-8") from None
 
 
-def read_object(path: StrPath, what: str) -> dict[str, Any]:
+def read_object(path: StrPath, what: str, values: Any = Any) -> dict[str, Any]:
     try:
-        return msgspec.json.decode(read_text(path, what), type=dict[str, Any])
+        return msgspec.json.decode(read_text(path, what), type=dict[str, values])
     except (msgspec.DecodeError, RecursionError) as error:
         raise BadFile(f"{what} {path} is not a whole JSON object ({error}); repair or replace it") from None
 

@@ -39,7 +39,7 @@ def _facts(name: str, options: CountOptions) -> dict[str, Any]:
     binding, vocabulary = loaded._binding, loaded._binding.vocabulary
     verdicts = {"reference": "usable: it defines the right count"}
     for backend in backends.FAST:
-        engine = backend == loaded.backend or backends.load_fast(backend, vocabulary, loaded._backend.reference)
+        engine = backend == loaded.backend or backends.load_fast(backend, vocabulary, lambda: loaded._backend.reference)
         verdicts[backend] = f"not usable: it {engine}" if isinstance(engine, str) else "usable: it passes the probes"
     [chat] = loaded.count([{"messages": [{"role": "user", "content": "Hi"}]}])
     source = "the model's code" if binding.code else f"Jinja ({', '.join(binding.templates)})"

@@ -50,8 +50,8 @@ class Measurement:
             except TokenError as error:
                 self.prompt = error.with_traceback(None)
         self._outputs = [Output(choice, self._body, batch) for choice in self.reply.choices.values()]
-        self.times: list[int] = []
-        self.sizes: list[int] = []
+        self.times: Sequence[int] = []
+        self.sizes: Sequence[int] = []
         self._ending()
         self._recounts = [] if record.problem else [RECOUNTS[name](record, batch) for name in definitions]
 

@@ -7,7 +7,7 @@ import msgspec
 from aggregator.counting import calls
 from aggregator.model import formulas, pace
 from aggregator.model.pace import Figure, Pace, Seen
-from aggregator.model.reply import AT_LIMIT, Channel, Choice, Reply, merge_chunks
+from aggregator.model.reply import AT_LIMIT, Channel, Choice, Numbers, Reply, merge_chunks
 from aggregator.streams import in_content
 from aggregator.streams.dialect import Json
 from shards.errors import Counts, TokenError
@@ -68,7 +68,7 @@ class Output:
             tokens.all, tokens.first, at = content + tokens.reasoning, tokens.first + first, at + 3
         for call in choice.calls.values():
             called = _whole(calls.tokens(*counts[at : at + 3]))
-            came_whole = max(call.name.times + call.arguments.times) == self.times[0]
+            came_whole = max([*call.name.times, *call.arguments.times]) == self.times[0]
             tokens.first += called if came_whole else _whole(counts[at + 3])
             tokens.called, at = tokens.called + called, at + 4
         tokens.all, tokens.answer = tokens.all + tokens.called, content + tokens.called
@@ -154,7 +154,7 @@ def sampling(body: Json) -> Json:
     return nested if isinstance(nested := body.get("sampling_params") or body.get("options"), dict) else body
 
 
-def chunks(outputs: list[Output], blanks: list[int]) -> tuple[list[int], list[int]]:
+def chunks(outputs: list[Output], blanks: list[int]) -> tuple[Numbers, Numbers]:
     """Return the time of each output chunk, and its size: its bytes of text, or its number of ids."""
     if len(outputs) == 1 and not (blanks or outputs[0].ids):
         return outputs[0].times, outputs[0].sizes

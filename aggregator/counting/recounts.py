@@ -116,7 +116,7 @@ def _mlperf_inputs(choice: Choice, skipped_ns: int | None) -> list[Any]:
     """Return the reply's text and, if it has reasoning or calls, a chat that ends in it and one that ends empty."""
 
     def text(channel: Channel) -> str:
-        return "".join(text for time, text in zip(channel.times, channel.texts, strict=True) if time != skipped_ns)
+        return "".join(text for time, text in zip(channel.times, channel.pieces(), strict=True) if time != skipped_ns)
 
     content, reasoning = text(choice.content), text(choice.reasoning)
     if not (choice.reasoning.texts or choice.calls):

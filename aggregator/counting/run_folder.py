@@ -160,7 +160,7 @@ def ensure(
     """Make a run, or join the one that is there. Several processes may do so at once."""
     run = run.absolute()
     if manifest.exists(run):
-        return join(run, chosen, loaded)
+        return _upgraded(join(run, chosen, loaded), durable)
     settings = with_defaults(chosen)
     loaded = loaded or load(settings, own_figures)
     try:
@@ -177,6 +177,17 @@ def ensure(
     except OSError as error:
         raise CannotWrite(f"cannot create the run directory {run} ({describe(error)}); choose another") from None
     return join(run, chosen, loaded)
+
+
+def _upgraded(folder: RunFolder, durable: bool) -> RunFolder:
+    """A new writer's units are of this format, so an older release must refuse the run from now on."""
+    if folder.manifest.format < manifest.FORMAT:
+        folder.manifest = msgspec.structs.replace(folder.manifest, format=manifest.FORMAT)
+        try:
+            manifest.write(folder.run, folder.manifest, durable)
+        except OSError as error:
+            raise CannotWrite(f"cannot write to {folder.run} ({describe(error)}); choose another") from None
+    return folder
 
 
 def _again(run: Path, chosen: dict[str, Any], loaded: TokenCounter | None) -> RunFolder:

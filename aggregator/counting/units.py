@@ -17,7 +17,7 @@ from aggregator.counting.shared_prefixes import LONG, SharedPrefixes
 from aggregator.model.record import Record
 from aggregator.model.row import Row
 from aggregator.readers import records as lines
-from aggregator.store import frames
+from aggregator.store import journal
 from aggregator.store.journal import Unit
 from aggregator.store.rows import RowFiles
 from aggregator.store.table import TableBuilder
@@ -29,6 +29,7 @@ from shards.text import mend
 
 # Texts are encoded while they are still in the CPU's cache.
 _BATCH_BYTES = 1 << 17
+_RECORD_BYTES = 1024
 # What a worker loads, and what it runs on each piece.
 SETUP, TASK = f"{__name__}:UnitCounter", f"{__name__}:UnitCounter.run"
 
@@ -153,23 +154,20 @@ class UnitCounter:
 
 
 def records(piece: Piece, prefixes: SharedPrefixes | None = None) -> Iterator[tuple[int, int, Record]]:
-    """Yield each record with its number and its size in bytes."""
+    """Yield each record with its number and about its size in bytes."""
     unit = piece.unit
     with open(unit.path, "rb", buffering=0) as file:
         descriptor = file.fileno()
-        each = (
-            lines.split(descriptor, unit)
-            if unit.lines
-            else frames.split(descriptor, unit.offset, unit.length, unit.count)
-        )
+        each, decode = (lines.split(descriptor, unit), None) if unit.lines else journal.records(unit, descriptor)
         for seq, encoded in enumerate(islice(each, piece.start, piece.stop), unit.first + piece.start):
             record: Record | None
-            size = len(encoded)
+            size = len(encoded) if unit.lines else _RECORD_BYTES
             if piece.unread:
                 record = Record(unreadable=f"record {seq + 1}: reading it failed again and again: {piece.blame}")
-            elif not unit.lines:
-                record = frames.decode(encoded, seq, descriptor)
-                size = max(size, len(record.request) if type(record.request) is bytes else 0)
+            elif decode:
+                record = decode(encoded, seq, descriptor)
+                size += len(record.request) if type(record.request) is bytes else 0
+                size += len(record.reads.data) // 16 if record.reads else 64 * len(record.times)
                 if prefixes:
                     prefixes.decode_body(record)
             elif prefixes and size >= LONG:

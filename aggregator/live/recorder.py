@@ -135,16 +135,16 @@ class Request:
             record.times, record.parts = events[::2], events[1::2]
             if type(sum(record.times)) is not int:
                 record.times = list(map(int, record.times))
-            encoded = frames.encode(record)
+            encoded, weight = frames.encode(record)
             if len(encoded) > MAX_BYTES:
                 raise too_large(len(encoded), MAX_BYTES, "bytes")
         except Exception as failure:
             record.problem = as_text(f"it could not be recorded ({describe(failure)})")
             record.request, record.times, record.parts, record.response = None, [], None, None
             record.status = record.status if record.status in range(1000) else None
-            encoded = frames.encode(record)
+            encoded, weight = frames.encode(record)
         failed = record.error is not None or (record.status or 0) >= 400
-        self._recorder.add(self, encoded, _UNFINISHED if cancelled else _FAILED if failed else _OK)
+        self._recorder.add(self, encoded, weight, _UNFINISHED if cancelled else _FAILED if failed else _OK)
         self._record.request, self._events = None, []
 
 
@@ -181,9 +181,9 @@ class Recorder:
         self._durable = durable
         self._appender = writers.Appender(run / "writers", writers.here(), not keep_text)
         self._appender.publish(self.name)
-        self._queue: deque[tuple[bytes, int]] = deque()
+        self._queue: deque[tuple[bytes, int, int]] = deque()
         # Each has one thread that writes it, so the journal's thread never waits for the lock.
-        self._taken_bytes = self._handled_bytes = 0
+        self._taken_bytes = self._handled_bytes = self._taken_weight = self._handled_weight = 0
         # Reentrant, since a signal handler or a finalizer may end a request while another is being added.
         self._lock = threading.RLock()
         self._progress = threading.Condition()
@@ -216,7 +216,7 @@ class Recorder:
         self.open.clear()
         self._queue.clear()
 
-    def add(self, request: Request, encoded: bytes, outcome: int) -> None:
+    def add(self, request: Request, encoded: bytes, weight: int, outcome: int) -> None:
         with self._lock:
             if request not in self.open:
                 return
@@ -225,11 +225,12 @@ class Recorder:
             if self._closed or (self._queue and self._queued_bytes + len(encoded) > QUEUE_BYTES):
                 self._overflow += 1
                 return
-            self._queue.append((encoded, outcome))
+            self._queue.append((encoded, weight, outcome))
+            self._taken_weight += weight
             self._taken_bytes += len(encoded)
             self._taken += 1
         if not self._wake.is_set() and (
-            self._queued_bytes >= journal.UNIT_BYTES or len(self._queue) >= journal.UNIT_RECORDS
+            self._taken_weight - self._handled_weight >= journal.UNIT_BYTES or len(self._queue) >= journal.UNIT_RECORDS
         ):
             self._wake.set()
 
@@ -253,24 +254,24 @@ class Recorder:
         self._save()
 
     def _write_unit(self, most: int) -> int:
-        records: list[bytes] = []
-        outcomes, size = [0, 0, 0], 0
-        while len(records) < most and size < journal.UNIT_BYTES:
-            encoded, outcome = self._queue.popleft()
-            records.append(encoded)
-            outcomes[outcome] += 1
-            size += len(encoded)
+        batch = journal.Batch()
+        while len(batch.records) < most and not batch.full:
+            encoded, weight, outcome = self._queue.popleft()
+            batch.add(encoded, weight)
+            batch.failed += outcome == _FAILED
+            batch.unfinished += outcome == _UNFINISHED
         try:
-            self._appender.append(records, outcomes[_FAILED], outcomes[_UNFINISHED])
+            self._appender.append(batch)
         except (OSError, MemoryError) as error:
             if not self._refused:
                 log.warning("the journal cannot be written (%s); requests are being dropped", describe(error))
-            self._refused += len(records)
-        self._handled_bytes += size
+            self._refused += len(batch.records)
+        self._handled_bytes += sum(map(len, batch.records))
+        self._handled_weight += batch.weight
         with self._progress:
-            self._handled += len(records)
+            self._handled += len(batch.records)
             self._progress.notify_all()
-        return len(records)
+        return len(batch.records)
 
     def _save(self) -> None:
         self._appender.dropped = self.dropped

@@ -6,6 +6,7 @@ is taken over the chunks with text wherever that is sound, and the server's over
 
 import math
 from bisect import bisect_left
+from collections.abc import Sequence
 
 import msgspec
 
@@ -28,7 +29,7 @@ _UNSEEN = 0.25  # of the server's count; two tokenizers differ by less
 class Seen(msgspec.Struct, gc=False):
     """What came of one choice."""
 
-    times: list[int]  # of the chunks with text
+    times: Sequence[int]  # of the chunks with text
     frames: int  # how many pieces of text came, since a chunk may have several
     first_frames: int
     tokens: int | None  # in the text, if it can be counted
@@ -51,7 +52,7 @@ class Pace(msgspec.Struct, gc=False):
     blanks: list[int]  # the times of the output chunks that have no text
 
 
-def _over(times: list[int], tokens: float, first: float | None) -> float:
+def _over(times: Sequence[int], tokens: float, first: float | None) -> float:
     return tpot_ms(elapsed_ms(times[0], times[-1]), later_tokens(tokens, first, 1)) if times else math.nan
 
 
@@ -73,7 +74,7 @@ def of_choice(seen: Seen, stops: bool, ignores_eos: bool) -> Pace:
     """`stops` and `ignores_eos` say that the request has a stop string, and that it has `ignore_eos`."""
     times, tokens, server = seen.times, seen.tokens, seen.server
     known = max(tokens or 0, seen.frames) if tokens is None or not _is_confirmed(seen) else tokens
-    last = max(times[-1:] + seen.proofs[-1:] + seen.empties[-1:], default=0)
+    last = max([*times[-1:], *seen.proofs[-1:], *seen.empties[-1:]], default=0)
     if server is not None and server > known and seen.ended_ns is not None and seen.ended_ns > last:
         server -= 1  # the end-of-sequence token, which came after all these chunks
     spare = None if server is None else server - known  # the tokens that are in no text
@@ -81,6 +82,7 @@ def of_choice(seen: Seen, stops: bool, ignores_eos: bool) -> Pace:
     if not (seen.proofs or seen.empties):
         return Pace(client, _of_server(seen, times, server, spare), [])
 
+    times = list(times)
     empties = _timely(sorted(set(seen.empties).difference(times, seen.proofs)), times)
     proofs = sorted(set(seen.proofs).difference(times))
     start, stop = (times[0], times[-1]) if times else (last + 1, last + 1)
@@ -122,7 +124,7 @@ def _of_text(seen: Seen) -> Figure:
     return Figure(_over(seen.times, seen.tokens, seen.first_tokens))
 
 
-def _of_server(seen: Seen, times: list[int], server: float | None, spare: float | None) -> Figure:
+def _of_server(seen: Seen, times: Sequence[int], server: float | None, spare: float | None) -> Figure:
     if server is None:
         return Figure()
     if seen.tokens is not None and is_unseen(spare or 0, server):

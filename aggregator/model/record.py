@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from aggregator.model.reads import Packed
 from shards.errors import describe
 from shards.text import dumps, mend
 
@@ -45,6 +46,7 @@ class Record(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
     # `parts` is None where the reply was not kept.
     times: list[Time] = []
     parts: list[Any] | None = None
+    reads: Packed | None = None  # in place of both, for a long stream of raw bytes
     response: bytes | None = None  # a reply that was not streamed, as JSON
     usage: bytes | None = None  # JSON
     status: Status | None = None

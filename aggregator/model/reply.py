@@ -1,13 +1,16 @@
 """A reply in no API's shape: the texts of each choice with their times, and how it ended."""
 
 import json
+from array import array
 from bisect import bisect_right
 from collections import defaultdict
-from itertools import accumulate, chain
-from operator import lt, sub
+from collections.abc import MutableSequence, Sequence
+from itertools import accumulate, pairwise
+from operator import lt
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from aggregator.model.record import as_text
 from aggregator.model.row import SERVER_ERROR
@@ -23,20 +26,54 @@ _BROKEN_OFF = frozenset(
 AT_LIMIT = ("length", "max_tokens", "max_output_tokens", "MAX_TOKENS", "model_length")
 
 
+_FEW = 200  # chunks, for which NumPy would be slower than Python
+# Lists, or arrays once the scanner has added to them.
+Numbers = MutableSequence[int]
+
+
+def _size(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))
+
+
 class Channel(msgspec.Struct, gc=False):
-    times: list[int] = []
-    texts: list[str] = []
+    """A text that came in pieces, each at a time."""
+
+    times: Numbers = []
+    texts: list[str] = []  # one for each piece, unless there are `packed` sizes: then several may be joined
+    packed: Numbers | None = None  # the bytes of each piece
 
     def add(self, time: int, text: str) -> None:
         self.times.append(time)
         self.texts.append(text)
+        if self.packed is not None:
+            self.packed.append(_size(text))
+
+    def extend(self, times: list[int], texts: list[str]) -> None:
+        self.times.extend(times)
+        self.texts += texts
+        if self.packed is not None:
+            self.packed.extend(map(_size, texts))
+
+    def add_packed(self, text: str, times: bytes, sizes: bytes) -> None:
+        """Add pieces that are joined already. Each has an int64 in `times` and in `sizes`."""
+        if self.packed is None:
+            self.times, self.packed = array("q", self.times), array("q", self.sizes())
+        self.times.extend(array("q", times))
+        self.packed.extend(array("q", sizes))
+        self.texts.append(text)
+
+    def pieces(self, most: int | None = None) -> list[str]:
+        if self.packed is None or (most is not None and most <= 1):  # the scanner never reads the first
+            return self.texts[:most]
+        data, ends = self.joined().encode(errors="surrogatepass"), accumulate(self.packed[:most], initial=0)
+        return [data[start:stop].decode(errors="surrogatepass") for start, stop in pairwise(ends)]
 
     def joined(self) -> str:
         return "".join(self.texts)
 
     def at(self, time: int) -> str:
         """Return the text that came at `time`, which is the reply's earliest."""
-        return "".join(self.texts[: self.count_at(time)])
+        return "".join(self.pieces(self.count_at(time)))
 
     def count_at(self, time: int) -> int:
         count = 0
@@ -46,21 +83,23 @@ class Channel(msgspec.Struct, gc=False):
 
     def time_of(self, offset: int) -> int | None:
         """Return when the character at this place of the joined text came."""
-        at = bisect_right(list(accumulate(map(len, self.texts))), offset)
-        return self.times[at] if at < len(self.times) else None
+        before, ends = _size(self.joined()[:offset]), accumulate(self.packed or map(_size, self.texts))
+        return next((time for time, end in zip(self.times, ends, strict=True) if end > before), None)
 
     def after(self, offset: int) -> "Channel":
         """Return it without its first characters."""
-        ends = list(accumulate(map(len, self.texts)))
+        ends = list(accumulate(map(len, pieces := self.pieces())))
         if (at := bisect_right(ends, offset)) == len(ends):
             return Channel()
-        return Channel(self.times[at:], [self.texts[at][offset - ends[at] :], *self.texts[at + 1 :]])
+        return Channel(list(self.times[at:]), [pieces[at][offset - ends[at] :], *pieces[at + 1 :]])
 
-    def sizes(self) -> list[int]:
+    def sizes(self) -> Numbers:
+        if self.packed is not None:
+            return self.packed
         try:
             return list(map(len, self.texts if self.joined().isascii() else map(str.encode, self.texts)))
         except UnicodeEncodeError:
-            return [len(text.encode(errors="surrogatepass")) for text in self.texts]
+            return list(map(_size, self.texts))
 
 
 class Call(msgspec.Struct, gc=False):
@@ -114,26 +153,23 @@ class Choice:
     def has_output(self) -> bool:
         return bool(self.content.texts or self.reasoning.texts or self.calls)
 
-    def chunks(self) -> tuple[list[int], list[int]]:
+    def chunks(self) -> tuple[Numbers, Numbers]:
         """Return the time and byte length of each chunk that has text. Frames with one time are one chunk."""
         return merge_chunks([(part.times, part.sizes()) for part in (self.reasoning, *self.answers()) if part.times])
 
 
-def merge_chunks(lists: list[tuple[list[int], list[int]]]) -> tuple[list[int], list[int]]:
+def merge_chunks(lists: Sequence[tuple[Numbers, Numbers]]) -> tuple[Numbers, Numbers]:
     """Return the distinct times in order, and the sum of the sizes at each."""
-    if len(lists) == 1:
-        times, sizes = lists[0]
-    else:
-        times, sizes = [], []
-        for more_times, more_sizes in lists:
-            times += more_times
-            sizes += more_sizes
-    if all(map(lt, times, times[1:])):
-        return times, sizes
-    if times != (ordered := sorted(times)):
-        times, sizes = ordered, list(map(sizes.__getitem__, sorted(range(len(times)), key=times.__getitem__)))
-    totals = dict(zip(times, accumulate(sizes), strict=True))  # each time keeps its last running total
-    return list(totals), list(map(sub, totals.values(), chain((0,), totals.values())))
+    if not lists:
+        return [], []
+    if len(lists) == 1 and len(lists[0][0]) < _FEW and all(map(lt, lists[0][0], lists[0][0][1:])):
+        return lists[0]
+    times, sizes = (np.concatenate([np.asarray(it, np.int64) for it in side]) for side in zip(*lists, strict=True))
+    if not (times[1:] > times[:-1]).all():
+        order = times.argsort(kind="stable")
+        times, firsts = np.unique(times[order], return_index=True)
+        sizes = np.add.reduceat(sizes[order], firsts)
+    return array("q", times.tobytes()), array("q", sizes.tobytes())
 
 
 def text_of(holder: dict[str, Any], name: str) -> str:

@@ -39,18 +39,16 @@ def in_place(run: Path, name: str, source: str, units: list[Unit]) -> None:
 
 def copy_records(run: Path, name: str, source: str, records: Iterable[Record], durable: bool) -> None:
     with _writer(run, name, Origin(source), durable) as appender:
-        unit: list[bytes] = []
-        size = 0
+        batch = journal.Batch()
         for record in records:
             if isinstance(record.request, dict):
                 record.request = body_json(record.request)
-            unit.append(frames.encode(record))
-            size += len(unit[-1])
-            if size >= journal.UNIT_BYTES or len(unit) == journal.UNIT_RECORDS:
-                appender.append(unit)
-                unit, size = [], 0
-        if unit:
-            appender.append(unit)
+            batch.add(*frames.encode(record))
+            if batch.full:
+                appender.append(batch)
+                batch = journal.Batch()
+        if batch.records:
+            appender.append(batch)
 
 
 def copy_writer(target: Part, member: Member) -> None:

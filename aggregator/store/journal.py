@@ -1,20 +1,25 @@
 """The journal's bytes: segments hold units, and units hold a frame for each record."""
 
 import mmap
+import re
 import struct
 import zlib
+from collections.abc import Callable, Iterable
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from aggregator.store import frames
+from aggregator.model.record import Record
+from aggregator.store import format_1, packing
 
-# A unit takes 30 to 100 ms to count, of which storing and reading its rows take about 3.
+# By weight. A unit takes 10 to 50 ms to count, of which storing and reading its rows take about 3.
 UNIT_BYTES = 4 << 20
 UNIT_RECORDS = 2048
 
-_MAGIC = b"\xfeTLU"
+_MAGIC = b"\xfeTL2"
+_EITHER_MAGIC = re.compile(b"%b|%b" % (_MAGIC, format_1.MAGIC))
 # Magic, its records' length, the first one's number, how many there are, failed and unfinished, and Unit.resent.
 _HEADER = struct.Struct("<4sQQIIIQ")
 _CRC = struct.Struct("<I")
@@ -32,8 +37,9 @@ class Unit(msgspec.Struct, frozen=True):
     length: int
     failed: int = 0  # as far as the recorder knew: a stream may yet turn out to hold an error
     unfinished: int = 0
-    resent: int = 0  # the bytes of its records that are stored earlier in the segment
+    resent: int = 0  # what its weight is over its length, since it is compressed, and refers to earlier bytes
     lines: bool = False  # of a request records file, not of a segment
+    compressed: bool = False  # as it is from format 2 on
 
     @property
     def stop(self) -> int:
@@ -45,14 +51,34 @@ class Unit(msgspec.Struct, frozen=True):
         return self.length + self.resent
 
 
-def seal(records: list[bytes], first: int, failed: int, unfinished: int, offset: int, places: dict[int, int]) -> bytes:
-    """Return the unit that goes at `offset` in its segment. `places` is as `frames.shorten` takes it."""
-    stored, length = [], 0
-    for frame in records:
-        stored.append(frames.shorten(frame, offset + HEADER_SIZE + length, places))
-        length += len(stored[-1])
-    header = _HEADER.pack(_MAGIC, length, first, len(records), failed, unfinished, sum(map(len, records)) - length)
-    return b"".join([header, _CRC.pack(zlib.crc32(header)), *stored])
+class Batch:
+    """The records that are to be one unit."""
+
+    def __init__(self) -> None:
+        self.records: list[bytes] = []
+        self.weight = self.failed = self.unfinished = 0
+
+    def add(self, frame: bytes, weight: int) -> None:
+        self.records.append(frame)
+        self.weight += weight
+
+    @property
+    def full(self) -> bool:
+        return self.weight >= UNIT_BYTES or len(self.records) >= UNIT_RECORDS
+
+    def seal(self, first: int, offset: int, places: packing.Places) -> bytes:
+        """Return the unit that goes at `offset` in its segment."""
+        contents = packing.pack(self.records, offset + HEADER_SIZE, places)
+        length, counts = sum(map(len, contents)), (len(self.records), self.failed, self.unfinished)
+        header = _HEADER.pack(_MAGIC, length, first, *counts, max(self.weight - length, 0))
+        return b"".join([header, _CRC.pack(zlib.crc32(header)), *contents])
+
+
+def records(unit: Unit, segment: int) -> tuple[Iterable[Any], Callable[[Any, int, int], Record]]:
+    """Return a unit's frames, and the function that decodes one, given its number and the segment's descriptor."""
+    if unit.compressed:
+        return packing.split(segment, unit.offset, unit.count), packing.decode
+    return format_1.split(segment, unit.offset, unit.length, unit.count), format_1.decode
 
 
 class Scan(msgspec.Struct):
@@ -71,9 +97,10 @@ def scan(path: Path, writer: str, offset: int, final: bool) -> Scan:
             file.seek(found.offset)
             header, start = file.read(HEADER_SIZE), found.offset + HEADER_SIZE
             sound = header[_HEADER.size :] == _CRC.pack(zlib.crc32(header[: _HEADER.size]))
-            _, length, first, count, failed, unfinished, resent = _HEADER.unpack_from(header) if sound else (0,) * 7
+            magic, length, first, count, failed, unfinished, resent = _HEADER.unpack_from(header) if sound else (0,) * 7
             if sound and start + length <= size:
-                found.units.append(Unit(writer, first, count, str(path), start, length, failed, unfinished, resent))
+                facts = start, length, failed, unfinished, resent
+                found.units.append(Unit(writer, first, count, str(path), *facts, compressed=magic == _MAGIC))
                 found.offset, found.announced = start + length, first + count
                 continue
             if not final:
@@ -81,10 +108,9 @@ def scan(path: Path, writer: str, offset: int, final: bool) -> Scan:
             found.torn = True
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
                 if sound:
-                    if ends := list(islice(frames.ends(data, start), count)):  # a power cut may leave zeros
+                    if magic != _MAGIC and (ends := list(islice(format_1.ends(data, start), count))):
                         found.units.append(Unit(writer, first, len(ends), str(path), start, ends[-1] - start))
                     found.offset, found.announced = size, first + count
                 else:
-                    following = data.find(_MAGIC, found.offset + 1)
-                    found.offset = following if following > 0 else size
+                    found.offset = next((it.start() for it in _EITHER_MAGIC.finditer(data, found.offset + 1)), size)
     return found

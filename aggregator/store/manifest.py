@@ -11,7 +11,7 @@ from aggregator.store import files
 from shards.errors import BadRun
 from shards.options import read_object
 
-FORMAT = 1
+FORMAT = 2
 RULES = ("server", "loader", "special_tokens")  # the settings that decide a count, beside the tokenizer
 
 

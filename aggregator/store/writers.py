@@ -13,11 +13,12 @@ from typing import Literal
 
 import msgspec
 
-from aggregator.store import files, journal
+from aggregator.store import files, journal, packing
 from aggregator.store.journal import Unit
 from shards.errors import BadRun, describe
 
 _SEGMENT_BYTES = 256 << 20
+_PLACES = 1 << 16  # blocks that a segment remembers, in about 14 MB
 _SEGMENT = re.compile(r"(\d{8})\.seg")
 # Records written, records dropped, closed. Rewritten in place, which works on a full disk.
 _STATE = struct.Struct("<QQ?")
@@ -63,7 +64,7 @@ class Appender:
         # Text that is deleted once counted goes by the file.
         self._limit = 0 if unit_a_file else _SEGMENT_BYTES
         self._segment, self._size = 0, 0
-        self._places: dict[int, int] = {}
+        self._places: packing.Places = {}
         self.written = self.dropped = 0
 
     def describe(self, origin: Origin) -> None:
@@ -72,22 +73,22 @@ class Appender:
     def publish(self, name: str) -> None:
         self.folder = self.folder.rename(self.folder.with_name(name))
 
-    def append(self, records: list[bytes], failed: int = 0, unfinished: int = 0) -> None:
+    def append(self, batch: journal.Batch) -> None:
         """Add one unit, or raise OSError and add nothing."""
         try:
-            self._write(records, failed, unfinished, self._size > self._limit)
+            self._write(batch, self._size > self._limit or len(self._places) > _PLACES)
         except OSError:
             if not self._size:
                 raise
-            self._write(records, failed, unfinished, True)  # a limit on a file's size need not stop the next file
-        self.written += len(records)
+            self._write(batch, True)  # a limit on a file's size need not stop the next file
+        self.written += len(batch.records)
 
-    def _write(self, records: list[bytes], failed: int, unfinished: int, roll: bool) -> None:
+    def _write(self, batch: journal.Batch, roll: bool) -> None:
         if roll:
             self._segment, self._size, self._places = self._segment + 1, 0, {}
         # Kept only if the unit is written, since later ones may point into it.
         places, self._places = self._places, {}
-        unit = journal.seal(records, self.written, failed, unfinished, self._size, places)
+        unit = batch.seal(self.written, self._size, places)
         path = _segment_path(self.folder, self._segment)
         try:
             with path.open("ab") as file:

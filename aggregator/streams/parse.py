@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from aggregator.model.reads import Reads, pack
 from aggregator.model.record import Record
 from aggregator.model.reply import Reply
 from aggregator.model.row import NO_CHOICE, STREAM_CUT, STREAM_CUT_MESSAGE
@@ -27,8 +28,6 @@ _ENVELOPE = frozenset({"id", "object", "created", "model", "choices", "usage", "
 _KEEP_ALIVE = ("ping", "keepalive", "keep-alive", "heartbeat")
 # Frames that hold no JSON and no output. The date is the ping of sse-starlette's older releases.
 _IDLE = re.compile("|".join(("", *_KEEP_ALIVE, r"\d{4}-\d\d-\d\d [\d:.+]+")).encode())
-# Looking for repeats costs about as much as decoding this many frames. It stops when it has not paid.
-_LOOK, _CREDIT = 32, 128
 
 
 def parse(record: Record, body: Json | None = None) -> Reply:
@@ -36,7 +35,9 @@ def parse(record: Record, body: Json | None = None) -> Reply:
     reader = _Reader(body or {})
     reply, parts = reader.reply, record.parts or []
     kinds = set(map(type, parts))
-    if kinds == {str} and all(parts):
+    if packed := record.reads or (repeats.AVAILABLE and kinds == {bytes} and pack(record.times, parts)):
+        reader.packed(record, Reads(packed))
+    elif kinds == {str} and all(parts):
         content = reply.choices[0].content
         content.times, content.texts = record.times, parts
     elif kinds == {bytes}:
@@ -61,7 +62,7 @@ def parse(record: Record, body: Json | None = None) -> Reply:
             reply.problem = "the usage is not JSON"
     if record.finish_reason:
         reply.finish(record.finish_reason)
-    if not parts and record.response is None and (record.parts is None or reply.usage.output):
+    if not (parts or packed) and record.response is None and (record.parts is None or reply.usage.output):
         reply.has_text = False
     if reply.usage.output == 0 and any(choice.has_output() for choice in reply.choices.values()):
         reply.usage.output = None  # from before the first token
@@ -112,20 +113,23 @@ class _Reader:
         if reads:
             self.raw(record, times, reads)
 
-    def raw(self, record: Record, times: list[int], reads: list[bytes]) -> None:
+    def packed(self, record: Record, reads: Reads) -> None:
+        taken = repeats.add(self.reply, reads, self._frames) if repeats.AVAILABLE else 0
+        self.raw(record, *reads.after(taken), begun=taken > 0)
+
+    def raw(self, record: Record, times: list[int], reads: list[bytes], begun: bool = False) -> None:
+        """`begun` says that these are the rest of a stream of events."""
         reply, joined = self.reply, b"".join(reads)
-        body = _JSON.match(joined)
+        body = None if begun else _JSON.match(joined)
         if body and _STREAMED.match(joined, body.end()):
             self._frames(json_values.split(times, reads))
-        elif body or ((record.status or 0) >= 400 and b"data:" not in joined):
+        elif body or ((record.status or 0) >= 400 and not begun and b"data:" not in joined):
             self.response(record, joined[body.end() :] if body else joined)
             return
         else:
-            if at := self._repeated(times, reads):
-                times, reads = times[at:], reads[at:]
-                joined = b"".join(reads)
-            self._frames(sse.split_regular(times, reads, joined) or sse.split(times, reads))
-            if not (reply.choices or at or _EVENTS.match(joined)):
+            if reads:
+                self._frames(sse.split_regular(times, reads, joined) or sse.split(times, reads))
+            if not (reply.choices or begun or _EVENTS.match(joined)):
                 self._foreign(joined)
         for error in self._errors:
             reply.fail(error)
@@ -160,17 +164,6 @@ class _Reader:
         elif reply.ended and not (reply.problem or record.cancelled or (reply.streamed and record.response)):
             reply.fail("the reply ended without a single choice", NO_CHOICE)
         return not reply.foreign
-
-    def _repeated(self, times: list[int], reads: list[bytes]) -> int:
-        """Add reads from the first on, while they are whole frames that mostly repeat. Return how many."""
-        at, credit = 0, _CREDIT
-        while credit > 0 and len(reads) - at > _LOOK and reads[at].endswith((b"\n\n", b"\n\r\n")):
-            frames = sse.split(times[at : at + 1], reads[at : at + 1])
-            shape, at = self._frames(frames), at + 1
-            alone = len(frames.data) == 1 and not frames.errors
-            count = repeats.add(self.reply, shape, times, reads, at) if shape and alone else 0
-            at, credit = at + count, credit + count - _LOOK
-        return at
 
     def _frames(self, frames: sse.Frames) -> plain.Shape | None:
         """Add frames, and return the shape of a run that may follow them."""

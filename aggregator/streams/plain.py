@@ -34,7 +34,14 @@ class Shape(msgspec.Struct, frozen=True):
     decode: Callable[[bytes], Any]
     texts: Callable[[Iterator[Any]], Iterator[str]]
     channel: str
+    key: str  # of the text, in the JSON
     has_usage: bool = False
+
+    @property
+    def loose(self) -> str:
+        """The keys, each between quotes, whose values change from frame to frame and matter at most in the last."""
+        usage = '"prompt_tokens"completion_tokens"total_tokens"' * self.has_usage
+        return '"id"created"obfuscation"sequence_number"p"' + usage + '"reasoning"' * (self.key == "reasoning_content")
 
 
 class _Usage(msgspec.Struct, forbid_unknown_fields=True, gc=False):
@@ -66,6 +73,7 @@ def chat(field: str, has_usage: bool, delta_fields: tuple[str, ...]) -> Shape:
         msgspec.json.Decoder(_struct(required, envelope)).decode,
         _TEXTS[field],
         "reasoning" if field.startswith("reasoning") else "content",
+        field,
         has_usage,
     )
 
@@ -74,7 +82,9 @@ def chat(field: str, has_usage: bool, delta_fields: tuple[str, ...]) -> Shape:
 def event(kind: str, field: str | None, channel: str) -> Shape:
     delta = _struct({"type": Literal[f"{field}_delta"], field: _Text}, {}) if field else _Text
     frame = _struct({"type": Literal[kind], "delta": delta}, {"choices": None, "error": None})
-    return Shape(msgspec.json.Decoder(frame).decode, _TEXTS[f"{field}_delta" if field else "delta"], channel)
+    return Shape(
+        msgspec.json.Decoder(frame).decode, _TEXTS[f"{field}_delta" if field else "delta"], channel, field or "delta"
+    )
 
 
 def add_run(reply: Reply, shape: Shape, frames: Frames, rest: Iterator[bytes], start: int) -> int:
@@ -82,13 +92,17 @@ def add_run(reply: Reply, shape: Shape, frames: Frames, rest: Iterator[bytes], s
 
     `rest` yields their data from number `start` on, and loses the first frame that does not fit too.
     """
-    channel = getattr(reply.choices[0], shape.channel)
+    texts: list[str] = []
     with suppress(*BAD_JSON):
-        channel.texts.extend(shape.texts(map(shape.decode, rest)))  # what came before an error stays in the list
-    stop = start + len(channel.texts) - len(channel.times)
-    channel.times += frames.times[start:stop]
-    if shape.has_usage and stop > start:
-        usage = shape.decode(frames.data[stop - 1]).usage
+        texts.extend(shape.texts(map(shape.decode, rest)))  # what came before an error stays in the list
+    if texts:
+        getattr(reply.choices[0], shape.channel).extend(frames.times[start : start + len(texts)], texts)
+        end_run(reply, shape, frames.data[start + len(texts) - 1])
+    return len(texts)
+
+
+def end_run(reply: Reply, shape: Shape, last: bytes) -> None:
+    if shape.has_usage:
+        usage = shape.decode(last).usage
         reply.usage.update(msgspec.structs.asdict(usage))
         reply.run_to(0, usage.completion_tokens, True)
-    return stop - start

@@ -1,57 +1,45 @@
-"""The fastest path: reads that repeat the frame before them, byte for byte, but for its text."""
+"""The fastest path: events that repeat the one before but for its text are read in C, by native/frames.c."""
 
 import re
-from typing import Annotated
+from collections.abc import Callable
 
-import msgspec
-
+from aggregator.model.reads import Reads
 from aggregator.model.reply import Reply
-from aggregator.streams import sse
-from aggregator.streams.plain import Shape
+from aggregator.streams import plain, sse
 from shards.text import BAD_JSON
 
-_TEXTS = msgspec.json.Decoder(list[Annotated[str, msgspec.Meta(min_length=1)]])
-_TEXT = re.compile(rb'"(?:content|reasoning|reasoning_content|text|thinking|delta)": ?"((?:[^"\\]|\\.)+)"')
-# A batch with one odd read in it is work lost, about 0.1 µs a read.
-_BATCH = 256
+try:
+    from shards import _native
+except ImportError:
+    AVAILABLE = False
+else:
+    AVAILABLE = True
+
+# One comment, or one line of data with or without a name.
+_EVENT = re.compile(rb"(?:(?:event: ?(?!error\r?\n)[\w.]+\r?\n)?data: ?([^\r\n]*)|:[^\r\n]*)\r?\n(\r?)\n")
+# An event that is read here, alone, costs as much as this many on the general path. It stops when that has not paid.
+_COST, _CREDIT = 8, 64
 
 
-def add(reply: Reply, shape: Shape, times: list[int], reads: list[bytes], start: int) -> int:
-    """Add reads from `start` on while they repeat the one before it, which is one frame. Return how many did."""
-    channel, model = getattr(reply.choices[0], shape.channel), reads[start - 1]
-    if not (found := _TEXT.search(model)):
-        return 0
-    before, after = model[: found.start(1)], model[found.end(1) :]
-    if _text(shape, before + found[1] + b"?" + after) != channel.texts[-1] + "?":
-        return 0  # that string is not the frame's text, or the frame has more to it
-    at, size = start, _BATCH
-    while size and (batch := reads[at : at + size]):
-        if texts := _texts(batch, before, after):
-            channel.texts += texts
-            at += len(batch)
-        else:
-            size = len(batch) // 2
-    channel.times += times[start:at]
-    return at - start
+def add(reply: Reply, reads: Reads, add_frames: Callable[[sse.Frames], plain.Shape | None]) -> int:
+    """Add events from the first on, while they mostly repeat. Return how many bytes they were."""
+    at, credit, data = 0, _CREDIT, reads.data
+    while credit > 0 and (event := _EVENT.match(data, at)):
+        start, at, credit = at, event.end(), credit - _COST
+        shape = add_frames(sse.Frames([reads.time_at(at - len(event[2]))], [event[1]])) if event[1] else None
+        if not (shape and _fits(shape, event[1])):
+            continue
+        if run := _native.scan(data, reads.ends, reads.times, start, at, shape.key, shape.loose):
+            last, at, text, times, sizes = run
+            getattr(reply.choices[0], shape.channel).add_packed(text, times, sizes)
+            if shape.has_usage:
+                plain.end_run(reply, shape, bytes(data[last + event.start(1) - start : at]))
+            credit += len(times) // 8
+    return at
 
 
-def _text(shape: Shape, read: bytes) -> str | None:
+def _fits(shape: plain.Shape, frame: bytes) -> bool:
     try:
-        return next(shape.texts(map(shape.decode, sse.split([0], [read]).data)), None)
+        return bool(shape.decode(frame))
     except BAD_JSON:
-        return None
-
-
-def _texts(batch: list[bytes], before: bytes, after: bytes) -> list[str] | None:
-    if not (batch[-1].startswith(before) and batch[-1].endswith(after) and batch[0].startswith(before)):
-        return None
-    middle = slice(len(before), -len(after))
-    inner = [read[middle] for read in batch]
-    if not b"".join(batch).startswith((after + before).join(inner), len(before)):
-        return None
-    try:
-        # No JSON string holds a raw line end, so none can span two reads; equal counts then mean one in each.
-        texts = _TEXTS.decode(b'["%b"]' % b'",\n"'.join(inner))
-    except BAD_JSON:
-        return None
-    return texts if len(texts) == len(batch) else None
+        return False

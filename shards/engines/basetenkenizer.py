@@ -1,9 +1,11 @@
 """basetenkenizer, one text a call: its batch call crashes the process on some thousands of texts."""
 
+from collections.abc import Callable
+
 import basetenkenizer
 from basetenkenizer.tiktoken import tiktoken_to_tokenizer_json
 
-from shards.engines import forgetting, gaps, unicode
+from shards.engines import Counter, forgetting, gaps, unicode
 from shards.tokenizers.vocabulary import Pipeline, Ranks
 
 
@@ -33,4 +35,6 @@ class Baseten:
         return self._doubted.occur_in(text)
 
 
-load = Baseten
+def load(vocabulary: Pipeline | Ranks, check: Callable[[Counter], None]) -> Counter:
+    check(engine := Baseten(vocabulary))
+    return engine

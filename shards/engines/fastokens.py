@@ -3,11 +3,12 @@
 import operator
 import os
 import tempfile
+from collections.abc import Callable
 from itertools import pairwise
 
 import fastokens
 
-from shards.engines import forgetting, gaps, patterns
+from shards.engines import Counter, forgetting, gaps, patterns
 from shards.tokenizers.vocabulary import Pipeline, Ranks
 
 
@@ -74,4 +75,6 @@ class Fastokens:
         return "\u017f" in text or "\u180e" in text
 
 
-load = Fastokens
+def load(vocabulary: Pipeline | Ranks, check: Callable[[Counter], None]) -> Counter:
+    check(engine := Fastokens(vocabulary))
+    return engine

@@ -77,11 +77,11 @@ class OwnEncode(_Serial):
         return list(self._encode(text, **self._literal))
 
 
-def matching(character_class: str, text: str) -> str:
-    """Return the characters of `text` that the reference's own Unicode tables put in a class."""
+def matching(regex: str, text: str) -> str:
+    """Return the characters of `text` that match by the reference's own Unicode tables."""
     import tokenizers
 
-    others = tokenizers.Regex(f"[^{character_class}]+")
+    others = tokenizers.Regex(f"(?:(?!{regex})[\\s\\S]){{1,500}}")
     return str(tokenizers.normalizers.Replace(others, "").normalize_str(text))
 
 

@@ -7,13 +7,14 @@ pipeline whose every stage is known to keep its two sides apart. Any other token
 import re
 from typing import Any
 
+from shards.disk_cache import remembered
 from shards.engines import patterns
 from shards.tokenizers.vocabulary import Pipeline, Ranks, Vocabulary
 
 # The second kind names its letters, since NFC turns some others into a letter and a mark, which punctuation may join.
 _KINDS = (r"[^\W_](?= )", r"[A-Za-z0-9ぁ-ゖ一-龥](?=[\n，。])")
 # Each match is a piece. The second spelling, which Granite and GPT-4o use, also drops any text between matches.
-_KEEPS_MATCHES = (("Isolated", False), ("Removed", True))
+KEEPS_MATCHES = (("Isolated", False), ("Removed", True))
 _MARKS_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
 
 
@@ -26,7 +27,7 @@ def _splits(pattern: str) -> bool:
 def _pre_tokenizes(stages: list[dict[str, Any]]) -> bool:
     apart = False
     for stage in stages:
-        if stage["type"] == "Split" and (stage["behavior"], bool(stage.get("invert"))) in _KEEPS_MATCHES:
+        if stage["type"] == "Split" and (stage["behavior"], bool(stage.get("invert"))) in KEEPS_MATCHES:
             pattern = stage["pattern"].get("Regex", "")
             if not patterns.is_known(pattern):
                 return False
@@ -38,9 +39,9 @@ def _pre_tokenizes(stages: list[dict[str, Any]]) -> bool:
     return apart
 
 
-def _merges_whole_texts(vocabulary: Pipeline) -> bool:
+def merges_whole_texts(vocabulary: Pipeline) -> bool:
     """As Gemma does. Then a seam holds if no token has one inside it."""
-    model = vocabulary.model
+    model = vocabulary.settings
     return (
         vocabulary.normalizers == [_MARKS_SPACES]
         and all(stage.get("pattern") == {"String": " "} and not stage.get("invert") for stage in vocabulary.splitters)
@@ -61,12 +62,25 @@ def find(vocabulary: Vocabulary) -> re.Pattern[str] | None:
         ):
             return None
         whole = [token["content"] for token in added]
-        if _merges_whole_texts(vocabulary):
-            whole = [token.replace("▁", " ") for token in (*whole, *vocabulary.model["vocab"])]
-        elif vocabulary.normalizers not in ([], [{"type": "NFC"}]) or not _pre_tokenizes(vocabulary.splitters):
+        if merges_whole_texts(vocabulary):
+            return _compiled(
+                str(remembered("seams", vocabulary.fingerprint, lambda: _in_no_token(vocabulary)), "utf-8")
+            )
+        if vocabulary.normalizers not in ([], [{"type": "NFC"}]) or not _pre_tokenizes(vocabulary.splitters):
             return None
     else:
         return None
-    tokens = "\0".join(whole)
-    kinds = [kind for kind in _KINDS if not re.search(kind, tokens)]
-    return re.compile("|".join(kinds)) if kinds else None
+    return _compiled(_kinds_outside("\0".join(whole)))
+
+
+def _kinds_outside(tokens: str) -> str:
+    return "|".join(kind for kind in _KINDS if not re.search(kind, tokens))
+
+
+def _in_no_token(vocabulary: Pipeline) -> bytes:
+    tokens = [*(token["content"] for token in vocabulary.added), *vocabulary.model["vocab"]]
+    return _kinds_outside("\0".join(tokens).replace("▁", " ")).encode()
+
+
+def _compiled(kinds: str) -> re.Pattern[str] | None:
+    return re.compile(kinds) if kinds else None

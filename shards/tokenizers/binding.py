@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from shards.disk_cache import fingerprint, remembered
 from shards.errors import BadTokenizer, describe
 from shards.options import CountOptions, read_text
 from shards.tokenizers import files
@@ -13,7 +14,7 @@ from shards.tokenizers.contents import Contents
 from shards.tokenizers.folder import Folder
 from shards.tokenizers.formats import table
 from shards.tokenizers.loading import AS_PUBLISHED, Loading
-from shards.tokenizers.vocabulary import Ranks
+from shards.tokenizers.vocabulary import Ranks, Wrapper
 
 
 class Binding(Contents, kw_only=True):
@@ -22,10 +23,16 @@ class Binding(Contents, kw_only=True):
     revision: str | None = None  # the Hub commit
 
     def digest(self) -> str:
-        parts = [self.family, self.vocabulary.identity(), self.templates, self.variables, self.sources]
-        if self.settings:  # stored runs hold the digests of families that have none
-            parts.append(self.settings)
-        return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()
+        vocabulary, rest = self.vocabulary, [self.templates, self.variables, self.sources]
+        rest += [self.settings] if self.settings else []  # stored runs hold the digests of families that have none
+
+        def make() -> bytes:
+            whole = msgspec.json.encode([self.family, vocabulary.identity(), *rest], order="sorted")
+            return hashlib.sha256(whole).digest()
+
+        if isinstance(vocabulary, Wrapper):
+            return make().hex()
+        return remembered("digest", fingerprint(self.family, vocabulary.fingerprint, rest), make).hex()
 
 
 def bind(name: str, options: CountOptions, loading: Loading = AS_PUBLISHED) -> Binding:

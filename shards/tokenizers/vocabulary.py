@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import base64
+import functools
+import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,44 +12,67 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from shards.disk_cache import fingerprint, remembered
 from shards.errors import BadTokenizer
 
 if TYPE_CHECKING:
     import tiktoken
 
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
-_BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
+BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
+LARGE = ("vocab", "merges")
+_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+# A byte-level vocabulary spells each byte as one character. This turns those that are not the byte's own into Latin-1.
+TO_LATIN_1 = dict(enumerate((byte for byte in range(256) if byte not in _PRINTABLE), 256))
 
 
 class Pipeline:
     """A `tokenizer.json`, with all its added tokens and nothing that pads, truncates or adds to a text."""
 
     def __init__(self, spec: dict[str, Any], declared: list[dict[str, Any]], named: list[str]) -> None:
-        """`declared` tokens override the file's. `named` ones are added as special where both lack them."""
-        self.model: dict[str, Any] = dict(spec["model"])
-        if self.model.get("merges"):
-            self.model["merges"] = _as_lines(self.model["merges"])
+        """`declared` tokens override the file's. `named` ones are added as special where both lack them.
+
+        The model's `vocab` and `merges` may be raw JSON, which is decoded only if something needs it.
+        """
+        self._spec = spec
+        self.settings = {key: value for key, value in spec["model"].items() if key not in LARGE}
         self.normalizers = _stages(spec.get("normalizer"), "normalizers")
         self.splitters = _stages(spec.get("pre_tokenizer"), "pretokenizers")
         self._decoders = _stages(spec.get("decoder"), "decoders")
-        ids = self._ids()
+        if "vocab" not in spec["model"]:
+            raise KeyError("vocab")
+        if self.settings.get("dropout"):
+            raise BadTokenizer("the tokenizer has BPE dropout, so its counts are random; set model.dropout to null")
+        self.fingerprint = fingerprint(msgspec.json.encode([spec, declared, named]))
         added = {token["content"]: token for token in spec.get("added_tokens") or []}
-        free = max([*ids.values(), *(token["id"] for token in added.values())]) + 1
-        plain = {**dict.fromkeys(_FLAGS, False), "special": True}
         known = added.keys() | {token["content"] for token in declared}
-        for token in [*declared, *({"content": name} for name in named if name and name not in known)]:
-            content = token["content"]
-            if content not in added:
-                added[content] = {"id": ids.get(content, free), "content": content, **plain}
-                free += content not in ids
-            added[content] |= {flag: token[flag] for flag in _FLAGS if flag in token}
+        given = [*declared, *({"content": name} for name in named if name and name not in known)]
+        if new := [token["content"] for token in given if token["content"] not in added]:
+            ids = remembered("ids", self.fingerprint, lambda: msgspec.json.encode(self._new_ids(new, added)))
+            plain = {**dict.fromkeys(_FLAGS, False), "special": True}
+            added |= {name: {"id": id, "content": name, **plain} for name, id in msgspec.json.decode(ids).items()}
+        for token in given:
+            added[token["content"]] = added[token["content"]] | {flag: token[flag] for flag in _FLAGS if flag in token}
         self.added = sorted(added.values(), key=lambda token: token["id"])
         self.controls: dict[str, int] = {token["content"]: token["id"] for token in self.added if token["special"]}
-        replaced = {"model": self.model, "added_tokens": self.added}
+
+    def _new_ids(self, names: list[str], added: dict[str, Any]) -> dict[str, int]:
+        ids = self._ids()
+        free = itertools.count(max([*ids.values(), *(token["id"] for token in added.values())]) + 1)
+        return {name: ids[name] if name in ids else next(free) for name in dict.fromkeys(names)}
+
+    @functools.cached_property
+    def model(self) -> dict[str, Any]:
+        model = {
+            key: msgspec.json.decode(value) if isinstance(value, msgspec.Raw) else value
+            for key, value in self._spec["model"].items()
+        }
+        return model | {"merges": _as_lines(model["merges"])} if model.get("merges") else model
+
+    @property
+    def json(self) -> str:
         cleared = {"truncation": None, "padding": None, "post_processor": None}
-        if self.model.get("dropout"):
-            raise BadTokenizer("the tokenizer has BPE dropout, so its counts are random; set model.dropout to null")
-        self.json = msgspec.json.encode({**spec, **cleared, **replaced}).decode()
+        return msgspec.json.encode({**self._spec, **cleared, "model": self.model, "added_tokens": self.added}).decode()
 
     def _ids(self) -> dict[str, int]:
         vocab = self.model["vocab"]
@@ -64,13 +89,11 @@ class Pipeline:
 
     def tokens(self) -> Iterator[tuple[int, bytes]]:
         stages = {stage["type"] for stage in self.splitters + self._decoders}
-        printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
-        hidden = dict(enumerate((byte for byte in range(256) if byte not in printable), 256))
         marks_spaces = "Metaspace" in stages or any(stage.get("content") == "▁" for stage in self.normalizers)
         for token, index in self._ids().items():
-            if "ByteLevel" in stages and max(token := token.translate(hidden), default="") <= "\xff":
+            if "ByteLevel" in stages and max(token := token.translate(TO_LATIN_1), default="") <= "\xff":
                 yield index, token.encode("latin-1")
-            elif self.model.get("byte_fallback") and (byte := _BYTE_TOKEN.fullmatch(token)):
+            elif self.model.get("byte_fallback") and (byte := BYTE_TOKEN.fullmatch(token)):
                 yield index, bytes.fromhex(byte[1])
             else:
                 yield index, (token.replace("▁", " ") if marks_spaces else token).encode()
@@ -101,6 +124,10 @@ class Ranks:
 
     def __init__(self, ranks: dict[bytes, int], pattern: str, controls: dict[str, int]) -> None:
         self.ranks, self.pattern, self.controls = ranks, pattern, controls
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self.ranks, self.pattern, self.controls)
 
     def encoding(self) -> tiktoken.Encoding:
         import tiktoken

@@ -10,16 +10,11 @@ from tests.aggregator.integrations.test_proxy import proxy
 from tests.models import ROOT, cached, model
 
 UV = [sys.executable, "-m", "uv", "--quiet"]
-# SGLang's own compiled packages, which not every index has.
-KERNELS = (
-    "sgl-deep-ep",
-    "sgl-deep-gemm",
-    "sgl-deepseek-recipe",
-    "sgl-fa3",
-    "sgl-flash-mla",
-    "sglang-kernel",
-    "tml-renderers",
-)
+# SGLang's GPU kernels and other compiled packages, of which not every index has the versions that it pins.
+KERNELS = """
+    sgl-deep-ep sgl-deep-gemm sgl-deepseek-recipe sgl-fa3 sgl-flash-mla sglang-kernel tml-renderers flashinfer-python
+    humming-kernels nvidia-cutlass-dsl quack-kernels tilelang torch torchaudio torchcodec torchvision
+"""
 MLPERF = (
     "duckdb==1.5.1 msgspec==0.20.0 transformers==5.5.0 tiktoken==0.13.0 rich==14.3.3 psutil==7.2.2 uvloop==0.22.1 "
     "httptools==0.7.1 jinja2==3.1.6 sentencepiece==0.2.1 protobuf==7.34.1"
@@ -30,7 +25,7 @@ MLPERF = (
     "others", ["aiperf==0.13.0", "sglang==1.0.1", "inference-perf==0.7.0", "vllm==0.35.0", "guidellm==0.8.1", MLPERF]
 )
 def test_it_resolves_beside(programs, tmp_path, others):
-    (tmp_path / "kernels").write_text("\n".join(KERNELS))
+    (tmp_path / "kernels").write_text("\n".join(KERNELS.split()))
     wanted = "\n".join([f"{ROOT}[transformers]", *others.split()])
     command = [*UV, "pip", "compile", "--python-version", "3.12", "--prerelease", "allow", "-", "--excludes"]
     done = subprocess.run([*command, tmp_path / "kernels"], input=wanted, capture_output=True, text=True)

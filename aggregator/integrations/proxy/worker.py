@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+import numpy  # noqa: F401 (the journal would import it in the middle of the streams)
 import uvloop
 
 from aggregator.integrations.proxy.client import Client

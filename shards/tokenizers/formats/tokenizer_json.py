@@ -1,21 +1,29 @@
 """A `tokenizer.json`, as the tokenizers library writes it."""
 
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from shards.options import read_object
 from shards.tokenizers.contents import Contents
 from shards.tokenizers.folder import Folder
-from shards.tokenizers.vocabulary import Pipeline
+from shards.tokenizers.vocabulary import LARGE, Pipeline
 
 
 def load(file: Path, folder: Folder) -> Contents:
-    spec = read_object(file, "the tokenizer file")
+    spec = _decoded(read_object(file, "the tokenizer file", msgspec.Raw), ["model"])
+    spec["model"] = _decoded(msgspec.json.decode(spec["model"], type=dict[str, msgspec.Raw]), LARGE)
     vocabulary = Pipeline(spec, list(folder.declared.values()), folder.special)
     leading, trailing = framing(spec.get("post_processor"))
     return Contents(
         family="tokenizer.json", vocabulary=vocabulary, variables=folder.variables, leading=leading, trailing=trailing
     )
+
+
+def _decoded(fields: dict[str, msgspec.Raw], but: Container[str]) -> dict[str, Any]:
+    return {key: value if key in but else msgspec.json.decode(value) for key, value in fields.items()}
 
 
 def framing(processor: Any) -> tuple[int, int]:

@@ -128,5 +128,5 @@ def pieces(reply):
     return [
         pair
         for choice in reply.choices.values()
-        for pair in zip(choice.content.times, choice.content.texts, strict=True)
+        for pair in zip(choice.content.times, choice.content.pieces(), strict=True)
     ]

@@ -1,0 +1,48 @@
+"""Read the units of format 1, which are not compressed. Each record has its own checksum."""
+
+import os
+import struct
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from xxhash import xxh3_64_intdigest
+
+from aggregator.model.record import Record
+from aggregator.store import frames
+from aggregator.store.frames import HEAD as _HEAD
+from shards.inputs import MAX_BYTES
+
+MAGIC = b"\xfeTLU"
+_EXTENT = struct.Struct("<QI")  # earlier bytes of the segment, which begin the body
+
+
+def decode(frame: memoryview, seq: int, segment: int) -> Record:
+    """`segment` is the descriptor of the file that holds the frame."""
+    try:
+        _, checksum, count, size = _HEAD.unpack_from(frame)
+        start = _HEAD.size + count * _EXTENT.size
+        extents = list(_EXTENT.iter_unpack(frame[_HEAD.size : start])) if count else []
+    except struct.error:
+        return frames.damaged(seq)
+    if extents and (max(extents)[0] > 1 << 40 or sum(length for _, length in extents) > MAX_BYTES):
+        return frames.damaged(seq)
+    body = b"".join([*(os.pread(segment, length, place) for place, length in extents), frame[start : start + size]])
+    if xxh3_64_intdigest(body, xxh3_64_intdigest(rest := frame[start + size :])) != checksum:
+        return frames.damaged(seq)
+    return frames.record(body, rest, seq)
+
+
+def ends(data: Any, position: int) -> Iterator[int]:
+    """Yield where each whole frame ends."""
+    while position + _HEAD.size <= len(data):
+        position += _HEAD.size + _HEAD.unpack_from(data, position)[0]
+        if position <= len(data):
+            yield position
+
+
+def split(segment: int, offset: int, length: int, count: int) -> list[memoryview]:
+    data = os.pread(segment, length, offset)
+    view, stops = memoryview(data), list(islice(ends(data, 0), count))
+    stops += [len(data)] * (count - len(stops))
+    return [view[start:stop] for start, stop in zip([0, *stops], stops, strict=False)]

@@ -1,0 +1,252 @@
+/* text ─▶ added tokens ─▶ NFC ─▶ pieces ─▶ is it a token? ─▶ was it merged lately? ─▶ merge
+
+   Pieces wait in a queue before each of the last three steps, while the memory that the step needs is fetched. */
+#include "count.h"
+
+#include <stdlib.h>
+
+#include "merge.h"
+#include "split.h"
+
+enum { QUEUE = 128, PADDING = 64, WORD_BYTES = 15, MEMO_BYTES = 30 };
+
+typedef struct {
+    u64 low, high;
+    const u64 *slot;
+    const u8 *at;
+} Word;
+
+typedef struct {
+    Memo key, *memo;
+    const u8 *at;
+    size_t size;
+} Piece;
+
+typedef struct {
+    Job jobs[JOBS];
+    Piece pieces[JOBS];
+    Word words[QUEUE];
+    size_t word_count, piece_count;
+    const Model *m;
+    Memo *memos;
+    Buffer text; /* what the queues point into */
+    int64_t total;
+    bool special, vectors, failed;
+} Counter;
+
+#define ALL 255, 255, 255, 255, 255, 255, 255, 255
+static const u8 MASKS[64] = {ALL, ALL, ALL, ALL};
+
+/* Return the `n`th eight of a piece's bytes, with zeros after its end. */
+INLINE u64 part(const u8 *p, size_t size, int n) { return load64(p + 8 * n) & load64(MASKS + 32 - size + 8 * n); }
+
+static void merge_pieces(Counter *c) {
+    Piece *owners[JOBS];
+    size_t jobs = 0;
+    for (Piece *piece = c->pieces; piece < c->pieces + c->piece_count; piece++) {
+        const u64 *key = piece->key.parts, *kept = piece->memo ? piece->memo->parts : NULL;
+        if (kept && !((kept[0] ^ key[0]) | (kept[1] ^ key[1]) | (kept[2] ^ key[2]) | (kept[3] ^ key[3]) << 8)) {
+            c->total += kept[3] >> 56;
+        } else {
+            job_start(c->m, c->jobs + jobs, piece->at, piece->size);
+            owners[jobs++] = piece;
+        }
+    }
+    jobs_finish(c->m, c->jobs, jobs, c->vectors);
+    for (size_t n = 0; n < jobs; n++) {
+        c->total += c->jobs[n].count;
+        if (!owners[n]->memo) continue;
+        *owners[n]->memo = owners[n]->key;
+        owners[n]->memo->parts[3] |= (u64)c->jobs[n].count << 56;
+    }
+    c->piece_count = 0;
+}
+
+static void add_to_merge(Counter *c, const u8 *p, size_t size) {
+    if (size > JOB_SYMBOLS) {
+        u32 *symbols = malloc(size * sizeof *symbols);
+        ptrdiff_t count = symbols ? merge_long(&c->m->merges, NULL, symbols, spell(c->m, p, size, symbols), &(Merge){0}) : -1;
+        c->total += count, c->failed |= count < 0;
+        free(symbols);
+        return;
+    }
+    Piece *piece = c->pieces + c->piece_count++;
+    piece->at = p, piece->size = size, piece->memo = NULL;
+    if (size <= MEMO_BYTES) {
+        u64 a = part(p, size, 0), b = part(p, size, 1), d = part(p, size, 2), e = part(p, size, 3) | (u64)size << 48;
+        piece->key = (Memo){{a, b, d, e}};
+        __builtin_prefetch(piece->memo = c->memos + scaled(word_hash(a, b + d * 31 + e * 961), MEMOS));
+    }
+    if (c->piece_count == JOBS) merge_pieces(c);
+}
+
+/* With `ignore_merges`, a whole piece is one token even where no merges lead to it. */
+static bool is_whole_only(const Model *m, const u8 *p, size_t size) {
+    u32 edge = WHOLE_ONLY << 2;
+    while (size-- && edge != NONE) edge = look_up(&m->trie, edge >> 2, *p++);
+    return edge != NONE && edge & ENDS_TOKEN;
+}
+
+static const u64 NOT_WHOLE = 1ull << 63; /* marks a part of a piece, in `Word.high` */
+
+static void find_words(Counter *c) {
+    const Word *missed[QUEUE];
+    size_t count = 0;
+    for (const Word *word = c->words; word < c->words + c->word_count; word++) {
+        missed[count] = word;
+        count += ((word->slot[0] ^ word->low) | (word->slot[1] ^ (word->high & ~NOT_WHOLE))) != 0;
+    }
+    c->total += c->word_count - count;
+    c->word_count = 0;
+    for (size_t n = 0; n < count; n++) {
+        size_t size = missed[n]->high >> 56 & WORD_BYTES;
+        if (c->m->whole_only && !(missed[n]->high & NOT_WHOLE) && is_whole_only(c->m, missed[n]->at, size))
+            c->total++;
+        else
+            add_to_merge(c, missed[n]->at, size);
+    }
+}
+
+INLINE void add_word(Counter *c, const Model *m, const u8 *p, size_t size, u64 mark) {
+    u64 low = part(p, size, 0), high = part(p, size, 1) | (u64)size << 56;
+    const u64 *slot = m->words.slots + 2 * (size_t)place(&m->words, word_hash(low, high));
+    __builtin_prefetch(slot);
+    c->words[c->word_count] = (Word){low, high | mark, slot, p};
+    if (++c->word_count == QUEUE) find_words(c);
+}
+
+static void add_part(Counter *c, const u8 *p, size_t size) {
+    if (size <= WORD_BYTES)
+        add_word(c, c->m, p, size, NOT_WHOLE);
+    else
+        add_to_merge(c, p, size);
+}
+
+/* Chinese, Japanese, Korean, Thai and Indic characters; not the one that Gemma writes for a space. */
+INLINE bool starts_wide(u8 byte) { return (byte & 0xF0) == 0xE0 && byte != 0xE2; }
+
+INLINE bool is_bridged(const Model *m, const u8 *p) {
+    u32 left = load64(p - 3) & 0xFFFFFF, right = load64(p) & 0xFFFFFF, any = 0;
+    u32 bits[4] = {bridge(left, right), bridge(p[-1], right), bridge(left, p[0]), bridge(p[-1], p[0])};
+    for (int n = 0; n < 4; n++) any |= m->bridges[bits[n] / 8] >> bits[n] % 8;
+    return any & 1;
+}
+
+/* Scripts without spaces make long pieces that never repeat. They are cut where no merge can join the two sides. */
+static void add_long(Counter *c, const u8 *p, size_t size) {
+    if (c->m->whole_only && is_whole_only(c->m, p, size)) {
+        c->total++;
+        return;
+    }
+    const u8 *end = p + size;
+    for (const u8 *at = p; at + 3 < end;) {
+        if (!starts_wide(*at)) {
+            at++;
+        } else if (starts_wide(*(at += 3)) && !is_bridged(c->m, at)) {
+            add_part(c, p, at - p);
+            p = at;
+        }
+    }
+    add_part(c, p, end - p);
+}
+
+INLINE void split_by(Counter *c, const u8 *p, u32 grammar) {
+    const Model *m = c->m;
+    for (const u8 *end; *p != END; p = end) {
+        if ((end = match(m, p, grammar)) == p) end = unmatched(m, p);
+        if (end - p > WORD_BYTES || (end[-3] >= 0xE0 && end - p >= 6))
+            add_long(c, p, end - p);
+        else
+            add_word(c, m, p, end - p, 0);
+    }
+}
+
+static void split(Counter *c, const u8 *p) {
+    switch (c->m->grammar) {
+    case PLAIN: split_by(c, p, PLAIN); break;
+    case BY_CASE: split_by(c, p, BY_CASE); break;
+    case GPT2: split_by(c, p, GPT2); break;
+    default: split_by(c, p, AT_SPACES);
+    }
+}
+
+/* DeepSeek and SmolLM cut digits out first, and their pattern sees nothing beyond a cut. */
+static void cut_and_split(Counter *c, u8 *p) {
+    const Model *m = c->m;
+    while (*p != END) {
+        const u8 *end = at_most(m, p, CUT_DIGIT, m->cut_digits);
+        if (end == p && (end = run(m, p, CUT_RUN)) == p) {
+            for (Char next; (next = char_at(m, end)).size && !(next.is & (CUT_DIGIT | CUT_RUN));) {
+                for (end += next.size;; end += 8) { /* to the next digit, or byte past ASCII */
+                    u64 bytes = load64(end), low = bytes & EACH(0x7F);
+                    u64 stops = (((low + EACH(0x80 - '0')) & ~(low + EACH(0x7F - '9'))) | bytes) & EACH(0x80);
+                    if (!stops) continue;
+                    end += __builtin_ctzll(stops) / 8;
+                    break;
+                }
+            }
+        }
+        u8 *stop = p + (end - p), kept = *stop;
+        *stop = END;
+        if (*p < 0x80 && stop - p == 1)
+            add_word(c, m, p, 1, 0);
+        else
+            split(c, p);
+        *(p = stop) = kept;
+    }
+}
+
+/* Return the first added token from `p` on that counts, or nothing at `end`. */
+static Bytes next_added(const Counter *c, u32 root, const u8 *p, const u8 *end) {
+    const Model *m = c->m;
+    const u8 *starts = m->starts[root], *only = m->start_count[root] == 1 ? memchr(starts, 1, 256) : NULL;
+    while (m->start_count[root] && p < end) {
+        if (only && !(p = memchr(p, (int)(only - starts), end - p))) break;
+        while (end - p > 4 && !(starts[p[0]] | starts[p[1]] | starts[p[2]] | starts[p[3]])) p += 4;
+        size_t longest = 0;
+        u32 edge = root << 2, found = 0;
+        for (const u8 *at = p; starts[*p] && at < end && (edge = look_up(&m->trie, edge >> 2, *at++)) != NONE;)
+            if (edge & ENDS_TOKEN && (at == end || (*at & 0xC0) != 0x80)) longest = at - p, found = edge;
+        if (longest && (c->special || !(found & IS_SPECIAL))) return (Bytes){p, longest};
+        p += longest ? longest : 1; /* as in the reference, a token that is passed over hides any within it */
+    }
+    return (Bytes){end, 0};
+}
+
+static void count_normalized(Counter *c, u8 *p, u8 *end) {
+    while (p < end) {
+        Bytes token = next_added(c, NORMALIZED_TOKENS, p, end);
+        u8 *stop = p + (token.at - p);
+        *stop = END;
+        c->m->cut_digits ? cut_and_split(c, p) : split(c, p);
+        c->total += token.size > 0;
+        p = stop + token.size;
+    }
+}
+
+static void count_between(Counter *c, const u8 *p, const u8 *end) {
+    Buffer *text = &c->text;
+    text->size = 0;
+    if ((c->failed |= !reserve(text, (end - p) + 2 * PADDING))) return;
+    memset(text->at, 0, text->size = PADDING); /* a piece looks up to three bytes back */
+    if ((c->failed |= !append_nfc(c->m, p, end, text) || !reserve(text, PADDING))) return;
+    memset(text->at + text->size, END, PADDING);
+    count_normalized(c, text->at + PADDING, text->at + text->size);
+    find_words(c);
+    merge_pieces(c);
+}
+
+int64_t count_tokens(const Model *m, Memo *memos, Bytes text, bool special, bool vectors) {
+    Counter c;
+    c.word_count = c.piece_count = 0;
+    c.m = m, c.memos = memos, c.text = (Buffer){0}, c.total = 0;
+    c.special = special, c.vectors = vectors, c.failed = false;
+    for (const u8 *p = text.at, *end = p + text.size; p < end && !c.failed;) {
+        Bytes token = next_added(&c, RAW_TOKENS, p, end);
+        if (token.at > p) count_between(&c, p, token.at);
+        c.total += token.size > 0;
+        p = token.at + token.size;
+    }
+    free(c.text.at);
+    return c.failed ? -1 : c.total;
+}

@@ -1,0 +1,143 @@
+#include "merge.h"
+
+#include <stdlib.h>
+
+size_t spell(const Model *m, const u8 *p, size_t size, u32 *symbols) {
+    size_t count = 0;
+    for (const u8 *end = p + size; p < end;) {
+        Point c = m->by_characters ? point_at(p) : (Point){0, 1};
+        u32 symbol = m->by_characters ? look_up(&m->unicode, SYMBOL, c.point) : NONE;
+        if (symbol != NONE)
+            symbols[count++] = symbol;
+        else /* the reference leaves out a byte that its vocabulary lacks */
+            for (u32 n = 0; n < c.size; n++) count += (symbols[count] = m->byte_symbols[p[n]]) != NONE;
+        p += c.size;
+    }
+    return count;
+}
+
+void job_start(const Model *m, Job *job, const u8 *p, size_t size) {
+    u32 count = (u32)size, *symbols = job->symbols;
+    bool bytes = !m->by_characters;
+    memset(job->ranks, 0xFF, sizeof job->ranks);
+    for (u32 n = 1; bytes && n <= count; n++) {
+        bytes = (symbols[n] = m->byte_symbols[p[n - 1]]) != NONE;
+        job->ranks[n] = m->byte_pairs[p[n - 1] << 8 | p[n]] << 6 | n;
+    }
+    if (!bytes) {
+        memset(job->ranks, 0xFF, sizeof job->ranks);
+        count = (u32)spell(m, p, size, symbols + 1);
+        for (u32 n = 1; n < count; n++) job->ranks[n] = look_up(&m->merges, symbols[n], symbols[n + 1]) << 6 | n;
+    }
+    job->ranks[count] = UINT32_MAX;
+    symbols[0] = symbols[count + 1] = NONE;
+    job->alive = UINT64_MAX >> (62 - count);
+    job->count = count;
+}
+
+INLINE u32 least_of_32(const u32 *ranks) {
+    u32 least = UINT32_MAX;
+#pragma GCC unroll 1 /* so that it becomes vector instructions, and not 32 comparisons */
+    for (int n = 0; n < 32; n++) least = ranks[n] < least ? ranks[n] : least;
+    return least;
+}
+
+INLINE void ask(const Table *merges, Job *job, int side, u32 left, u32 right) {
+    job->places[side] = left;
+    job->keys[side] = pair_key(job->symbols[left], job->symbols[right]);
+    __builtin_prefetch(job->slots[side] = pair_slot(merges, job->keys[side]));
+}
+
+/* On new text a lookup usually misses the CPU's cache. So each job makes one merge in its turn, and by its next turn
+   the slots that it asked for have arrived. */
+INLINE void take_turns(const Model *m, Job *jobs, size_t count) {
+    const Table merges = m->merges;
+    Job *active[JOBS];
+    u32 best[JOBS];
+    for (size_t n = 0; n < count; n++) active[n] = jobs + n;
+    while (count) {
+        size_t going = 0;
+        for (size_t n = 0; n < count; n++) {
+            Job *job = active[n];
+            u32 least = least_of_32(job->ranks);
+            if (job->alive >> 33) {
+                u32 later = least_of_32(job->ranks + 32);
+                least = later < least ? later : least;
+            }
+            active[going] = job;
+            best[going] = least;
+            going += least >> 6 < NONE;
+        }
+        count = going;
+        for (size_t n = 0; n < count; n++) {
+            Job *job = active[n];
+            u32 at = best[n] & 63;
+            u64 after = job->alive & (UINT64_MAX << at << 1), before = job->alive & ~(UINT64_MAX << at);
+            u32 eaten = __builtin_ctzll(after);
+            job->alive ^= 1ull << eaten;
+            job->ranks[eaten] = UINT32_MAX;
+            job->symbols[at] = best[n] >> 6;
+            job->count--;
+            ask(&merges, job, 0, 63 - __builtin_clzll(before), at);
+            ask(&merges, job, 1, at, __builtin_ctzll(after & (after - 1)));
+        }
+        for (size_t n = 0; n < count; n++) {
+            Job *job = active[n];
+            u32 left = job->places[0], at = job->places[1];
+            /* Whatever a damaged table says, nothing merges with the places at either end. */
+            u64 after = job->alive >> at >> 1;
+            u32 no_right = -(u32) !(after & (after - 1));
+            job->ranks[left] = pair_value(*job->slots[0], job->keys[0]) << 6 | left;
+            job->ranks[at] = pair_value(*job->slots[1], job->keys[1]) << 6 | at | no_right;
+            job->ranks[0] = UINT32_MAX;
+        }
+    }
+}
+
+#if defined(__x86_64__)
+__attribute__((target("avx2,bmi,bmi2"))) static void take_turns_avx2(const Model *m, Job *jobs, size_t count) {
+    take_turns(m, jobs, count);
+}
+#endif
+
+void jobs_finish(const Model *m, Job *jobs, size_t count, bool vectors) {
+#if defined(__x86_64__)
+    if (vectors && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2")) {
+        take_turns_avx2(m, jobs, count);
+        return;
+    }
+#endif
+    (void)vectors;
+    take_turns(m, jobs, count);
+}
+
+/* A tournament: leaf `count + n` has the rank at place n over that place, and each node the lesser of its two. */
+static void set_rank(u64 *tree, size_t count, u32 at, u32 rank) {
+    size_t node = count + at;
+    for (tree[node] = (u64)rank << 32 | at; node > 1; node /= 2)
+        tree[node / 2] = tree[node] < tree[node ^ 1] ? tree[node] : tree[node ^ 1];
+}
+
+ptrdiff_t merge_long(const Table *merges, const u32 *made, u32 *symbols, size_t count, Merge *last) {
+    if (count < 2) return count;
+    u64 *tree = count < UINT32_MAX ? malloc(count * 24) : NULL;
+    if (!tree) return -1;
+    u32 *next = (u32 *)(tree + 2 * count), *before = next + count;
+    ptrdiff_t left = count;
+    for (u32 n = 0; n < count; n++) {
+        next[n] = n + 1, before[n] = n - 1;
+        tree[count + n] = (u64)(n + 1 < count ? look_up(merges, symbols[n], symbols[n + 1]) : NONE) << 32 | n;
+    }
+    for (size_t n = count - 1; n; n--) tree[n] = tree[2 * n] < tree[2 * n + 1] ? tree[2 * n] : tree[2 * n + 1];
+    for (u32 rank; (rank = (u32)(tree[1] >> 32)) != NONE; left--) {
+        u32 at = (u32)tree[1], eaten = next[at], right = next[at] = next[eaten];
+        *last = (Merge){rank, symbols[at], symbols[eaten]};
+        symbols[at] = made ? made[rank] : rank;
+        if (right < count) before[right] = at;
+        set_rank(tree, count, eaten, NONE);
+        set_rank(tree, count, at, right < count ? look_up(merges, symbols[at], symbols[right]) : NONE);
+        if (at) set_rank(tree, count, before[at], look_up(merges, symbols[before[at]], symbols[at]));
+    }
+    free(tree);
+    return left;
+}

@@ -1,0 +1,163 @@
+/* shards._native, on the stable ABI. shards/_native.pyi says what each function takes. */
+#define PY_SSIZE_T_CLEAN
+#define Py_LIMITED_API 0x030B0000
+#include <Python.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "count.h"
+#include "frames.h"
+#include "merge.h"
+
+static const char KERNEL[] = "shards._native.Kernel";
+
+typedef struct {
+    Model model;
+    Py_buffer stored;
+    Memo *memos;
+    pid_t user; /* the process in which a call is using the memos, or 0 */
+} Kernel;
+
+static Bytes bytes_of(Py_buffer view) { return (Bytes){view.buf, view.len}; }
+
+static PyObject *refuse(const char *why) {
+    PyErr_SetString(PyExc_ValueError, why);
+    return NULL;
+}
+
+static void close_kernel(Kernel *kernel) {
+    PyBuffer_Release(&kernel->stored);
+    free(kernel->memos);
+    free(kernel);
+}
+
+static void close_capsule(PyObject *capsule) { close_kernel(PyCapsule_GetPointer(capsule, KERNEL)); }
+
+static PyObject *open_kernel(PyObject *Py_UNUSED(module), PyObject *stored) {
+    Kernel *kernel = calloc(1, sizeof *kernel);
+    PyObject *capsule = NULL;
+    if (!kernel) return PyErr_NoMemory();
+    if (PyObject_GetBuffer(stored, &kernel->stored, PyBUF_SIMPLE) == 0) {
+        if (!model_open(&kernel->model, bytes_of(kernel->stored)))
+            refuse("the compiled tables are damaged");
+        else if (!(kernel->memos = calloc(MEMOS + 1, sizeof(Memo))))
+            PyErr_NoMemory();
+        else
+            capsule = PyCapsule_New(kernel, KERNEL, close_capsule);
+    }
+    if (!capsule) close_kernel(kernel);
+    return capsule;
+}
+
+/* Leaves each text's count in its `size`. */
+static bool count_all(Kernel *kernel, Bytes *texts, Py_ssize_t count, bool special, bool vectors) {
+    Memo *memos = (Memo *)(((uintptr_t)kernel->memos + 31) / 32 * 32); /* so that none lies across two cache lines */
+    pid_t self = getpid();
+    if (kernel->user == self) return refuse("a kernel counts for one thread at a time");
+    if (kernel->user) memset(memos, 0, MEMOS * sizeof *memos); /* a fork may have caught one half written */
+    kernel->user = self;
+    int64_t tokens = 0;
+    PyThreadState *thread = PyEval_SaveThread();
+    for (Py_ssize_t n = 0; n < count && tokens >= 0; n++)
+        texts[n].size = tokens = count_tokens(&kernel->model, memos, texts[n], special, vectors);
+    PyEval_RestoreThread(thread);
+    kernel->user = 0;
+    return tokens >= 0 || PyErr_NoMemory();
+}
+
+static PyObject *count(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *capsule, *given, *held, *counts = NULL;
+    int special, vectors;
+    if (!PyArg_ParseTuple(arguments, "OOpp", &capsule, &given, &special, &vectors)) return NULL;
+    Kernel *kernel = PyCapsule_GetPointer(capsule, KERNEL);
+    if (!kernel || !(held = PySequence_Tuple(given))) return NULL;
+    Py_ssize_t total = PyTuple_Size(held), n = 0, size;
+    Bytes *texts = calloc(total + 1, sizeof *texts);
+    if (!texts) PyErr_NoMemory();
+    for (; texts && n < total && (texts[n].at = (const u8 *)PyUnicode_AsUTF8AndSize(PyTuple_GetItem(held, n), &size)); n++)
+        texts[n].size = size;
+    if (texts && n == total && count_all(kernel, texts, total, special, vectors)) counts = PyList_New(total);
+    for (n = 0; counts && n < total; n++) {
+        PyObject *tokens = PyLong_FromSize_t(texts[n].size);
+        if (!tokens || PyList_SetItem(counts, n, tokens)) Py_CLEAR(counts);
+    }
+    free(texts);
+    Py_DECREF(held);
+    return counts;
+}
+
+static PyObject *table(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Py_buffer entries;
+    int words;
+    if (!PyArg_ParseTuple(arguments, "y*p", &entries, &words)) return NULL;
+    size_t width = 1 + words, count = entries.len / 8 / width;
+    PyObject *out = PyBytes_FromStringAndSize(NULL, table_bytes(count, width));
+    if (out && !table_build(entries.buf, count, width, (u8 *)PyBytes_AsString(out))) {
+        Py_DECREF(out);
+        out = refuse("its entries cannot be hashed apart");
+    }
+    PyBuffer_Release(&entries);
+    return out;
+}
+
+static PyObject *last_merges(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Py_buffer stored, made, symbols, sizes;
+    if (!PyArg_ParseTuple(arguments, "y*y*w*y*", &stored, &made, &symbols, &sizes)) return NULL;
+    Table merges;
+    size_t count = sizes.len / 4, at = 0;
+    bool sound = table_open(&merges, bytes_of(stored), 1) && made.len == NONE * 4;
+    PyObject *out = sound ? PyBytes_FromStringAndSize(NULL, count * sizeof(Merge)) : refuse("the merges are damaged");
+    for (size_t n = 0; out && n < count; n++) {
+        size_t size = ((const u32 *)sizes.buf)[n];
+        Merge last = {NONE, NONE, NONE};
+        ptrdiff_t left = (at += size) * 4 > (size_t)symbols.len ? -1 : merge_long(&merges, made.buf, (u32 *)symbols.buf + at - size, size, &last);
+        last.rank = left == 1 ? last.rank : NONE;
+        memcpy(PyBytes_AsString(out) + n * sizeof last, &last, sizeof last);
+        if (left < 0) Py_DECREF(out), out = PyErr_NoMemory();
+    }
+    PyBuffer_Release(&stored), PyBuffer_Release(&made), PyBuffer_Release(&symbols), PyBuffer_Release(&sizes);
+    return out;
+}
+
+static PyObject *bridge_bit(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    unsigned left, right;
+    return PyArg_ParseTuple(arguments, "II", &left, &right) ? PyLong_FromUnsignedLong(bridge(left, right)) : NULL;
+}
+
+static PyObject *scan(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Py_buffer data, ends, times;
+    Py_ssize_t start, stop, key_size, loose_size;
+    const char *key, *loose;
+    if (!PyArg_ParseTuple(arguments, "y*y*y*nns#s#", &data, &ends, &times, &start, &stop, &key, &key_size, &loose, &loose_size))
+        return NULL;
+    PyObject *out;
+    if (start < 0 || start > stop || stop > data.len || ends.len != times.len || ((uintptr_t)ends.buf | (uintptr_t)times.buf) % 8) {
+        out = refuse("the event is not within the reads");
+    } else {
+        Run run;
+        Wire wire = {bytes_of(data), ends.buf, times.buf, ends.len / 8};
+        PyThreadState *thread = PyEval_SaveThread();
+        bool sound = scan_frames(wire, start, stop, (Bytes){(const u8 *)key, key_size}, (Bytes){(const u8 *)loose, loose_size}, &run);
+        PyEval_RestoreThread(thread);
+        out = !sound ? PyErr_NoMemory() : !run.times.size ? Py_NewRef(Py_None)
+            : Py_BuildValue("nns#y#y#", (Py_ssize_t)run.last, (Py_ssize_t)run.stop, run.text.at, (Py_ssize_t)run.text.size,
+                            run.times.at, (Py_ssize_t)run.times.size, run.sizes.at, (Py_ssize_t)run.sizes.size);
+        free(run.text.at), free(run.times.at), free(run.sizes.at);
+    }
+    PyBuffer_Release(&data), PyBuffer_Release(&ends), PyBuffer_Release(&times);
+    return out;
+}
+
+static PyMethodDef functions[] = {
+    {"open", open_kernel, METH_O, NULL},
+    {"count", count, METH_VARARGS, NULL},
+    {"table", table, METH_VARARGS, NULL},
+    {"last_merges", last_merges, METH_VARARGS, NULL},
+    {"bridge", bridge_bit, METH_VARARGS, NULL},
+    {"scan", scan, METH_VARARGS, NULL},
+    {0},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "shards._native", .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__native(void) { return PyModuleDef_Init(&definition); }

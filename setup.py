@@ -1,0 +1,16 @@
+"""The one thing that pyproject.toml does not say: the C extension. Without a compiler, the install goes on without it."""
+
+from glob import glob
+
+from setuptools import Extension, setup
+
+NATIVE = Extension(
+    "shards._native",
+    sorted(glob("native/*.c")),
+    depends=sorted(glob("native/*.h")),
+    extra_compile_args=["-std=c11", "-O3", "-fvisibility=hidden"],
+    py_limited_api=True,
+    optional=True,
+)
+
+setup(ext_modules=[NATIVE], options={"bdist_wheel": {"py_limited_api": "cp311"}})

@@ -1,0 +1,40 @@
+"""Tokenlane's own kernel, in C, which counts and makes no ids. This package compiles a tokenizer for it."""
+
+from collections.abc import Callable
+from importlib.metadata import version
+
+from shards import disk_cache
+from shards.engines import Counter
+from shards.engines.native import grammars
+from shards.tokenizers.vocabulary import Pipeline, Ranks
+
+try:
+    from shards import _native
+except ImportError:
+    raise ImportError("its C extension was not built; install a C compiler, then Tokenlane again") from None
+
+
+class Native:
+    def __init__(self, compiled: bytes | memoryview) -> None:
+        self._kernel, self.vectors = _native.open(compiled), True
+
+    def count(self, texts: list[str], special: bool) -> list[int]:
+        return _native.count(self._kernel, texts, special, self.vectors)
+
+    def doubts(self, text: str, special: bool) -> bool:
+        return False
+
+
+def load(vocabulary: Pipeline | Ranks, check: Callable[[Counter], None]) -> Native:
+    """Only tables that have passed `check` are cached, so a later process needs no reference."""
+    grammar = grammars.recognize(vocabulary)
+    library = "tokenizers" if isinstance(vocabulary, Pipeline) else "tiktoken"
+    reference = f"{library} {version(library)}"
+
+    def make() -> bytes:
+        from shards.engines.native import compiler
+
+        check(Native(compiled := compiler.compile(vocabulary, grammar, reference)))
+        return compiled
+
+    return Native(disk_cache.remembered("tables", f"{vocabulary.fingerprint} {reference}", make))

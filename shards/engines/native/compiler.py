@@ -1,0 +1,113 @@
+"""Compile a tokenizer into the flat tables that native/model.c opens. native/model.h says what each holds."""
+
+import struct
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from shards import _native
+from shards.engines.native import characters, merges
+from shards.engines.native.characters import POINTS, Nfc, points
+from shards.engines.native.grammars import AT_SPACES, CLASSES, Grammar
+from shards.engines.native.merges import NONE, Merges, pair_table
+from shards.tokenizers.vocabulary import Pipeline, Ranks
+
+_DECOMPOSITION, _COMBINING, _SYMBOL = range(POINTS, POINTS + 3)
+_RAW_TOKENS, _NORMALIZED_TOKENS, _WHOLE_ONLY = range(3)
+_ENDS_TOKEN, _IS_SPECIAL = 1, 2
+_WORD_BYTES, _BRIDGE_BITS = 15, 1 << 20
+
+
+def compile(vocabulary: Pipeline | Ranks, grammar: Grammar, library: str) -> bytes:
+    """`library` names the reference and its version."""
+    found = merges.of(vocabulary, by_characters := grammar.kind == AT_SPACES)
+    nfc = characters.nfc(library) if grammar.nfc else Nfc({}, {}, {}, "")
+    settings = grammar.kind, grammar.digits, grammar.contractions, grammar.cut_digits, grammar.nfc
+    sections = [
+        *_classes(grammar, library, nfc.unsettled, _before_spaces(found) if by_characters else ""),
+        np.array(found.byte_symbols, np.uint32).tobytes(),
+        _byte_pairs(found),
+        _bridges(found),
+        "".join(nfc.decompositions.values()).encode("utf-32-le"),
+        pair_table(found.left, found.right, np.arange(found.first, len(found.spellings))),
+        _words(found.words),
+        _table(_unicode(nfc, found.characters)),
+        _table(_trie(vocabulary, found.whole_only)),
+    ]
+    head = struct.pack("<18I", *settings, by_characters, bool(found.whole_only), 0, *map(len, sections))
+    return b"".join([head, *(section + bytes(-len(section) % 8) for section in sections)])
+
+
+def _table(entries: Iterable[tuple[int, int, int]]) -> bytes:
+    return pair_table(*np.array(list(entries), np.uint64).reshape(-1, 3).T)
+
+
+def _before_spaces(found: Merges) -> str:
+    """Return the characters that some token has before a space."""
+    parts = (part for word in found.words if b" " in word[1:] for part in word.decode().split(" ")[:-1])
+    return " ▁" + "".join(part[-1:] for part in parts)
+
+
+def _classes(grammar: Grammar, library: str, unsettled: str, joins: str) -> tuple[bytes, bytes]:
+    bits = np.zeros(POINTS, np.uint16)
+    for name, regex in grammar.classes.items():
+        bits[characters.members(regex, library)] |= 1 << CLASSES.index(name)
+    for name, text in (("unsettled", unsettled), ("joins", joins)):
+        bits[points(text)] |= 1 << CLASSES.index(name)
+    blocks: dict[bytes, int] = {}
+    numbers = [blocks.setdefault(block.tobytes(), len(blocks)) for block in bits.reshape(-1, 256)]
+    return np.array(numbers, np.uint16).tobytes(), b"".join(blocks)
+
+
+def _byte_pairs(found: Merges) -> bytes:
+    pairs = np.full(1 << 16, NONE, np.uint32)
+    for symbol, spelling in enumerate(found.spellings[found.first :], found.first):
+        if len(spelling) == 2:
+            pairs[int.from_bytes(spelling)] = symbol
+    return pairs.tobytes()
+
+
+def _bridges(found: Merges) -> bytes:
+    bits, spellings = np.zeros(_BRIDGE_BITS, bool), found.spellings
+    for pair in zip(found.left.tolist(), found.right.tolist(), strict=True):
+        left, right = spellings[pair[0]], spellings[pair[1]]
+        if left[-1] & 0xC0 == 0x80 and right[0] & 0xF0 == 0xE0:
+            sides = left[-3:] if len(left) > 2 else left[-1:], right[:3] if len(right) > 2 else right[:1]
+            bits[_native.bridge(*(int.from_bytes(side, "little") for side in sides))] = True
+    return np.packbits(bits, bitorder="little").tobytes()
+
+
+def _words(words: list[bytes]) -> bytes:
+    short = [word.ljust(_WORD_BYTES, b"\0") + bytes([len(word)]) for word in words if len(word) <= _WORD_BYTES]
+    return _native.table(b"".join(short), True)
+
+
+def _unicode(nfc: Nfc, symbols: dict[str, int]) -> Iterable[tuple[int, int, int]]:
+    at = 0
+    for whole, parts in nfc.decompositions.items():
+        yield _DECOMPOSITION, ord(whole), at << 3 | len(parts)
+        at += len(parts)
+    yield from ((ord(pair[0]), ord(pair[1]), ord(whole)) for pair, whole in nfc.pairs.items())
+    yield from ((_COMBINING, ord(mark), order) for mark, order in nfc.orders.items())
+    yield from ((_SYMBOL, ord(character), symbol) for character, symbol in symbols.items())
+
+
+def _trie(vocabulary: Pipeline | Ranks, whole_only: list[bytes]) -> Iterable[tuple[int, int, int]]:
+    added: list[dict[str, Any]] = (
+        vocabulary.added
+        if isinstance(vocabulary, Pipeline)
+        else [{"content": name, "special": True} for name in vocabulary.controls]
+    )
+    entries = [(_WHOLE_ONLY, word, False) for word in whole_only]
+    for token in filter(lambda token: token["content"], added):
+        root = _NORMALIZED_TOKENS if token.get("normalized") else _RAW_TOKENS
+        entries.append((root, token["content"].encode(), token["special"]))
+    edges: dict[tuple[int, int], int] = {}
+    for node, spelling, special in entries:
+        for byte in spelling:
+            node = edges.setdefault(edge := (node, byte), (len(edges) + 3) << 2) >> 2
+        edges[edge] |= _ENDS_TOKEN | _IS_SPECIAL * special
+    if (len(edges) + 3) << 2 >= NONE:
+        raise ValueError("its added tokens are too many")
+    return ((*edge, value) for edge, value in edges.items())

@@ -1,0 +1,110 @@
+"""A vocabulary's merges, renumbered so that one number is both a symbol and the rank of the merge that makes it.
+
+A token is made in a text by the same merges as when it stands alone. So of all the merges that spell it, only the last
+of those can ever happen, and the rest are left out.
+"""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from shards import _native
+from shards.engines.native.characters import POINTS, points
+from shards.engines.native.grammars import Unsupported
+from shards.tokenizers.vocabulary import BYTE_TOKEN, TO_LATIN_1, Pipeline, Ranks
+
+NONE = 0xFFFFF
+
+
+class Merges(msgspec.Struct):
+    spellings: list[bytes]  # of each symbol, as a text has it
+    byte_symbols: list[int]
+    characters: dict[str, int]  # where a text starts as characters, and not as bytes
+    left: Any  # of each merge, in order. Their symbols follow those that a text starts as.
+    right: Any
+    words: list[bytes]  # those that are one token
+    whole_only: list[bytes]  # those that are one only if they are a whole piece
+
+    @property
+    def first(self) -> int:
+        return len(self.spellings) - len(self.left)
+
+
+def pair_table(firsts: Any, seconds: Any, values: Any) -> bytes:
+    first, second, value = (np.asarray(column, np.uint64) for column in (firsts, seconds, values))
+    return _native.table(first << np.uint64(41) | second << np.uint64(20) | value, False)
+
+
+def _listed(vocabulary: Pipeline | Ranks) -> tuple[list[str], dict[tuple[int, int], int], list[int]]:
+    """Return the tokens, each pair's rank, and the token that each rank makes. Tokens go by their place in the list."""
+    if isinstance(vocabulary, Ranks):
+        tokens = [token.decode("latin-1") for _, token in sorted(vocabulary.tokens())]
+        place = {token: index for index, token in enumerate(tokens)}
+        ranks = {
+            (left, right): index
+            for index, token in enumerate(tokens)
+            for at in range(1, len(token))
+            if (left := place.get(token[:at])) is not None and (right := place.get(token[at:])) is not None
+        }
+        return tokens, ranks, list(range(len(tokens)))
+    vocab = vocabulary.model["vocab"]
+    place = {token: index for index, token in enumerate(vocab)}
+    if len(set(vocab.values())) < len(vocab):
+        raise Unsupported("two of its tokens have one id")
+    lines = [line for line in vocabulary.model["merges"] if not (isinstance(line, str) and line.startswith("#version"))]
+    pairs = [line.split(" ") if isinstance(line, str) else line for line in lines]
+    ranks = {(place[left], place[right]): rank for rank, (left, right) in enumerate(pairs)}
+    return list(vocab), ranks, [place[left + right] for left, right in pairs]
+
+
+def _spelled(tokens: list[str], vocabulary: Pipeline | Ranks, by_characters: bool) -> list[bytes]:
+    """A token that no text can hold is spelled as nothing."""
+    if by_characters:
+        return [b"" if " " in token else token.replace("▁", " ").encode() for token in tokens]
+    if isinstance(vocabulary, Pipeline):
+        table = TO_LATIN_1 | dict.fromkeys(TO_LATIN_1.values(), 256)
+        tokens = [token.translate(table) for token in tokens]
+    return [token.encode("latin-1") if max(token, default="") <= "\xff" else b"" for token in tokens]
+
+
+def _last_merges(tokens: list[str], starts: list[int], ranks: dict[tuple[int, int], int], made: list[int]) -> Any:
+    """Return each token's last merge: its rank, which is NONE if merging does not lead to it, and its two parts."""
+    alphabet = np.full(POINTS, NONE, np.uint32)
+    alphabet[[ord(tokens[index]) for index in starts]] = starts
+    pairs = np.array(list(ranks), np.uint64).reshape(-1, 2)
+    table = pair_table(pairs[:, 0], pairs[:, 1], list(ranks.values()))
+    makes, sizes = np.zeros(NONE, np.uint32), np.array(list(map(len, tokens)), np.uint32)
+    makes[: len(made)] = made
+    return np.frombuffer(
+        _native.last_merges(table, makes, alphabet[points("".join(tokens))], sizes), np.uint32
+    ).reshape(-1, 3)
+
+
+def of(vocabulary: Pipeline | Ranks, by_characters: bool) -> Merges:
+    tokens, ranks, made = _listed(vocabulary)
+    if max(len(tokens) + 256, len(made)) >= NONE:
+        raise Unsupported("it has over a million tokens or merges")
+    spellings = _spelled(tokens, vocabulary, by_characters)
+    starts = [index for index, token in enumerate(tokens) if len(token) == 1 and spellings[index]]
+    last = _last_merges(tokens, starts, ranks, made)
+    merged = np.argsort(last[:, 0])[: np.count_nonzero(last[:, 0] != NONE)]
+    symbols = np.full(len(tokens), NONE)
+    symbols[starts], first = np.arange(len(starts)), len(starts) + 256 * by_characters
+    symbols[merged] = first + np.arange(len(merged))
+    settings = vocabulary.settings if isinstance(vocabulary, Pipeline) else {"ignore_merges": True, "unk_token": True}
+    if by_characters:
+        fallbacks = {index for index, token in enumerate(tokens) if BYTE_TOKEN.fullmatch(token)}
+        if len(fallbacks) < 256 or not all(map(fallbacks.isdisjoint, ranks)) or "▁" not in tokens:
+            raise Unsupported("it lacks a token for a byte or a space, or merges those for bytes")
+        characters = {tokens[index]: symbol for symbol, index in enumerate(starts)}
+        byte_symbols, characters[" "] = list(range(len(starts), first)), characters["▁"]
+    else:
+        known = {spellings[index][0]: symbol for symbol, index in enumerate(starts)}
+        byte_symbols, characters = [known.get(byte, NONE) for byte in range(256)], {}
+        if len(known) < 256 and (settings.get("unk_token") or settings.get("byte_fallback")):
+            raise Unsupported("it lacks a token for some bytes")
+    ordered = [*(spellings[index] for index in starts), *[b""] * 256 * by_characters, *(spellings[it] for it in merged)]
+    unreached = [spellings[index] for index in np.flatnonzero(symbols == NONE)] if settings.get("ignore_merges") else []
+    left, right = symbols[last[merged, 1]], symbols[last[merged, 2]]
+    return Merges(ordered, byte_symbols, characters, left, right, [*filter(None, ordered)], [*filter(None, unreached)])
