@@ -4,8 +4,11 @@ BIN := .venv/bin
 LOWEST := tests/shards/test_{exactness,counter,chat,hub,sandbox,shortcuts}.py tests/aggregator/{counting,report} \
 	tests/aggregator/test_{definitions,frames,query,rows,stored}.py tests/aggregator/integrations/test_proxy.py
 SHELL := bash
+SOURCES := pyproject.toml setup.py $(wildcard native/*)
+CHECKED := -std=c11 -O1 -g -Wall -Wextra -Wpedantic -Werror -fsanitize=address,undefined -fno-sanitize-recover=all
+FUZZ_SECONDS ?= 600
 
-.PHONY: demo test lowest lint bench e2e soak
+.PHONY: demo test lowest sanitize fuzz lint bench e2e soak
 
 demo: .venv/.installed
 	@$(BIN)/tokenlane report docs/examples/requests.jsonl -t HuggingFaceTB/SmolLM2-135M-Instruct
@@ -16,6 +19,26 @@ test: .venv/.dev
 # The counting, store and report tests, with each dependency at its lower bound.
 lowest: .venv/lowest/.installed
 	.venv/lowest/bin/pytest -n auto --maxprocesses 4 --dist worksteal $(LOWEST)
+
+# The kernel's and the scanner's tests, in a copy of the source whose extension has ASan and UBSan.
+# It is built without SSE2, so that the portable code runs too.
+sanitize: .venv/.dev
+	rm -rf build/checked && mkdir -p build/checked && cp -r aggregator shards tokenlane build/checked
+	gcc $(CHECKED) -U__SSE2__ -shared -fPIC -I$$($(BIN)/python -c 'import sysconfig as s; print(s.get_path("include"))') \
+		native/*.c -o build/checked/shards/_native.abi3.so
+	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
+		PYTHONMALLOC=malloc $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -o "pythonpath=build/checked ." \
+		tests/shards/test_native.py tests/aggregator/streams/test_laws.py $(ONLY)
+
+# It needs clang with libFuzzer. `make -j3 fuzz` runs the three at once.
+fuzz: fuzz-kernel fuzz-scanner fuzz-loader
+
+fuzz-%: build/fuzz/run
+	cd build/fuzz && TARGET=$* MODELS=models ./run -max_total_time=$(FUZZ_SECONDS) -max_len=2048 -timeout=20 $*
+
+build/fuzz/run: .venv/.dev $(wildcard tests/fuzz/*.*)
+	$(BIN)/python -m tests.fuzz.seeds build/fuzz
+	clang $(CHECKED) -fsanitize=fuzzer -Inative tests/fuzz/fuzz.c $(filter-out %/module.c,$(wildcard native/*.c)) -o $@
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -36,15 +59,15 @@ $(BIN)/uv:
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check uv
 
-.venv/.installed: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv -e .
+.venv/.installed: $(SOURCES) | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv --reinstall-package tokenlane -e .
 	@touch $@
 
-.venv/.dev: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv -e '.[dev]'
+.venv/.dev: $(SOURCES) | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv --reinstall-package tokenlane -e '.[dev]'
 	@touch $@
 
-.venv/lowest/.installed: pyproject.toml | $(BIN)/uv
+.venv/lowest/.installed: $(SOURCES) | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/lowest
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv/lowest --resolution lowest-direct -e '.[transformers]'
 	$(BIN)/uv pip install --quiet --python .venv/lowest pytest pytest-xdist pip trustme httpx gguf \

@@ -1,4 +1,4 @@
-"""The one thing that pyproject.toml does not say: the C extension. Without a compiler, the install goes on without it."""
+"""The C extension. All else is in pyproject.toml. Without a compiler, the install goes on without it."""
 
 from glob import glob
 

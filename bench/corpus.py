@@ -80,3 +80,20 @@ def multilingual(chars, seed):
     """A third each of Chinese, Russian, and Latin script with accents."""
     languages = [("[一-龥]+", "，。"), (" [а-яё]+|[а-я]{1,2}", ",."), (r" (?=.*[à-ü])[a-zß-ü]+", ",.")]
     return "\n".join(_language(*language)(chars // 3, seed) for language in languages)
+
+
+@functools.cache
+def source():
+    """The standard library's code."""
+    texts, size = [], 0
+    for path in sorted(Path(sysconfig.get_path("stdlib")).rglob("*.py")):
+        if size < 24_000_000 and "site-packages" not in path.parts:
+            texts.append(path.read_text("utf-8", "ignore"))
+            size += len(texts[-1])
+    return "".join(texts)
+
+
+def code(chars, seed):
+    """Slices start anywhere, so that two may overlap but are never the same."""
+    start = np.random.default_rng(seed).integers(len(source()) - chars)
+    return source()[start : start + chars]

@@ -46,9 +46,9 @@ def test_each_call(benchmark, all_cores, show, hold):
     hold("feed or chunk (µs)", max(medians["feed"], medians["chunk"]))
 
 
-@pytest.mark.parametrize("workload", ["agent", "conversations"])
+@pytest.mark.parametrize("workload", ["wire", "agent", "conversations"])
 def test_heartbeat(all_cores, show, hold, workload):
-    modes = ("none", "thread", "shard", "off")
+    modes = ("none", "thread", "shard", "off") if workload == "wire" else ("none", "thread")
     rounds = [{live: python("-m", "bench.heartbeat", workload, live) for live in modes} for _ in range(2)]
     # A virtual machine that is paused makes any heartbeat late, so each mode keeps its better round.
     runs = {live: min((each[live] for each in rounds), key=lambda run: run["p99_ms"]) for live in modes}

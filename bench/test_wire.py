@@ -49,13 +49,8 @@ def test_wire(tmp_path, show, hold, shape):
         hold("wire: bytes an output token", stored)
 
 
-def code(chars, seed):
-    start = (seed[0] % 20 * 250 + seed[1]) * chars
-    return wire.code()[start : start + chars]
-
-
 @pytest.mark.parametrize(
-    "make", [corpus.random_tokens, corpus.prose, code, corpus.multilingual], ids=lambda it: it.__name__
+    "make", [corpus.random_tokens, corpus.prose, corpus.code, corpus.multilingual], ids=lambda it: it.__name__
 )
 def test_the_kernel_against_fastokens(show, hold, make):
     engines = {name: TokenCounter(model("qwen3"), backend=name)._backend for name in ("native", "fastokens")}

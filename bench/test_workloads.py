@@ -19,11 +19,13 @@ WORKLOADS = {
     "chat": (workloads.chat, 4000),
     "text": (workloads.text, 3000),
     "agent": (workloads.agent, 2000),
+    "agent on code": (workloads.agent_on_code, 2000),
     "random": (workloads.random, 600),
     "multilingual": (workloads.multilingual, 1200),
     "stream": (workloads.stream, 300),
     **{f"long {seen}%": (functools.partial(workloads.long, seen=seen), 250) for seen in (0, 90, 99)},
 }
+KIMI = ("chat", "agent", "random", "long 90%")
 baseline = functools.lru_cache(1)(Baseline)
 
 
@@ -88,7 +90,9 @@ def known():
     return {}
 
 
-@pytest.mark.parametrize(("family", "workload"), list(itertools.product(("qwen3", "kimi"), WORKLOADS)))
+@pytest.mark.parametrize(
+    ("family", "workload"), [*(("qwen3", name) for name in WORKLOADS), *(("kimi", name) for name in KIMI)]
+)
 def test_workload(benchmark, tmp_path, show, hold, known, family, workload):
     name, rounds = ("qwen3", ROUNDS) if family == "qwen3" else ("kimi-k3-code", 2)
     took = known[family, workload] = measure(benchmark, tmp_path, name, workload, rounds, 1 if family == "qwen3" else 4)

@@ -3,27 +3,15 @@
 import functools
 import json
 import random
-import sysconfig
-from pathlib import Path
 
 from tokenizers import Tokenizer
 
+from bench import corpus
 from tests.models import model
 
 # Each shape's frames, and its prompt's tokens.
 SHAPES = {"plain": ("plain", 1024), "usage": ("usage", 1024), "padded": ("padded", 1024), "plain 8k": ("plain", 8192)}
 TOKENS, _REPLY_CHARS = 1024, 7000
-
-
-@functools.cache
-def code():
-    """The standard library's source."""
-    texts, size = [], 0
-    for path in sorted(Path(sysconfig.get_path("stdlib")).rglob("*.py")):
-        if size < 24_000_000 and "site-packages" not in path.parts:
-            texts.append(path.read_text("utf-8", "ignore"))
-            size += len(texts[-1])
-    return "".join(texts)
 
 
 @functools.cache
@@ -38,12 +26,12 @@ def _tokens():
 
 
 def traffic(shape, count, seed):
-    """Yield each request's body, and its reply's frames: as vLLM sends them, with its running usage, or with OpenAI's padding."""
+    """Yield each request's body, and its frames: vLLM's, alone or with running usage or OpenAI's padding."""
     (engine, quoted, words), rng, (kind, isl) = _tokens(), random.Random(seed), SHAPES[shape]
     pads = ["".join(rng.choices("abcdefghXYZ012", k=rng.randint(1, 14))) for _ in range(997)]
     for number in range(count):
-        at = (seed * count + number) * _REPLY_CHARS % (len(code()) - _REPLY_CHARS)
-        reply = code()[at : at + _REPLY_CHARS].encode("ascii", "ignore").decode()
+        at = (seed * count + number) * _REPLY_CHARS % (len(corpus.source()) - _REPLY_CHARS)
+        reply = corpus.source()[at : at + _REPLY_CHARS].encode("ascii", "ignore").decorpus.source()
         envelope = f'"id":"chatcmpl-{rng.getrandbits(128):032x}","object":"chat.completion.chunk","created":1798195254'
         start, frames = f'data: {{{envelope},"model":"m","choices":[{{"index":0,"delta":{{', []
         for made, id in enumerate(engine.encode(reply, add_special_tokens=False).ids[:TOKENS], 1):
@@ -51,8 +39,8 @@ def traffic(shape, count, seed):
             if kind == "usage":
                 extra = f',"usage":{{"prompt_tokens":{isl},"total_tokens":{isl + made},"completion_tokens":{made}}}'
             rest = f'"logprobs":null,"finish_reason":null,"token_ids":null}}]{extra}}}'
-            frames.append(f'{start}"content":{quoted[id]}}},{rest}\n\n'.encode())
-        frames.append(f'{start}}},"finish_reason":"length"}}]}}\n\ndata: [DONE]\n\n'.encode())
+            frames.append(f'{start}"content":{quoted[id]}}},{rest}\n\n'.encorpus.source())
+        frames.append(f'{start}}},"finish_reason":"length"}}]}}\n\ndata: [DONE]\n\n'.encorpus.source())
         yield {"messages": [{"role": "user", "content": "".join(rng.choices(words, k=isl))}]}, frames
 
 

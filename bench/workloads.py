@@ -43,14 +43,18 @@ def text(count, seed):
     return [_record(number, {"prompt": prompt}, reply) for number, (prompt, reply) in enumerate(pairs)]
 
 
-def agent(count, seed):
+def agent(count, seed, words=corpus.prose):
     histories, records = [[] for _ in range(count // TURNS)], []
-    for number, (prompt, reply) in enumerate(_pairs(count, seed, 3000, 1000)):
+    for number, (prompt, reply) in enumerate(_pairs(count, seed, 3000, 1000, words)):
         history = histories[number % len(histories)]
         history.append(_user(prompt))
         records.append(_record(number, {"messages": history[:]}, reply))
         history.append({"role": "assistant", "content": reply})
     return records
+
+
+def agent_on_code(count, seed):
+    return agent(count, seed, corpus.code)
 
 
 def long(count, seed, seen=0):

@@ -5,13 +5,13 @@
 
 #include <stdlib.h>
 
+#include "ascii.h"
 #include "merge.h"
-#include "split.h"
 
-enum { QUEUE = 128, PADDING = 64, WORD_BYTES = 15, MEMO_BYTES = 30 };
+enum { QUEUE = 128, PIECES = JOBS / 2, PADDING = 64, WORD_BYTES = 15, MEMO_BYTES = 30 };
 
 typedef struct {
-    u64 low, high;
+    u64 low, high, hash;
     const u64 *slot;
     const u8 *at;
 } Word;
@@ -23,12 +23,13 @@ typedef struct {
 } Piece;
 
 typedef struct {
-    Job jobs[JOBS];
-    Piece pieces[JOBS];
+    Job pool[JOBS], *jobs[JOBS]; /* the first `job_count` are at work */
+    Piece owners[JOBS];          /* of each in the pool */
+    Piece pieces[PIECES];
     Word words[QUEUE];
-    size_t word_count, piece_count;
+    size_t word_count, piece_count, job_count;
     const Model *m;
-    Memo *memos;
+    Memory *memory;
     Buffer text; /* what the queues point into */
     int64_t total;
     bool special, vectors, failed;
@@ -40,32 +41,34 @@ static const u8 MASKS[64] = {ALL, ALL, ALL, ALL};
 /* Return the `n`th eight of a piece's bytes, with zeros after its end. */
 INLINE u64 part(const u8 *p, size_t size, int n) { return load64(p + 8 * n) & load64(MASKS + 32 - size + 8 * n); }
 
-static void merge_pieces(Counter *c) {
-    Piece *owners[JOBS];
-    size_t jobs = 0;
+/* Long jobs are left at work, so that there are always enough to take turns. */
+static void merge_pieces(Counter *c, size_t leave) {
+    size_t count = c->job_count;
     for (Piece *piece = c->pieces; piece < c->pieces + c->piece_count; piece++) {
         const u64 *key = piece->key.parts, *kept = piece->memo ? piece->memo->parts : NULL;
         if (kept && !((kept[0] ^ key[0]) | (kept[1] ^ key[1]) | (kept[2] ^ key[2]) | (kept[3] ^ key[3]) << 8)) {
             c->total += kept[3] >> 56;
         } else {
-            job_start(c->m, c->jobs + jobs, piece->at, piece->size);
-            owners[jobs++] = piece;
+            job_start(c->m, c->jobs[count], piece->at, piece->size);
+            c->owners[c->jobs[count++] - c->pool] = *piece;
         }
     }
-    jobs_finish(c->m, c->jobs, jobs, c->vectors);
-    for (size_t n = 0; n < jobs; n++) {
-        c->total += c->jobs[n].count;
-        if (!owners[n]->memo) continue;
-        *owners[n]->memo = owners[n]->key;
-        owners[n]->memo->parts[3] |= (u64)c->jobs[n].count << 56;
-    }
     c->piece_count = 0;
+    c->job_count = jobs_run(c->m, c->jobs, count, leave, c->vectors);
+    for (Job **job = c->jobs + c->job_count; job < c->jobs + count; job++) {
+        const Piece *owner = c->owners + (*job - c->pool);
+        c->total += (*job)->count;
+        if (!owner->memo) continue;
+        *owner->memo = owner->key;
+        owner->memo->parts[3] = owner->key.parts[3] | (u64)(*job)->count << 56;
+    }
 }
 
 static void add_to_merge(Counter *c, const u8 *p, size_t size) {
     if (size > JOB_SYMBOLS) {
         u32 *symbols = malloc(size * sizeof *symbols);
-        ptrdiff_t count = symbols ? merge_long(&c->m->merges, NULL, symbols, spell(c->m, p, size, symbols), &(Merge){0}) : -1;
+        ptrdiff_t count =
+            symbols ? merge_long(&c->m->merges, NULL, symbols, spell(c->m, p, size, symbols), &(Merge){0}) : -1;
         c->total += count, c->failed |= count < 0;
         free(symbols);
         return;
@@ -75,9 +78,9 @@ static void add_to_merge(Counter *c, const u8 *p, size_t size) {
     if (size <= MEMO_BYTES) {
         u64 a = part(p, size, 0), b = part(p, size, 1), d = part(p, size, 2), e = part(p, size, 3) | (u64)size << 48;
         piece->key = (Memo){{a, b, d, e}};
-        __builtin_prefetch(piece->memo = c->memos + scaled(word_hash(a, b + d * 31 + e * 961), MEMOS));
+        __builtin_prefetch(piece->memo = c->memory->memos + scaled(word_hash(a, b + d * 31 + e * 961), MEMOS));
     }
-    if (c->piece_count == JOBS) merge_pieces(c);
+    if (c->piece_count == PIECES) merge_pieces(c, JOBS - PIECES);
 }
 
 /* With `ignore_merges`, a whole piece is one token even where no merges lead to it. */
@@ -89,14 +92,30 @@ static bool is_whole_only(const Model *m, const u8 *p, size_t size) {
 
 static const u64 NOT_WHOLE = 1ull << 63; /* marks a part of a piece, in `Word.high` */
 
+INLINE u64 *recent(Memory *memory, u64 low, u64 high) {
+    return memory->recent[scaled((low + high) * 0x9E3779B97F4A7C15ull, RECENT)];
+}
+
 static void find_words(Counter *c) {
+    const Table words = c->m->words;
     const Word *missed[QUEUE];
     size_t count = 0;
-    for (const Word *word = c->words; word < c->words + c->word_count; word++) {
-        missed[count] = word;
-        count += ((word->slot[0] ^ word->low) | (word->slot[1] ^ (word->high & ~NOT_WHOLE))) != 0;
+    Word *end = c->words + c->word_count;
+    for (Word *word = c->words; word < end; word++) {
+        word->hash = word_hash(word->low, word->high & ~NOT_WHOLE);
+        __builtin_prefetch(words.pilots + scaled(word->hash, words.buckets));
     }
-    c->total += c->word_count - count;
+    for (Word *word = c->words; word < end; word++)
+        __builtin_prefetch(word->slot = words.slots + 2 * (size_t)place(&words, word->hash));
+    for (const Word *word = c->words; word < end; word++) {
+        u64 high = word->high & ~NOT_WHOLE, spare[2];
+        bool found = !((word->slot[0] ^ word->low) | (word->slot[1] ^ high));
+        u64 *kept = found ? recent(c->memory, word->low, high) : spare;
+        kept[0] = word->low, kept[1] = high;
+        missed[count] = word;
+        count += !found;
+    }
+    c->total -= count;
     c->word_count = 0;
     for (size_t n = 0; n < count; n++) {
         size_t size = missed[n]->high >> 56 & WORD_BYTES;
@@ -107,17 +126,20 @@ static void find_words(Counter *c) {
     }
 }
 
-INLINE void add_word(Counter *c, const Model *m, const u8 *p, size_t size, u64 mark) {
+/* It counts as one token until `find_words` knows better. */
+INLINE void add_word(Counter *c, const u8 *p, size_t size, u64 mark) {
     u64 low = part(p, size, 0), high = part(p, size, 1) | (u64)size << 56;
-    const u64 *slot = m->words.slots + 2 * (size_t)place(&m->words, word_hash(low, high));
-    __builtin_prefetch(slot);
-    c->words[c->word_count] = (Word){low, high | mark, slot, p};
-    if (++c->word_count == QUEUE) find_words(c);
+    const u64 *kept = recent(c->memory, low, high);
+    size_t queued = c->word_count;
+    Word *word = c->words + queued;
+    word->low = low, word->high = high | mark, word->at = p;
+    c->total++;
+    if ((c->word_count = queued + (((kept[0] ^ low) | (kept[1] ^ high)) != 0)) == QUEUE) find_words(c);
 }
 
 static void add_part(Counter *c, const u8 *p, size_t size) {
     if (size <= WORD_BYTES)
-        add_word(c, c->m, p, size, NOT_WHOLE);
+        add_word(c, p, size, NOT_WHOLE);
     else
         add_to_merge(c, p, size);
 }
@@ -125,39 +147,57 @@ static void add_part(Counter *c, const u8 *p, size_t size) {
 /* Chinese, Japanese, Korean, Thai and Indic characters; not the one that Gemma writes for a space. */
 INLINE bool starts_wide(u8 byte) { return (byte & 0xF0) == 0xE0 && byte != 0xE2; }
 
-INLINE bool is_bridged(const Model *m, const u8 *p) {
-    u32 left = load64(p - 3) & 0xFFFFFF, right = load64(p) & 0xFFFFFF, any = 0;
-    u32 bits[4] = {bridge(left, right), bridge(p[-1], right), bridge(left, p[0]), bridge(p[-1], p[0])};
-    for (int n = 0; n < 4; n++) any |= m->bridges[bits[n] / 8] >> bits[n] % 8;
-    return any & 1;
+INLINE u32 has_bridge(const Model *m, u32 bit) { return m->bridges[bit / 8] >> bit % 8 & 1; }
+
+INLINE bool joins_wide(const Model *m, const u8 *p) {
+    u32 left = load64(p - 3) & 0xFFFFFF, right = load64(p) & 0xFFFFFF;
+    return has_bridge(m, bridge(left, right)) | has_bridge(m, bridge(p[-1], right)) |
+           has_bridge(m, bridge(left, p[0])) | has_bridge(m, bridge(p[-1], p[0]));
 }
 
-/* Scripts without spaces make long pieces that never repeat. They are cut where no merge can join the two sides. */
+/* Random tokens, and scripts without spaces, make long pieces that never repeat. They are cut where no merge can join
+   the two sides: between wide characters, and where the characters' length changes, as it does with their script. */
 static void add_long(Counter *c, const u8 *p, size_t size) {
     if (c->m->whole_only && is_whole_only(c->m, p, size)) {
         c->total++;
         return;
     }
     const u8 *end = p + size;
-    for (const u8 *at = p; at + 3 < end;) {
-        if (!starts_wide(*at)) {
-            at++;
-        } else if (starts_wide(*(at += 3)) && !is_bridged(c->m, at)) {
-            add_part(c, p, at - p);
-            p = at;
-        }
+    for (const u8 *at = p;;) {
+        u8 first = *at;
+        u32 size = 1 + (first >= 0xC0) + (first >= 0xE0) + (first >= 0xF0);
+        at += size;
+        while (size == 2 && at < end && (*at & 0xE0) == 0xC0) at += 2;
+        for (u64 others = 0; size == 1 && !others && at < end; at += others ? __builtin_ctzll(others) / 8 : 8)
+            others = load64(at) & EACH(0x80);
+        if (at >= end) break;
+        bool changes = !c->m->by_characters && size != 1u + (*at >= 0xC0) + (*at >= 0xE0) + (*at >= 0xF0);
+        if (changes ? has_bridge(c->m, bridge(ANY_LENGTH | at[-1], *at))
+                    : !starts_wide(first) || !starts_wide(*at) || joins_wide(c->m, at))
+            continue;
+        add_part(c, p, at - p);
+        p = at;
     }
     add_part(c, p, end - p);
+}
+
+INLINE void add_piece(Counter *c, const u8 *p, size_t size) {
+    if (__builtin_expect(size > WORD_BYTES || ((p + size)[-3] >= 0xE0 && size >= 6), 0))
+        add_long(c, p, size);
+    else
+        add_word(c, p, size, 0);
 }
 
 INLINE void split_by(Counter *c, const u8 *p, u32 grammar) {
     const Model *m = c->m;
     for (const u8 *end; *p != END; p = end) {
+        u64 starts = grammar == PLAIN ? ascii_starts(m, p) : 0;
+        for (const u8 *window = p; starts; starts &= starts - 1) {
+            add_piece(c, p, (end = window + __builtin_ctzll(starts)) - p);
+            p = end;
+        }
         if ((end = match(m, p, grammar)) == p) end = unmatched(m, p);
-        if (end - p > WORD_BYTES || (end[-3] >= 0xE0 && end - p >= 6))
-            add_long(c, p, end - p);
-        else
-            add_word(c, m, p, end - p, 0);
+        add_piece(c, p, end - p);
     }
 }
 
@@ -189,7 +229,7 @@ static void cut_and_split(Counter *c, u8 *p) {
         u8 *stop = p + (end - p), kept = *stop;
         *stop = END;
         if (*p < 0x80 && stop - p == 1)
-            add_word(c, m, p, 1, 0);
+            add_word(c, p, 1, 0);
         else
             split(c, p);
         *(p = stop) = kept;
@@ -233,13 +273,14 @@ static void count_between(Counter *c, const u8 *p, const u8 *end) {
     memset(text->at + text->size, END, PADDING);
     count_normalized(c, text->at + PADDING, text->at + text->size);
     find_words(c);
-    merge_pieces(c);
+    merge_pieces(c, JOBS - PIECES); /* a job needs its text no more */
 }
 
-int64_t count_tokens(const Model *m, Memo *memos, Bytes text, bool special, bool vectors) {
+int64_t count_tokens(const Model *m, Memory *memory, Bytes text, bool special, bool vectors) {
     Counter c;
-    c.word_count = c.piece_count = 0;
-    c.m = m, c.memos = memos, c.text = (Buffer){0}, c.total = 0;
+    c.word_count = c.piece_count = c.job_count = 0;
+    for (int n = 0; n < JOBS; n++) c.jobs[n] = c.pool + n;
+    c.m = m, c.memory = memory, c.text = (Buffer){0}, c.total = 0;
     c.special = special, c.vectors = vectors, c.failed = false;
     for (const u8 *p = text.at, *end = p + text.size; p < end && !c.failed;) {
         Bytes token = next_added(&c, RAW_TOKENS, p, end);
@@ -247,6 +288,7 @@ int64_t count_tokens(const Model *m, Memo *memos, Bytes text, bool special, bool
         c.total += token.size > 0;
         p = token.at + token.size;
     }
+    merge_pieces(&c, 0);
     free(c.text.at);
     return c.failed ? -1 : c.total;
 }

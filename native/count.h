@@ -8,10 +8,15 @@
 typedef struct {
     u64 parts[4];
 } Memo;
-enum { MEMOS = 1 << 16 };
+enum { MEMOS = 1 << 15, RECENT = 1 << 12 };
 
-/* `text` is valid UTF-8. `memos` has MEMOS of them, zeroed at first, and is this caller's alone.
-   Returns -1 without memory. */
-int64_t count_tokens(const Model *m, Memo *memos, Bytes text, bool special, bool vectors);
+/* What a kernel keeps between texts. It starts as zeros, and changes no count. */
+typedef struct {
+    Memo memos[MEMOS];
+    u64 recent[RECENT][2]; /* words that are tokens, few enough to stay in the CPU's cache */
+} Memory;
+
+/* `text` is valid UTF-8, and `memory` is this caller's alone. Returns -1 if an allocation fails. */
+int64_t count_tokens(const Model *m, Memory *memory, Bytes text, bool special, bool vectors);
 
 #endif

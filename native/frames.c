@@ -79,7 +79,8 @@ INLINE const u8 *digits(const u8 *p, const u8 *end) {
 
 static bool is_listed(Bytes names, const u8 *name, size_t size) {
     for (size_t at = 0; at + size <= names.size; at++)
-        if (names.at[at] == '"' && names.at[at + 1 < names.size ? at + 1 : at] == name[1] && !memcmp(names.at + at, name, size))
+        if (names.at[at] == '"' && names.at[at + 1 < names.size ? at + 1 : at] == name[1] &&
+            !memcmp(names.at + at, name, size))
             return true;
     return false;
 }
@@ -158,7 +159,8 @@ bool scan_frames(Wire wire, size_t start, size_t stop, Bytes key, Bytes loose, R
         if (run->text.room - run->text.size < most && !reserve(&run->text, 2 * most)) return false;
         const u8 *limit = (size_t)(end - p) > most ? p + most : end;
         u8 *text = run->text.at + run->text.size, *out = text;
-        if (!(next = event(&pattern, p, limit, &out, false)) && (out = text, !(next = event(&pattern, p, limit, &out, true))))
+        if (!(next = event(&pattern, p, limit, &out, false)) &&
+            (out = text, !(next = event(&pattern, p, limit, &out, true))))
             return true;
         run->last = p - data, run->stop = next - data;
         run->text.size += out - text;

@@ -35,27 +35,40 @@ void job_start(const Model *m, Job *job, const u8 *p, size_t size) {
     job->count = count;
 }
 
+/* Written as eight lanes, which the compiler makes one vector. */
 INLINE u32 least_of_32(const u32 *ranks) {
     u32 least = UINT32_MAX;
-#pragma GCC unroll 1 /* so that it becomes vector instructions, and not 32 comparisons */
-    for (int n = 0; n < 32; n++) least = ranks[n] < least ? ranks[n] : least;
+#pragma GCC unroll 1
+    for (int n = 0; n < 8; n++) {
+        u32 a = ranks[n] < ranks[n + 8] ? ranks[n] : ranks[n + 8];
+        u32 b = ranks[n + 16] < ranks[n + 24] ? ranks[n + 16] : ranks[n + 24];
+        a = a < b ? a : b;
+        least = a < least ? a : least;
+    }
     return least;
 }
 
-INLINE void ask(const Table *merges, Job *job, int side, u32 left, u32 right) {
-    job->places[side] = left;
-    job->keys[side] = pair_key(job->symbols[left], job->symbols[right]);
-    __builtin_prefetch(job->slots[side] = pair_slot(merges, job->keys[side]));
+typedef struct {
+    u64 key, hash;
+    const void *next; /* its pilot, and then its slot */
+    u32 *rank, place;
+} Question;
+
+INLINE Question ask(const Table *merges, Job *job, u32 left, u32 right, bool at_an_end) {
+    u64 key = pair_key(job->symbols[left], job->symbols[right]), hash = pair_hash(key);
+    const u16 *pilot = merges->pilots + scaled(hash, merges->buckets);
+    __builtin_prefetch(pilot);
+    /* Whatever a damaged table says, nothing merges with the places at either end. */
+    return (Question){key, hash, pilot, job->ranks + left, left | -(u32)at_an_end};
 }
 
-/* On new text a lookup usually misses the CPU's cache. So each job makes one merge in its turn, and by its next turn
-   the slots that it asked for have arrived. */
-INLINE void take_turns(const Model *m, Job *jobs, size_t count) {
+/* On new text a lookup usually misses the CPU's cache. So each job makes one merge in its turn, and what it asks for
+   arrives while the others take theirs. */
+INLINE size_t take_turns(const Model *m, Job **active, size_t count, size_t leave) {
     const Table merges = m->merges;
-    Job *active[JOBS];
     u32 best[JOBS];
-    for (size_t n = 0; n < count; n++) active[n] = jobs + n;
-    while (count) {
+    Question asked[2 * JOBS];
+    while (count > leave) {
         size_t going = 0;
         for (size_t n = 0; n < count; n++) {
             Job *job = active[n];
@@ -64,7 +77,7 @@ INLINE void take_turns(const Model *m, Job *jobs, size_t count) {
                 u32 later = least_of_32(job->ranks + 32);
                 least = later < least ? later : least;
             }
-            active[going] = job;
+            active[n] = active[going], active[going] = job;
             best[going] = least;
             going += least >> 6 < NONE;
         }
@@ -78,37 +91,33 @@ INLINE void take_turns(const Model *m, Job *jobs, size_t count) {
             job->ranks[eaten] = UINT32_MAX;
             job->symbols[at] = best[n] >> 6;
             job->count--;
-            ask(&merges, job, 0, 63 - __builtin_clzll(before), at);
-            ask(&merges, job, 1, at, __builtin_ctzll(after & (after - 1)));
+            u32 left = 63 - __builtin_clzll(before);
+            after &= after - 1;
+            asked[2 * n] = ask(&merges, job, left, at, !left);
+            asked[2 * n + 1] = ask(&merges, job, at, __builtin_ctzll(after), !(after & (after - 1)));
         }
-        for (size_t n = 0; n < count; n++) {
-            Job *job = active[n];
-            u32 left = job->places[0], at = job->places[1];
-            /* Whatever a damaged table says, nothing merges with the places at either end. */
-            u64 after = job->alive >> at >> 1;
-            u32 no_right = -(u32) !(after & (after - 1));
-            job->ranks[left] = pair_value(*job->slots[0], job->keys[0]) << 6 | left;
-            job->ranks[at] = pair_value(*job->slots[1], job->keys[1]) << 6 | at | no_right;
-            job->ranks[0] = UINT32_MAX;
-        }
+        for (Question *q = asked; q < asked + 2 * count; q++)
+            __builtin_prefetch(q->next = merges.slots + piloted(q->hash, *(const u16 *)q->next, merges.size));
+        for (Question *q = asked; q < asked + 2 * count; q++)
+            *q->rank = pair_value(*(const u64 *)q->next, q->key) << 6 | q->place;
     }
+    return count;
 }
 
 #if defined(__x86_64__)
-__attribute__((target("avx2,bmi,bmi2"))) static void take_turns_avx2(const Model *m, Job *jobs, size_t count) {
-    take_turns(m, jobs, count);
+__attribute__((target("avx2,bmi,bmi2"))) static size_t with_avx2(const Model *m, Job **jobs, size_t count,
+                                                                 size_t leave) {
+    return take_turns(m, jobs, count, leave);
 }
 #endif
 
-void jobs_finish(const Model *m, Job *jobs, size_t count, bool vectors) {
+size_t jobs_run(const Model *m, Job **jobs, size_t count, size_t leave, bool vectors) {
 #if defined(__x86_64__)
-    if (vectors && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2")) {
-        take_turns_avx2(m, jobs, count);
-        return;
-    }
+    if (vectors && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2"))
+        return with_avx2(m, jobs, count, leave);
 #endif
     (void)vectors;
-    take_turns(m, jobs, count);
+    return take_turns(m, jobs, count, leave);
 }
 
 /* A tournament: leaf `count + n` has the rank at place n over that place, and each node the lesser of its two. */

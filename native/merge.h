@@ -4,16 +4,14 @@
 
 #include "model.h"
 
-enum { JOB_SYMBOLS = 62, JOBS = 48 };
+enum { JOB_SYMBOLS = 62, JOBS = 40 };
 
 /* A short piece. Its symbols are at places 1 to `count`, between two that are NONE. */
 typedef struct {
     _Alignas(32) u32 ranks[64]; /* of each symbol with the next, shifted over its place */
     u32 symbols[64];
     u64 alive; /* a bit for each place that has a symbol */
-    u64 keys[2];
-    const u64 *slots[2];
-    u32 places[2], count;
+    u32 count;
 } Job;
 
 typedef struct {
@@ -23,8 +21,9 @@ typedef struct {
 /* Return how many symbols a piece starts as. `symbols` has room for one a byte. */
 size_t spell(const Model *m, const u8 *p, size_t size, u32 *symbols);
 void job_start(const Model *m, Job *job, const u8 *p, size_t size);
-/* Merge until nothing can be, and leave in each job's `count` how many symbols are left. */
-void jobs_finish(const Model *m, Job *jobs, size_t count, bool vectors);
+/* Merge until at most `leave` jobs are unfinished, and return how many are. The others are moved behind them, each with
+   its number of symbols in `count`. */
+size_t jobs_run(const Model *m, Job **jobs, size_t count, size_t leave, bool vectors);
 /* For any length, in n log n. `made` has each rank's symbol, unless they are equal. Returns -1 without memory. */
 ptrdiff_t merge_long(const Table *merges, const u32 *made, u32 *symbols, size_t count, Merge *last);
 

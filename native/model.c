@@ -42,8 +42,13 @@ bool model_open(Model *m, Bytes stored) {
         part[BYTE_SYMBOLS].size != 256 * 4 || part[BYTE_PAIRS].size != 65536 * 4 ||
         part[BRIDGES].size != BRIDGE_BITS / 8)
         return false;
-    *m = (Model){.grammar = set[0], .digits = set[1], .contractions = set[2], .cut_digits = set[3], .nfc = set[4],
-                 .by_characters = set[5], .whole_only = set[6]};
+    *m = (Model){.grammar = set[0],
+                 .digits = set[1],
+                 .contractions = set[2],
+                 .cut_digits = set[3],
+                 .nfc = set[4],
+                 .by_characters = set[5],
+                 .whole_only = set[6]};
     m->blocks = (const u16 *)part[BLOCKS].at;
     m->classes = (const u16 *)part[CLASSES].at;
     m->byte_symbols = (const u32 *)part[BYTE_SYMBOLS].at;
@@ -59,8 +64,10 @@ bool model_open(Model *m, Bytes stored) {
         !table_open(&m->trie, part[TRIE], 1))
         return false;
     memcpy(m->ascii, m->classes + m->blocks[0] * 256, sizeof m->ascii);
+    m->usual_ascii = m->contractions && (m->digits == 1 || m->digits == 3) && !(m->ascii['/'] & TAIL);
     for (u32 root = 0; root < 2; root++)
         for (u32 byte = 0; byte < 256; byte++)
-            m->start_count[root] += m->starts[root][byte] = (byte & 0xC0) != 0x80 && look_up(&m->trie, root, byte) != NONE;
+            m->start_count[root] += m->starts[root][byte] =
+                (byte & 0xC0) != 0x80 && look_up(&m->trie, root, byte) != NONE;
     return true;
 }

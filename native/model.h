@@ -28,7 +28,7 @@ enum { DECOMPOSITION = 0x110000, COMBINING, SYMBOL };
 /* The roots of the trie. An edge's value is the next node, shifted over these two flags. */
 enum { RAW_TOKENS, NORMALIZED_TOKENS, WHOLE_ONLY };
 enum { ENDS_TOKEN = 1, IS_SPECIAL = 2 };
-enum { BRIDGE_BITS = 1 << 20, END = 0xFF /* no UTF-8 has this byte */ };
+enum { BRIDGE_BITS = 1 << 20, ANY_LENGTH = 1 << 24, END = 0xFF /* no UTF-8 has this byte */ };
 
 typedef struct {
     u32 grammar, digits, contractions, cut_digits, nfc, by_characters, whole_only;
@@ -41,6 +41,7 @@ typedef struct {
     /* A symbol's number is also the rank of the one merge that makes it. */
     Table merges, words, unicode, trie;
     u16 ascii[128];
+    bool usual_ascii;  /* ascii.h holds for it */
     u8 starts[2][256]; /* the bytes with which added tokens begin */
     u32 start_count[2];
 } Model;
@@ -68,7 +69,7 @@ INLINE Char char_at(const Model *m, const u8 *p) {
 }
 
 /* A bit that is set if some merge joins a token that ends in `left` to one that starts with `right`.
-   Each is three bytes, or one where the token has fewer than three. */
+   Each is three bytes, or one where the token has fewer than three. With ANY_LENGTH, both are one, of any token. */
 INLINE u32 bridge(u32 left, u32 right) { return (u32)(((u64)left << 24 | right) * 0x9E3779B97F4A7C15ull >> 44); }
 
 INLINE u8 *put_point(u8 *out, u32 point) {

@@ -14,8 +14,8 @@ static const char KERNEL[] = "shards._native.Kernel";
 typedef struct {
     Model model;
     Py_buffer stored;
-    Memo *memos;
-    pid_t user; /* the process in which a call is using the memos, or 0 */
+    void *memory;
+    pid_t user; /* the process in which a call is using the memory, or 0 */
 } Kernel;
 
 static Bytes bytes_of(Py_buffer view) { return (Bytes){view.buf, view.len}; }
@@ -27,7 +27,7 @@ static PyObject *refuse(const char *why) {
 
 static void close_kernel(Kernel *kernel) {
     PyBuffer_Release(&kernel->stored);
-    free(kernel->memos);
+    free(kernel->memory);
     free(kernel);
 }
 
@@ -40,7 +40,7 @@ static PyObject *open_kernel(PyObject *Py_UNUSED(module), PyObject *stored) {
     if (PyObject_GetBuffer(stored, &kernel->stored, PyBUF_SIMPLE) == 0) {
         if (!model_open(&kernel->model, bytes_of(kernel->stored)))
             refuse("the compiled tables are damaged");
-        else if (!(kernel->memos = calloc(MEMOS + 1, sizeof(Memo))))
+        else if (!(kernel->memory = calloc(1, sizeof(Memory) + 64)))
             PyErr_NoMemory();
         else
             capsule = PyCapsule_New(kernel, KERNEL, close_capsule);
@@ -51,15 +51,15 @@ static PyObject *open_kernel(PyObject *Py_UNUSED(module), PyObject *stored) {
 
 /* Leaves each text's count in its `size`. */
 static bool count_all(Kernel *kernel, Bytes *texts, Py_ssize_t count, bool special, bool vectors) {
-    Memo *memos = (Memo *)(((uintptr_t)kernel->memos + 31) / 32 * 32); /* so that none lies across two cache lines */
+    Memory *memory = (Memory *)(((uintptr_t)kernel->memory + 63) / 64 * 64); /* aligned with the cache's lines */
     pid_t self = getpid();
     if (kernel->user == self) return refuse("a kernel counts for one thread at a time");
-    if (kernel->user) memset(memos, 0, MEMOS * sizeof *memos); /* a fork may have caught one half written */
+    if (kernel->user) memset(memory, 0, sizeof *memory); /* a fork may have caught an entry half written */
     kernel->user = self;
     int64_t tokens = 0;
     PyThreadState *thread = PyEval_SaveThread();
     for (Py_ssize_t n = 0; n < count && tokens >= 0; n++)
-        texts[n].size = tokens = count_tokens(&kernel->model, memos, texts[n], special, vectors);
+        texts[n].size = tokens = count_tokens(&kernel->model, memory, texts[n], special, vectors);
     PyEval_RestoreThread(thread);
     kernel->user = 0;
     return tokens >= 0 || PyErr_NoMemory();
@@ -74,7 +74,8 @@ static PyObject *count(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Py_ssize_t total = PyTuple_Size(held), n = 0, size;
     Bytes *texts = calloc(total + 1, sizeof *texts);
     if (!texts) PyErr_NoMemory();
-    for (; texts && n < total && (texts[n].at = (const u8 *)PyUnicode_AsUTF8AndSize(PyTuple_GetItem(held, n), &size)); n++)
+    for (; texts && n < total && (texts[n].at = (const u8 *)PyUnicode_AsUTF8AndSize(PyTuple_GetItem(held, n), &size));
+         n++)
         texts[n].size = size;
     if (texts && n == total && count_all(kernel, texts, total, special, vectors)) counts = PyList_New(total);
     for (n = 0; counts && n < total; n++) {
@@ -110,7 +111,9 @@ static PyObject *last_merges(PyObject *Py_UNUSED(module), PyObject *arguments) {
     for (size_t n = 0; out && n < count; n++) {
         size_t size = ((const u32 *)sizes.buf)[n];
         Merge last = {NONE, NONE, NONE};
-        ptrdiff_t left = (at += size) * 4 > (size_t)symbols.len ? -1 : merge_long(&merges, made.buf, (u32 *)symbols.buf + at - size, size, &last);
+        ptrdiff_t left = (at += size) * 4 > (size_t)symbols.len
+                             ? -1
+                             : merge_long(&merges, made.buf, (u32 *)symbols.buf + at - size, size, &last);
         last.rank = left == 1 ? last.rank : NONE;
         memcpy(PyBytes_AsString(out) + n * sizeof last, &last, sizeof last);
         if (left < 0) Py_DECREF(out), out = PyErr_NoMemory();
@@ -128,20 +131,25 @@ static PyObject *scan(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Py_buffer data, ends, times;
     Py_ssize_t start, stop, key_size, loose_size;
     const char *key, *loose;
-    if (!PyArg_ParseTuple(arguments, "y*y*y*nns#s#", &data, &ends, &times, &start, &stop, &key, &key_size, &loose, &loose_size))
+    if (!PyArg_ParseTuple(arguments, "y*y*y*nns#s#", &data, &ends, &times, &start, &stop, &key, &key_size, &loose,
+                          &loose_size))
         return NULL;
     PyObject *out;
-    if (start < 0 || start > stop || stop > data.len || ends.len != times.len || ((uintptr_t)ends.buf | (uintptr_t)times.buf) % 8) {
+    if (start < 0 || start > stop || stop > data.len || ends.len != times.len ||
+        ((uintptr_t)ends.buf | (uintptr_t)times.buf) % 8) {
         out = refuse("the event is not within the reads");
     } else {
         Run run;
         Wire wire = {bytes_of(data), ends.buf, times.buf, ends.len / 8};
         PyThreadState *thread = PyEval_SaveThread();
-        bool sound = scan_frames(wire, start, stop, (Bytes){(const u8 *)key, key_size}, (Bytes){(const u8 *)loose, loose_size}, &run);
+        bool sound = scan_frames(wire, start, stop, (Bytes){(const u8 *)key, key_size},
+                                 (Bytes){(const u8 *)loose, loose_size}, &run);
         PyEval_RestoreThread(thread);
-        out = !sound ? PyErr_NoMemory() : !run.times.size ? Py_NewRef(Py_None)
-            : Py_BuildValue("nns#y#y#", (Py_ssize_t)run.last, (Py_ssize_t)run.stop, run.text.at, (Py_ssize_t)run.text.size,
-                            run.times.at, (Py_ssize_t)run.times.size, run.sizes.at, (Py_ssize_t)run.sizes.size);
+        out = !sound            ? PyErr_NoMemory()
+              : !run.times.size ? Py_NewRef(Py_None)
+                                : Py_BuildValue("nns#y#y#", (Py_ssize_t)run.last, (Py_ssize_t)run.stop, run.text.at,
+                                                (Py_ssize_t)run.text.size, run.times.at, (Py_ssize_t)run.times.size,
+                                                run.sizes.at, (Py_ssize_t)run.sizes.size);
         free(run.text.at), free(run.times.at), free(run.sizes.at);
     }
     PyBuffer_Release(&data), PyBuffer_Release(&ends), PyBuffer_Release(&times);

@@ -6,6 +6,10 @@
 
 #include "model.h"
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 #define EACH(byte) (0x0101010101010101ull * (byte))
 
 INLINE const u8 *run(const Model *m, const u8 *p, u32 classes) {
@@ -18,8 +22,16 @@ INLINE const u8 *at_most(const Model *m, const u8 *p, u32 classes, u32 most) {
     return p;
 }
 
-/* Skip a to z, and A to Z too if `fold` is 0x20. Eight at a time, so that a word's length costs no branch. */
+/* Skip a to z, and A to Z too if `fold` is 0x20. Many at a time, so that a word's length costs no branch. */
 INLINE const u8 *letters(const u8 *p, u64 fold) {
+#ifdef __SSE2__ /* which every x86-64 has */
+    for (;; p += 16) {
+        __m128i bytes = _mm_or_si128(_mm_loadu_si128((const __m128i *)p), _mm_set1_epi8((char)fold));
+        int others =
+            _mm_movemask_epi8(_mm_cmpgt_epi8(_mm_add_epi8(bytes, _mm_set1_epi8(128 - 'a')), _mm_set1_epi8(25 - 128)));
+        if (others) return p + __builtin_ctz(others);
+    }
+#endif
     for (;; p += 8) {
         u64 bytes = load64(p), low = (bytes | EACH(fold)) & EACH(0x7F);
         u64 others = (~(low + EACH(0x80 - 'a')) | (low + EACH(0x7F - 'z')) | bytes) & EACH(0x80);
@@ -44,6 +56,10 @@ INLINE const u8 *contraction(const u8 *p, u8 fold) {
 /* \s*[\r\n]+|\s+(?!\S)|\s+ */
 INLINE const u8 *spaces(const Model *m, const u8 *p) {
     const u8 *start = p, *last = p, *line = NULL;
+    for (u64 others = 0; *p == ' ' && !others; last = p - 1) { /* an indent, eight at a time */
+        others = load64(p) ^ EACH(' ');
+        p += others ? __builtin_ctzll(others) / 8 : 8;
+    }
     for (Char c; (c = char_at(m, p)).is & SPACE; p += c.size) {
         last = p;
         line = c.is & NEWLINE ? p + c.size : line;
@@ -103,7 +119,10 @@ INLINE const u8 *at_spaces(const Model *m, const u8 *p) {
 }
 
 INLINE const u8 *match(const Model *m, const u8 *p, u32 grammar) {
-    return grammar == PLAIN ? plain(m, p) : grammar == BY_CASE ? by_case(m, p) : grammar == GPT2 ? gpt2(m, p) : at_spaces(m, p);
+    return grammar == PLAIN     ? plain(m, p)
+           : grammar == BY_CASE ? by_case(m, p)
+           : grammar == GPT2    ? gpt2(m, p)
+                                : at_spaces(m, p);
 }
 
 /* Text that nothing matches is a piece too. */

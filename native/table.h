@@ -48,12 +48,11 @@ INLINE u32 place(const Table *t, u64 hash) { return piloted(hash, t->pilots[scal
 /* An entry of a table of pairs is its key with the value in the low 20 bits. */
 INLINE u64 pair_key(u32 first, u32 second) { return (u64)first << 41 | (u64)second << 20; }
 INLINE u64 pair_hash(u64 key) { return (key >> 20) * 0x9E3779B97F4A7C15ull; }
-INLINE const u64 *pair_slot(const Table *t, u64 key) { return t->slots + place(t, pair_hash(key)); }
 INLINE u32 pair_value(u64 entry, u64 key) { return (entry ^ key) < NONE ? (u32)(entry ^ key) : NONE; }
 
 INLINE u32 look_up(const Table *t, u32 first, u32 second) {
     u64 key = pair_key(first, second);
-    return pair_value(*pair_slot(t, key), key);
+    return pair_value(t->slots[place(t, pair_hash(key))], key);
 }
 
 /* A word is up to 15 bytes, then zeros, then its length. */

@@ -3,16 +3,17 @@ import signal
 
 import pytest
 
-from tests.models import model
+from tests.models import CACHE, model
 
 # A shell's background job ignores Ctrl-C, and so would every process that the tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+os.environ["TOKENLANE_CACHE_DIR"] = str(CACHE / "tables")
 
 
 @pytest.fixture(autouse=True)
 def _clean_environment(monkeypatch):
     for name in list(os.environ):
-        if name.startswith("TOKENLANE_"):
+        if name.startswith("TOKENLANE_") and name != "TOKENLANE_CACHE_DIR":
             monkeypatch.delenv(name)
 
 

@@ -4,10 +4,14 @@
 tester's file, and `compare` sets two side by side. `TokenCounter` counts texts and chats.
 """
 
-from aggregator import Aggregator, Comparison, Report, Request, Row, Run, compare, open_run
-from aggregator.integrations import instrument, label
-from aggregator.model.options import Options
-from shards import Control, Noted, SetupError, TokenCounter, TokenError
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from aggregator import Aggregator, Comparison, Report, Request, Row, Run, compare, open_run
+    from aggregator.integrations import instrument, label
+    from aggregator.model.options import Options
+    from shards import Control, Noted, SetupError, TokenCounter, TokenError
 
 __all__ = [
     "Aggregator",
@@ -27,3 +31,21 @@ __all__ = [
     "label",
     "open_run",
 ]
+
+# Each name loads on first use, so that a program which only counts pays for nothing else.
+_HOMES = {
+    **dict.fromkeys(__all__, "aggregator"),
+    **dict.fromkeys(("Control", "Noted", "SetupError", "TokenCounter", "TokenError"), "shards"),
+    **dict.fromkeys(("instrument", "label"), "aggregator.integrations"),
+    "Options": "aggregator.model.options",
+}
+
+if not TYPE_CHECKING:  # or a checker would accept any name
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(_HOMES[name]), name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *__all__]

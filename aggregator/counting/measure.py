@@ -78,7 +78,7 @@ class Measurement:
     def finish(self, counts: Counts) -> None:
         record, reply, row = self.record, self.reply, self.row
         if reply.has_text:
-            row.choices, row.output_bytes = len(self._outputs), sum([sum(output.sizes) for output in self._outputs])
+            row.choices, row.output_bytes = len(self._outputs), sum([output.size for output in self._outputs])
         if record.problem:
             self.note(record.problem)
         else:

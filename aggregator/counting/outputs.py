@@ -58,6 +58,10 @@ class Output:
             batch += calls.inputs(call.name.joined(), call.arguments.joined(), body)
             batch.append(call.name.at(first) + call.arguments.at(first))
 
+    @property
+    def size(self) -> int:
+        return sum(self.sizes) if len(self.sizes) < 64 else self.choice.size()
+
     def count(self, counts: Counts) -> Tokens:
         at, choice = self._at + 2, self.choice
         tokens = Tokens(content := _whole(counts[at - 2]), _whole(counts[at - 1]), answer=content)

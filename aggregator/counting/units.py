@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from aggregator.counting import server_check
 from aggregator.counting.measure import NO_TOKENIZER, Measurement
+from aggregator.counting.server_check import ServerCheck
 from aggregator.counting.shared_prefixes import LONG, SharedPrefixes
 from aggregator.model.record import Record
 from aggregator.model.row import Row
@@ -108,7 +108,7 @@ class UnitCounter:
         return CacheUse(cache.asked - asked, cache.spared - spared)
 
     def rows(self, piece: Piece, pause: Callable[[], None] | None = None) -> pa.Table:
-        table = TableBuilder()
+        table, check = TableBuilder(), ServerCheck(self._counter) if self._counter else None
         backend = self._counter.backend if self._counter else None
         batch: list[Any] = []
         waiting: list[Measurement | Row] = []
@@ -130,22 +130,24 @@ class UnitCounter:
             if pause or size >= _BATCH_BYTES:
                 if pause:
                     pause()
-                self._finish(waiting, [] if piece.blame else batch, table)
+                self._finish(waiting, [] if piece.blame else batch, table, check)
                 batch, waiting, size = [], [], 0
                 if pause:
                     pause()
-        self._finish(waiting, [] if piece.blame else batch, table)
+        self._finish(waiting, [] if piece.blame else batch, table, check)
         return table.build(pause)
 
-    def _finish(self, waiting: list[Measurement | Row], batch: list[Any], table: TableBuilder) -> None:
+    def _finish(
+        self, waiting: list[Measurement | Row], batch: list[Any], table: TableBuilder, check: ServerCheck | None
+    ) -> None:
         counts: Counts = self._counter._count(batch) if self._counter else [NO_TOKENIZER] * len(batch)
         measured = [item for item in waiting if isinstance(item, Measurement)]
         for measurement in measured:
             if measurement.reply.foreign and not self.job.keep_text:
                 measurement.reply.foreign = "(not kept)"
             measurement.finish(counts)
-        if self._counter:
-            server_check.check(self._counter, measured)
+            if check:
+                check.add(measurement)
         for item in waiting:
             if isinstance(item, Row):
                 table.add(item, [], [])

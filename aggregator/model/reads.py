@@ -39,8 +39,8 @@ class Reads:
         import numpy as np
 
         self.data = packed.data
-        self.times = np.frombuffer(packed.steps, np.int64).cumsum().data
-        self.ends = np.frombuffer(packed.sizes, np.uint32).cumsum(dtype=np.int64).data
+        self.times = np.add.accumulate(np.frombuffer(packed.steps, np.int64)).data
+        self.ends = np.add.accumulate(np.frombuffer(packed.sizes, np.uint32).astype(np.int64)).data
 
     def time_at(self, size: int) -> int:
         """Return when this many bytes had come."""

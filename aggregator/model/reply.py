@@ -7,10 +7,9 @@ from collections import defaultdict
 from collections.abc import MutableSequence, Sequence
 from itertools import accumulate, pairwise
 from operator import lt
-from typing import Any
+from typing import Any, cast
 
 import msgspec
-import numpy as np
 
 from aggregator.model.record import as_text
 from aggregator.model.row import SERVER_ERROR
@@ -58,8 +57,8 @@ class Channel(msgspec.Struct, gc=False):
         """Add pieces that are joined already. Each has an int64 in `times` and in `sizes`."""
         if self.packed is None:
             self.times, self.packed = array("q", self.times), array("q", self.sizes())
-        self.times.extend(array("q", times))
-        self.packed.extend(array("q", sizes))
+        cast("array[int]", self.times).frombytes(times)
+        cast("array[int]", self.packed).frombytes(sizes)
         self.texts.append(text)
 
     def pieces(self, most: int | None = None) -> list[str]:
@@ -150,6 +149,10 @@ class Choice:
     def answers(self) -> list[Channel]:
         return [self.content, *(part for call in self.calls.values() for part in (call.name, call.arguments))]
 
+    def size(self) -> int:
+        """Return the bytes of all its text."""
+        return sum([_size(part.joined()) for part in (self.reasoning, *self.answers()) if part.texts])
+
     def has_output(self) -> bool:
         return bool(self.content.texts or self.reasoning.texts or self.calls)
 
@@ -163,6 +166,10 @@ def merge_chunks(lists: Sequence[tuple[Numbers, Numbers]]) -> tuple[Numbers, Num
     if not lists:
         return [], []
     if len(lists) == 1 and len(lists[0][0]) < _FEW and all(map(lt, lists[0][0], lists[0][0][1:])):
+        return lists[0]
+    import numpy as np  # which `import tokenlane` must not load
+
+    if len(lists) == 1 and not np.count_nonzero((times := np.asarray(lists[0][0]))[1:] <= times[:-1]):
         return lists[0]
     times, sizes = (np.concatenate([np.asarray(it, np.int64) for it in side]) for side in zip(*lists, strict=True))
     if not (times[1:] > times[:-1]).all():

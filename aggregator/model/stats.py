@@ -10,6 +10,7 @@ import numpy as np
 from aggregator.model.formulas import Floats
 
 Figures = dict[str, Any]  # a Summary, as JSON has it
+_MANY = 100_000
 
 
 class Summary:
@@ -80,6 +81,8 @@ def summarize(
     """NaN is a value that does not exist. `whole` says that the values are counts."""
     if weights is not None:
         return _weighted(values, weights, percentiles)
+    if len(values) > _MANY and method == "linear" and values.min() >= 0:  # so none is NaN
+        return _of_many(values, percentiles, whole)
     # Sorted first, so that the sums do not depend on the order in which writers were read.
     values = np.sort(values[~np.isnan(values)])
     if not len(values):
@@ -87,6 +90,20 @@ def summarize(
     ranks = np.percentile(values, percentiles, method=method)
     figures = [values.sum(), values.mean(), values.std(), values[0], values[-1], *ranks]
     return _shaped(len(values), figures, percentiles, whole)
+
+
+def _of_many(values: Floats, percentiles: Sequence[float], whole: bool) -> Figures:
+    """Sort only the values that lie near a percentile. The leading bits of a float that is not negative order it."""
+    keys = np.clip(values, 2.0**-20, 2.0**44).view(np.int64) >> 40
+    keys -= keys.min()
+    counts, places = np.bincount(keys), np.array([0, 100, *percentiles]) / 100 * (len(values) - 1)
+    ranks = np.array([np.floor(places), np.ceil(places)], np.int64)
+    buckets, wanted = counts.cumsum().searchsorted(ranks, "right"), np.zeros(len(counts), bool)
+    wanted[buckets] = True
+    low, high = np.sort(values[wanted[keys]])[ranks - np.where(wanted, 0, counts).cumsum()[buckets]]
+    # The last digits of a sum depend on the order in which writers were read.
+    sums = (float(f"{figure:.12g}") for figure in (values.sum(), values.mean(), values.std()))
+    return _shaped(len(values), [*sums, *(low + (high - low) * (places - ranks[0]))], percentiles, whole)
 
 
 def _weighted(values: Floats, weights: Floats, percentiles: Sequence[float]) -> Figures:

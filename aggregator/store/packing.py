@@ -20,7 +20,7 @@ from aggregator.store.frames import HEAD
 _BLOCK = 4096
 # The length of the blocks; the length and the checksum of the compressed frames.
 _PREFIX = struct.Struct("<QQQ")
-# Where the bytes are in the segment, and how many. Their first copy: its unit's contents, and its place among the frames.
+# Where the bytes are in the segment, and how many. Their first copy: its unit, and its place among the frames.
 _EXTENT = struct.Struct("<QIQQ")
 
 # By each block's hash: its first copy as an extent has it, and its place in the segment once it has been copied out.

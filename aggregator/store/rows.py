@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from aggregator.store import files
-from aggregator.store.table import SCHEMA, absent_column
+from aggregator.store.table import CHUNK_COLUMNS, SCHEMA, absent_column
 from shards.errors import BadRun, describe
 
 _NAME = re.compile(r"(\d+)-(\d+)\.parquet")
@@ -47,7 +47,7 @@ class RowFiles:
                 table,
                 scratch,
                 use_dictionary=False,
-                column_encoding={"chunk_ns.list.element": "DELTA_BINARY_PACKED"},
+                column_encoding={f"{name}.list.element": "DELTA_BINARY_PACKED" for name in CHUNK_COLUMNS},
                 write_statistics=False,
                 store_schema=False,
                 write_page_checksum=True,

@@ -4,15 +4,59 @@ The sandbox spends most of its time finding that a dict has no attribute "role".
 would give, for one exact type, and leaves every other value to it. The language is still Jinja's own.
 """
 
+from collections.abc import Iterator
+from typing import Any
+
 from jinja2 import nodes
 from jinja2.compiler import CodeGenerator, Frame
+from jinja2.runtime import LoopContext
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _STR_METHODS = frozenset(name for name in dir(str) if not name.startswith(("_", "format")))
+_IN_NAMESPACE = (
+    "@_all[{0}] if type(@) is Namespace and {0} in (@_all := object.__getattribute__(@, '_Namespace__attrs')) else"
+)
 _LOOP_FIELDS = frozenset({"first", "last", "index", "index0", "length"})
 
 
+class Loop(LoopContext):
+    """The budget has made everything that a loop runs over a collection, so no step needs to look ahead."""
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        self._items = items = list(self._iterable)
+        self._length = len(items)
+        for self.index0, item in enumerate(items):
+            yield item, self
+
+    @property
+    def last(self) -> bool:
+        return self.index0 + 1 == self._length
+
+    @property
+    def previtem(self) -> Any:
+        return self._items[self.index0 - 1] if self.index0 else self._undefined("there is no previous item")
+
+    @property
+    def nextitem(self) -> Any:
+        return self._undefined("there is no next item") if self.last else self._items[self.index0 + 1]
+
+
+Loop.__module__, Loop.__name__ = LoopContext.__module__, LoopContext.__name__  # as errors name it
+
+
 class Shortcuts(CodeGenerator):
+    def visit_Template(self, node: nodes.Template, frame: Frame | None = None) -> None:
+        self._has_blocks = node.find(nodes.Block) is not None
+        self._tested: set[int] = {id(branch.test) for branch in node.find_all(nodes.If)}  # only for their truth
+        super().visit_Template(node, frame)
+        self.writeline(f"from {__name__} import Loop as LoopContext")
+        self.writeline("from collections import defaultdict")
+
+    def write_commons(self) -> None:
+        super().write_commons()
+        if not self._has_blocks:  # only a block looks up what the template itself has set
+            self.writeline("resolve = defaultdict(lambda: missing, context.parent).__getitem__")
+
     def _either(self, subject: nodes.Expr, frame: Frame, kind: str, test: str, quick: str, slow: str) -> None:
         """Write `quick` for a subject of this kind that passes `test`, else `slow`. In each, `@` is the subject."""
         name = self.temporary_identifier()
@@ -30,11 +74,12 @@ class Shortcuts(CodeGenerator):
             self._either(node.node, frame, "dict", "True", f"@.{name}", slow)
         elif name in _DICT_ATTRIBUTES or name.startswith("_"):
             super().visit_Getattr(node, frame)
+        elif id(node) in self._tested:
+            self._either(node.node, frame, "dict", "True", f"@.get({key})", f"{_IN_NAMESPACE.format(key)} {slow}")
         else:
             if name in _STR_METHODS:
                 slow = f"@.{name} if type(@) is str else {slow}"
-            fields = "(@_fields := object.__getattribute__(@, '_Namespace__attrs'))"
-            slow = f"@_fields[{key}] if type(@) is Namespace and {key} in {fields} else {slow}"
+            slow = f"{_IN_NAMESPACE.format(key)} {slow}"
             self._either(
                 node.node, frame, "dict", "True", f"(@[{key}] if {key} in @ else Undefined(None, @, {key}))", slow
             )
@@ -54,13 +99,17 @@ class Shortcuts(CodeGenerator):
         if len(terms) == 1:
             super().visit_Add(node, frame)
             return
-        names = [self.temporary_identifier() for _ in range(len(terms) + 1)]
-        self.write("(f'" + "".join(f"{{{name}}}" for name in names) + "' if True")
-        for name, term in zip(names, [left, *terms], strict=True):
-            self.write(f" & (type({name} := ")
+        terms = [left, *terms]
+        names = [self.temporary_identifier() for _ in terms]
+        self.write("(f'" + "".join(f"{{{name}}}" for name in names) + "' if (")
+        for name, term in zip(names, terms, strict=True):
+            self.write(f"({name} := ")
             self.visit(term, frame)
-            self.write(") is str)")
-        self.write(f" else {' + '.join(names)})")
+            self.write("), ")
+        unsure = [
+            name for name, term in zip(names, terms, strict=True) if type(getattr(term, "value", None)) is not str
+        ]
+        self.write(f") and {' and '.join(f'type({name}) is str' for name in unsure) or True} else {' + '.join(names)})")
 
     def visit_Test(self, node: nodes.Test, frame: Frame) -> None:
         subject, plain = node.node, not (node.args or node.kwargs or node.dyn_args or node.dyn_kwargs)

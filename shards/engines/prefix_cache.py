@@ -1,7 +1,7 @@
 """The prefix cache: a text that begins like an earlier one costs about what is new in it.
 
 A text is cut at the first seam after each of some fixed offsets, so texts with one prefix share their first blocks.
-The cache keeps each block's count under a 128-bit hash. It also keeps the last few long prefixes whole, since
+The cache keeps each block's count under a 128-bit hash. It also keeps the latest prefixes whole, since
 comparing one costs a tenth of hashing it.
 """
 
@@ -19,7 +19,7 @@ from shards.inputs import MAX_CHARS
 Counts = list[int | TokenError]
 
 # A third each for the young counts, the old counts and whole prefixes.
-MAX_BYTES = 24 << 20
+MAX_BYTES = 36 << 20
 _ENTRY_BYTES = 128  # a key, a count and their place in a dict
 # A block costs about 2 µs to look up, which is what 300 characters cost to encode. Longer texts take longer blocks.
 _OFFSETS = [4096]
@@ -53,6 +53,7 @@ class Cache:
         self._old: dict[int, int] = {}
         # Each has one character past its last seam, which is what makes that a seam. The least recently used is first.
         self._prefixes: dict[tuple[str, bool], tuple[str, int]] = {}
+        self._held = 0  # their bytes
         self.asked = self.spared = 0  # characters
 
     def count(self, texts: list[str], special: bool) -> Counts:
@@ -97,8 +98,8 @@ class Cache:
         """Return the tokens of the text's known blocks, and its other blocks with their keys."""
         young, old, name = self._young, self._old, (text[_SAMPLE], special)
         start = total = 0
-        if (prefix := self._prefixes.pop(name, None)) and text.startswith(prefix[0]):
-            start, total, self._prefixes[name] = len(prefix[0]) - 1, prefix[1], prefix
+        if (prefix := self._prefixes.get(name)) and text.startswith(prefix[0]):
+            start, total, self._prefixes[name] = len(prefix[0]) - 1, prefix[1], self._prefixes.pop(name)
         new: list[tuple[int, str]] = []
         end, lead = start, (start, total)
         for block in gil.sharing(blocks(text, self._seams, start)):
@@ -110,8 +111,15 @@ class Cache:
                     lead = end, total
             else:
                 new.append((key, block))
-        if lead[0] - start >= _LONG:
-            self._prefixes[name] = text[: lead[0] + 1], lead[1]
-            while sum(sys.getsizeof(kept) for kept, _ in self._prefixes.values()) > self._share:
-                del self._prefixes[next(iter(self._prefixes))]
+        if lead[0] - start > start // 16:  # enough to pay for the copy
+            self._keep(name, text[: lead[0] + 1], lead[1])
         return total, new
+
+    def _keep(self, name: tuple[str, bool], prefix: str, tokens: int) -> None:
+        def size(kept: tuple[str, int] | None) -> int:
+            return 2 * _ENTRY_BYTES + sys.getsizeof(kept[0]) if kept else 0
+
+        self._held += size((prefix, tokens)) - size(self._prefixes.pop(name, None))
+        self._prefixes[name] = prefix, tokens
+        while self._held > self._share and self._prefixes:
+            self._held -= size(self._prefixes.pop(next(iter(self._prefixes))))

@@ -1,11 +1,14 @@
 """A resent history is stored once, and comes back whole."""
 
 import random
+from itertools import accumulate
 
 import pytest
 
 from aggregator import Aggregator, open_run
+from aggregator.store import journal
 from shards import TokenCounter
+from tests.support import chat, frame
 
 
 def converse(run, tiny, **options):
@@ -36,14 +39,24 @@ def test_the_journal_holds_about_what_is_new(tmp_path, tiny):
     assert sum(path.stat().st_size for path in tmp_path.glob("writers/*/*.seg")) < sent / 8
 
 
-def test_damage_to_a_shared_block_is_reported_for_each_record_that_needs_it(tmp_path, tiny):
+def test_a_damaged_unit_costs_only_itself_though_later_ones_refer_to_it(tmp_path, tiny):
     bodies = converse(tmp_path, tiny, drain_on_exit=False)
+    expected = dict(zip(bodies, TokenCounter(tiny).count(bodies.values()), strict=True))
     [segment] = tmp_path.glob("writers/*/*.seg")
-    data = bytearray(segment.read_bytes())
-    data[data.rindex(bodies["30.0"]["messages"][-1]["content"][:15].encode())] ^= 1
-    segment.write_bytes(data)
-    run = open_run(tmp_path)
-    requests = run.report().to_dict()["requests"]
-    assert 1 < requests["unreadable"] <= 10 and requests["ok"] == len(bodies) - requests["unreadable"]
-    counter = TokenCounter(tiny)
-    assert all([row["isl"]] == counter.count([bodies[row["id"]]]) for row in run.query("from requests"))
+    sound = segment.read_bytes()
+    for unit in journal.scan(segment, "", 0, True).units:
+        segment.write_bytes(sound[: unit.offset] + bytes(unit.length) + sound[unit.offset + unit.length :])
+        run = open_run(tmp_path, tokenizer=tiny, recount=True)
+        others = [*list(expected)[: unit.first], *list(expected)[unit.stop :]]
+        assert {row["id"]: row["isl"] for row in run.query("from requests")} == {id: expected[id] for id in others}
+        assert run.report().requests.unreadable == unit.count
+
+
+def test_a_raw_stream_takes_a_few_bytes_a_frame_and_keeps_each_time(tmp_path, tiny):
+    times = list(accumulate(random.Random(0).choices(range(1, 10**7), k=2000)))
+    with Aggregator(tiny, tmp_path, live="off") as aggregator, aggregator.request(chat(), t_ns=0) as request:
+        for time in times:
+            request.feed(frame(content=" a"), time)
+        request.finish(finish_reason="stop", t_ns=times[-1])
+    assert open_run(tmp_path).query("select osl, chunk_ns from requests") == [{"osl": 2000, "chunk_ns": times}]
+    assert sum(path.stat().st_size for path in tmp_path.glob("writers/*/*.seg")) < 8 * 2000

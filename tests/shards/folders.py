@@ -12,7 +12,7 @@ from shards.tokenizers.binding import bind
 from shards.tokenizers.loading import AS_PUBLISHED
 from tests.models import model
 
-BACKENDS = ("fastokens", "basetenkenizer", "reference")
+BACKENDS = ("native", "fastokens", "basetenkenizer", "reference")
 NINE = ("smollm2", "qwen3", "deepseek-v3", "llama-3.1", "gpt-oss", "gemma-3", "mistral-7b", "kimi-k2", "kimi-k3")
 HI = [{"role": "user", "content": "Hi"}]
 
@@ -46,7 +46,16 @@ class Loads:
 
     def __init__(self, name):
         self.name, self._bindings = name, {}
-        self._reference, self._fast = functools.cache(backends.load_reference), functools.cache(backends.load_fast)
+        self._reference, self._engines, self._load_fast = (
+            functools.cache(backends.load_reference),
+            {},
+            backends.load_fast,
+        )
+
+    def _fast(self, backend, vocabulary, truth):
+        if (backend, vocabulary) not in self._engines:
+            self._engines[backend, vocabulary] = self._load_fast(backend, vocabulary, truth)
+        return self._engines[backend, vocabulary]
 
     def _bind(self, name, options, loading=AS_PUBLISHED):
         key = options["loader"], options["trust_remote_code"], loading

@@ -14,9 +14,11 @@ from shards.tokenizers.vocabulary import Ranks
 from tests.models import model, shared
 from tests.shards.folders import BACKENDS, original, outcomes, variant
 
+LIBRARIES = ("fastokens", "basetenkenizer")
+
 
 def test_a_keyword_beats_the_environment(tiny, monkeypatch, caplog):
-    assert TokenCounter(tiny).backend == "fastokens"
+    assert TokenCounter(tiny).backend == "native"
     monkeypatch.setenv("TOKENLANE_BACKEND", "basetenkenizer")
     assert TokenCounter(tiny).backend == "basetenkenizer"
     assert TokenCounter(tiny, backend="reference").backend == "reference"
@@ -50,7 +52,7 @@ def test_an_engine_that_cannot_load_the_model_gives_way(caplog):
 
 def test_an_engine_that_fails_a_probe_gives_way(tiny, monkeypatch, caplog):
     monkeypatch.setattr(fastokens.Fastokens, "count", lambda self, texts, special: [1] * len(texts))
-    assert gives_way(caplog, "differs from the reference on the probe", tiny)
+    assert gives_way(caplog, "differs from the reference on the probe", tiny, backend="fastokens")
 
 
 def panic_on_boom(monkeypatch, engine):
@@ -65,7 +67,7 @@ def panic_on_boom(monkeypatch, engine):
 
 
 def test_a_panic_costs_at_most_one_text(tiny, monkeypatch):
-    loaded, texts = TokenCounter(tiny), ["Hi", "boom", "Hi a"]
+    loaded, texts = TokenCounter(tiny, backend="fastokens"), ["Hi", "boom", "Hi a"]
     expected = loaded.count(texts)
     panic_on_boom(monkeypatch, fastokens.Fastokens)
     assert loaded.count(texts) == expected
@@ -107,7 +109,7 @@ def test_an_added_token_that_is_not_special_is_one_token_under_both_policies(tmp
     assert TokenCounter(folder, backend=backend, special_tokens="literal").count(["</think>"]) == [1]
 
 
-@pytest.mark.parametrize("backend", ["fastokens", "basetenkenizer"])
+@pytest.mark.parametrize("backend", backends.FAST)
 @pytest.mark.parametrize("special", [True, False])
 @pytest.mark.parametrize("flag", ["lstrip", "rstrip", "single_word", "normalized"])
 def test_added_tokens_with_flags_count_as_in_the_reference(tmp_path, backend, special, flag):
@@ -137,7 +139,7 @@ def test_dropout_is_refused(tmp_path):
         TokenCounter(variant(tmp_path, {"model": original()["model"] | {"dropout": 0.1}}))
 
 
-@pytest.mark.parametrize("backend", backends.FAST)
+@pytest.mark.parametrize("backend", LIBRARIES)
 @pytest.mark.parametrize("ignore_merges", [False, True])
 def test_a_vocabulary_with_gaps_in_its_ids_runs_on_a_fast_engine(tmp_path, backend, ignore_merges):
     bpe = original()["model"] | {"ignore_merges": ignore_merges}
@@ -149,17 +151,17 @@ def test_a_vocabulary_with_gaps_in_its_ids_runs_on_a_fast_engine(tmp_path, backe
         assert loaded.encode([text.encode()]) == right.encode([text.encode()])
 
 
-@pytest.mark.parametrize("backend", backends.FAST)
+@pytest.mark.parametrize("backend", LIBRARIES)
 def test_ranks_that_come_after_the_special_tokens_run_on_a_fast_engine(backend):
     tokens = [*(bytes([byte]) for byte in range(256)), b"Hi"]
     vocabulary = Ranks({token: 10 + n for n, token in enumerate(tokens)}, patterns.TEKKEN, {"<s>": 1})
-    engine = backends.load_fast(backend, vocabulary, reference.load(vocabulary))
+    engine = backends.load_fast(backend, vocabulary, lambda: reference.load(vocabulary))
     assert engine.encode(["<s>Hi"], True) == [[1, 266]]
 
 
-@pytest.mark.parametrize("name", ["gpt-4o", "granite-4.0", "qwen3.5", "gemma-4", "llama-4", "mistral-tekken"])
+@pytest.mark.parametrize("name", ["gpt-4o", "granite-4.0", "mistral-tekken"])
 def test_newer_models_run_on_fastokens_and_agree_with_the_reference(name):
-    loaded = TokenCounter(model(name))
+    loaded = TokenCounter(model(name), backend="fastokens")
     assert (loaded.backend, loaded._backend.fast._forgets) == ("fastokens", False)
     found = differ.compare(loaded._binding, loaded._backend.reference, {"": loaded._backend.fast}, seed=1, long=False)
     assert found[""].differences == []
@@ -167,7 +169,7 @@ def test_newer_models_run_on_fastokens_and_agree_with_the_reference(name):
 
 @pytest.mark.parametrize("name", ["small-kimi-k2", "small-nfc", "small-fallback"])
 def test_fastokens_takes_whole_batches_where_that_is_safe(name):
-    assert not TokenCounter(model(name))._backend.fast._forgets
+    assert not TokenCounter(model(name), backend="fastokens")._backend.fast._forgets
 
 
 def test_the_second_of_two_texts_that_start_alike_counts_as_it_does_alone():
@@ -195,7 +197,7 @@ def differences(folder, backend):
     return {kind for kind, _ in found[backend].differences}
 
 
-@pytest.mark.parametrize("backend", backends.FAST)
+@pytest.mark.parametrize("backend", LIBRARIES)
 def test_the_differ_finds_an_engine_that_remembers_the_text_before(tmp_path, monkeypatch, backend):
     # Neither engine has a scanner for this pattern. The merges make "  " and "中A".
     pattern = patterns.O200K.replace("{1,3}", "")

@@ -142,7 +142,7 @@ def test_a_tokenizer_whose_tokens_may_span_a_space_is_not_cut_there(tmp_path, ch
 @pytest.mark.parametrize(
     ("name", "backend"),
     [
-        *(("qwen3", "fastokens"), ("kimi-k2", "fastokens"), ("llama-3.1", "basetenkenizer")),
+        *(("qwen3", "native"), ("kimi-k2", "native"), ("llama-3.1", "basetenkenizer")),
         *(("smollm2", "reference"), ("small-nfc", "basetenkenizer"), ("small-kimi-k2", "fastokens")),
         *(("small-fallback", "fastokens"), ("granite-4.0", "fastokens")),
     ],

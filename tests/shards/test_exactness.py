@@ -12,8 +12,9 @@ from tests.models import SMALL, model
 from tests.shards.folders import BACKENDS, NINE, Loads, outcomes, variant
 from tests.shards.vectors import vectors
 
-# The reference takes over for these. Any other fall-back would leave an engine untested.
+# The next backend takes over for these. Any other fall-back would leave an engine untested.
 REFUSED = {
+    "native": {"mistral-7b", "small-prepend"},
     "fastokens": set(),
     "basetenkenizer": {"smollm2", "gemma-3", "mistral-7b", "small-fallback", "small-prepend"},
     "reference": set(),
@@ -48,8 +49,9 @@ def engines(loads):
 )
 def test_vectors(loads, backend, key, options):
     counter = loads.counter(backend, **options)
+    instead = "fastokens" if backend == "native" else "reference"
     if "loader" not in options:
-        assert counter.backend == ("reference" if loads.name in REFUSED[backend] else backend)
+        assert counter.backend == (instead if loads.name in REFUSED[backend] else backend)
     elif backend == "fastokens" and loads.name != "mistral-7b":  # transformers gives that one a Metaspace
         assert counter.backend == backend
     assert mismatches(counter, vectors(loads.name), key) == []
@@ -83,7 +85,7 @@ def test_a_lone_surrogate_and_a_million_spaces_between_ordinary_texts(loads):
     texts = ["Hi", "a\ud800b", "Hi", "a" + " " * 10**6 + "b", "Hi"]
     expected = outcomes(loads.counter("reference"), texts)
     assert {type(count) for count in expected} == {int}
-    assert [outcomes(loads.counter(backend), texts) for backend in backends.FAST] == [expected] * 2
+    assert [outcomes(loads.counter(backend), texts) for backend in backends.FAST] == [expected] * 3
 
 
 @pytest.mark.parametrize("name", ["kimi-k3", "small-kimi-k3"])

@@ -34,7 +34,8 @@ def test_vectors(name, backend):
     cases = [case for case in vectors(name) if "messages" not in case["input"]]
     counter = TokenCounter(model(name), backend=backend)
     assert outcomes(counter, [case["input"] for case in cases]) == [case["tokens"] for case in cases]
-    assert counter.backend == ("fastokens" if backend == "auto" and name != "mistral-spm-v3" else "reference")
+    fast = {"mistral-spm-v3": "reference", "sentencepiece": "fastokens"}.get(name, "native")
+    assert counter.backend == (fast if backend == "auto" else "reference")
 
 
 @pytest.mark.parametrize("version", ["v1", "v2", "v3", "v7", "tekken"])

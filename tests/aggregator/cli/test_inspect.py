@@ -10,7 +10,7 @@ from tests.support import tokenlane
 
 def test_the_facts_are_the_counters(tiny):
     facts, loaded = json.loads(tokenlane("inspect", tiny, "--json").stdout), TokenCounter(tiny)
-    assert (facts["family"], facts["digest"], facts["backend"]) == ("tokenizer.json", loaded.digest, "fastokens")
+    assert (facts["family"], facts["digest"], facts["backend"]) == ("tokenizer.json", loaded.digest, "native")
     assert facts["vocabulary"] == {"tokens": len(loaded.inventory()), "special": 2}
     assert facts["template"] == 'Jinja (default); a chat of "Hi" is 9 tokens'
     assert [verdict.partition(":")[0] for verdict in facts["backends"].values()] == ["usable"] * 3

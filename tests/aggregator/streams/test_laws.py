@@ -15,6 +15,17 @@ from tests.support import frame
 
 TEXTS = [" a", "é", "世界", "😀", '"', "\\", "\n\n", "data: ", '","', "[DONE]", "?", '"content":"x"']
 RAW = ['a","b', 'a",\n"b', "a\\", ',"b', "\\ud83d", "\\u00", "", 'a", "reasoning": "b', "a\rb", "\udcff"]
+RAW += [
+    "\\ud83d\\ude00",
+    "\\ude00",
+    "\\x",
+    "\\u0000\\/",
+    "\udced\udca0\udc80",
+    "\udcc0\udc80",
+    "\udce4\udcb8",
+    "\x7f",
+    "a" * 9000,
+]
 ODD = [
     frame(),
     frame(content=" a", index=1),
@@ -56,6 +67,7 @@ MODELS = [
     [frame(reasoning="@", content=""), frame(reasoning="@", reasoning_content="@"), frame(content="@", role="x")],
     [frame(content="@", usage={"prompt_tokens": 3, "completion_tokens": "#"}).replace(b'"#"', b"#")],
     [_data({"note": {"text": "@"}, "choices": [{"text": "same"}]}), _data({"choices": [{"text": "@"}], "id": "#"})],
+    [frame(content="@").replace(b"null}\n", b'null, "obfuscation": "#@", "created": 1#}\n')],
     [_event("content_block_delta", {"type": f"{field}_delta", field: "@"}) for field in ("thinking", "text")],
     [_event(f"response.{kind}.delta", "@") for kind in ("reasoning_text", "reasoning_summary_text", "output_text")],
 ]
@@ -82,10 +94,23 @@ def cut(rng, frames):
     return [joined[start:stop] for start, stop in pairwise(sorted(ends | {0, len(joined)}))]
 
 
+def pieces(channel):
+    return list(zip(channel.times, channel.pieces(), channel.sizes(), strict=True))
+
+
 def facts(reads, times=None):
     reply = parse(Record(times=times or list(range(len(reads))), parts=reads))
     choices = {
-        n: (it.content, it.reasoning, it.calls, it.proofs, it.empties, it.ids, it.running, it.shown, it.finished)
+        n: (
+            *map(pieces, (it.content, it.reasoning)),
+            it.calls,
+            it.proofs,
+            it.empties,
+            it.ids,
+            it.running,
+            it.shown,
+            it.finished,
+        )
         for n, it in reply.choices.items()
     }
     return vars(reply) | {"choices": choices}
@@ -113,16 +138,32 @@ def test_the_fast_paths_equal_the_general_one(seed, monkeypatch):
         inner = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *given: (result := inner(*given), result and used.add(name))[0])
 
-    for module, name in ((sse, "split_regular"), (plain, "add_run"), (repeats, "add")):
+    for module, name in ((sse, "split_regular"), (plain, "add_run"), (repeats._native, "scan")):
         spy(module, name)
     fast = list(map(facts, cases))
-    assert used == {"split_regular", "add_run", "add"}
+    assert used == {"split_regular", "add_run", "scan"}
+    monkeypatch.setattr(repeats, "AVAILABLE", False)
+    assert fast == list(map(facts, cases))  # as without a compiler
     for module, name in ((sse, "split_regular"), (openai, "shape"), (plain, "event")):
         monkeypatch.setattr(module, name, lambda *_: None)
     used.clear()
     for reads, found in zip(cases, fast, strict=True):
         assert found == facts(reads)
     assert not used
+
+
+def test_the_scanner_equals_the_parser_on_frames_with_a_changed_byte(monkeypatch):
+    rng, cases = random.Random(0), []
+    for _ in range(1500):
+        model = rng.choice(rng.choice(MODELS))
+        frames = [model.replace(b"#", b"%d" % n).replace(b"@", b"\\u00e9 \xc3\xa9") for n in range(8, 28)]
+        changed = bytearray(frames[at := rng.randrange(len(frames))])
+        changed[rng.randrange(len(changed))] = rng.choice(b'"\\{}:,01 \n\re.\xff')
+        frames[at : at + rng.choice([1, 5])] = [bytes(changed)] * 3
+        cases.append(cut(rng, frames))
+    fast = list(map(facts, cases))
+    monkeypatch.setattr(repeats, "AVAILABLE", False)
+    assert [reads for reads, found in zip(cases, fast, strict=True) if found != facts(reads)] == []
 
 
 def test_no_value_of_the_wrong_type_raises():
@@ -149,7 +190,8 @@ def test_merged_chunks_are_the_sums_by_time():
         lists = [(sorted(rng.choices(range(12), k=n)), rng.choices(range(5), k=n)) for n in rng.choices(range(5), k=2)]
         pairs = [pair for times, sizes in lists for pair in zip(times, sizes, strict=True)]
         times = sorted({time for time, _ in pairs})
-        assert merge_chunks(lists) == (times, [sum(size for at, size in pairs if at == time) for time in times])
+        sizes = [sum(size for at, size in pairs if at == time) for time in times]
+        assert list(map(list, merge_chunks(lists))) == [times, sizes]
 
 
 def test_a_reply_is_whole_only_from_its_ending_on():
