@@ -31,7 +31,7 @@ def traffic(shape, count, seed):
     pads = ["".join(rng.choices("abcdefghXYZ012", k=rng.randint(1, 14))) for _ in range(997)]
     for number in range(count):
         at = (seed * count + number) * _REPLY_CHARS % (len(corpus.source()) - _REPLY_CHARS)
-        reply = corpus.source()[at : at + _REPLY_CHARS].encode("ascii", "ignore").decorpus.source()
+        reply = corpus.source()[at : at + _REPLY_CHARS].encode("ascii", "ignore").decode()
         envelope = f'"id":"chatcmpl-{rng.getrandbits(128):032x}","object":"chat.completion.chunk","created":1798195254'
         start, frames = f'data: {{{envelope},"model":"m","choices":[{{"index":0,"delta":{{', []
         for made, id in enumerate(engine.encode(reply, add_special_tokens=False).ids[:TOKENS], 1):
