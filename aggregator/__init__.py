@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from aggregator.api.comparison import Comparison, compare
     from aggregator.api.report import Report
     from aggregator.api.run import Run, open_run
-    from aggregator.live.recorder import Request
+    from aggregator.live.request import Request
     from aggregator.model.row import Row
     from shards.errors import SetupError
 
@@ -20,7 +20,7 @@ __all__ = ["Aggregator", "Comparison", "Report", "Request", "Row", "Run", "Setup
 _HOMES = {
     "aggregator.api.aggregator": ("Aggregator",),
     "aggregator.api.comparison": ("Comparison", "compare"),
-    "aggregator.live.recorder": ("Request",),
+    "aggregator.live.request": ("Request",),
     "aggregator.api.report": ("Report",),
     "aggregator.model.row": ("Row",),
     "aggregator.api.run": ("Run", "open_run"),

@@ -39,8 +39,8 @@ def traffic(shape, count, seed):
             if kind == "usage":
                 extra = f',"usage":{{"prompt_tokens":{isl},"total_tokens":{isl + made},"completion_tokens":{made}}}'
             rest = f'"logprobs":null,"finish_reason":null,"token_ids":null}}]{extra}}}'
-            frames.append(f'{start}"content":{quoted[id]}}},{rest}\n\n'.encorpus.source())
-        frames.append(f'{start}}},"finish_reason":"length"}}]}}\n\ndata: [DONE]\n\n'.encorpus.source())
+            frames.append(f'{start}"content":{quoted[id]}}},{rest}\n\n'.encode())
+        frames.append(f'{start}}},"finish_reason":"length"}}]}}\n\ndata: [DONE]\n\n'.encode())
         yield {"messages": [{"role": "user", "content": "".join(rng.choices(words, k=isl))}]}, frames
 
 

@@ -1,9 +1,10 @@
 """Let a thread that shares the GIL with a runner give it up in the middle of long work."""
 
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import TypeVar
+
+from shards import unpatched
 
 T = TypeVar("T")
 
@@ -13,7 +14,7 @@ pause: ContextVar[Callable[[], None] | None] = ContextVar("pause", default=None)
 
 def give_way() -> None:
     """The simplest `pause`."""
-    time.sleep(0)
+    unpatched.sleep(0)
 
 
 def share() -> None:

@@ -1,6 +1,9 @@
 """JSON and strings that may hold lone surrogates, which servers send and msgspec refuses."""
 
 import json
+import os
+from collections.abc import Callable, Mapping
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import msgspec
@@ -34,11 +37,15 @@ def _plain(value: Any) -> Any:
         return value.model_dump(exclude_none=True)
     if hasattr(value, "tolist"):
         return value.tolist()
+    if isinstance(value, Mapping | SimpleNamespace):
+        return dict(value if isinstance(value, Mapping) else vars(value))
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     raise TypeError(f"{type(value).__name__} is not JSON")
 
 
-def dumps(value: Any) -> bytes:
+def dumps(value: Any, plain: Callable[[Any], Any] = _plain) -> bytes:
     try:
-        return msgspec.json.encode(value, enc_hook=_plain)
+        return msgspec.json.encode(value, enc_hook=plain)
     except UnicodeEncodeError:
-        return json.dumps(value, default=_plain).encode()
+        return json.dumps(value, default=plain).encode()

@@ -8,22 +8,29 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from aggregator.api.report import Report
-from aggregator.live import process_hooks
-from aggregator.live.recorder import Recorder, Request, begin
+from aggregator.live import process_hooks, threads
+from aggregator.live.recorder import PATIENCE_S, Recorder
+from aggregator.live.request import Request, begin
+from aggregator.live.strays import Strays
 from aggregator.model.options import Options, chosen_options, shard_blocks, with_defaults
 from aggregator.model.row import Row
-from shards import gil
-from shards.errors import CannotWrite, SetupError, describe
+from shards import unpatched
+from shards.errors import BadRun, CannotWrite, SetupError, describe
 from shards.options import StrPath
 
 if TYPE_CHECKING:
     from aggregator.counting.run_folder import RunFolder
     from aggregator.live.lane import Lane
+    from aggregator.store.ledger import Ledger
+    from shards.pool.preloaded import Preloaded
+
+T = TypeVar("T")
 
 log = logging.getLogger("tokenlane")
 
@@ -50,6 +57,8 @@ class Aggregator:
         **options: Unpack[Options],
     ) -> None:
         # Everything heavy is imported here, so that no import holds the GIL once the test is running.
+        import multiprocessing.util
+
         from aggregator.api import figures  # noqa: F401
         from aggregator.counting import run_folder
         from aggregator.counting.units import SETUP, CacheUse
@@ -63,8 +72,8 @@ class Aggregator:
         chosen = chosen_options({**options, "tokenizer": tokenizer}, config)
         build.check(with_defaults(chosen))
         self._live = with_defaults(chosen)["live"]
-        if self._live == "thread" and process_hooks.has_green_threads():
-            self._live = "shard"  # a lane that is a greenlet would stall the runner's own
+        if self._live == "thread" and unpatched.has_green_threads():
+            self._live = "shard"  # greenlets all share one thread, so none can spare the GIL
         self._scratch = None if run_dir else Scratch()
         self.run_dir = self._scratch.path if self._scratch else Path(run_dir or "").expanduser().absolute()
 
@@ -75,9 +84,10 @@ class Aggregator:
             return prepared
 
         self._folder = lane.load_pinned(prepare, chosen.get("cpus")) if self._live == "thread" else prepare()
-        self._lock = threading.RLock()
+        self._lock = unpatched.original("_thread", "RLock")()
         self._closed = self._stuck = False
-        self._missed = 0  # by a forked child that could not yet become a writer
+        self._missed: int | None = None  # in a forked child: the requests from before it could become a writer
+        self._strays = Strays()
         self._lane: Lane | None = None
         self._recorder: Recorder | None = None
         self._last: Recorder | None = None  # outlasts `close`
@@ -85,42 +95,48 @@ class Aggregator:
         self._running = Running(self._folder.settings)
         self._cache = CacheUse()
         self._index = Index([self._folder.part(self._written)])
-        self._preloaded: Preloaded | None = None
+        # A drain takes one of each for as long as it runs.
+        self._ledgers: list[Ledger] = []
+        self._preloaded: list[Preloaded] = []
         _aggregators.add(self)
         if (given := self._folder.settings)["shards"] and given["drain_on_exit"] and not given["dask"]:
-            self._preloaded = Preloaded(shard_blocks(given), SETUP, self._folder.job)
-        self._begin()
+            self._preloaded.append(Preloaded(shard_blocks(given), SETUP, self._folder.job))
+        try:
+            self._begin()
+        except OSError as error:
+            raise CannotWrite(f"cannot write to {self.run_dir} ({describe(error)}); choose another") from None
+        if multiprocessing.parent_process():
+            process_hooks.on_terminate(_close_journals)
         if self._lane:
-            self._lane.loaded.wait()
+            self._lane.wait_until_loaded()
 
     def _begin(self) -> Recorder:
         """Become a writer: at the start, and again in a forked child, which may not share its parent's files."""
         from aggregator.live.lane import Lane
 
         with self._lock:
-            if self._closed:
-                raise RuntimeError("the Aggregator is closed")
-            if self._recorder:
-                return self._recorder
-            try:
-                recorder = Recorder(self.run_dir, self._folder.manifest.keep_text, not self._scratch, self._missed)
-            except OSError as error:
-                raise CannotWrite(f"cannot write to {self.run_dir} ({describe(error)}); choose another") from None
-            self._written[:] = [recorder.name]
-            if self._live != "off":
-                self._lane = Lane(self._folder, recorder.name, self._running, self._cache, self._live == "shard")
-            self._recorder = self._last = recorder
-            self._forget_exit = process_hooks.at_exit(self._seal)
-            return recorder
+            if not self._recorder:
+                recorder = Recorder(
+                    self.run_dir, self._folder.manifest.keep_text, not self._scratch, self._strays, self._missed
+                )
+                self._written[:] = [recorder.name]
+                self._recorder = self._last = recorder
+                self._forget_exit = process_hooks.at_exit(self._seal)
+                if self._live != "off":
+                    self._lane = Lane(self._folder, recorder.name, self._running, self._cache, self._live == "shard")
+            return self._recorder
 
     def _begin_in_child(self) -> Recorder | None:
+        if self._closed:
+            raise RuntimeError("the Aggregator is closed")
         try:
             return self._begin()
-        except SetupError as error:
-            if not self._missed:
-                log.warning("requests are being dropped: %s", error)
-            self._missed += 1
-            return None
+        except (OSError, RuntimeError) as error:  # the second is for a thread that cannot start
+            if not (self._missed or self._recorder):
+                log.warning("requests are being dropped: cannot write to %s (%s)", self.run_dir, describe(error))
+            self._missed = (self._missed or 0) + 1
+            self._strays.set(0 if self._recorder else self._missed)
+            return self._recorder
 
     def request(
         self,
@@ -135,8 +151,8 @@ class Aggregator:
 
     def snapshot(self) -> dict[str, Any]:
         """Return running figures and the backlog. It reads no file and waits for nothing."""
-        last, figures = self._last, self._running.figures
-        opened, ended, dropped = (len(last.open), last.ended, last.dropped) if last else (0, self._missed, self._missed)
+        last, figures, missed = self._last, self._running.figures, self._missed or 0
+        opened, ended, dropped = (len(last.open), last.ended, last.dropped) if last else (0, missed, missed)
         return {
             **figures,
             "open": opened,
@@ -152,7 +168,7 @@ class Aggregator:
 
         If `timeout` seconds pass first, the report is incomplete, and the next drain goes on from there.
         """
-        return self._report(self._count(timeout))
+        return threads.aside(lambda interrupted: self._drain(timeout, interrupted))
 
     async def adrain(self, timeout: float | None = None) -> Report:
         """As `drain`, without holding up the event loop."""
@@ -160,83 +176,100 @@ class Aggregator:
 
         cancelled = threading.Event()
         try:
-            return await asyncio.to_thread(lambda: self._report(self._count(timeout, cancelled)))
+            return await asyncio.to_thread(self._drain, timeout, cancelled.is_set, True)
         finally:
             cancelled.set()
 
-    def _count(self, timeout: float | None, cancelled: threading.Event | None = None) -> str | None:
-        """Return why rows cannot be stored, if they cannot."""
+    def _drain(self, timeout: float | None, interrupted: Callable[[], bool], shared: bool = False) -> Report:
+        from aggregator.report import build
+        from aggregator.report.integrity import Own
+
+        trouble = self._count(timeout, interrupted, shared)
+        if interrupted():
+            raise InterruptedError  # nobody waits for the report
+        last, folder = self._last, self._folder
+        # After a flush, what is queued has ended since the drain began.
+        own = Own(last.name, len(last.open), last.dropped, last.queued * self._stuck, last.written) if last else None
+        order = build.Order([folder.part(list(self._written))], folder.settings, trouble, own)
+        try:
+            return Report(build.apart(order), folder)
+        except OSError as error:
+            raise BadRun(f"cannot read {self.run_dir} ({describe(error)}); drain again later") from None
+
+    def _count(self, timeout: float | None, interrupted: Callable[[], bool], shared: bool = False) -> str | None:
+        """Return why rows cannot be stored, if they cannot. `shared` says that the runner goes on meanwhile."""
         from aggregator.counting.drain import Drain
         from aggregator.live.lane import Pace
 
         deadline = math.inf if timeout is None else time.monotonic() + timeout
 
         def stop() -> bool:
-            return time.monotonic() >= deadline or bool(cancelled and cancelled.is_set())
+            return time.monotonic() >= deadline or interrupted()
 
-        recorder = self._recorder
+        recorder, self._stuck = self._last, False
         # Even a deadline that has passed leaves a sound disk the time to take what has ended.
-        grace = time.monotonic() + 1
-        while recorder and not (flushed := recorder.flush(0.05)) and not (stop() and time.monotonic() > grace):
-            pass
-        self._stuck = bool(recorder and not flushed)
+        since, written = time.monotonic(), recorder and recorder.written
+        while recorder and not (self._stuck or recorder.flush(0.05)):
+            waited = time.monotonic() - since
+            self._stuck = (stop() and waited > 1) or (recorder.written == written and waited > PATIENCE_S)
         # While the runner is at work, share the GIL as the lane does.
-        pace = Pace(1.0, stop) if cancelled or (recorder and recorder.open) else None
-        with self._lock:
-            preloaded, self._preloaded = self._preloaded, None
-        drain, lane = Drain(self._folder, self._written, pace, preloaded, cache=self._cache), self._lane
+        pace = Pace(1.0, stop) if shared or (recorder and recorder.open) else None
+        preloaded, lane = _taken(self._preloaded), self._lane
+        drain = Drain(self._folder, self._written, pace, preloaded, cache=self._cache, ledger=_taken(self._ledgers))
         if lane:
             lane.hurry(True)
         try:
             drain.run(stop, watch=self._running.update)
+            self._ledgers.append(drain.ledger)
+        except OSError as error:
+            return describe(error)
         finally:
             if lane:
                 lane.hurry(False)
             if preloaded and preloaded.ready:
-                self._preloaded = preloaded
+                self._preloaded.append(preloaded)
             if self._closed:
                 self._dismiss()
         return drain.trouble
 
-    def _report(self, trouble: str | None) -> Report:
-        from aggregator.report import build
-        from aggregator.report.integrity import Own
-
-        last, folder = self._last, self._folder
-        # After a flush, what is queued has ended since the drain began.
-        own = Own(last.name, len(last.open), last.dropped, last.queued if self._stuck else 0) if last else None
-        return Report(
-            build.apart(build.Order([folder.part(list(self._written))], folder.settings, trouble, own)), folder
-        )
-
     def get(self, id: object) -> Row:
-        """Return the row of an ended request, counting the backlog first if need be. Raises KeyError."""
-        try:
-            return self._index.get(id)
-        except KeyError:
-            self._count(None)
-        return self._index.get(id)
+        """Return the row of the last request with this id to have ended, counted now if need be. Raises KeyError."""
+
+        def find(interrupted: Callable[[], bool]) -> Row:
+            if (last := self._last) and self._index.size < last.written + last.queued:
+                self._count(None, interrupted)
+                self._index.refresh()
+            return self._index.find(id)
+
+        return threads.aside(find)
 
     def _dismiss(self) -> None:
-        with self._lock:
-            preloaded, self._preloaded = self._preloaded, None
-        if preloaded:
+        if preloaded := _taken(self._preloaded):
             preloaded.dismiss()
 
     def _seal(self) -> None:
         with self._lock:
-            recorder, self._recorder, self._closed = self._recorder, None, True
-            if recorder:
-                self._forget_exit()
-                recorder.close()
-                if self._lane:
-                    self._lane.stop()
+            self._closed, self._recorder = True, None
+        if self._last:
+            self._last.close()
+            if self._lane:
+                self._lane.stop()
+            self._forget_exit()
 
     def close(self) -> None:
-        """Mark open requests unfinished, close the journal and, unless `drain_on_exit=False`, drain."""
+        """Mark open requests unfinished, close the journal and, unless `drain_on_exit=False`, drain.
+
+        It never raises, and may be called from a signal handler.
+        """
         was_recording = self._recorder is not None
         self._seal()
-        if was_recording and self._folder.settings["drain_on_exit"] and (trouble := self._count(None)):
+        if not (was_recording and self._folder.settings["drain_on_exit"]):
+            return
+        try:
+            trouble = threads.aside(lambda interrupted: self._count(None, interrupted))
+        except (SetupError, OSError, MemoryError) as error:
+            trouble = describe(error)
+        if trouble:
             log.warning("rows cannot be stored (%s); later, run: tokenlane drain %s", trouble, self.run_dir)
 
     def __enter__(self) -> Self:
@@ -255,22 +288,34 @@ class Aggregator:
         if self._recorder:
             self._recorder.disown()
             self._forget_exit()
-        if self._lane:
-            self._lane.disown()
-        self._lock, self._running, self._missed = threading.RLock(), Running(self._folder.settings), 0
-        self._recorder = self._last = self._lane = self._preloaded = None
+        self._lock, self._running = unpatched.original("_thread", "RLock")(), Running(self._folder.settings)
+        self._recorder = self._last = self._lane = None
+        self._missed, self._ledgers, self._preloaded = 0, [], []
+        self._strays.forked()
         self._written.clear()
         self._index.reset()
+
+
+def _taken(spares: list[T]) -> T | None:
+    with suppress(IndexError):
+        return spares.pop()
+    return None
 
 
 _aggregators: weakref.WeakSet[Aggregator] = weakref.WeakSet()
 
 
+def _close_journals() -> None:
+    for aggregator in list(_aggregators):
+        if aggregator._last:
+            aggregator._last.close()
+
+
 def _after_fork() -> None:
-    # Under gevent the lane forks to start its shard. A pause in that fork would run the runner's greenlets there.
-    gil.pause.set(None)
     for aggregator in _aggregators:
         aggregator._forked()
+    if any(not aggregator._closed for aggregator in _aggregators):
+        process_hooks.on_terminate(_close_journals)
 
 
 os.register_at_fork(after_in_child=_after_fork)

@@ -30,7 +30,8 @@ class Run:
 
     def get(self, id: object) -> Row:
         """Return a counted request's row, or raise KeyError. Of requests with one id, it is the last to end."""
-        return self._index.get(id)
+        self._index.refresh()
+        return self._index.find(id)
 
     def query(self, sql: str) -> list[dict[str, Any]]:
         """Run one DuckDB SELECT over the tables `requests` and `problems`, and return a dict for each row."""

@@ -20,6 +20,7 @@ from aggregator.model.options import shard_blocks
 from aggregator.store.files import Lock
 from aggregator.store.journal import Unit
 from aggregator.store.ledger import Ledger
+from shards import unpatched
 from shards.errors import describe, is_fault
 from shards.pool import scheduler
 from shards.pool.processes import Outcome, Pool
@@ -52,10 +53,14 @@ class Drain:
         workers: Workers | None = None,
         local: bool = False,
         cache: CacheUse | None = None,
+        ledger: Ledger | None = None,
     ) -> None:
-        """`local` keeps all counting in this thread; `workers` keeps all of it out. `cache` is added to."""
+        """`local` keeps all counting in this thread; `workers` keeps all of it out. `cache` is added to.
+
+        `ledger` is that of an earlier drain, which saves reading the whole run again.
+        """
         self._cache = cache or CacheUse()
-        self.folder, self.ledger = folder, Ledger(folder.part(only))
+        self.folder, self.ledger = folder, ledger or Ledger(folder.part(only))
         self.trouble: str | None = None  # why rows cannot be stored
         self._pause, self._workers = pause, workers
         settings = folder.settings
@@ -128,7 +133,7 @@ class Drain:
             for outcome in workers.poll(0 if worked else _TICK_S):
                 self._settle(outcome)
         elif not worked:
-            time.sleep(_TICK_S)
+            unpatched.sleep(_TICK_S if not self._refused or self._limits is None else 0.002)
 
     def _count_here(self, attempt: Attempt[Unit]) -> Outcome:
         counter = self.folder.counter()
@@ -175,7 +180,7 @@ class Drain:
 
     def _counted(self, unit: Unit) -> bool:
         account = self.ledger.accounts[unit.writer]
-        account.spans = account.rows.spans()
+        account.list_rows()
         return account.covers(unit)
 
     def _release(self, unit: Unit) -> None:

@@ -11,7 +11,7 @@ from aggregator.counting import file_figures, outputs
 from aggregator.counting.outputs import Output
 from aggregator.counting.recounts import RECOUNTS
 from aggregator.counting.row_times import set_chunk_times
-from aggregator.model import caveats
+from aggregator.model import caveats, credentials
 from aggregator.model.formulas import elapsed_ms
 from aggregator.model.pace import BY_SERVER, Pace
 from aggregator.model.record import Record
@@ -28,6 +28,16 @@ NO_TOKENIZER = TokenError("no_tokenizer", "there is no tokenizer")
 # The codes of what no client can count, for which the server's figure stands in.
 _ONLY_THE_SERVER = frozenset({"not_text", "held_by_server", "not_kept", NO_TOKENIZER.code})
 _LATE_NS, _LATE_SHARE = 20_000_000, 0.05
+_ROUNDING_NS, _LONGEST_NS = 1_000_000, 365 * 86400 * 10**9
+
+
+def _stray_time(record: Record, times: Sequence[int]) -> str | None:
+    """`times` are the output chunks', in order."""
+    if record.end_ns < record.start_ns or (times and times[0] < record.start_ns):
+        return "a time before its start"
+    if times and times[-1] > record.end_ns + _ROUNDING_NS:
+        return "a chunk after its end"
+    return "an end over a year after its start" if record.end_ns - record.start_ns > _LONGEST_NS else None
 
 
 class Measurement:
@@ -64,6 +74,7 @@ class Measurement:
         row.server_reasoning_tokens, row.cached_tokens = usage.reasoning, usage.cached
         row.finish_reason, row.http_status, row.tags = reply.finish_reason, record.status, record.tags
         row.error, row.error_code = (record.error, CLIENT_ERROR) if record.error else (reply.error, reply.error_code)
+        row.error = row.error and credentials.from_error(row.error)
         if (record.status or 0) >= 400:
             detail, row.error_code = row.error or reply.problem, HTTP_ERROR
             row.status, row.error = "failed", f"HTTP {record.status}: {detail}" if detail else f"HTTP {record.status}"
@@ -154,11 +165,14 @@ class Measurement:
         row.scheduled_ns, row.start_ns, row.end_ns = record.scheduled_ns, (start := record.start_ns), record.end_ns
         pace = outputs.paces(reply, self._outputs, self._body, record.end_ns) if reply.streamed else None
         times, sizes = outputs.chunks(self._outputs, pace.blanks) if pace else ([], [])
-        if (backwards := record.end_ns < start or bool(times and times[0] < start)) or not times:
+        if (stray := _stray_time(record, times)) or not times:
             row.first_chunk_tokens = None
-        if backwards:
-            self.note("it has a time before its start; take every t_ns from one clock")
+        if stray:
+            self.note(f"it has {stray}; take every t_ns from one clock")
             return
+        if record.scheduled_ns is not None and abs(start - record.scheduled_ns) > _LONGEST_NS:
+            self.note("its scheduled time is over a year from its start; take every t_ns from one clock")
+            row.scheduled_ns = None
         row.e2e_ms = elapsed_ms(start, record.end_ns)
         if record.late_ns > _LATE_NS and record.late_ns > _LATE_SHARE * (record.end_ns - start):
             remark(row, caveats.PROXY_LATE)

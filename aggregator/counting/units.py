@@ -123,6 +123,8 @@ class UnitCounter:
                     waiting.append(row)
                 else:
                     waiting.append(Measurement(record, row, batch, self.job.definitions))
+            except (OSError, MemoryError):  # no fault of the record's
+                raise
             except Exception as error:
                 row.status, row.problem = "unreadable", mend(f"request {row.id}: {describe(error)}")
                 waiting.append(row)

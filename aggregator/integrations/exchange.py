@@ -1,16 +1,12 @@
 """One generation, from an adapter's side: bytes in, and one of the ways in which it can end. Nothing here raises."""
 
-import re
 from time import monotonic_ns
 
 from aggregator.integrations.inflate import Inflater
-from aggregator.live.recorder import Request
+from aggregator.live.request import Request
 from aggregator.streams.dialects import ENDINGS
 from aggregator.streams.parse import is_whole
 from shards.errors import describe
-
-# Clients quote a refused header's value and the URL's query in their errors, and both may hold a key.
-_SECRETS = re.compile(r"(?<=header value).*|(?<=\S)\?[^\s'\")]+", re.I)
 
 
 class Exchange:
@@ -67,7 +63,7 @@ class Exchange:
     def fail(self, message: str, t_ns: int | None = None) -> None:
         if request := self._request:
             self._request, self._reads = None, []
-            request.fail(_SECRETS.sub("", message), status=self._status, t_ns=t_ns)
+            request.fail(message, status=self._status, t_ns=t_ns)
 
     def broke(self, error: BaseException) -> None:
         """The client raised: for a fault, or because the runner is cancelling."""

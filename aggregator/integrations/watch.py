@@ -15,7 +15,7 @@ from typing import Any, Self
 import msgspec
 
 from aggregator.integrations.exchange import Exchange
-from aggregator.live.recorder import Request
+from aggregator.live.request import Request
 from aggregator.streams.dialects import is_generation
 from shards.errors import describe
 

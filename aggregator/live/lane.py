@@ -3,7 +3,7 @@
     journal thread ──▶ segments ──▶ lane thread (pinned, on a budget) ──▶ rows ──▶ running figures
                                       └─ or, with live="shard", one shard that it feeds
 
-The lane owns nothing that the runner needs. If it dies, its claim is freed and the drain counts what it left.
+The lane owns nothing that the runner needs. After a fault it starts again, and a drain counts whatever it has left.
 """
 
 import logging
@@ -18,9 +18,10 @@ from aggregator.counting import units
 from aggregator.counting.drain import Drain, Stop
 from aggregator.counting.run_folder import RunFolder
 from aggregator.counting.units import CacheUse
-from aggregator.live import process_hooks
+from aggregator.live import threads
+from aggregator.live.recorder import PATIENCE_S
 from aggregator.live.snapshot import Running
-from shards import gil
+from shards import gil, unpatched
 from shards.errors import describe
 from shards.pool import cores
 from shards.pool.preloaded import Preloaded
@@ -29,6 +30,7 @@ log = logging.getLogger("tokenlane")
 
 # CPython lets a busy thread keep the GIL for 5 ms. The lane gives it up far sooner.
 _SLICE_S = 0.0002
+_LONGEST_REST_S = 2.0
 
 
 class Pace:
@@ -50,7 +52,7 @@ class Pace:
             if self._stop():
                 raise Stop
             before = time.perf_counter()
-            time.sleep(min(self._debt, 0.01) if self.budget < 1 else 0)
+            unpatched.sleep(min(self._debt, 0.01) if self.budget < 1 else 0)
             self._debt -= time.perf_counter() - before
             if self._debt <= 0 or self.budget == 1:
                 break
@@ -60,8 +62,8 @@ class Pace:
 def engine_threads() -> int:
     """Count the threads that a fastokens call uses. It sizes them once, by the first caller's affinity."""
     helpers = 0
-    for name in Path("/proc/self/task").glob("*/comm"):
-        with suppress(OSError):
+    with suppress(OSError):
+        for name in Path("/proc/self/task").glob("*/comm"):
             helpers += name.read_text().startswith("fastokens-")
     return 1 + helpers
 
@@ -89,13 +91,18 @@ class Lane:
         self._folder, self._writer, self._running, self._in_shard = folder, writer, running, in_shard
         self._cache = cache
         self._cpu = lane_cpu(folder.settings["cpus"])
-        self._stopping, self.loaded = threading.Event(), threading.Event()
+        self._stopping = self._loaded = self._warned = False
         self._pace: Pace | None = None
-        self._thread = process_hooks.start_thread("tokenlane-lane", self._run)
+        self._shard: Preloaded | None = None
+        self._thread = threads.Thread(self._run, "tokenlane-lane")
 
     @property
     def alive(self) -> bool:
-        return self._thread.is_alive()
+        return self._thread.alive
+
+    def wait_until_loaded(self) -> None:
+        while self.alive and not self._loaded:
+            threads.pause(0.002)
 
     def hurry(self, on: bool) -> None:
         """Lift the budget while a drain waits for the unit that the lane holds."""
@@ -103,38 +110,47 @@ class Lane:
             self._pace.budget = 1.0 if on else self._folder.settings["live_budget"]
 
     def _run(self) -> None:
-        folder, stop, shard = self._folder, self._stopping.is_set, None
         try:
             if not self._in_shard:
                 pin_thread(self._cpu)
-            self._pace = Pace(folder.settings["live_budget"], stop, 1 if self._in_shard else engine_threads())
+            helpers = 1 if self._in_shard else engine_threads()
+            self._pace = Pace(self._folder.settings["live_budget"], lambda: self._stopping, helpers)
             gil.pause.set(self._breathe)
-            while not stop():
-                if self._in_shard and not (shard and shard.ready):
-                    shard = Preloaded([cores.Block((self._cpu,), 1)], units.SETUP, folder.job, stop)
-                self.loaded.set()
-                drain = Drain(folder, [self._writer], self._pace, shard, not shard, self._cache)
-                drain.run(stop, follow=True, watch=self._running.update)
-                if not drain.trouble:
-                    return
-                self._stopping.wait(5)  # the disk may clear
+            rest = 0.1
+            while not self._stopping:
+                before = time.monotonic()
+                self._follow()
+                # Descriptors, memory or the disk may soon be free again. If not, it tries less and less often.
+                self._loaded, rest = True, 0.1 if time.monotonic() - before > 1 else min(2 * rest, _LONGEST_REST_S)
+                until = time.monotonic() + rest
+                while not self._stopping and time.monotonic() < until:
+                    unpatched.sleep(0.02)
         except BaseException as error:  # a Rust panic is no Exception
-            if not stop():
-                log.warning("the live lane has stopped (%s); the drain will count what it left", describe(error))
+            log.warning("the live lane has stopped (%s); the drain will count what it left", describe(error))
         finally:
-            self.loaded.set()
-            if shard:
-                shard.dismiss()
+            if self._shard:
+                self._shard.dismiss()
+
+    def _follow(self) -> None:
+        folder, stop = self._folder, lambda: self._stopping
+        try:
+            if self._in_shard and not (self._shard and self._shard.ready):
+                self._shard = Preloaded([cores.Block((self._cpu,), 1)], units.SETUP, folder.job, stop)
+            self._loaded = True
+            drain = Drain(folder, [self._writer], self._pace, self._shard, not self._shard, self._cache)
+            drain.run(stop, follow=True, watch=self._running.update)
+            trouble = drain.trouble
+        except Exception as error:
+            trouble = describe(error)
+        if trouble and not (self._warned or self._stopping):
+            self._warned = True
+            log.warning("the live lane cannot count for now (%s); it will try again", trouble)
 
     def _breathe(self) -> None:
         with suppress(Stop):
             if self._pace:
                 self._pace()
 
-    def disown(self) -> None:
-        """In a forked child, where a green thread lives on."""
-        self._stopping.set()
-
     def stop(self) -> None:
-        self._stopping.set()
-        self._thread.join()
+        self._stopping = True
+        self._thread.wait(PATIENCE_S)

@@ -1,30 +1,28 @@
-"""Living in another program's process, which may fork, exit without a word, or have green threads."""
+"""Living in another program's process, which may exit without a word, or be ended by its parent."""
 
 import atexit
 import os
-import sys
-import threading
-import time
+import signal
 from collections.abc import Callable
+from contextlib import suppress
 
 
-def has_green_threads() -> bool:
-    monkey = sys.modules.get("gevent.monkey")
-    return bool(monkey and monkey.is_module_patched("threading"))
+def on_terminate(function: Callable[[], None]) -> None:
+    """Run a function before SIGTERM ends this process, unless the program handles that signal itself.
 
+    `with multiprocessing.Pool()` ends its workers so, the moment that their work is done.
+    """
 
-def start_thread(name: str, work: Callable[[], None]) -> threading.Thread:
-    owner = os.getpid()
+    def handle(number: int, _: object) -> None:
+        try:
+            function()
+        finally:
+            signal.signal(number, signal.SIG_DFL)
+            os.kill(os.getpid(), number)
 
-    def run() -> None:
-        work()
-        # A green thread survives a fork, where `threading` forgets it and then fails when it ends.
-        while os.getpid() != owner:
-            time.sleep(3600)
-
-    thread = threading.Thread(target=run, name=name, daemon=True)
-    thread.start()
-    return thread
+    with suppress(ValueError):  # not the main thread
+        if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            signal.signal(signal.SIGTERM, handle)
 
 
 def at_exit(function: Callable[[], None]) -> Callable[[], None]:

@@ -1,7 +1,6 @@
 """Figures that grow with a run, in constant memory, and in steps so short that the runner does not feel them."""
 
 import logging
-import threading
 from collections import Counter
 from typing import Any
 
@@ -20,7 +19,7 @@ from aggregator.model.warnings import Notice
 from aggregator.store.ledger import Ledger
 from aggregator.store.table import AS_READ
 from aggregator.store.union import Tail
-from shards import gil
+from shards import gil, unpatched
 
 PRECISION = 0.005
 _STEP_ROWS = 1024
@@ -32,7 +31,7 @@ class Running:
 
     def __init__(self, settings: ReportOptions, log: bool = True) -> None:
         self._settings, self._log = settings, log
-        self._tail, self._lock = Tail([*READ, "tags", "writer"]), threading.Lock()
+        self._tail, self._lock = Tail([*READ, "tags", "writer"]), unpatched.original("_thread", "allocate_lock")()
         self._histograms = {name: Histogram(PRECISION) for name, it in METRICS.items() if it.main or it.prometheus}
         self._requests: Counter[str] = Counter()
         self._totals: dict[str, float] = {}

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from aggregator.model import credentials
 from aggregator.model.reads import Packed
 from shards.errors import describe
 from shards.text import dumps, mend
@@ -12,8 +13,8 @@ from shards.text import dumps, mend
 # Any difference of two still fits a 64-bit column.
 Time = Annotated[int, msgspec.Meta(gt=-(1 << 62), lt=1 << 62)]
 Status = Annotated[int, msgspec.Meta(ge=0, le=999)]
-# Runners pass their client's keyword arguments as the body, and these hold credentials.
-_SECRET = frozenset({"headers", "extra_headers", "api_key", "extra_query"})
+# Runners pass their client's keyword arguments as the body. These are the types of "not given" in openai and anthropic.
+_NOT_GIVEN = frozenset({"NotGiven", "Omit"})
 
 
 class Outline(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
@@ -72,24 +73,57 @@ def as_json(value: Any) -> bytes:
 def as_sent(body: dict[str, Any]) -> dict[str, Any]:
     """Return the body that a client sends for these keyword arguments."""
     if isinstance(extra := body.get("extra_body"), dict):
-        body = {key: value for key, value in (body | extra).items() if key != "extra_body"}
-    return body if _SECRET.isdisjoint(body) else {key: value for key, value in body.items() if key not in _SECRET}
+        return {key: value for key, value in (body | extra).items() if key != "extra_body"}
+    return body
 
 
 def body_json(body: Any) -> bytes:
-    return as_json(as_sent(dict(body)) if isinstance(body, dict | Mapping) else body)
+    if not isinstance(body, dict | Mapping):
+        return as_json(body)
+    try:
+        return dumps(sent := as_sent(dict(body)))
+    except TypeError:
+        return dumps({key: _given(value) for key, value in sent.items() if _is_sent(key, value)})
+
+
+def _given(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _given(item) for key, item in value.items() if type(item).__name__ not in _NOT_GIVEN}
+    return list(map(_given, value)) if isinstance(value, list | tuple) else value
+
+
+def _is_sent(key: str, value: Any) -> bool:
+    """What is not JSON, such as a timeout, is for the client itself, unless it is part of the prompt."""
+    try:
+        return type(value).__name__ not in _NOT_GIVEN and (
+            key in credentials.PROMPT_FIELDS or bool(dumps(_given(value)))
+        )
+    except TypeError:
+        return False
 
 
 def as_text(value: Any) -> str:
     """Return an id, a tag's value or an error as text: a string as it is, anything else as its JSON."""
-    if isinstance(value, str):
-        return mend(value)
-    if isinstance(value, BaseException):
-        return mend(describe(value))
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    return dumps(value).decode() if isinstance(value, bool | dict | list) else mend(str(value))
+    try:
+        if isinstance(value, str):
+            return mend(str.__str__(value))
+        if isinstance(value, BaseException):
+            return mend(describe(value))
+        if isinstance(value, bytes):
+            return value.decode(errors="replace")
+        return dumps(value, str).decode() if isinstance(value, bool | dict | list) else mend(str(value))
+    except Exception:
+        return f"<{type(value).__name__}>"
 
 
 def as_tags(tags: Mapping[Any, Any] | None) -> dict[str, str]:
-    return {as_text(key): as_text(value) for key, value in tags.items() if value is not None} if tags else {}
+    given = ((as_text(key), as_text(value)) for key, value in dict(tags or {}).items() if value is not None)
+    return {name: credentials.from_tag(name, value) for name, value in given}
+
+
+def remove_credentials(record: Record, known: list[str]) -> None:
+    """From all that came back. `known` were in the request."""
+    refused = (record.status or 0) >= 400
+    record.error = record.error and credentials.from_error(record.error, known)
+    record.parts = record.parts and credentials.from_reads(record.parts, known, refused)
+    record.response = record.response and credentials.from_reads([record.response], known, refused)[0]

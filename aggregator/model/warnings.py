@@ -37,8 +37,11 @@ WRITER_DIED = Kind(
     "second",
     True,
 )
+WRITER_DAMAGED = Kind(
+    "writer_damaged", "{writer}: its {fault}, so requests may be missing, or placed wrongly in time; restore it", True
+)
 WRITER_OPEN = Kind("writer_open", "{writer} is still running; wait for it with: tokenlane drain RUN --follow", True)
-TORN_RECORD = Kind("torn_record", "the journal of {writer} is cut short or damaged: {records} skipped", True)
+TORN_RECORD = Kind("torn_record", "the journal or rows of {writer} are cut short or damaged: {records} lost", True)
 UNREADABLE = Kind("unreadable", "{what}: {why}", True)
 UNCOUNTED = Kind("uncounted", "{what}: {why}", True)
 SELECTION_REFUSED = Kind("selection_refused", "{why}. This report covers all requests, and has no groups", True)

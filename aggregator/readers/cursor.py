@@ -18,16 +18,17 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from shards.errors import BadFile, describe
+from shards.inputs import MAX_BYTES
 
 T = TypeVar("T")
 
 GZIP_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
-_BLOCK = 1 << 18
+_BLOCK, _LARGEST_BLOCK = 1 << 18, 1 << 26
 _DECODE = json.JSONDecoder().raw_decode
 _SPACE = re.compile(r"[ \t\r\n\ufeff]*")
 _ARRAY = re.compile(r"\[\s*(?:[{\]]|$)")  # and not a log line's "[INFO]"
 _ARRAY_LEAD = 64
-_ENTRY = re.compile(r"(?<=[\r\n])[{[]")
+_ENTRY = re.compile(r"[\r\n][{[]")
 # What is left where the end of the text has cut a word, a number or an escape.
 _WORD_TO_END = re.compile(r"[\w.+\\-]{0,12}\Z")
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")  # as "surrogateescape" leaves a bad byte
@@ -76,7 +77,7 @@ class Cursor:
 
     def _more(self) -> bool:
         """Read on, at least doubling what waits, so that a long value is parsed only a few times."""
-        blocks, wanted = [], max(_BLOCK, len(self._text) - self._at)
+        blocks, wanted = [], min(max(_BLOCK, len(self._text) - self._at), _LARGEST_BLOCK)
         while wanted > 0 and not self.ended:
             try:
                 block = self._file.read1(wanted)
@@ -88,7 +89,9 @@ class Cursor:
             return not self.ended  # else it was part of a character
         self._bad_bytes = self._bad_bytes or (not text.isascii() and bool(_NOT_UTF8.search(text)))
         self._line, drop = self.line, max(0, self._at - 1)  # one is kept, to tell a line's start
-        self._text, self._dropped = self._text[drop:] + text, self._dropped + drop
+        kept, self._text = self._text[drop:], ""
+        kept += text  # in place, as nothing else refers to it
+        self._text, self._dropped = kept, self._dropped + drop
         self._at = self._counted = self._at - drop
         return True
 
@@ -113,11 +116,15 @@ class Cursor:
                 value, end = _DECODE(self._text, self._at)
             except json.JSONDecodeError as error:
                 at_end = error.msg.startswith("Unterminated") or bool(_WORD_TO_END.match(self._text, error.pos))
-                if not (at_end and self._more()):
-                    raise self._damage(f"not JSON ({error.msg.removesuffix(' at')})", at_end) from None
-                continue
-            except (RecursionError, ValueError) as error:
+                cause, value, end = f"not JSON ({error.msg.removesuffix(' at')})", None, -1
+            except (RecursionError, ValueError, MemoryError) as error:
                 raise self._damage(describe(error), False) from None
+            if end < 0:  # outside the handler, whose error holds the text
+                if at_end and len(self._text) - self._at > MAX_BYTES:
+                    raise self._damage(f"it is longer than the limit of {MAX_BYTES:,} bytes", False)
+                if not (at_end and self._more()):
+                    raise self._damage(cause, at_end)
+                continue
             if type(value) not in (int, float) or not _WORD_TO_END.match(self._text, end):
                 break
             if not self._more():  # the number may go on
@@ -176,9 +183,9 @@ class Cursor:
     def _skip(self) -> str:
         """Go to the next line that opens an object or an array, and name the lines passed if they are several."""
         first = self.line
-        while not (entry := _ENTRY.search(self._text, self._at)):
+        while not (entry := _ENTRY.search(self._text, max(self._at - 1, 0))):
             self._at = len(self._text)
             if not self._more():
                 break
-        self._at = entry.start() if entry else len(self._text)
+        self._at = entry.end() - 1 if entry else len(self._text)
         return f"; skipped up to line {self.line}" if self.line > first + 1 else ""

@@ -17,7 +17,7 @@ from aggregator.readers import base
 from aggregator.readers.cursor import is_gzip
 from aggregator.store.journal import UNIT_BYTES, UNIT_RECORDS, Unit
 from shards.errors import describe
-from shards.inputs import MAX_BYTES, too_large
+from shards.inputs import MAX_BYTES
 from shards.text import BAD_JSON, loads, mend
 
 # A whole file may be one line, and that is streamed.
@@ -69,9 +69,9 @@ def decode(data: bytes | memoryview, seq: int) -> Record | None:
     """Return the record of line `seq + 1`, or None if the line is blank."""
     if data[:3] == codecs.BOM_UTF8:
         data = data[3:]
+    if len(data) > MAX_BYTES:
+        return base.unreadable(f"line {seq + 1}: it is longer than the limit of {MAX_BYTES:,} bytes")
     try:
-        if len(data) > MAX_BYTES:
-            raise too_large(len(data), MAX_BYTES, "bytes")
         return _record(loads(data, _LINE))
     except BAD_JSON as error:
         text = bytes(data)
@@ -144,7 +144,10 @@ def read(path: Path) -> Iterator[Record]:
         yield from base.each(path, _Line, _record)
         return
     with path.open("rb") as file:
-        for seq, line in enumerate(file):
+        for seq, line in enumerate(iter(partial(file.readline, MAX_BYTES + 1), b"")):
+            rest = line
+            while rest and not rest.endswith(b"\n"):
+                rest = file.readline(_WINDOW)
             if record := decode(line, seq):
                 record.id = record.id or str(seq + 1)
                 yield record

@@ -29,6 +29,7 @@ __all__ = ["ALL", "Chunks", "Floats", "Frame", "Ints", "Mask", "chunks", "equals
 
 _BATCH_ROWS, _BATCH_BYTES = 1 << 15, 16 << 20
 _MOST_GROUPS = 1000
+SOURCE_TAG = "tags.source"  # since `source` alone is the name of the input
 Tags = dict[str, str | None]
 
 
@@ -73,14 +74,16 @@ class Frame(msgspec.Struct):
 
     def tag_names(self) -> set[str]:
         if not self.known_tags:
-            self.known_tags.update(["source"], *(pc.unique(tags.keys).to_pylist() for tags in self.stored("tags")))
-        return self.known_tags.union(self.looked_up)
+            self.known_tags.update(*(pc.unique(tags.keys).to_pylist() for tags in self.stored("tags")))
+        return self.known_tags.union(self.looked_up, ["source"])
 
     def tag(self, name: str) -> pa.ChunkedArray:
         if name == "source":
             return self.table["source"]
         if name not in self.looked_up:
-            values = pa.chunked_array([tag_values(tags, name) for tags in self.stored("tags")])
+            values = pa.chunked_array(
+                [tag_values(tags, "source" if name == SOURCE_TAG else name) for tags in self.stored("tags")]
+            )
             # A run with no rows yet has no tags to be wrong about.
             if values.null_count == len(values) > 0:
                 raise unknown("tag", name, self.tag_names())

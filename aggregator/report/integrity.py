@@ -26,13 +26,15 @@ class Own(msgspec.Struct):
     open: int
     dropped: int
     queued: int
+    written: int
 
 
 def tallies(members: list[Member], own: Own | None) -> dict[str, int]:
     """Count the requests that have no row. Those that wait have the status that the recorder saw."""
     units = [unit for member in members for unit in member.account.pending]
-    pending = sum(unit.count for unit in units) + (own.queued if own else 0)
-    failed, unfinished = sum(unit.failed for unit in units), sum(unit.unfinished for unit in units)
+    pending = sum(member.account.waiting for member in members) + (own.queued if own else 0)
+    failed = min(pending, sum(unit.failed for unit in units))  # a unit may be counted in part
+    unfinished = min(pending - failed, sum(unit.unfinished for unit in units))
     ok = pending - failed - unfinished
     dropped = own.dropped if own else sum(member.account.writer.dropped for member in members)
     return {
@@ -43,8 +45,13 @@ def tallies(members: list[Member], own: Own | None) -> dict[str, int]:
         "uncounted": ok,
         "pending": pending,
         "dropped": dropped,
-        "lost": sum(member.account.lost for member in members),
+        "lost": sum(_lost(member, own) for member in members),
     }
+
+
+def _lost(member: Member, own: Own | None) -> int:
+    account = member.account
+    return max(account.lost, own.written - account.counted - account.waiting if own and account.writer.fault else 0)
 
 
 def backlog_notice(members: list[Member], queued: int = 0, trouble: str | None = None) -> Notice | None:
@@ -62,14 +69,16 @@ def of_writers(members: list[Member], own: Own | None, trouble: str | None) -> I
     if own and own.open:
         yield warnings.OPEN_REQUESTS(requests=some(own.open))
     for member in members:
-        writer, lost = member.account.writer, member.account.lost
+        writer, lost = member.account.writer, _lost(member, own)
         who = f"writer {writer.name[:8]} of {member.source}"
         who += f" (pid {writer.origin.pid} on {writer.origin.host})" if writer.origin.pid else ""
-        if writer.state == "gone":
+        if writer.fault:
+            yield warnings.WRITER_DAMAGED(writer=who, fault=writer.fault)
+        elif writer.state == "gone":
             yield warnings.WRITER_DIED(writer=who)
         elif writer.state == "open" and not own:
             yield warnings.WRITER_OPEN(writer=who)
-        if writer.torn or lost:
+        if (writer.torn and writer.state != "closed") or lost:
             yield warnings.TORN_RECORD(writer=who, records=some(lost, "record") if lost else "its last record")
 
 

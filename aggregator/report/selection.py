@@ -13,7 +13,7 @@ from aggregator.model.options import Settings, nanoseconds
 from aggregator.model.separation import TEST_NUMBER
 from aggregator.model.words import listed
 from aggregator.report import separate
-from aggregator.report.frame import Frame, natural, read, with_chunks
+from aggregator.report.frame import SOURCE_TAG, Frame, natural, read, with_chunks
 from aggregator.store.table import AS_READ
 from aggregator.store.union import Member
 from shards.errors import BadOption, SetupError
@@ -48,6 +48,8 @@ def select(members: list[Member], settings: Settings) -> Frame:
     frame = read(members, settings, ["n", "source", "start_ns", "end_ns", "e2e_ms"] if cuts else None)
     everything = len(frame.table)
     separate.survey(frame)
+    if "source" in (*settings["by"], *(pair[0] for pair in map(_pair, conditions(settings)) if pair)):
+        _refuse_source_tag(frame)
     for condition in conditions(settings):
         separate.number(frame, [TEST_NUMBER] * (TEST_NUMBER in re.findall(r"\w+", condition)))
         frame = frame.take(_matches(frame, condition))
@@ -59,6 +61,14 @@ def select(members: list[Member], settings: Settings) -> Frame:
     frame = frame.again(settings) if cuts else frame
     frame.early = frame.early and with_chunks(frame.early)
     return frame
+
+
+def _refuse_source_tag(frame: Frame) -> None:
+    if "source" in frame.tag_names() & frame.known_tags:
+        raise BadOption(
+            f"source is both a tag of these requests and the name of their input. For the tag, write {SOURCE_TAG}; "
+            "for the input, --where \"requests.source in ('NAME')\""
+        )
 
 
 def _pair(condition: str) -> tuple[str, str, str] | None:
@@ -93,7 +103,19 @@ def _by_sql(frame: Frame, condition: str, tags: set[str]) -> Mask:
 
     if TEST_NUMBER in tags - frame.known_tags and TEST_NUMBER in re.findall(r"\w+", condition):
         raise BadOption(f"--where {condition!r}: SQL cannot see {TEST_NUMBER}; give it alone, like {TEST_NUMBER}=2")
-    named = [word for word in tags.intersection(re.findall(r"\w+", condition)) if word.lower() not in AS_READ.names]
+    words = set(re.findall(r"(?<![\w.])\w+", re.sub(r"'[^']*'", "", condition)))
+    if "source" in map(str.lower, words):
+        _refuse_source_tag(frame)
+    # SQL ignores a name's case.
+    for word in words:
+        alike = sorted(tag for tag in frame.known_tags if tag.lower() == word.lower())
+        if (len(alike) > 1 and len(words.intersection(alike)) != 1) or (
+            word in alike and word != word.lower() in AS_READ.names
+        ):
+            raise BadOption(
+                f"--where {condition!r}: SQL ignores case, so {word} is ambiguous; write tags['{alike[0]}']"
+            )
+    named = [word for word in tags & words if word.lower() not in AS_READ.names]
     added = "".join(f", tags['{word}'] as \"{word}\"" for word in named)
     query = f"select writer, list(seq) from (select *{added} from requests) requests where ({condition}\n) group by 1"
     try:

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 _held: set[Lock] = set()
 
 
@@ -59,6 +60,12 @@ def _disown_all() -> None:
 
 
 os.register_at_fork(after_in_child=_disown_all)
+
+
+def listing(folder: Path) -> list[str]:
+    with suppress(*ABSENT):
+        return os.listdir(folder)
+    return []
 
 
 def sync(path: Path) -> None:

@@ -8,12 +8,14 @@ from pathlib import Path
 
 import msgspec
 
-from aggregator.model.record import Record, body_json
-from aggregator.store import frames, journal
+from aggregator.model import credentials
+from aggregator.model.record import Record, body_json, remove_credentials
+from aggregator.store import frames, journal, roster
+from aggregator.store.appender import Appender
 from aggregator.store.journal import Unit
 from aggregator.store.ledger import Part
+from aggregator.store.roster import Origin
 from aggregator.store.union import Member
-from aggregator.store.writers import Appender, Origin
 from shards.errors import BadRun
 
 
@@ -41,8 +43,10 @@ def copy_records(run: Path, name: str, source: str, records: Iterable[Record], d
     with _writer(run, name, Origin(source), durable) as appender:
         batch = journal.Batch()
         for record in records:
-            if isinstance(record.request, dict):
-                record.request = body_json(record.request)
+            known: list[str] = []
+            if isinstance(record.request, dict | bytes):
+                record.request, known = credentials.from_body(body_json(record.request))
+            remove_credentials(record, known)
             batch.add(*frames.encode(record))
             if batch.full:
                 appender.append(batch)
@@ -57,6 +61,8 @@ def copy_writer(target: Part, member: Member) -> None:
     lacking = sorted(set(target.manifest.definitions).difference(stored.definitions))
     if lacking and not stored.keep_text:
         raise BadRun(f"{member.source} has no text left to count under {lacking[0]}; leave out that definition")
+    if writer.fault:
+        raise BadRun(f"{member.source} cannot be copied, since a writer's {writer.fault}; leave out --out")
     if writer.state == "open":
         raise BadRun(f"{member.source} is still being written, so it cannot be copied; leave out --out for now")
     if member.account.rows.folder.exists() and not lacking:
@@ -66,7 +72,8 @@ def copy_writer(target: Part, member: Member) -> None:
     try:
         shutil.copytree(writer.folder, scratch)
         origin = msgspec.structs.replace(writer.origin, source=member.source)
-        (scratch / "writer.json").write_bytes(msgspec.json.encode(origin))
+        roster.describe(scratch, origin)
         scratch.rename(scratch.with_name(writer.name))
+        roster.enrol(scratch.with_name(writer.name), origin)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

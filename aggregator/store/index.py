@@ -1,18 +1,20 @@
 """Find a request's row by its id."""
 
-import threading
+import bisect
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from aggregator.model.record import as_text
 from aggregator.model.row import Row
 from aggregator.store.ledger import Ledger, Part
 from aggregator.store.union import Tail
+from shards import unpatched
+
+_SMALL_TABLES, _SMALL_ROWS = 32, 1024
 
 
 class Index:
-    """Holds the rows in memory from the first `get` on, without their chunks."""
+    """Holds the rows in memory from the first `refresh` on, without their chunks."""
 
     def __init__(self, parts: list[Part]) -> None:
         self._parts = parts
@@ -22,23 +24,35 @@ class Index:
         self._ledgers = [Ledger(part) for part in self._parts]
         self._tail = Tail(list(Row.__struct_fields__))
         self._tables: list[pa.Table] = []
-        self._lock = threading.Lock()
+        self._starts: list[int] = []  # the number of each table's first row
+        self._latest: dict[str, tuple[int, int]] = {}  # each id's last end, and that row's number
+        self.size = 0
+        self._lock = unpatched.original("_thread", "allocate_lock")()
 
-    def get(self, id: object) -> Row:
-        """Of requests that share an id, return the one that ended last."""
+    def refresh(self) -> None:
         with self._lock:
             for ledger in self._ledgers:
                 ledger.refresh()
-            self._tables += self._tail.new(self._ledgers)
-            if len(self._tables) > 64:
-                self._tables = [pa.concat_tables(self._tables).combine_chunks()]
-            found = [
-                row
-                for table in self._tables
-                for at in pc.indices_nonzero(pc.equal(table["id"], as_text(id))).to_pylist()
-                for row in table.slice(at, 1).to_pylist(maps_as_pydicts="lossy")
-                if row["status"] != "unreadable"
-            ]
-        if not found:
-            raise KeyError(f"no counted request has the id {id!r}")
-        return Row(**max(reversed(found), key=lambda row: row["end_ns"] or 0))
+            for table in self._tail.new(self._ledgers):
+                self._add(table)
+
+    def _add(self, table: pa.Table) -> None:
+        columns = (table[name].to_pylist() for name in ("id", "status", "end_ns"))
+        for number, (id, status, end) in enumerate(zip(*columns, strict=True), self.size):
+            if status != "unreadable":
+                self._latest[id] = max((end or 0, number), self._latest.get(id, (end or 0, 0)))
+        self._tables.append(table)
+        self._starts.append(self.size)
+        self.size += len(table)
+        if len(self._tables) >= _SMALL_TABLES and self.size - self._starts[-_SMALL_TABLES] < _SMALL_ROWS:
+            self._tables[-_SMALL_TABLES:] = [pa.concat_tables(self._tables[-_SMALL_TABLES:]).combine_chunks()]
+            del self._starts[1 - _SMALL_TABLES :]
+
+    def find(self, id: object) -> Row:
+        """Of requests that share an id, return the one that ended last."""
+        with self._lock:
+            if not (found := self._latest.get(as_text(id))):
+                raise KeyError(f"no counted request has the id {id!r}")
+            at = bisect.bisect_right(self._starts, found[1]) - 1
+            [row] = self._tables[at].slice(found[1] - self._starts[at], 1).to_pylist(maps_as_pydicts="lossy")
+        return Row(**row)

@@ -1,10 +1,11 @@
 """The journal's bytes: segments hold units, and units hold a frame for each record."""
 
 import mmap
+import os
 import re
 import struct
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from aggregator.store import format_1, packing
 # By weight. A unit takes 10 to 50 ms to count, of which storing and reading its rows take about 3.
 UNIT_BYTES = 4 << 20
 UNIT_RECORDS = 2048
+_FEW_UNITS = 256
 
 _MAGIC = b"\xfeTL2"
 _EITHER_MAGIC = re.compile(b"%b|%b" % (_MAGIC, format_1.MAGIC))
@@ -58,9 +60,13 @@ class Batch:
         self.records: list[bytes] = []
         self.weight = self.failed = self.unfinished = 0
 
-    def add(self, frame: bytes, weight: int) -> None:
+    def add(self, frame: bytes, weight: int, failed: bool = False, unfinished: bool = False) -> None:
         self.records.append(frame)
-        self.weight += weight
+        self.weight, self.failed, self.unfinished = (
+            self.weight + weight,
+            self.failed + failed,
+            self.unfinished + unfinished,
+        )
 
     @property
     def full(self) -> bool:
@@ -74,10 +80,24 @@ class Batch:
         return b"".join([header, _CRC.pack(zlib.crc32(header)), *contents])
 
 
+def _frames(unit: Unit, segment: int) -> Iterator[Any]:
+    """A `Unit` may be several stored ones."""
+    position, left = unit.offset, unit.count
+    while left > 0:
+        header = os.pread(segment, HEADER_SIZE, position - HEADER_SIZE)
+        _, length, _, count, *_ = _HEADER.unpack_from(header) if _is_sound(header) else (0, 0, 0, left)
+        yield from packing.split(segment, position, min(count, left))
+        position, left = position + length + HEADER_SIZE, left - count
+
+
+def _is_sound(header: bytes) -> bool:
+    return header[_HEADER.size :] == _CRC.pack(zlib.crc32(header[: _HEADER.size]))
+
+
 def records(unit: Unit, segment: int) -> tuple[Iterable[Any], Callable[[Any, int, int], Record]]:
     """Return a unit's frames, and the function that decodes one, given its number and the segment's descriptor."""
     if unit.compressed:
-        return packing.split(segment, unit.offset, unit.count), packing.decode
+        return _frames(unit, segment), packing.decode
     return format_1.split(segment, unit.offset, unit.length, unit.count), format_1.decode
 
 
@@ -88,19 +108,39 @@ class Scan(msgspec.Struct):
     torn: bool = False
 
 
+def _add(units: list[Unit], unit: Unit) -> None:
+    """A slow test makes a great many tiny units. Past the first few, neighbours are taken as one."""
+    last = units[-1] if len(units) > _FEW_UNITS else None
+    if (
+        last
+        and (last.offset + last.length + HEADER_SIZE, last.stop, last.compressed) == (unit.offset, unit.first, True)
+        and last.count + unit.count <= UNIT_RECORDS
+        and last.work + unit.work <= UNIT_BYTES
+    ):
+        length, failed, unfinished = (
+            last.length + HEADER_SIZE + unit.length,
+            last.failed + unit.failed,
+            last.unfinished + unit.unfinished,
+        )
+        facts = last.offset, length, failed, unfinished, last.resent + unit.resent
+        units[-1] = Unit(last.writer, last.first, last.count + unit.count, last.path, *facts, compressed=True)
+    else:
+        units.append(unit)
+
+
 def scan(path: Path, writer: str, offset: int, final: bool) -> Scan:
     """Find the units from `offset` on. Unless the segment is `final`, a part of a unit is one still being written."""
-    found = Scan([], offset)
-    with path.open("rb", buffering=0) as file:
+    found, name = Scan([], offset), str(path)
+    with path.open("rb") as file:
         size = file.seek(0, 2)
         while found.offset < size:
             file.seek(found.offset)
             header, start = file.read(HEADER_SIZE), found.offset + HEADER_SIZE
-            sound = header[_HEADER.size :] == _CRC.pack(zlib.crc32(header[: _HEADER.size]))
+            sound = _is_sound(header)
             magic, length, first, count, failed, unfinished, resent = _HEADER.unpack_from(header) if sound else (0,) * 7
             if sound and start + length <= size:
                 facts = start, length, failed, unfinished, resent
-                found.units.append(Unit(writer, first, count, str(path), *facts, compressed=magic == _MAGIC))
+                _add(found.units, Unit(writer, first, count, name, *facts, compressed=magic == _MAGIC))
                 found.offset, found.announced = start + length, first + count
                 continue
             if not final:

@@ -1,16 +1,16 @@
 """What a run holds: for each writer, which records have rows, which wait to be counted, and which are lost."""
 
 import bisect
-import os
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
+from aggregator.store import roster
 from aggregator.store.journal import Unit
 from aggregator.store.manifest import Manifest
-from aggregator.store.rows import RowFiles, Span
+from aggregator.store.rows import RowFiles, Span, gaps
 from aggregator.store.writers import Writer
 
 
@@ -29,33 +29,36 @@ class Account:
         self.writer, self.rows = writer, rows
         self.spans: list[Span] = []
         self.pending: list[Unit] = []
-        self.spent: list[Unit] = []  # the units that the last refresh found counted
+        self._covered: list[Span] = []  # the same, with neighbours joined
+        self._grown = False
+
+    def list_rows(self) -> None:
+        if (spans := self.rows.spans()) is not self.spans:
+            self.spans, self._covered, self._grown = spans, gaps(spans, []), True
 
     def refresh(self) -> None:
-        units = self.pending + self.writer.refresh()
-        self.spans = self.rows.spans()
-        self.pending, self.spent = [], []
-        for unit in units:
-            (self.spent if self.covers(unit) else self.pending).append(unit)
+        self.pending += self.writer.refresh()
+        self.list_rows()
+        self.pending = [unit for unit in self.pending if not self.covers(unit)]
 
     def tidy(self, keep_text: bool) -> None:
         with suppress(OSError):  # where this process may not write, the next drain tidies up
             if not keep_text:
-                self.writer.delete_text(self.spent, self.pending)
-            if self.spent:
-                self.rows.compact()
+                self.writer.delete_text(self.pending)
+            if self._grown:
+                self._grown = self.rows.compact()
 
     def covers(self, unit: Unit) -> bool:
-        index = bisect.bisect_right(self.spans, unit.first, key=lambda span: span[0])
-        return index > 0 and unit.stop <= self.spans[index - 1][1]
+        index = bisect.bisect_right(self._covered, unit.first, key=lambda span: span[0])
+        return index > 0 and unit.stop <= self._covered[index - 1][1]
 
     @property
     def counted(self) -> int:
-        return sum(stop - first for first, stop in self.spans)
+        return sum(stop - first for first, stop in self._covered)
 
     @property
     def waiting(self) -> int:
-        return sum(unit.count for unit in self.pending)
+        return sum(stop - first for first, stop in gaps([(it.first, it.stop) for it in self.pending], self._covered))
 
     @property
     def lost(self) -> int:
@@ -70,11 +73,10 @@ class Ledger:
         self.accounts: dict[str, Account] = {}
 
     def refresh(self) -> None:
-        writers, only = self.part.run / "writers", self.part.only
-        with suppress(FileNotFoundError):
-            for name in sorted(os.listdir(writers) if only is None else only):
-                if name not in self.accounts and not name.startswith("."):
-                    self.accounts[name] = Account(Writer(writers / name), RowFiles(self.part.rows / name))
+        run, rows, only = self.part.run, self.part.rows, self.part.only
+        for name in roster.names(run, rows) if only is None else sorted(only):
+            if name not in self.accounts or self.accounts[name].writer.missing:
+                self.accounts[name] = Account(Writer(run / "writers" / name), RowFiles(rows / name))
         for account in self.accounts.values():
             account.refresh()
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from aggregator.store import files
+from aggregator.store import files, seal
 from shards.errors import BadRun
 from shards.options import read_object
 
@@ -63,6 +63,8 @@ def read(run: Path) -> Manifest:
     if not exists(run):
         raise BadRun(f"{run} is not a run directory: it has no run.json; give an Aggregator's run_dir or an --out")
     fields = read_object(run / "run.json", "the run's manifest")
+    if seal.is_intact((run / "run.json").read_bytes()) is False:
+        raise BadRun(f"{run / 'run.json'} fails its checksum; restore it or, if you edited it, delete its check field")
     version = fields.get("format")
     if isinstance(version, int) and version > FORMAT:
         raise BadRun(f"{run} has run format {version}, newer than this Tokenlane's {FORMAT}; upgrade Tokenlane")
@@ -74,4 +76,4 @@ def read(run: Path) -> Manifest:
 
 def write(run: Path, manifest: Manifest, durable: bool) -> None:
     with files.replacing(run / "run.json", durable) as scratch:
-        scratch.write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+        scratch.write_bytes(seal.sealed_json(msgspec.json.format(msgspec.json.encode(manifest))))

@@ -82,7 +82,7 @@ def _inflating(segment: int, position: int) -> io.BufferedReader | None:
         return None
     if xxh3_64_intdigest(compressed := os.pread(segment, size, position + _PREFIX.size + skipped)) != checksum:
         return None
-    return io.BufferedReader(zstandard.ZstdDecompressor().stream_reader(compressed), 1 << 15)  # type: ignore[type-var]
+    return io.BufferedReader(zstandard.ZstdDecompressor().stream_reader(compressed), 1 << 15)
 
 
 def split(segment: int, position: int, count: int) -> Iterator[tuple[bytes, bytes]]:

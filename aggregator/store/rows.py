@@ -1,25 +1,27 @@
 """One writer's rows: Parquet files named for the record numbers that they cover.
 
-A unit's rows land whole, and compaction joins only neighbours, so two files' ranges are either apart or nested.
-Reading just the outermost gives each row once, however often a unit was counted.
+A record may be in several files, since it may be counted twice, and small files are joined. The files are taken in
+order, each from where the one before stopped, so each row is read once. A damaged file is as good as none.
 """
 
 import bisect
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import accumulate
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from aggregator.store import files
-from aggregator.store.table import CHUNK_COLUMNS, SCHEMA, absent_column
+from aggregator.store import files, parquet
+from aggregator.store.table import SCHEMA, absent_column
 from shards.errors import BadRun, describe
 
-_NAME = re.compile(r"(\d+)-(\d+)\.parquet")
-_SMALL_BYTES = 1 << 20
+_NAME = re.compile(r"(\d{12})-(\d{12})\.parquet")
+_FULL_BYTES = 4 << 20  # a file that is joined to no other
+QUERIES = "queries"  # one lock for the rows of all writers, so that a query needs one descriptor
 _SMALL_FILES = 32
 
 Span = tuple[int, int]
@@ -30,28 +32,24 @@ class RowFiles:
         self.folder = folder
         self._sizes: dict[Span, int] = {}
         self._names: dict[str, Span] = {}
-        self._spans: list[Span] = []  # the outermost
+        self._damaged: set[tuple[str, int, int]] = set()
+        self.pieces: dict[Span, Span] = {}
+        self._spans: list[Span] = []  # its keys
 
     def path(self, span: Span) -> Path:
         return self.folder / f"{span[0]:012d}-{span[1]:012d}.parquet"
 
     def _prepare(self) -> None:
         if not (self.folder / "lock").exists():
-            self.folder.mkdir(parents=True, exist_ok=True)
+            for folder in (self.folder.parent.parent, self.folder.parent, self.folder):  # but never the run itself
+                folder.mkdir(exist_ok=True)
+            (self.folder.parent / QUERIES).touch()
             (self.folder / "lock").touch()
 
     def put(self, first: int, stop: int, table: pa.Table, sync: bool) -> None:
         self._prepare()
         with files.replacing(self.path((first, stop)), sync) as scratch:
-            pq.write_table(
-                table,
-                scratch,
-                use_dictionary=False,
-                column_encoding={f"{name}.list.element": "DELTA_BINARY_PACKED" for name in CHUNK_COLUMNS},
-                write_statistics=False,
-                store_schema=False,
-                write_page_checksum=True,
-            )
+            scratch.write_bytes(parquet.encode(table))
 
     def claim(self, first: int) -> files.Lock | None:
         """Reserve a unit. Claims only save work: counting a unit twice does no harm."""
@@ -69,21 +67,33 @@ class RowFiles:
         claim.release()
 
     def _list(self) -> None:
-        names: set[str] = set()
-        with suppress(FileNotFoundError):
-            names = {name for name in os.listdir(self.folder) if name.endswith(".parquet")}
-        if names == self._names.keys():
-            return
-        for name in self._names.keys() - names:
+        names = set(files.listing(self.folder))
+        before = len(self._names)
+        gone = self._names.keys() - names
+        for name in gone:
             del self._sizes[self._names.pop(name)]
-        for name in names - self._names.keys():
-            if (match := _NAME.fullmatch(name)) and (size := _whole_size(self.folder / name)):
-                self._names[name] = span = int(match[1]), int(match[2])
-                self._sizes[span] = size
-        self._spans = _outermost(self._sizes)
+        try:
+            for name in names - self._names.keys():
+                if (match := _NAME.fullmatch(name)) and (size := self._sound_size(name)):
+                    self._names[name] = span = int(match[1]), int(match[2])
+                    self._sizes[span] = size
+        finally:
+            if gone or len(self._names) != before:
+                self.pieces = _pieces(self._sizes)
+                self._spans = list(self.pieces)
+
+    def _sound_size(self, name: str) -> int:
+        with suppress(*files.ABSENT):
+            if (
+                identity := (name, (stat := (self.folder / name).stat()).st_ino, stat.st_mtime_ns)
+            ) not in self._damaged:
+                if parquet.is_sound(data := (self.folder / name).read_bytes()):
+                    return len(data)
+                self._damaged.add(identity)
+        return 0
 
     def spans(self) -> list[Span]:
-        """Return the outermost ranges, in order."""
+        """Return the ranges that have rows, in order, one for each file. The list is the same one until they change."""
         with self.held():
             self._list()
         return self._spans
@@ -92,7 +102,7 @@ class RowFiles:
     def held(self) -> Iterator[None]:
         """Keep compaction from deleting files."""
         held = None
-        with suppress(FileNotFoundError):
+        with suppress(*files.ABSENT):
             held = files.lock(self.folder / "lock", shared=True, wait=True)
         try:
             yield
@@ -104,55 +114,77 @@ class RowFiles:
         try:
             with pq.ParquetFile(self.path(span), pre_buffer=False, page_checksum_verification=True) as file:
                 table = file.read(columns, use_threads=False)
-        except (OSError, pa.ArrowInvalid) as error:
+        except pa.ArrowInvalid as error:
             raise BadRun(f"cannot read {self.path(span)} ({describe(error)}); delete it and drain again") from None
         for name in set(columns or SCHEMA.names).difference(table.column_names):
             table = table.append_column(name, absent_column(table, name))
         return table.select(columns) if columns else table
+
+    def _part(self, piece: Span, first: int, stop: int, columns: list[str] | None = None) -> pa.Table:
+        """Return the rows from `first` to `stop` that a piece has."""
+        span, first, stop = self.pieces[piece], max(first, piece[0]), min(stop, piece[1])
+        table = self.read(span, columns)
+        if (first, stop) == span:
+            return table
+        low, high = self.read(span, ["seq"])["seq"].to_numpy().searchsorted([first, stop])
+        return table.slice(low, high - low)
 
     def tables(self, wanted: list[Span], columns: list[str]) -> Iterator[pa.Table]:
         """Yield the rows of these ranges in order, even if their files have been joined to others since."""
         with self.held():
             self._list()
             stored = self._spans
+            if gaps(wanted, stored):
+                raise BadRun(f"rows in {self.folder} were deleted while they were read; try again")
             for first, stop in wanted:
                 start = bisect.bisect_right(stored, first, key=lambda span: span[1])
-                for span in stored[start : bisect.bisect_left(stored, (stop, 0))]:
-                    table = self.read(span, columns)
-                    if span[0] < first or stop < span[1]:
-                        low, high = self.read(span, ["seq"])["seq"].to_numpy().searchsorted([first, stop])
-                        table = table.slice(low, high - low)
-                    yield table
+                for piece in stored[start : bisect.bisect_left(stored, (stop, 0))]:
+                    yield self._part(piece, first, stop, columns)
 
-    def compact(self) -> None:
-        """Join runs of small neighbours and, if nobody is reading, delete the files that others cover."""
-        # One process at a time, or two joins might overlap without nesting.
-        if self._small_runs() and (joining := files.lock(self.folder / "join")):
+    def compact(self) -> bool:
+        """Join small neighbours and, if nobody is reading, delete the files that others cover. Tell if work is left."""
+        if self._to_join() and (joining := files.lock(self.folder / "join")):
             try:
-                self._list()
-                for run in self._small_runs():
-                    table = pa.concat_tables(map(self.read, run), promote_options="default")
-                    self.put(run[0][0], run[-1][1], table, sync=True)
-                self._list()
+                with self.held():
+                    self._list()
+                    while run := self._to_join():
+                        table = pa.concat_tables([self._part(it, *it) for it in run], promote_options="default")
+                        self.put(run[0][0], run[-1][1], table, sync=True)
+                        self._list()
+                        if run == self._to_join():
+                            break
             finally:
                 joining.release()
-        if len(self._sizes) > len(self._spans) and (held := files.lock(self.folder / "lock")):
-            try:
-                for span in self._sizes.keys() - self._spans:
-                    self.path(span).unlink(missing_ok=True)
-            finally:
-                held.release()
+        if not (spare := self._sizes.keys() - self.pieces.values()):
+            return False
+        with ExitStack() as stack:
+            for path in (self.folder.parent / QUERIES, self.folder / "lock"):
+                if not (held := files.lock(path)):
+                    return True
+                stack.callback(held.release)
+            self._list()  # another drain may have deleted some, and kept others
+            for span in spare - set(self.pieces.values()):
+                self.path(span).unlink(missing_ok=True)
+        return False
 
-    def _small_runs(self) -> list[list[Span]]:
-        runs: list[list[Span]] = [[]]
-        for span in self._spans:
-            run, size = runs[-1], self._sizes[span]
-            # A larger file may lead a run but not follow in one, so that no row is rewritten very often.
-            if run and run[-1][1] == span[0] and len(run) < _SMALL_FILES and size < _SMALL_BYTES // 8:
-                run.append(span)
-            else:
-                runs.append([span] if size < _SMALL_BYTES else [])
-        return [run for run in runs if len(run) == _SMALL_FILES]
+    def _to_join(self) -> list[Span]:
+        return to_join((piece, self._sizes[span]) for piece, span in self.pieces.items())
+
+
+def to_join(sizes: Iterable[tuple[Span, int]]) -> list[Span]:
+    """Wait for many small neighbours. Leave out the first while it outweighs the rest, so that no row moves often."""
+    run: list[tuple[Span, int]] = []
+    for piece, size in sizes:
+        if size >= _FULL_BYTES or (run and run[-1][0][1] != piece[0]):
+            run = []
+        if size < _FULL_BYTES:
+            run.append((piece, size))
+        if len(run) == _SMALL_FILES:
+            totals = list(accumulate(size for _, size in run))
+            at = next((at for at, total in enumerate(totals[:-2]) if run[at][1] <= totals[-1] - total), len(run) - 2)
+            most = totals[at] - run[at][1] + 2 * _FULL_BYTES
+            return [piece for (piece, _), total in zip(run[at:], totals[at:], strict=True) if total <= most]
+    return []
 
 
 def gaps(spans: list[Span], seen: list[Span]) -> list[Span]:
@@ -171,19 +203,19 @@ def gaps(spans: list[Span], seen: list[Span]) -> list[Span]:
     return left
 
 
-def _outermost(sizes: dict[Span, int]) -> list[Span]:
-    kept: list[Span] = []
-    for span in sorted(sizes, key=lambda span: (span[0], -span[1])):
-        if not kept or span[0] >= kept[-1][1]:
-            kept.append(span)
-    return kept
+def cut_at(spans: list[Span], wanted: list[Span]) -> Iterator[Span]:
+    """Yield the wanted ranges, cut where the spans are."""
+    for first, stop in wanted:
+        for span in spans[
+            bisect.bisect_right(spans, first, key=lambda span: span[1]) : bisect.bisect_left(spans, (stop, 0))
+        ]:
+            yield max(first, span[0]), min(stop, span[1])
 
 
-def _whole_size(path: Path) -> int:
-    """Return 0 for a file that a power cut left unfinished, so that its unit is counted again."""
-    try:
-        with path.open("rb", buffering=0) as file:
-            size = file.seek(-4, os.SEEK_END) + 4
-            return size if file.read() == b"PAR1" else 0
-    except OSError:
-        return 0
+def _pieces(spans: Iterable[Span]) -> dict[Span, Span]:
+    """Return each range that is read, with its file's."""
+    pieces, done = {}, 0
+    for first, stop in sorted(spans, key=lambda span: (span[0], -span[1])):
+        if stop > done:
+            pieces[max(first, done), stop], done = (first, stop), stop
+    return pieces

@@ -9,6 +9,8 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from aggregator.store import files
+from aggregator.store.rows import QUERIES
 from aggregator.store.table import AS_READ
 from aggregator.store.union import Member
 from shards.errors import BadQuery, describe
@@ -48,24 +50,33 @@ def _failed(error: Exception) -> BadQuery:
     return kind(f"the SQL failed: {' '.join(_EXCERPT.split(str(error))[0].split())}")
 
 
-@contextmanager
-def query(members: list[Member], sql: str, parameters: Sequence[str] = ()) -> Iterator[pa.RecordBatchReader]:
+def _dataset(members: list[Member]) -> Any:
     from pyarrow import dataset, fs
 
+    paths, constants, parts = [], [], []
+    for member in members:
+        rows = member.account.rows
+        constant = (dataset.field("source") == member.source) & (dataset.field("clock_offset_ns") == member.offset_ns)
+        spans = rows.spans()
+        whole = [span for span in spans if rows.pieces[span] == span]
+        paths += [str(rows.path(span)) for span in whole]
+        constants += [constant] * len(whole)
+        if len(whole) < len(spans):  # files that overlap
+            parts += [table.cast(AS_READ) for table in member.tables(AS_READ.names, sorted(set(spans) - set(whole)))]
+    form, system = dataset.ParquetFileFormat(page_checksum_verification=True), fs.LocalFileSystem()
+    stored = dataset.FileSystemDataset.from_paths(paths, AS_READ, form, system, constants)
+    return dataset.dataset([stored, dataset.dataset(parts)]) if parts else stored
+
+
+@contextmanager
+def query(members: list[Member], sql: str, parameters: Sequence[str] = ()) -> Iterator[pa.RecordBatchReader]:
     with ExitStack() as stack:
-        paths, constants = [], []
-        for member in members:
-            rows = member.account.rows
-            stack.enter_context(rows.held())
-            constant = (dataset.field("source") == member.source) & (
-                dataset.field("clock_offset_ns") == member.offset_ns
-            )
-            for span in rows.spans():
-                paths.append(str(rows.path(span)))
-                constants.append(constant)
-        form, system = dataset.ParquetFileFormat(page_checksum_verification=True), fs.LocalFileSystem()
+        for folder in {member.account.rows.folder.parent for member in members}:
+            with suppress(*files.ABSENT):
+                if held := files.lock(folder / QUERIES, shared=True, wait=True):
+                    stack.callback(held.release)
         connection = stack.enter_context(connect())
-        connection.register("rows", dataset.FileSystemDataset.from_paths(paths, AS_READ, form, system, constants))
+        connection.register("rows", _dataset(members))
         connection.execute(_VIEWS)
         statements = connection.extract_statements(sql := mend(sql))
         if len(statements) != 1 or statements[0].type not in _READING:

@@ -6,8 +6,8 @@ import msgspec
 import pyarrow as pa
 
 from aggregator.store.ledger import Account, Ledger, Part
-from aggregator.store.rows import Span, gaps
-from aggregator.store.writers import Origin
+from aggregator.store.roster import Origin
+from aggregator.store.rows import Span, cut_at, gaps
 
 
 class Member(msgspec.Struct):
@@ -38,8 +38,12 @@ def members(ledgers: list[Ledger]) -> list[Member]:
                 source = ledger.part.source or account.writer.origin.source or ledger.part.run.name
                 found[name] = Member(account, ledger.part, source)
     offsets = _offsets([member.account.writer.origin for member in found.values()])
+    likeliest = min(offsets.values(), default=0)  # for a writer whose own is lost
     for member in found.values():
-        member.offset_ns = offsets.get(member.account.writer.origin.clock, 0)
+        writer = member.account.writer
+        member.offset_ns = offsets.get(
+            writer.origin.clock, likeliest if writer.fault and not writer.origin.source else 0
+        )
     return list(found.values())
 
 
@@ -73,7 +77,9 @@ class Tail:
     def new(self, ledgers: list[Ledger]) -> Iterator[pa.Table]:
         for member in members(ledgers):
             name = member.account.writer.name
-            seen = self._seen.get(name, [])
-            if fresh := gaps(member.account.spans, seen):
-                yield from member.tables(self._columns, fresh)
-                self._seen[name] = gaps(sorted(seen + fresh), [])
+            fresh = gaps(member.account.spans, self._seen.get(name, []))
+            # A file at a time, so that a failure to read one repeats no other.
+            for span in cut_at(member.account.spans, fresh):
+                tables = list(member.tables(self._columns, [span]))
+                self._seen[name] = gaps(sorted([*self._seen.get(name, []), span]), [])
+                yield from tables

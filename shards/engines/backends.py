@@ -123,7 +123,7 @@ class Backend:
             return self.fast.count(texts, special)
         counts = [
             iter(engine.count([text for text, doubt in zip(texts, doubted, strict=True) if doubt == which], special))
-            for which, engine in enumerate((self.fast, self.reference))
+            for which, engine in enumerate((cast(Engine, self.fast), self.reference))
         ]
         return [next(counts[doubt]) for doubt in doubted]
 

@@ -9,22 +9,21 @@ A shard that dies or hangs is replaced, and its task comes back as an Outcome wi
 retries it. If the host dies, so do its shards. They have their own session, so Ctrl-C reaches the host alone.
 
 `multiprocessing` is not used to start them: spawn reruns an unguarded script, a daemonic parent may have no
-children, and fork is unsafe in a threaded runner.
+children, and fork is unsafe in a threaded runner. Nor is `subprocess`, which under gevent works in only one thread.
 """
 
+import _socket
 import logging
 import math
 import os
+import select
 import signal
-import socket
 import struct
-import subprocess
 import sys
-import threading
 import time
 import weakref
 from contextlib import suppress
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 from typing import Any
 
 import msgspec
@@ -32,6 +31,7 @@ import psutil
 
 from shards.errors import WorkerFailed, describe
 from shards.pool.cores import Block
+from shards.unpatched import original
 
 log = logging.getLogger("tokenlane")
 
@@ -65,28 +65,33 @@ class _Shard:
         self.send((block.cpus, log.getEffectiveLevel(), setup, argument))
 
     def _start(self) -> None:
-        ours, channel = socket.socketpair()
+        ours, channel = _socket.socketpair()
         for end in (ours, channel):
-            os.set_blocking(end.fileno(), True)  # under gevent or a default timeout, a socket is not
+            os.set_blocking(end.fileno(), True)  # under a default timeout, a socket is not
         # A shard that stops in the middle of a message must not stop the host too.
-        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
-            ours.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", math.ceil(STALL_S), 0))
+        for option in (_socket.SO_RCVTIMEO, _socket.SO_SNDTIMEO):
+            ours.setsockopt(_socket.SOL_SOCKET, option, struct.pack("ll", math.ceil(STALL_S), 0))
         lifeline = os.pipe()
         theirs = (channel.detach(), lifeline[0])
         self.channel, self.lifeline = Connection(ours.detach()), Connection(lifeline[1], readable=False)
         _shards.add(self)
+        places = [number for number in range(3, 7) if number not in theirs][:2]
         try:
-            self.process = subprocess.Popen(
-                [sys.executable, "-c", _BOOT, *map(str, (*theirs, os.getpid())), *map(os.path.abspath, sys.path)],
-                pass_fds=theirs,
-                stdin=subprocess.DEVNULL,
-                stdout=2,  # what model code prints must not mix with the host's results
-                start_new_session=True,
-                env=os.environ | dict.fromkeys(_THREADS, str(self.block.threads)),
+            self.pid: int = original("os", "posix_spawn")(
+                sys.executable,
+                [sys.executable, "-c", _BOOT, *map(str, (*places, os.getpid())), *map(os.path.abspath, sys.path)],
+                os.environ | dict.fromkeys(_THREADS, str(self.block.threads)),
+                file_actions=[
+                    *((os.POSIX_SPAWN_DUP2, *pair) for pair in zip(theirs, places, strict=True)),
+                    (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+                    (os.POSIX_SPAWN_DUP2, 2, 1),  # what model code prints must not mix with the host's results
+                ],
+                setsid=True,
+                setsigmask=(),
             )
         finally:
             for descriptor in theirs:
-                os.close(descriptor)
+                original("os", "close")(descriptor)
 
     def send(self, message: Any) -> None:
         with suppress(OSError):  # a later poll finds it dead or hung
@@ -98,7 +103,7 @@ class _Shard:
         if now > self.deadline:
             return "ran past its time limit"
         with suppress(psutil.Error):
-            cpu = sum(psutil.Process(self.process.pid).cpu_times()[:2])
+            cpu = sum(psutil.Process(self.pid).cpu_times()[:2])
             if cpu != self.cpu:
                 self.cpu, self.moved = cpu, now
         return "hung" if now - self.moved > STALL_S * (1 if self.ready else _LOADING_PATIENCE) else None
@@ -108,26 +113,32 @@ class _Shard:
             connection.close()
 
     def kill(self) -> None:
-        if not self.channel.closed:  # as it is in a forked child, where a green thread of the host may live on
-            self.process.kill()
+        if not self.channel.closed:  # as it is in a forked child
+            with suppress(
+                psutil.Error, OSError
+            ):  # a host that reaps every child may have reaped it, and freed its number
+                if psutil.Process(self.pid).ppid() == os.getpid():
+                    os.kill(self.pid, signal.SIGKILL)
 
     def stop(self) -> int:
         if self.channel.closed:
             return 0
         self.kill()
         self.disown()
-        return self.process.wait()
+        with suppress(ChildProcessError):
+            return os.waitstatus_to_exitcode(original("os", "waitpid")(self.pid, 0)[1])
+        return -signal.SIGKILL
 
 
 _shards: weakref.WeakSet[_Shard] = weakref.WeakSet()
 # A fork while a shard starts would take copies of descriptors whose closing both sides wait for.
-_starting = threading.RLock()
+_starting = original("_thread", "RLock")()
 
 
 def _disown_all() -> None:
     """A forked child that kept a lifeline open would keep the shard alive after its host."""
     global _starting
-    _starting = threading.RLock()
+    _starting = original("_thread", "RLock")()
     for shard in _shards:
         shard.disown()
 
@@ -169,14 +180,17 @@ class Pool:
     def poll(self, timeout: float) -> list[Outcome]:
         """Wait for news. Raises SetupError if shards cannot start."""
         outcomes: list[Outcome] = []
-        spoke = wait([shard.channel for shard in self._shards], timeout)
         if any(shard.channel.closed for shard in self._shards):
             raise WorkerFailed("these shards are the parent process's")
+        poller = original("select", "poll")()
+        for shard in self._shards:
+            poller.register(shard.channel, select.POLLIN)
+        spoke = dict(poller.poll(timeout * 1000))
         now = time.monotonic()
         if check := now - self._checked > 0.5:
             self._checked = now
         for shard in self._shards:
-            if shard.channel in spoke:
+            if shard.channel.fileno() in spoke:
                 try:
                     kind, value = shard.channel.recv()
                 except BlockingIOError:
@@ -210,7 +224,7 @@ class Pool:
             self._failed_starts += 0.1 if not hang and code in (-signal.SIGKILL, -signal.SIGTERM) else 1
             if self._failed_starts >= _FAILED_STARTS:
                 raise WorkerFailed(f"shards cannot start: the last one {cause}; {_WAY_OUT}")
-        log.warning("shard %d %s; starting another", shard.process.pid, cause)
+        log.warning("shard %d %s; starting another", shard.pid, cause)
         self._shards[self._shards.index(shard)] = _Shard(shard.block, *self._setup)
         return [] if shard.key is None else [Outcome(shard.key, error=f"its shard {cause}")]
 

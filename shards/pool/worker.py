@@ -7,6 +7,7 @@ import os
 import pkgutil
 import signal
 import threading
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -46,6 +47,10 @@ def main(channel: int, lifeline: int, host: int) -> None:
     if os.getppid() != host:
         return
     os.set_inheritable(channel, False)  # a program that model code starts must not hide this one's death
+    for descriptor in set(map(int, os.listdir("/dev/fd"))) - {0, 1, 2, channel, lifeline}:
+        with suppress(OSError):
+            if os.get_inheritable(descriptor):  # the host's, such as a socket whose closing someone waits for
+                os.close(descriptor)
     inbox = Connection(channel)
     outbox = _Outbox(inbox)
     try:

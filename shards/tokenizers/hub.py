@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from huggingface_hub import cached_assets_path, constants, errors, hf_hub_download, repo_info, snapshot_download
+from huggingface_hub import cached_assets_path, constants, errors, hf_hub_download, model_info, snapshot_download
 from huggingface_hub.utils import filter_repo_objects  # type: ignore[attr-defined]
 from huggingface_hub.utils.tqdm import tqdm
 
@@ -44,7 +44,7 @@ def fetch(name: str, revision: str | None, everything: bool, files: Sequence[str
                 hf_hub_download(name, path, revision=revision, tqdm_class=_Silent)
         else:
             # snapshot_download's own calls have no time limit, so a network that drops packets would hang it.
-            info = repo_info(name, revision=revision, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+            info = model_info(name, revision=revision, timeout=constants.HF_HUB_ETAG_TIMEOUT)
             with suppress(OSError):
                 _listing_file(name, info.sha or "").write_text(json.dumps([it.rfilename for it in info.siblings or ()]))
         only = {"allow_patterns": _CONFIG if known else patterns, "local_files_only": bool(known)}

@@ -3,9 +3,14 @@
 import json
 import os
 import random
+import re
 import subprocess
+from contextlib import suppress
+from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
+import zstandard
 
 from aggregator import Aggregator, open_run
 from tests.support import MS, chat, frame, tokenlane
@@ -91,6 +96,17 @@ def adds_up(data):
 
 def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def stored(run):
+    """Yield what each file of a run holds, and all that its compressed parts do."""
+    for path in filter(Path.is_file, run.rglob("*")):
+        yield (data := path.read_bytes())
+        if path.suffix == ".parquet":
+            yield str(pq.read_table(path).to_pylist()).encode()
+        for frame_start in re.finditer(b"\x28\xb5\x2f\xfd", data):
+            with suppress(zstandard.ZstdError):
+                yield zstandard.ZstdDecompressor().decompressobj().decompress(data[frame_start.start() :])
 
 
 def mounted(mount, folder, *command):

@@ -8,8 +8,8 @@ import pytest
 
 from aggregator import Aggregator, SetupError, open_run
 from aggregator.live import recorder
-from aggregator.store.writers import Appender
-from tests.aggregator.runs import adds_up, backlog, contents, facts, mounted, send, send_units, undisturbed
+from aggregator.store.appender import Appender
+from tests.aggregator.runs import adds_up, backlog, facts, mounted, send, send_units, stored, undisturbed
 from tests.processes import output, script, until
 from tests.support import chat, codes, frame, record, report, write_lines
 
@@ -67,7 +67,7 @@ def test_on_a_disk_that_hangs_memory_is_bounded_and_deadlines_hold(tiny, monkeyp
 
 
 def has_text(run):
-    return any(b"secret" in data for data in contents(run).values())
+    return any(b"secret" in data for data in stored(run))
 
 
 def test_without_keep_text_the_lane_deletes_what_it_has_counted(tiny, tmp_path):

@@ -13,7 +13,7 @@ import pytest
 from aggregator import Aggregator, SetupError, open_run
 from aggregator.counting import units
 from aggregator.live import lane
-from tests.aggregator.runs import adds_up, contents, facts, send, send_units, undisturbed
+from tests.aggregator.runs import adds_up, facts, send, send_units, stored, undisturbed
 from tests.fixtures import fixture
 from tests.models import model
 from tests.processes import output, shards_of, until
@@ -174,8 +174,8 @@ def test_headers_are_never_stored(tiny, tmp_path):
     with Aggregator(tiny, tmp_path) as agg:
         agg.request(chat("marker", headers=secret, extra_headers=secret, api_key="sk-secret")).finish()
         agg.request(chat(extra_body={"headers": secret})).finish()
-    stored = b"".join(contents(tmp_path).values())
-    assert b"marker" in stored and b"sk-secret" not in stored
+    kept = b"".join(stored(tmp_path))
+    assert b"marker" in kept and b"sk-secret" not in kept
 
 
 def test_threads_record_and_drain_at_once(tiny):
@@ -252,6 +252,7 @@ def test_the_lane_sleeps_off_what_it_uses_beyond_its_budget(monkeypatch):
             self.wall += seconds + 1e-6
 
     monkeypatch.setattr(lane, "time", clock := Clock())
+    monkeypatch.setattr(lane, "unpatched", clock)
     pace = lane.Pace(0.25, lambda: False, threads=2)
     for _ in range(1000):
         clock.wall, clock.cpu = clock.wall + 0.001, clock.cpu + 0.001

@@ -6,9 +6,8 @@ from itertools import pairwise
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-import pytest
 
-from aggregator import SetupError, open_run
+from aggregator import open_run
 from aggregator.store import rows
 from aggregator.store.rows import RowFiles, gaps
 from tests.aggregator.runs import backlog, facts
@@ -79,14 +78,9 @@ def test_columns_that_a_file_lacks_are_null_and_those_of_a_later_release_are_kep
     assert "later" in pq.read_schema(path).names
 
 
-def test_a_damaged_file_is_named_and_is_counted_again_once_deleted(tiny, tmp_path):
-    before = open_run(backlog(tiny, tmp_path, range(30))).report().to_dict()
-    path = min(tmp_path.rglob("*.parquet"))
-    path.write_bytes(path.read_bytes().replace(b"r0", b"r9", 1))
-    for read in (lambda run: run.report(), lambda run: run.query("from requests")):
-        with pytest.raises(SetupError, match="checksum"):
-            read(open_run(tmp_path))
-    with pytest.raises(SetupError, match=f"{path.name}.*delete it"):
-        open_run(tmp_path).get("r1")
-    path.unlink()
-    assert open_run(tmp_path).report().to_dict() == before
+def test_files_that_overlap_give_each_row_once(tiny, tmp_path):
+    before = open_run(backlog(tiny, tmp_path, range(30))).report().to_dict(), facts(tmp_path)
+    paths = sorted(tmp_path.rglob("*.parquet"))
+    table = pa.concat_tables(pq.ParquetFile(path).read() for path in paths)
+    RowFiles(paths[0].parent).put(5, 25, table.slice(5, 20), False)
+    assert (facts(tmp_path), open_run(tmp_path).report().to_dict()) == before[::-1]

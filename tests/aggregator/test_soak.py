@@ -1,9 +1,11 @@
 """Random kills. Short by default; `make soak` runs them in full, and SOAK_SEED chooses other moments."""
 
+import json
 import os
 import random
 import signal
 import subprocess
+import sys
 import time
 from collections import Counter
 from contextlib import ExitStack, suppress
@@ -13,6 +15,7 @@ import psutil
 
 from aggregator import Aggregator, open_run
 from tests.aggregator.runs import Sabotage, facts, send_units, undisturbed
+from tests.models import ROOT
 from tests.processes import running, script, shards_of, started, until
 from tests.support import COMMAND, codes
 
@@ -98,3 +101,13 @@ def test_runners_are_killed_and_nothing_older_than_a_second_is_lost(tiny, tmp_pa
     assert rows == undisturbed(tiny, kept)[0]
     assert not data["complete"] and "writer_died" in codes(data) and data["requests"]["uncounted"] == 0
     print(f"\nkilled {total} runners over {len(ages):,} requests; the oldest one lost had ended {oldest:.2f} s before")
+
+
+def test_every_ended_request_has_one_right_row_or_is_reported_as_lost(tiny, tmp_path):
+    first, rounds = SEED * 10**6, 2000 if FULL else 40
+    command = [sys.executable, "-m", "tests.aggregator.chaos", tiny, tmp_path, str(first), str(first + rounds)]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
+    totals = json.loads(done.stdout)
+    assert 0 < totals["incomplete"] < totals["rounds"] == rounds
+    print(f"\n{totals}")

@@ -87,7 +87,7 @@ def test_a_newer_format_is_refused_and_left_alone(tiny, tmp_path):
     assert contents(tmp_path) == before
 
 
-@pytest.mark.parametrize("name", ["run.json", "writers/*/writer.json"])
+@pytest.mark.parametrize("name", ["run.json"])
 def test_a_damaged_file_is_named(tiny, tmp_path, name):
     (path,) = backlog(tiny, tmp_path, range(3)).glob(name)
     path.write_bytes(path.read_bytes()[:20])

@@ -20,7 +20,8 @@ from aggregator.integrations.proxy.client import Client
 from aggregator.integrations.proxy.config import Config
 from aggregator.integrations.proxy.upstream import Pool
 from aggregator.integrations.watch import Watch
-from aggregator.live.recorder import Recorder, begin
+from aggregator.live.recorder import Recorder
+from aggregator.live.request import begin
 from shards.errors import describe
 
 

@@ -21,6 +21,7 @@ import zstandard
 from aggregator import open_run
 from aggregator.integrations.proxy.upstream import IDLE_S
 from tests.aggregator.integrations.server import CHAT, A, free_port
+from tests.aggregator.runs import stored
 from tests.processes import running, started, until
 from tests.support import COMMAND, chat, codes, tokenlane
 
@@ -108,7 +109,7 @@ def test_bytes_status_and_headers_pass_unchanged_and_at_once(raw):
         before = time.monotonic()
         assert server.recv(1) == b"" and IDLE_S - 1 < time.monotonic() - before < 5
     assert raw.row("plain", "status, isl, osl, tags") == ("ok", 9, 3, {"a": "1", "b": "x,y"})
-    assert not any(b"hunter2" in path.read_bytes() for path in raw.run.rglob("*.json"))
+    assert not any(b"hunter2" in data for data in stored(raw.run))
 
 
 @pytest.mark.parametrize("heard", [b"", STREAM + chunked(A)], ids=["early", "midway"])

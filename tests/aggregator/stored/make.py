@@ -39,15 +39,15 @@ def main():
     with Aggregator(tokenizer, run, live="off", drain_on_exit=False, date="2026-01-01") as agg:
         send_units(agg, range(20), unit=20)
         agg.drain()
-        send_units(agg, range(20, 40), 20, texts)
+        send_units(agg, range(20, 40), 7, texts)  # its units part the three
     rows, report = undisturbed(tokenizer, range(40), texts)
     assert facts(run) == rows[:20]
     expected = {"counted": 20, "rows": rows, "throughput": report["throughput"]}
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")
 
     patch(run / "run.json", lambda fields: fields["tokenizer"].update(name="tokenizer", location="tokenizer"))
-    (origin,) = run.glob("writers/*/writer.json")
-    patch(origin, lambda fields: fields.update(host="host", pid=1, clock="clock", wall_offset_ns=1767225600 * 10**9))
+    for origin in (*run.glob("writers/*/writer.json"), *run.glob("roster/*")):
+        patch(origin, lambda it: it.update(host="host", pid=1, clock="clock", wall_offset_ns=1767225600 * 10**9))
     with tempfile.TemporaryDirectory() as scratch:
         released = everything(shutil.copytree(folder, Path(scratch) / "copy"))
     (folder / "released.json").write_text(json.dumps(released, separators=(",", ":")) + "\n")

@@ -1,0 +1,181 @@
+"""One request, from the runner's side: take a timestamp and keep the bytes. Nothing here parses, waits or raises."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from contextlib import suppress
+from time import monotonic_ns
+from types import TracebackType
+from typing import Any, Self
+
+from aggregator.live.recorder import Recorder
+from aggregator.model import credentials
+from aggregator.model.record import Record, as_json, as_tags, as_text, body_json, remove_credentials
+from aggregator.store import frames
+from shards.errors import describe
+from shards.inputs import MAX_BYTES, too_large
+from shards.text import ANY, dumps, loads
+
+_PLAIN = (str, type(None))
+
+
+class Request:
+    """One request in flight. Its methods may be called from any thread, and do nothing once it has ended.
+
+    Each takes `t_ns`, which defaults to `time.monotonic_ns()`. As a context manager, it ends with its block.
+    """
+
+    __slots__ = ("_events", "_own_clock", "_record", "_recorder", "_secrets")
+
+    def __init__(self, recorder: Recorder | None, record: Record, own_clock: bool) -> None:
+        """Without a recorder, it is dropped."""
+        self._recorder, self._record, self._own_clock = recorder, record, own_clock
+        # Times and parts by turns. One `+=` adds both at once, and leaves no tuple for the collector.
+        self._events: list[Any] = []
+        self._secrets: list[str] = []  # taken out of its body
+
+    def feed(self, data: bytes | bytearray | memoryview | str, t_ns: int | None = None) -> None:
+        """Record raw bytes of the reply, cut anywhere."""
+        if type(data) is not bytes:
+            try:
+                data = (
+                    data.encode(errors="backslashreplace") if isinstance(data, str) else bytes(memoryview(data or b""))
+                )
+            except (TypeError, ValueError):
+                self._record.problem, data = f"feed takes bytes, and was given a {type(data).__name__}", b""
+        self._events += (monotonic_ns() if t_ns is None else t_ns, data)
+
+    def chunk(
+        self, content: str | None = None, reasoning: str | None = None, tool_calls: Any = None, t_ns: int | None = None
+    ) -> None:
+        """Record a chunk that the runner has parsed. `tool_calls` is a list of OpenAI deltas."""
+        if t_ns is None:
+            t_ns = monotonic_ns()
+        if type(content) is str and reasoning is None and tool_calls is None:
+            self._events += (t_ns, content)
+            return
+        part = {"content": content, "reasoning": reasoning, "tool_calls": tool_calls}
+        if tool_calls is not None or type(content) not in _PLAIN or type(reasoning) not in _PLAIN:
+            try:
+                part = loads(dumps(part), ANY)  # a copy: clients go on changing their deltas
+            except Exception as error:
+                self._record.problem = f"a chunk is not JSON ({describe(error)})"
+                return
+        self._events += (t_ns, part)
+
+    def finish(
+        self,
+        usage: Any = None,
+        finish_reason: str | None = None,
+        response: Any = None,
+        status: int | None = None,
+        t_ns: int | None = None,
+    ) -> None:
+        """End the request. `response` is a reply that was not streamed; `status` is the HTTP status."""
+        self._end(t_ns, status, usage=usage, finish_reason=finish_reason, response=response)
+
+    def fail(self, error: object, status: int | None = None, t_ns: int | None = None) -> None:
+        """End the request as failed. `error` is an exception or a message."""
+        self._end(t_ns, status, error="failed" if error is None or (isinstance(error, str) and not error) else error)
+
+    def cancel(self, t_ns: int | None = None) -> None:
+        """End the request as unfinished. What it has received counts towards throughput."""
+        self._end(t_ns, None, cancelled=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if error is None:
+            self.finish()
+        elif isinstance(error, Exception):
+            self.fail(error)
+        else:
+            self.cancel()
+
+    def _abandon(self) -> None:
+        # On the runner's own clock, the present is unknown.
+        last = self._events[-2] if self._events else self._record.start_ns
+        self.cancel(last if self._own_clock else None)
+
+    def _end(
+        self,
+        t_ns: int | None,
+        status: int | None,
+        usage: Any = None,
+        finish_reason: object = None,
+        response: Any = None,
+        error: object = None,
+        cancelled: bool = False,
+    ) -> None:
+        end_ns = monotonic_ns() if t_ns is None else _time(self._record, t_ns)
+        if not self._recorder or self not in self._recorder.open:
+            return
+        record, events = copy.copy(self._record), self._events[:]
+        record.end_ns, record.cancelled, record.status = end_ns, cancelled, None if status is None else _status(status)
+        record.error = None if error is None else as_text(error)
+        record.finish_reason = None if finish_reason is None else as_text(finish_reason)
+        try:
+            record.usage = None if usage is None else as_json(usage)
+            record.response = None if response is None else as_json(response)
+            record.times, record.parts = events[::2], events[1::2]
+            if type(sum(record.times)) is not int:
+                record.times = list(map(int, record.times))
+            remove_credentials(record, self._secrets)
+            encoded, weight = frames.encode(record)
+            if len(encoded) > MAX_BYTES:
+                raise too_large(len(encoded), MAX_BYTES, "bytes")
+        except Exception as failure:
+            record.problem = as_text(f"it could not be recorded ({describe(failure)})")
+            record.request, record.times, record.parts, record.response = None, [], None, None
+            remove_credentials(record, self._secrets)
+            encoded, weight = frames.encode(record)
+        failed = not cancelled and (record.error is not None or (record.status or 0) >= 400)
+        self._recorder.add(self, (encoded, weight, failed, cancelled))
+        self._record.request, self._events = None, []
+
+
+def begin(
+    recorder: Recorder | None,
+    body: Any,
+    id: object = None,
+    tags: Mapping[str, Any] | None = None,
+    scheduled_ns: int | None = None,
+    t_ns: int | None = None,
+) -> Request:
+    request = Request(recorder, record := Record(id=None if id is None else as_text(id)), t_ns is not None)
+    try:
+        record.tags = as_tags(tags) if tags else {}
+    except Exception as error:
+        record.problem = as_text(f"its tags are not a mapping ({describe(error)})")
+    if scheduled_ns is not None:
+        record.scheduled_ns = _time(record, scheduled_ns)
+    try:
+        record.request, request._secrets = credentials.from_body(body_json(body))
+    except Exception as error:
+        record.problem = as_text(f"the request's body is not JSON ({describe(error)})")
+    # Taken last, so that copying a long prompt is no part of its TTFT.
+    record.start_ns = monotonic_ns() if t_ns is None else _time(record, t_ns)
+    if recorder:
+        recorder.start(request, request._abandon)
+    return request
+
+
+def _time(record: Record, given: Any) -> int:
+    """Return the present in place of what is no time, and say so in the record."""
+    with suppress(TypeError, ValueError, OverflowError):
+        if abs(time := int(given)) < 1 << 62:
+            return time
+    record.problem = f"{as_text(given)[:40]!r} is not a time in nanoseconds"
+    return monotonic_ns()
+
+
+def _status(given: Any) -> int | None:
+    """Clients report a request that got no reply as 0 or -1."""
+    with suppress(TypeError, ValueError, OverflowError):
+        if 0 <= (status := int(given)) < 1000:
+            return status
+    return None

@@ -1,0 +1,68 @@
+"""Who has written to a run. Each writer is described twice: in its own folder, and in the run's `roster`."""
+
+import os
+import re
+import socket
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from aggregator.store import files, seal
+from aggregator.store.journal import Unit
+
+_NAME = re.compile(r"[0-9a-f]{32}|file")  # the second is of a temporary run's only input
+
+
+class Origin(msgspec.Struct):
+    source: str | None = None  # an imported file's name
+    host: str | None = None
+    pid: int | None = None
+    clock: str | None = None  # writers with one clock have one time axis
+    wall_offset_ns: int | None = None  # wall-clock time less monotonic time
+    units: list[Unit] = []  # of a file that is counted in place
+
+
+def here() -> Origin:
+    clock = socket.gethostname()
+    # Containers on one machine have different names and the same clock, unless a time namespace shifts it.
+    with suppress(FileNotFoundError, PermissionError):
+        clock = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        clock += " " + " ".join(Path("/proc/self/timens_offsets").read_text().split())
+    return Origin(None, socket.gethostname(), os.getpid(), clock, time.time_ns() - time.monotonic_ns())
+
+
+def _encoded(origin: Origin) -> bytes:
+    return seal.sealed_json(msgspec.json.format(msgspec.json.encode(origin)))
+
+
+def entry(folder: Path) -> Path:
+    return folder.parent.parent / "roster" / f"{folder.name}.json"
+
+
+def describe(folder: Path, origin: Origin) -> None:
+    (folder / "writer.json").write_bytes(_encoded(origin))
+
+
+def enrol(folder: Path, origin: Origin) -> None:
+    """Call this once the folder has its name, so that the roster never lists one that is yet to come."""
+    entry(folder).parent.mkdir(exist_ok=True)
+    with files.replacing(entry(folder)) as scratch:
+        scratch.write_bytes(_encoded(origin))
+
+
+def origin(folder: Path) -> Origin | None:
+    for path in (folder / "writer.json", entry(folder)):
+        with suppress(*files.ABSENT, msgspec.DecodeError, UnicodeDecodeError):
+            if seal.is_intact(data := path.read_bytes()) is not False:
+                found = msgspec.json.decode(data, type=Origin)
+                if found.source or (found.clock and found.wall_offset_ns is not None):
+                    return found
+    return None
+
+
+def names(run: Path, rows: Path) -> list[str]:
+    """Name every writer of which there is a trace. Whatever else has strayed among them is passed over."""
+    traces = {name.removesuffix(".json") for name in files.listing(run / "roster")}.union(files.listing(rows))
+    return sorted(filter(_NAME.fullmatch, traces.union(files.listing(run / "writers"))))
