@@ -11,7 +11,7 @@ import psutil
 from tests.models import ROOT
 
 
-def until(condition, patience_s=120):
+def until(condition, patience_s=60):
     """Wait for a true value, and return it."""
     deadline = time.monotonic() + patience_s
     while not (value := condition()):

@@ -104,7 +104,7 @@ def stored(run):
         yield (data := path.read_bytes())
         if path.suffix == ".parquet":
             yield str(pq.read_table(path).to_pylist()).encode()
-        for frame_start in re.finditer(b"\x28\xb5\x2f\xfd", data):
+        for frame_start in re.finditer(re.escape(zstandard.FRAME_HEADER), data):
             with suppress(zstandard.ZstdError):
                 yield zstandard.ZstdDecompressor().decompressobj().decompress(data[frame_start.start() :])
 

@@ -139,8 +139,9 @@ def test_get_returns_the_retry_and_reads_only_what_is_new(tiny, tmp_path, monkey
             assert agg.get("a").error == f"attempt {number}"
         agg.request(chat(), id="a").finish()
         assert agg.get("a").status == "ok"
-        monkeypatch.setattr("os.listdir", None)
-        assert agg.get("a").status == "ok"
+        with monkeypatch.context() as patch:
+            patch.setattr("os.listdir", None)
+            assert agg.get("a").status == "ok"
 
 
 def test_ordinary_arguments_cost_nothing(tiny):
