@@ -30,7 +30,7 @@ FAMILIES = {
     "t5": "T5",
 }
 # Texts in a round. The reference gets fewer, since it takes tens of times as long.
-TEXTS = {"fastokens": 500, "basetenkenizer": 500, "reference": 50}
+TEXTS = {"native": 500, "fastokens": 500, "basetenkenizer": 500, "reference": 50}
 CHARS, ROUNDS = 4000, 5
 
 
@@ -62,10 +62,10 @@ def main():
     make = corpus.multilingual if arguments.multilingual else corpus.prose
     size = max(TEXTS.values())
     rounds = [[make(CHARS, round * size + n) for n in range(size)] for round in range(ROUNDS)]
-    print(f"| Model | {' | '.join(TEXTS)} | Loading by default, s |\n|---|--:|--:|--:|--:|")
+    print(f"| Model | {' | '.join(TEXTS)} | Loading by default, s |\n|---|{'--:|' * (len(TEXTS) + 1)}")
     for name in arguments.models or FAMILIES:
         results = [measure(name, backend, rounds) for backend in TEXTS]
-        default, reference = results[0] or results[-1], results[-1]
+        default, reference = results[0] or results[1] or results[-1], results[-1]
         if any(result and result[2] != reference[2] for result in results):
             raise SystemExit(f"{name}: the backends' counts differ")
         cells = [f"{result[0]:.{result[0] < 10:d}f}" if result else "–" for result in results]

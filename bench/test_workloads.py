@@ -137,10 +137,10 @@ def test_what_skipping_a_known_prefix_saves_in_parsing(tmp_path, monkeypatch, sh
 
 @pytest.mark.parametrize(
     ("backend", "cache", "seen"),
-    # The default, fastokens with the cache, is among the workloads above.
-    list(itertools.product(("fastokens", "basetenkenizer", "reference"), ("on", "off"), (0, 90, 99)))[3:],
+    # The default, native with the cache, is among the workloads above.
+    list(itertools.product(("native", "fastokens", "reference"), ("on", "off"), (0, 90)))[2:],
 )
 def test_long_on_each_backend(benchmark, tmp_path, show, backend, cache, seen):
-    share = {"fastokens": 4, "basetenkenizer": 12, "reference": 50}[backend]
+    share = {"native": 4, "fastokens": 4, "reference": 50}[backend]
     took = measure(benchmark, tmp_path, "qwen3", f"long {seen}%", 1, share, backend=backend, no_cache=cache == "off")
     show("long, on qwen3: each request", {"Backend": backend, "Cache": cache, "Seen": f"{seen}%", **line(took)})
