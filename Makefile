@@ -27,7 +27,8 @@ sanitize: .venv/.dev
 	gcc $(CHECKED) -U__SSE2__ -shared -fPIC -I$$($(BIN)/python -c 'import sysconfig as s; print(s.get_path("include"))') \
 		native/*.c -o build/checked/shards/_native.abi3.so
 	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
-		PYTHONMALLOC=malloc $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -o "pythonpath=build/checked ." \
+		PYTHONMALLOC=malloc PYTHONSAFEPATH=1 PYTHONPATH=$(CURDIR)/build/checked \
+		$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -o "pythonpath=build/checked ." \
 		tests/shards/test_native.py tests/aggregator/streams/test_laws.py $(ONLY)
 
 # It needs clang with libFuzzer. `make -j3 fuzz` runs the three at once.

@@ -62,7 +62,8 @@ def _read(path: Path) -> memoryview | None:
 def _write(path: Path, contents: bytes) -> None:
     """The oldest files make room. A process that has one mapped keeps it."""
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    descriptor, scratch = tempfile.mkstemp(dir=path.parent, prefix="unfinished-")
+    # Named like an entry, so that one left by a killed process makes room in its turn.
+    descriptor, scratch = tempfile.mkstemp(f"-{path.name}", "unfinished-", path.parent)
     try:
         with open(descriptor, "wb") as file:
             file.writelines([_checksum(path, contents), contents])

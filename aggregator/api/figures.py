@@ -6,7 +6,10 @@ from msgspec import Struct, convert
 
 from aggregator.model.metrics import Metrics
 from aggregator.model.separation import Unpooled as Unpooled
+from aggregator.model.stats import Summary
 from aggregator.model.warnings import Notice as Notice
+
+Tags = dict[str, str | None]
 
 
 class Requests(Struct, frozen=True):
@@ -34,6 +37,11 @@ class Throughput(Struct, frozen=True):
     concurrency: float | None
 
 
+class Totals(Throughput, frozen=True):
+    total_tokens_per_s: float | None
+    output_tokens_per_s_per_gpu: float | None
+
+
 class Period(Throughput, frozen=True):
     start_s: float
     output_tokens: float | None
@@ -44,6 +52,8 @@ class Goodput(Struct, frozen=True):
     slo: dict[str, float]
     good: int
     share: float | None
+    cut_short: int
+    attainment: float | None
     requests_per_s: float | None
     output_tokens_per_s: float | None
     missed: dict[str, int]
@@ -56,11 +66,85 @@ class Errors(Struct, frozen=True):
     examples: list[str]
 
 
+class Turn(Struct, frozen=True):
+    turn: int
+    and_later: bool
+    requests: int
+    ok: int
+    cache_hit_rate: float | None
+    isl: Summary
+    osl: Summary
+    ttft_ms: Summary
+
+
+class WholeConversations(Struct, frozen=True):
+    count: int
+    ok: int
+    turns: Summary
+    isl: Summary
+    osl: Summary
+    e2e_ms: Summary
+    duration_ms: Summary
+
+
+class Conversations(Struct, frozen=True):
+    by_turn: list[Turn]
+    whole: WholeConversations | None
+
+
+class Level(Struct, frozen=True):
+    tags: Tags | None
+    requests_per_s: float | None
+    output_tokens_per_s: float | None
+    output_tokens_per_s_per_gpu: float | None
+    total_tokens_per_s: float | None
+    concurrency: float | None
+    tokens_per_s_per_user: float | None
+
+
+class Peak(Level, frozen=True):
+    at_highest_load: bool
+
+
+class NextLevel(Struct, frozen=True):
+    tags: Tags
+    attainment: float | None
+    missed: dict[str, int]
+
+
+class Capacity(Level, frozen=True):
+    verdict: Literal["found", "highest_passes", "none_passes"]
+    target: float
+    attainment: float | None
+    next: NextLevel | None
+    missed_below: list[Tags]
+    too_few: list[Tags]
+    requests_needed: int
+
+
+class FirstFailures(Struct, frozen=True):
+    tags: Tags
+    error_rate: float
+
+
+class Requirement(Struct, frozen=True):
+    figure: str
+    operator: str
+    limit: float
+    tags: Tags
+    value: float | None
+    result: Literal["passed", "failed"]
+    reason: str | None
+
+
 class Group(Struct, frozen=True):
     tags: dict[str, str | None]
     requests: Requests
     metrics: Metrics
-    throughput: Throughput
+    throughput: Totals
+    error_rate: float | None
+    cache_hit_rate: float | None
+    conversations: Conversations | None
     unpooled: Unpooled | None
     steady_state: Period | None
     goodput: Goodput | None

@@ -9,7 +9,21 @@ from aggregator.model.words import number
 from shards.options import StrPath
 
 if TYPE_CHECKING:
-    from aggregator.api.figures import AllRequests, Errors, Goodput, Group, Notice, Period, Throughput, Unpooled
+    from aggregator.api.figures import (
+        AllRequests,
+        Capacity,
+        Conversations,
+        Errors,
+        FirstFailures,
+        Goodput,
+        Group,
+        Notice,
+        Peak,
+        Period,
+        Requirement,
+        Totals,
+        Unpooled,
+    )
     from aggregator.model.metrics import Metrics
     from aggregator.report.build import Built
 
@@ -19,9 +33,19 @@ class Report:
 
     complete: bool
     """False if any request is missing or lacks a count. The warnings say which."""
+    passed: bool
+    """False if a gate given as `require=` failed. `gates` says which."""
+    gates: list[Requirement]
+    capacity: Capacity | None
+    """Of a sweep, with `slo=`: the highest level that meets the limits."""
+    peak: Peak | None
+    failures_begin: FirstFailures | None
     requests: AllRequests
+    error_rate: float | None
+    cache_hit_rate: float | None
+    conversations: Conversations | None
     metrics: Metrics
-    throughput: Throughput
+    throughput: Totals
     unpooled: Unpooled | None
     """Why every rate is None: the requests are a sweep, or separate tests. `levels` or `groups` has each one's."""
     steady_state: Period | None
@@ -49,6 +73,23 @@ class Report:
         from aggregator.render.page import html
 
         html.write(path, html.report(self._built))
+
+    def to_markdown(self) -> str:
+        """Return what `tokenlane report --format markdown` prints."""
+        from aggregator.render import formats
+
+        return formats.markdown(self._built.data)
+
+    def to_csv(self) -> str:
+        """Return what `tokenlane report --format csv` prints: a row for each group."""
+        from aggregator.render import formats
+
+        return formats.csv_of(self._built.data)
+
+    def _repr_html_(self) -> str:
+        from aggregator.render import formats
+
+        return formats.notebook(self._built.data)
 
     def __str__(self) -> str:
         from aggregator.render import report_text, terminal

@@ -2,18 +2,40 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 from typing import TYPE_CHECKING, Any, Unpack
 
 from aggregator.api.report import Report
-from aggregator.model.options import Options, ReportOptions, chosen_options, for_report
+from aggregator.model.options import Options, ReportOptions, chosen_options, for_report, with_defaults
 from aggregator.model.row import Row
 from shards.options import StrPath
 
 if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+
+    import pyarrow as pa
+
     from aggregator.api.sources import Sources
+    from aggregator.store.union import Member
 
 log = logging.getLogger("tokenlane")
+
+
+class Trace:
+    """One request, explained. `str(trace)` is what `tokenlane show` prints."""
+
+    def __init__(self, data: dict[str, Any]) -> None:
+        self._data = data
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what `tokenlane show --json` prints."""
+        return copy.deepcopy(self._data)
+
+    def __repr__(self) -> str:
+        from aggregator.render import terminal, trace_text
+
+        return terminal.as_text(trace_text.render(self._data))
 
 
 class Run:
@@ -33,17 +55,47 @@ class Run:
         self._index.refresh()
         return self._index.find(id)
 
-    def query(self, sql: str) -> list[dict[str, Any]]:
-        """Run one DuckDB SELECT over the tables `requests` and `problems`, and return a dict for each row."""
+    def _members(self) -> list[Member]:
         from aggregator.report.integrity import backlog_notice
-        from aggregator.store import sql as database
         from aggregator.store import union
 
         members = union.open_members(self._sources.parts())
         if notice := backlog_notice(members):
             log.warning("%s", notice.message)
-        with database.query(members, sql) as reader:
-            return [row for batch in reader for row in database.as_dicts(batch)]
+        return members
+
+    def _query(self, sql: str, warmup: str | int | None) -> AbstractContextManager[pa.RecordBatchReader]:
+        from aggregator.report.selection import after_warmup
+        from aggregator.store import sql as database
+
+        members = self._members()
+        return database.query(members, sql, (), after_warmup(members, with_defaults(for_report({"warmup": warmup}))))
+
+    def query(self, sql: str, *, warmup: str | int | None = None) -> list[dict[str, Any]]:
+        """Run one DuckDB SELECT over the tables `requests` and `problems`, and return a dict for each row.
+
+        `warmup` leaves out of `requests` those that it leaves out of a report.
+        """
+        from aggregator.store.sql import as_dicts
+
+        with self._query(sql, warmup) as reader:
+            return [row for batch in reader for row in as_dicts(batch)]
+
+    def arrow(self, sql: str = "from requests", *, warmup: str | int | None = None) -> pa.Table:
+        """As `query`, but return an Arrow table. pandas takes it by `.to_pandas()`, and Polars by `from_arrow`."""
+        from aggregator.store.sql import undecimal
+
+        with self._query(sql, warmup) as reader:
+            return undecimal(reader.read_all())
+
+    def show(self, id: object, *, attempt: int | None = None, full: bool = False) -> Trace:
+        """Explain one request, or raise KeyError. `print` it, or read its `to_dict()`.
+
+        Of requests with one id, it is the last to end, unless `attempt` names another. `full` keeps all of its text.
+        """
+        from aggregator.report import trace
+
+        return Trace(trace.of(self._members(), id, attempt, full))
 
     def report(self, **options: Unpack[ReportOptions]) -> Report:
         """Count any backlog, and report. The options are those of `tokenlane report` that shape a report."""

@@ -14,7 +14,7 @@ from aggregator.counting import run_folder
 from aggregator.model.definitions import ALL
 from aggregator.model.options import ReportOptions, with_defaults
 from aggregator.model.record import as_text
-from aggregator.report import goodput
+from aggregator.report import goodput, requirements
 from aggregator.report.build import Built
 from aggregator.store import manifest, union
 from shards.errors import BadOption
@@ -66,6 +66,7 @@ def _prepare(a: Given, b: Given, chosen: dict[str, Any], gates: list[Gate], reco
     settings = with_defaults(chosen)
     percentiles = {*chosen.get("percentiles", [p for own in held or [settings] for p in own["percentiles"]])}
     chosen["percentiles"] = tuple(sorted(percentiles | {gate.percentile for gate in gates if gate.percentile}))
+    chosen["percentiles"] = requirements.with_percentiles(with_defaults(chosen))["percentiles"]
     if settings["definition"] == ALL:
         raise BadOption("a comparison takes one definition, not all; name it with --definition")
     if not settings["slo"] and (needy := [gate.figure for gate in gates if gate.figure.startswith("goodput")]):

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from aggregator.cli import compare, count, drain, inspect, proxy, query, report
+from aggregator.cli import compare, count, drain, inspect, proxy, query, report, show
 from aggregator.cli.common import BAD_USAGE, Warnings, say
 from shards.errors import SetupError
 
@@ -19,7 +19,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (report.report, drain.drain, proxy.proxy, query.query, compare.compare, count.count, inspect.inspect):
+_OF_RUNS = report.report, drain.drain, proxy.proxy, query.query, show.show, compare.compare
+for command in (*_OF_RUNS, count.count, inspect.inspect):
     app.command()(command)
 
 

@@ -86,3 +86,11 @@ def print_result(
     sys.stdout.flush()
     for line in lines:
         say(line)
+
+
+def exit_if_failed(gates: list[str], form: str) -> None:
+    """`gates` are those that failed. They go to standard error too, unless a terminal has just shown them."""
+    for line in gates if form != "table" or not sys.stdout.isatty() else ():
+        say(f"tokenlane: gate failed: {line}")
+    if gates:
+        raise typer.Exit(GATE_FAILED)

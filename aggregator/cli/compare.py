@@ -1,6 +1,5 @@
 """`tokenlane compare`"""
 
-import sys
 from typing import Annotated
 
 import typer
@@ -9,7 +8,7 @@ from aggregator.cli import common, page, progress
 from aggregator.model.options import ReportOptions, ShardOptions, TokenizerOption
 from shards.options import CountOptions
 
-_FAIL_ON = "Exit 1 if a figure is confidently worse by more than this, like tpot_ms.p50:5%. Repeatable."
+_FAIL_ON = "Exit 1 if a figure is confidently worse by more than this, like tpot_ms.p50:5%, or error_rate. Repeatable."
 
 
 @common.with_options(TokenizerOption, ReportOptions, CountOptions, ShardOptions)
@@ -28,7 +27,7 @@ def compare(
     """
     from aggregator.api.comparison import Comparison
     from aggregator.api.sides import Sides
-    from aggregator.render import comparison_text
+    from aggregator.render import comparison_text, conclusions
 
     page.check(html, (a, b))
     with progress.working("reading"):
@@ -40,8 +39,7 @@ def compare(
         data := comparison.to_dict(), as_json, comparison_text.render, comparison_text.warning_lines(data)
     )
     page.write(comparison, html)
-    if failed := [gate for gate in data["gates"] if gate["result"] == "failed"]:
-        for gate in failed if as_json or not sys.stdout.isatty() else ():
-            common.say(f"tokenlane: gate {comparison_text.gate_line(gate)}")
-        raise typer.Exit(common.GATE_FAILED)
+    failed = [comparison_text.gate_line(gate) for gate in data["gates"] if gate["result"] == "failed"]
+    failed += [f"in B, {conclusions.gate_line(gate)}" for gate in data["b"]["gates"] if gate["result"] == "failed"]
+    common.exit_if_failed(failed, page.form_of(None, as_json))
     raise typer.Exit(0 if comparison.passed and comparison.complete else common.INCOMPLETE)

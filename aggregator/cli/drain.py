@@ -23,6 +23,7 @@ def drain(
     recount: Annotated[bool, typer.Option("--recount", help="Count all again, as a new generation of rows.")] = False,
     prometheus: common.Prometheus = None,
     as_json: common.Json = False,
+    form: page.Format = None,
     html: page.Html = None,
 ) -> None:
     """Count a run's backlog, and report. Any number of drains may share a run."""
@@ -36,6 +37,7 @@ def drain(
         raise BadOption("bad value nan for --timeout; give a number of seconds")
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
     build.check(with_defaults(options))
+    printed = page.form_of(form, as_json)
     page.check(html, run=run if follow else None)
     with ExitStack() as stack:
         follower = Follower(str(run), with_defaults(options)) if follow or prometheus else None
@@ -49,7 +51,7 @@ def drain(
         if follower:
             follower.begin(sources.settings)
         progress.count(sources, lambda: time.monotonic() >= deadline, follow, follower)
-        page.publish(sources, as_json, html)
+        page.publish(sources, printed, html)
 
 
 def _await_writer(run: Path, deadline: float) -> None:

@@ -1,10 +1,10 @@
-"""`--html FILE`"""
+"""Where a report goes: `--format` and `--html FILE`."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from aggregator.api.sources import Sources
 
 Html = Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Write a page too, which works offline.")]
+Format = Annotated[
+    Literal["table", "json", "markdown", "csv"] | None, typer.Option("--format", help="How to print. Default: table.")
+]
 
 
 def check(path: Path | None, inputs: Iterable[str] = (), run: Path | None = None) -> None:
@@ -42,13 +45,26 @@ def write(result: Report | Comparison, path: Path | None) -> None:
             result.write_html(path)
 
 
-def publish(sources: Sources, as_json: bool, path: Path | None) -> None:
+def form_of(form: str | None, as_json: bool) -> str:
+    if as_json and form not in (None, "json"):
+        raise BadOption(f"give --json or --format {form}, not both")
+    return form or ("json" if as_json else "table")
+
+
+def publish(sources: Sources, form: str, path: Path | None) -> None:
     """Print a report, write its page, and leave with its exit status. A page that fails loses no figures."""
-    from aggregator.render import report_text, terminal
+    from aggregator.render import conclusions, report_text, terminal
     from aggregator.report import build
 
     with progress.working("reporting"):
         report = Report(build.here(sources.order()), sources)
-    common.print_result(data := report.to_dict(), as_json, report_text.render, terminal.warning_lines(data))
+    data = report.to_dict()
+    if form in ("markdown", "csv"):
+        print(report.to_markdown() if form == "markdown" else report.to_csv(), end="", flush=True)
+        for line in terminal.warning_lines(data):
+            common.say(line)
+    else:
+        common.print_result(data, form == "json", report_text.render, terminal.warning_lines(data))
     write(report, path)
+    common.exit_if_failed([conclusions.gate_line(it) for it in data["gates"] if it["result"] == "failed"], form)
     raise typer.Exit(0 if report.complete else common.INCOMPLETE)

@@ -72,4 +72,4 @@ def proxy(
         going = progress.follow(sources, relays.ended, follower)
     if going:
         progress.count(sources)
-    page.publish(sources, as_json, html)
+    page.publish(sources, page.form_of(None, as_json), html)

@@ -13,15 +13,17 @@ import typer
 from rich.table import Table
 
 from aggregator.cli import common
-from aggregator.model.options import ShardOptions, TokenizerOption
+from aggregator.model.options import ReportOptions, ShardOptions, TokenizerOption, with_defaults
 from aggregator.render import terminal
 from shards.errors import BadOption, BadQuery
 from shards.options import CountOptions
+from shards.options import table as option_table
 from shards.text import mend
 
 _BRIEF = "id, status, isl, osl, ttft_ms, tpot_ms, e2e_ms, finish_reason"
 _WHOLE = "* exclude (chunk_ns, chunk_bytes)"
 _TABLE_ROWS = 1000
+_WARMUP = option_table(ReportOptions)["warmup"].help
 _JSON = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
 Rows = Iterable[dict[str, Any]]
 
@@ -33,10 +35,12 @@ def query(
     sql: Annotated[str | None, typer.Argument(metavar="[SQL]", help="A SELECT over requests and problems.")] = None,
     wanted: Annotated[str | None, typer.Option("--id", metavar="ID", help="Show the requests with this id.")] = None,
     form: Annotated[Literal["table", "jsonl", "csv"], typer.Option("--format", help="How to print.")] = "table",
+    warmup: Annotated[str | None, typer.Option(metavar="AMOUNT", help=_WARMUP)] = None,
 ) -> None:
     """Show a run's rows: all, one request's, or those of a DuckDB query."""
     from aggregator.api.sources import Sources
     from aggregator.report.integrity import backlog_notice
+    from aggregator.report.selection import after_warmup
     from aggregator.store import sql as database
     from aggregator.store import union
 
@@ -59,7 +63,8 @@ def query(
         sql = (
             f"select {columns} from requests {'' if wanted is None else 'where id = ?'} order by start_ns, writer, seq"
         )
-    with database.query(members, sql, [] if wanted is None else [mend(wanted)]) as reader:
+    only = after_warmup(members, with_defaults({"warmup": warmup}))
+    with database.query(members, sql, [] if wanted is None else [mend(wanted)], only) as reader:
         names, rows = reader.schema.names, chain.from_iterable(map(database.as_dicts, reader))
         if wanted is not None:
             if not (found := list(rows)):
@@ -109,10 +114,8 @@ def _csv(names: list[str], rows: Rows) -> None:
 
 
 def _inert(value: Any) -> Any:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    from aggregator.render.formats import inert
+
     if value is None or isinstance(value, int | float | Decimal):
         return value
-    text = _text(value)
-    if sys.stdout.isatty():
-        text = terminal.printable(text)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
+    return inert(terminal.printable(_text(value)) if sys.stdout.isatty() else _text(value))

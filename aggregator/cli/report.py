@@ -18,14 +18,16 @@ def report(
     inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help=_INPUTS)],
     out: Annotated[Path | None, typer.Option(metavar="RUN", help="Keep the records and rows as a run.")] = None,
     as_json: common.Json = False,
+    form: page.Format = None,
     html: page.Html = None,
     recount: Annotated[bool, typer.Option("--recount", help="Count runs again, and leave them as they are.")] = False,
 ) -> None:
     """Count files and runs, and report on their union."""
     from aggregator.api.sources import Sources
 
+    printed = page.form_of(form, as_json)
     page.check(html, inputs, out)
     with progress.working("reading"):
         sources = Sources(inputs, options, out, recount)
     progress.count(sources)
-    page.publish(sources, as_json, html)
+    page.publish(sources, printed, html)

@@ -39,14 +39,22 @@ class _Measured(msgspec.Struct):
     failures: dict[_Key, dict[str, failures.Count]]
 
 
+def _level_tags(data: dict[str, Any]) -> list[str]:
+    """Return the tags by which a sweep's levels can be paired with another's. No two share the names of files."""
+    tags = list(data["levels"][0]["tags"]) if data["levels"] else []
+    return tags if tags and data["unpooled"]["code"] == warnings.SWEEP.code and "source" not in tags else []
+
+
 def _measure(side: Side) -> _Measured:
     try:
         frame = build.load(side.order, side.members)
         data = build.compute(side.order, frame)
     except SetupError as error:
         raise type(error)(f"{side.name}: {error}") from None
-    frames, figures = [frame, *(part for _, part in frame.groups())], [data, *data["groups"]]
-    keys: list[_Key] = [(), *(tuple(group["tags"].items()) for group in data["groups"])]
+    groups = data["groups"] or (data["levels"] if _level_tags(data) else [])
+    parts = frame.groups(list(groups[0]["tags"])) if groups else []
+    frames, figures = [frame, *(part for _, part in parts)], [data, *groups]
+    keys: list[_Key] = [(), *(tuple(group["tags"].items()) for group in groups)]
     found = dict(zip(keys, estimates.each(frames, figures), strict=True))
     counts = [failures.counts(part, not own["unpooled"]) for part, own in zip(frames, figures, strict=True)]
     return _Measured(data, found.pop(()), found, dict(zip(keys, counts, strict=True)))
@@ -86,8 +94,9 @@ def _changes(a: Estimates, b: Estimates, wanted: list[Gate]) -> dict[str, dict[s
 
 def _scope(key: _Key, a: _Measured, b: _Measured, wanted: list[Gate]) -> dict[str, Any]:
     before, after = (side.groups.get(key, {}) if key else side.overall for side in (a, b))
-    failed = failures.change(a.failures.get(key, {}), b.failures.get(key, {}))
-    return {"tags": dict(key), "changes": _changes(before, after, wanted), "failures": failed}
+    counts = a.failures.get(key, {}), b.failures.get(key, {})
+    changes = _changes(before, after, wanted) | {gates.ERROR_RATE: failures.as_change(*counts)}
+    return {"tags": dict(key), "changes": changes, "failures": failures.change(*counts)}
 
 
 def _gates(wanted: list[Gate], scopes: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
@@ -114,7 +123,7 @@ def _gate_warnings(judged: list[dict[str, Any]], grouped: bool) -> Iterator[Noti
     for gate in judged:
         if gate["result"] == "unjudged":
             yield warnings.GATE_UNJUDGED(gate=gates.gate_name(gate), why=gate["reason"])
-        if gate["result"] != "passed":
+        if gate["result"] != "passed" or gate["figure"] == gates.ERROR_RATE:
             continue
         _, most = gates.worsening(gate["figure"], gate["interval_pct"])
         # Where there are groups, theirs are the intervals that tell.
@@ -125,6 +134,9 @@ def _gate_warnings(judged: list[dict[str, Any]], grouped: bool) -> Iterator[Noti
 
 def compute(first: Side, second: Side, wanted: list[Gate]) -> dict[str, Any]:
     a, b = _measure(first), _measure(second)
+    paired = _level_tags(a.data) == _level_tags(b.data) != []
+    if not (paired or a.data["selection"]["by"]):
+        a.groups = b.groups = {}
     overall, *groups = (_scope(key, a, b, wanted) for key in [(), *(a.groups | b.groups)])
     judged = list(_gates(wanted, [overall, *groups]))
     lengths = {name: change(f"{name}.mean", a.overall, b.overall) for name in ("isl", "osl")}
@@ -135,10 +147,11 @@ def compute(first: Side, second: Side, wanted: list[Gate]) -> dict[str, Any]:
         *_gate_warnings(judged, bool(groups)),
     ]
     own = [{**w, "side": name} for name, side in (("a", a), ("b", b)) for w in side.data["warnings"]]
+    own = [warning for warning in own if not (paired and warning["code"] == warnings.SWEEP.code)]
     return {
         "format": FORMAT,
         "complete": a.data["complete"] and b.data["complete"],
-        "passed": all(gate["result"] == "passed" for gate in judged),
+        "passed": all(gate["result"] == "passed" for gate in judged) and b.data["passed"],
         "confidence": noise.CONFIDENCE,
         **{key: a.data[key] for key in ("definition", "counts")},
         "names": {"a": first.name, "b": second.name},

@@ -4,6 +4,8 @@ Latencies leave failed requests out, and one that fails at once frees its user f
 work can look as fast as before, or faster.
 """
 
+from typing import Any
+
 import msgspec
 import numpy as np
 from scipy import special
@@ -11,6 +13,7 @@ from scipy import special
 from aggregator.comparison import noise
 from aggregator.model.columns import Mask, equals, timed, whole
 from aggregator.report.frame import Frame
+from aggregator.report.outcomes import cut_by_the_end
 
 KINDS = ("failed", "cancelled")
 _CHANCE = (1 - noise.CONFIDENCE) / 2
@@ -34,11 +37,8 @@ def count(bad: Mask) -> Count:
 def counts(frame: Frame, one_test: bool) -> dict[str, Count]:
     """A request that is unfinished because its test ended is no failure. One that the runner gave up on earlier is."""
     table = frame.table
-    starts, placed = whole(table, "start_ns"), timed(table)
-    cancelled = equals(table, "status", "unfinished") & placed & one_test
-    if cancelled.any():
-        cancelled &= whole(table, "end_ns") < starts[placed].max()
-    order = starts.argsort(kind="stable")
+    cancelled = equals(table, "status", "unfinished") & timed(table) & one_test & ~cut_by_the_end(table)
+    order = whole(table, "start_ns").argsort(kind="stable")
     return {"failed": count(equals(table, "status", "failed")[order]), "cancelled": count(cancelled[order])}
 
 
@@ -61,3 +61,15 @@ def change(a: dict[str, Count], b: dict[str, Count]) -> dict[str, dict[str, floa
         before, after = (side.bad / side.requests if side.requests else None for side in sides)
         found[kind] = {"a": before, "b": after, "rose": rose(*sides)}
     return found
+
+
+def as_change(a: dict[str, Count], b: dict[str, Count]) -> dict[str, Any]:
+    """Return the error rate in the shape of any other change. Its test is exact, and gives no interval."""
+    first, second = a.get("failed", Count()), b.get("failed", Count())
+    before, after = (side.bad / side.requests if side.requests else None for side in (first, second))
+    found = {"a": before, "b": after, "change_pct": None, "interval_pct": None}
+    if before is None or after is None:
+        return found | {"verdict": None, "reason": "one side has no request here", "reason_code": "absent"}
+    verdict = "worse" if rose(first, second) else "better" if rose(second, first) else "within noise"
+    change = (after / before - 1) * 100 if before else None
+    return found | {"change_pct": change, "verdict": verdict, "reason": None, "reason_code": None}

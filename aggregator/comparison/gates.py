@@ -18,6 +18,7 @@ JUDGED = [name for name, metric in METRICS.items() if metric.better]
 RATES = {f"throughput.{name}": rate.label for name, rate in metrics.RATES.items()} | {
     f"goodput.{name}": f"Good {metrics.RATES[name].label.lower()}" for name in ("requests_per_s", "output_tokens_per_s")
 }
+ERROR_RATE = "error_rate"  # its gate's limit is in percentage points, and may be left out
 _NUMBER = r"(\d+(?:\.\d*)?|\.\d+)"
 
 
@@ -33,15 +34,20 @@ def parse(texts: str | Iterable[str]) -> list[Gate]:
 
 
 def _gate(text: str) -> Gate:
-
+    if str(text).strip() == ERROR_RATE:
+        return Gate(ERROR_RATE, 0)
     if not (match := re.fullmatch(rf"\s*([^:\s]+)\s*:\s*{_NUMBER}\s*%\s*", str(text))):
         raise BadOption(f"bad gate {text!r}: give a figure and a percentage, like tpot_ms.p50:5%")
     figure, limit = match[1], float(match[2])
+    if figure == ERROR_RATE:
+        if limit >= 100:
+            raise BadOption(f"the gate {text!r} could never fail: an error rate cannot rise by more than 100 points")
+        return Gate(figure, limit)
     if f"throughput.{figure}" in RATES:
         figure = f"throughput.{figure}"
     metric, _, statistic = figure.partition(".")
     if figure not in RATES and metric not in JUDGED:
-        raise unknown("metric to gate on", figure if "put" in metric else metric, (*JUDGED, *RATES))
+        raise unknown("metric to gate on", figure if "put" in metric else metric, (*JUDGED, *RATES, ERROR_RATE))
     if not _rises_when_worse(figure) and limit >= 100:
         raise BadOption(f"the gate {text!r} could never fail: {metric} cannot fall by more than 100%")
     if figure in RATES or statistic == "mean":
@@ -67,7 +73,11 @@ def worsening(figure: str, interval_pct: list[float]) -> tuple[float, float]:
 
 def judge(gate: Gate, change: dict[str, Any], failures: dict[str, Any]) -> dict[str, Any]:
     """A gate fails by its figure, or by failures that rose, whatever the figure says."""
-    worse = change["verdict"] == "worse" and worsening(gate.figure, change["interval_pct"])[0] > gate.limit_pct + 1e-7
-    failed_by = ["figure"] * worse + ["failures"] * any(kind["rose"] for kind in failures.values())
+    rises = [100 * (kind["b"] - kind["a"]) for kind in failures.values() if kind["rose"]]
+    if gate.figure == ERROR_RATE:
+        failed_by = ["failures"] * any(points > gate.limit_pct + 1e-7 for points in rises)
+    else:
+        least = worsening(gate.figure, change["interval_pct"])[0] if change["verdict"] == "worse" else 0
+        failed_by = ["figure"] * (least > gate.limit_pct + 1e-7) + ["failures"] * bool(rises)
     result = "failed" if failed_by else "unjudged" if change["verdict"] is None else "passed"
     return {"result": result, "failed_by": failed_by, "failures": failures}

@@ -21,6 +21,7 @@ from aggregator.store import journal
 from aggregator.store.journal import Unit
 from aggregator.store.rows import RowFiles
 from aggregator.store.table import TableBuilder
+from aggregator.store.writers import Writer
 from shards.counter import Recipe, TokenCounter
 from shards.errors import Counts, describe
 from shards.inputs import Request
@@ -184,3 +185,11 @@ def records(piece: Piece, prefixes: SharedPrefixes | None = None) -> Iterator[tu
 
 def land(job: Job, unit: Unit, table: pa.Table) -> None:
     RowFiles(Path(job.rows) / unit.writer).put(unit.first, unit.stop, table, sync=not job.keep_text)
+
+
+def record_at(writer: Path, seq: int) -> Record | None:
+    """Read one record of the writer with this folder, if its journal still has it."""
+    for unit in Writer(writer).refresh():
+        if unit.first <= seq < unit.stop:
+            return next((record for _, _, record in records(Piece(unit, seq - unit.first, seq - unit.first + 1))), None)
+    return None

@@ -86,3 +86,21 @@ def replaced(rows: pa.Table, columns: Mapping[str, Any]) -> pa.Table:
         field, column = rows.field(name), as_column(values) if isinstance(values, np.ndarray) else values
         rows = rows.set_column(rows.schema.get_field_index(name), field, column.cast(field.type))
     return rows
+
+
+def coded(column: pa.ChunkedArray) -> Ints:
+    """Number a column's values from 1, with 0 for null."""
+    codes: Ints = pc.fill_null(pc.index_in(column, pc.unique(column).drop_null()), -1).to_numpy() + 1
+    return codes.astype(np.int64)
+
+
+def shifts(rows: pa.Table) -> Ints:
+    """Return what puts each row's times on the axis that all writers share. Wall-clock times need nothing."""
+    return np.where(whole(rows, "start_ns") < WALL_NS, whole(rows, "clock_offset_ns"), 0)
+
+
+def ordinals(keys: Ints, times: Ints) -> Ints:
+    """Number the rows of each key from 1, in order of time."""
+    order, found = np.lexsort((times, keys)), np.empty(len(keys), np.int64)
+    found[order] = np.arange(len(keys)) - keys[order].searchsorted(keys[order]) + 1
+    return found

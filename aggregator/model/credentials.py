@@ -96,7 +96,9 @@ def from_body(body: bytes) -> tuple[bytes, list[str]]:
     try:
         whole = loads(body, ANY)
         cleaned = _fields(whole, removed) if isinstance(whole, dict) else whole
-        return body if cleaned == whole else dumps(cleaned), removed
+        kept = body if cleaned == whole else dumps(cleaned)
+        # The model may repeat one that is in its prompt too, and to star that out would change a count.
+        return kept, [secret for secret in removed if secret.encode() not in kept]
     except BAD_JSON:  # it will not be counted
         return _in_bytes(body, []), removed
 

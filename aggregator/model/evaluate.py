@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aggregator.model import definitions
-from aggregator.model.columns import WALL_NS, as_column, between, equals, numbers, whole
+from aggregator.model.columns import as_column, between, equals, numbers, shifts
 from aggregator.model.metrics import METRICS, OF_REQUESTS
 from aggregator.model.row import Row
 
@@ -41,14 +41,13 @@ def evaluate(rows: pa.Table, counts: str, definition: str) -> pa.Table:
     if rewrite := definitions.named(definition).rewrite:
         rows = rewrite(rows)
     derived |= {name: formula(rows) for name in OF_REQUESTS if (formula := METRICS[name].formula)}
-    # A runner that passes wall-clock times needs no shift.
-    shifts = np.where(whole(rows, "start_ns") < WALL_NS, whole(rows, "clock_offset_ns"), 0)
+    shift = shifts(rows)
     return pa.table(
         {
             **{name: rows[name] for name in (*_AS_STORED, *OF_REQUESTS) if name not in derived},
             **{name: as_column(values) for name, values in derived.items()},
-            **{name: pc.add(rows[name], shifts) for name in ("start_ns", "end_ns")},
-            "shift_ns": shifts,
+            **{name: pc.add(rows[name], shift) for name in ("start_ns", "end_ns")},
+            "shift_ns": shift,
             "error": pc.utf8_slice_codeunits(rows["error"], 0, _ERROR_LENGTH),
         }
     )

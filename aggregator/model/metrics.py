@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from aggregator.model.columns import Floats, between, equals, numbers, present, whole
-from aggregator.model.formulas import is_all_sent, per_second
+from aggregator.model.formulas import first_of, is_all_sent, per_second
 from aggregator.model.stats import Summary
 
 Formula = Callable[[pa.Table], Floats]
@@ -137,3 +137,14 @@ def tally(rows: pa.Table) -> dict[str, int]:
     lacking = np.isnan(numbers(rows, "isl") + numbers(rows, "osl")) & masks["ok"] & present(rows, "problem")
     found = {status: int(mask.sum()) for status, mask in masks.items()}
     return {"total": sum(found.values()), **found, "uncounted": int(lacking.sum())}
+
+
+def error_rate(requests: Mapping[str, int]) -> float | None:
+    return requests["failed"] / requests["total"] if requests["total"] else None
+
+
+def cache_hit_rate(rows: pa.Table) -> float | None:
+    """The share of prompt tokens that the server took from its cache, over the ok requests of which it says."""
+    cached, prompt = numbers(rows, "cached_tokens"), first_of(numbers(rows, "server_isl"), numbers(rows, "isl"))
+    known = equals(rows, "status", "ok") & (cached >= 0) & (prompt > 0)
+    return float(cached[known].sum() / prompt[known].sum()) if known.any() else None

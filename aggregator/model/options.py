@@ -68,6 +68,17 @@ class ReportOptions(TypedDict, total=False):
         Sequence[str] | Mapping[str, float],
         Option((), "METRIC:MS", "A limit for goodput, like ttft_ms:500.", str | _TEXTS | dict[str, float], True),
     ]
+    attainment: Annotated[
+        str | float, Option("99%", "SHARE", "How many of a level's requests must meet --slo. Default: 99%.")
+    ]
+    gpus: Annotated[
+        float | None,
+        Option(None, "N", "How many GPUs served the test, for tokens/s per GPU.", Annotated[float, Meta(gt=0, le=1e9)]),
+    ]
+    require: Annotated[
+        Sequence[str],
+        Option((), "GATE", "Exit 1 unless this holds, like 'ttft_ms.p99<=500' or 'error_rate<1%'.", str | _TEXTS, True),
+    ]
     by: Annotated[Sequence[str], Option((), "TAG", "Report on each value of a tag, or of source.", _TEXTS, True)]
     where: Annotated[Sequence[str], Option((), "CONDITION", "Keep requests by TAG=VALUE or SQL.", str | _TEXTS, True)]
     warmup: Annotated[

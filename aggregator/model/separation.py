@@ -11,10 +11,8 @@ import numpy as np
 from aggregator.model import warnings
 from aggregator.model.columns import Ints, Mask
 
-LOAD_TAGS = (
-    *("concurrency", "max_concurrency", "streams", "users"),
-    *("rate", "request_rate", "qps", "rps", "load", "level", "stage", "run"),
-)
+LOAD_AMOUNTS = ("concurrency", "max_concurrency", "streams", "users", "rate", "request_rate", "qps", "rps", "load")
+LOAD_TAGS = (*LOAD_AMOUNTS, "level", "stage", "run")
 # Not stored: a report works it out when `--by` or `--where` names it.
 TEST_NUMBER = "test_number"
 FEW_LEVELS, MOST_LEVELS = 50, 1000
@@ -30,7 +28,7 @@ NEGLIGIBLE_NS = _BETWEEN_WRITERS // _LONG
 _OF_WINDOW, _BURSTS = 0.1, 4
 _ALONE_PARTS, _ALONE_WARNS = 300 * _S, 10 * _S
 # One input carries on from another, as a rotated log does, if it starts within this time and at about the same load.
-_CARRIES_ON, _SAME_LOAD = _S, 1.25
+_CARRIES_ON, SAME_LOAD = _S, 1.25
 
 
 class Unpooled(msgspec.Struct, frozen=True):
@@ -113,7 +111,7 @@ def input_breaks(inputs: Ints, start: Ints, end: Ints) -> Ints:
     since, until = last[:-1][follows], first[1:][follows]
     busy = np.bincount(until.searchsorted(start, "right"), end - start, len(until) + 1)
     load = busy / np.maximum(np.append(since, last[-1]) - np.append(first[0], until), 1)
-    changes = np.maximum(load[1:], load[:-1]) > _SAME_LOAD * np.minimum(load[1:], load[:-1])
+    changes = np.maximum(load[1:], load[:-1]) > SAME_LOAD * np.minimum(load[1:], load[:-1])
     begun, ended = pauses(start, end)
     own = int((ended - begun)[~np.isin(ended, until)].max(initial=0))
     found: Ints = until[changes | (until - since > max(_CARRIES_ON, 2 * own))]

@@ -30,7 +30,9 @@ WARNINGS: dict[str, Kind] = {}
 
 # Something is missing from the report.
 BACKLOG = Kind("backlog", "{requests} not counted yet{cause}; finish with: tokenlane drain RUN", True)
-DROPPED = Kind("dropped", "{requests} dropped: the disk was full or too slow; use a larger or faster disk", True)
+DROPPED = Kind(
+    "dropped", "{requests} dropped: the disk was full or too slow, or the run's folder could not be written", True
+)
 WRITER_DIED = Kind(
     "writer_died",
     "{writer} ended without closing its journal. Its open requests are missing, and so are any that ended in its last "
@@ -127,6 +129,10 @@ SEPARATE_RUNS = Kind(
     "separate_runs",
     "the requests are {tests:,} separate tests, {why}, so they have no throughput or timeline in common; see each "
     "with {flags}",
+)
+SEVERAL_SWEEPS = Kind(
+    "several_sweeps",
+    "the groups hold a sweep for each {tag}, so they have no one capacity or peak; choose one with --where {tag}=VALUE",
 )
 LONG_PAUSE = Kind(
     "long_pause",

@@ -21,6 +21,8 @@ class _Metadata(msgspec.Struct):
     x_request_id: str | None = None
     benchmark_phase: str | None = None
     phase_name: str | None = None
+    x_correlation_id: str | None = None  # one playing of a conversation, which a test may play several times
+    conversation_id: str | None = None
     turn_index: int | None = None
     was_cancelled: bool | None = None
 
@@ -61,13 +63,14 @@ def _common(line: _Line) -> Record | None:
     about = line.metadata
     if about.benchmark_phase == "warmup":
         return None
+    conversation = about.x_correlation_id or about.conversation_id
     record = Record(
         id=about.x_request_id and as_text(about.x_request_id),
         start_ns=about.request_start_ns,
         end_ns=about.request_end_ns,
         error=as_text(line.error.get("message") or line.error) if line.error else None,
         cancelled=bool(about.was_cancelled),
-        tags=as_tags({"phase": about.phase_name, "turn": about.turn_index}),
+        tags=as_tags({"phase": about.phase_name, "conversation": conversation, "turn": about.turn_index}),
     )
     return base.timed(record)
 

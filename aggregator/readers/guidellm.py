@@ -95,6 +95,7 @@ def _record(level: _Level, status: str, several: bool, entry: dict[str, Any]) ->
         outline.answer_ns = base.ns(answer) - origin
     paced = level.strategy("type_") not in _UNSCHEDULED and not level.is_sample
     load = {"strategy": level.strategy("type_"), "rate": level.strategy("rate"), "streams": level.strategy("streams")}
+    info = request.info
     record = Record(
         id=request.request_id and as_text(request.request_id),
         start_ns=base.ns(span[0]) - origin,
@@ -103,7 +104,9 @@ def _record(level: _Level, status: str, several: bool, entry: dict[str, Any]) ->
         request=request.body(),
         error=as_text(request.info.error or "GuideLLM lists it as errored") if status == "errored" else None,
         cancelled=status == "incomplete",
-        tags=as_tags({"run": level.number, **load, "turn": request.info.turn_index}),
+        tags=as_tags(
+            {"run": level.number, **load, "conversation": request.info.conversation_id, "turn": request.info.turn_index}
+        ),
         outline=outline,
     )
     outline.caveats += [caveats.NO_PROMPT] * (record.request is None)

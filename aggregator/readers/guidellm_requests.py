@@ -31,6 +31,7 @@ class Timings(msgspec.Struct):
 class _Info(msgspec.Struct):
     timings: Timings
     error: str | None = None
+    conversation_id: str | None = None
     turn_index: int | None = None
 
 

@@ -46,6 +46,7 @@ class _Event(msgspec.Struct):
     event_type: str
     timestamp_ns: Time
     sample_uuid: str | None = None
+    conversation_id: str | None = None
     turn: int | None = None
     data: _Prompt | _Output | _Error | None = None
     finish_reason: str | None = None
@@ -110,7 +111,7 @@ class _Session:
         elif kind == "sample.issued":
             if self.tracking and key not in self.open:  # a retry keeps its first start
                 body = event.data.body() if isinstance(event.data, _Prompt) else None
-                tags = as_tags({"turn": event.turn})
+                tags = as_tags({"conversation": event.conversation_id or None, "turn": event.turn})
                 self.open[key] = (
                     Record(id=key and as_text(key), start_ns=event.timestamp_ns, request=body, tags=tags),
                     [],

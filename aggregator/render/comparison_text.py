@@ -7,11 +7,10 @@ from rich.table import Table
 from rich.text import Text
 
 from aggregator.comparison.estimates import NOT_POOLED
-from aggregator.comparison.gates import RATES, gate_name
-from aggregator.model import warnings
+from aggregator.comparison.gates import ERROR_RATE, RATES
 from aggregator.model.metrics import LATENCIES, METRICS
 from aggregator.model.words import group_name, number, percent
-from aggregator.render import report_text, terminal
+from aggregator.render import conclusions, report_text, terminal
 from aggregator.render.terminal import plain
 
 Data = dict[str, Any]
@@ -22,7 +21,13 @@ _STYLES = {"better": "green", "passed": "green", "worse": "red", "failed": "bold
 def label(figure: str) -> tuple[str, str]:
     """Return a figure's metric and its statistic."""
     metric, _, statistic = figure.partition(".")
+    if figure == ERROR_RATE:
+        return "Failed requests", ""
     return (RATES[figure], "") if figure in RATES else (METRICS[metric].heading, statistic)
+
+
+def value(figure: str, amount: float | None) -> str:
+    return conclusions.rate(amount) if figure == ERROR_RATE else number(amount)
 
 
 def interval(change: Data) -> str:
@@ -37,7 +42,11 @@ def shown(changes: dict[str, Data], gates: list[Data], brief: bool = False) -> d
     """Leave out what only repeats another figure and, with `brief`, all but the main ones. A gated one stays."""
     gated = {gate["figure"] for gate in gates}
     tells = _is_main if brief else _is_news
-    return {figure: change for figure, change in changes.items() if figure in gated or tells(figure, changes)}
+    return {
+        figure: change
+        for figure, change in changes.items()
+        if figure in gated or (change["a"] or change["b"] if figure == ERROR_RATE else tells(figure, changes))
+    }
 
 
 def _is_main(figure: str, changes: dict[str, Data]) -> bool:
@@ -58,20 +67,23 @@ def _is_news(figure: str, changes: dict[str, Data]) -> bool:
 
 
 def gate_line(gate: Data) -> str:
-    if gate["result"] == "unjudged":
-        return warnings.GATE_UNJUDGED(gate=gate_name(gate), why=gate["reason"]).message
-    figure = f"{percent(gate['change_pct'])} ({interval(gate)})"
-    if "failures" not in gate["failed_by"]:
-        return f"{gate_name(gate)} {gate['result']}: {figure}"
-    why = ", and ".join(
+    """Say what a gate asks, and what happened."""
+    where = f" at {group_name(gate['tags'])}" if gate["tags"] else ""
+    if gate["figure"] == ERROR_RATE:
+        rule = f"failures{where} may not rise" + f" by over {gate['limit_pct']:g} points" * bool(gate["limit_pct"])
+        found = f"the error rate went from {conclusions.rate(gate['a'])} to {conclusions.rate(gate['b'])}"
+    else:
+        rule = f"{' '.join(label(gate['figure'])).strip()}{where} may get at most {gate['limit_pct']:g}% worse"
+        found = f"it changed by {percent(gate['change_pct'])} ({interval(gate)})"
+    rises = [
         f"{kind} requests rose from {number(100 * it['a'])}% to {number(100 * it['b'])}%"
         for kind, it in gate["failures"].items()
-        if it["rose"]
-    )
-    if "figure" in gate["failed_by"]:
-        return f"{gate_name(gate)} failed: {figure}, and {why}"
-    itself = f"; the figure itself changed by {figure}" if gate["verdict"] else ""
-    return f"{gate_name(gate)} failed because {why}{itself}"
+        if it["rose"] and "failures" in gate["failed_by"]
+    ]
+    if not rises:
+        return f"{rule}; {found if gate['verdict'] else 'it cannot be judged: ' + gate['reason']}"
+    itself = f", and {found}" * bool(gate["interval_pct"])
+    return f"{rule}; {', and '.join(rises)}, which fails any gate{itself}"
 
 
 def _table(changes: dict[str, Data], confidence: float) -> Table:
@@ -80,11 +92,17 @@ def _table(changes: dict[str, Data], confidence: float) -> Table:
     previous = None
     for figure, change in changes.items():
         metric, statistic = label(figure)
-        cells = number(change["a"]), number(change["b"]), percent(change["change_pct"]), interval(change)
+        cells = value(figure, change["a"]), value(figure, change["b"]), percent(change["change_pct"]), interval(change)
         said = Text(verdict(change), _STYLES.get(change["verdict"], "dim"))
         table.add_row("" if metric == previous else metric, statistic, *cells, said)
         previous = metric
     return table
+
+
+def sweeps(data: Data) -> list[conclusions.Line]:
+    """Return each side's capacity or peak."""
+    firsts = {side: next(conclusions.sweep(data[side]), None) for side in "ab"}
+    return [(f"{line[0]} of {side.upper()}", line[1]) for side, line in firsts.items() if line]
 
 
 def render(data: Data) -> RenderableType:
@@ -94,13 +112,21 @@ def render(data: Data) -> RenderableType:
         parts.append(plain(f"{side.upper()}  {name}: {requests['ok']:,} of {requests['total']:,} requests ok"))
     headings = {heading.plain: heading for heading in (report_text.heading(data[side]) for side in "ab")}
     parts += [*headings.values(), ""]
+    if answers := [*sweeps(data), *conclusions.gates(data["b"])]:
+        parts += [report_text.lines(answers), ""]
     changes = shown(data["changes"], data["gates"])
     parts.append(_table(changes, data["confidence"]) if changes else "Neither side has a figure to compare.")
     for group in data["groups"]:
         changes = shown(group["changes"], data["gates"], brief=True)
         parts += ["", plain(group_name(group["tags"]), "bold"), _table(changes, data["confidence"])]
     if data["gates"]:
-        parts += ["", *(plain(f"Gate {gate_line(gate)}", _STYLES[gate["result"]]) for gate in data["gates"])]
+        parts += [
+            "",
+            *(
+                terminal.wrapped(f"Gate {gate['result']}: {gate_line(gate)}", style=_STYLES[gate["result"]])
+                for gate in data["gates"]
+            ),
+        ]
     if not data["complete"]:
         parts += ["", Text("INCOMPLETE: see the warnings", "bold red")]
     return Group(*parts)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
 
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.measure import Measurement
@@ -17,11 +17,13 @@ from aggregator.model.definitions import ALL
 from aggregator.model.metrics import LATENCIES, METRICS, RATES, Metric
 from aggregator.model.stats import middle_and_tail, percentile_names
 from aggregator.model.words import group_name, number, share
-from aggregator.render import terminal
+from aggregator.render import conclusions, conversation_text, terminal
+from aggregator.render.conclusions import Line
 from aggregator.render.terminal import WIDTH, new_table, plain, wrapped
+from aggregator.report.capacity import by_load
 
 Data = dict[str, Any]
-Line = tuple[str, str]
+Section: TypeAlias = "Table | Text | Sequence[Line | _Bars]"
 _LABEL_WIDTH = 16
 _TEXT_WIDTH = WIDTH - _LABEL_WIDTH
 _ERRORS_SHOWN = 5
@@ -30,26 +32,36 @@ _FEWEST_BARS, _MOST_BARS = 8, 50
 _COUNTED = {"filtered": "left out by --where", "warmup": "left out as warm-up"}
 
 
-def render(data: Data) -> RenderableType:
+def sections(data: Data) -> list[Section]:
+    """Return a report's parts in order, for any layout. The answers lead."""
     codes = {warning["code"] for warning in data["warnings"]}
-    parts: list[RenderableType] = []
+    parts: list[Section] = [[*conclusions.sweep(data)], [*conclusions.gates(data)]]
+    groups = data["groups"] or data["levels"]
+    if data["peak"]:
+        parts.append(_groups(by_load(groups)))
     if any(summary["count"] for summary in data["metrics"].values()):
         parts.append(metrics_table(_telling(data["metrics"], codes)))
-    parts.append(_lines([*_totals(data), *_course(data), *_endings(data), *_audit(data)]))
-    groups = data["groups"] or data["levels"]
+    parts.append([*_totals(data), *_course(data), *_endings(data), *_audit(data)])
     if data["selection"]["slice"] and data["slices"]:
         parts.append(_slices(data["slices"]))
     elif data["selection"]["slice"] and data["unpooled"]:
-        parts += [Group(plain(group_name(it["tags"]), "bold"), _slices(it["slices"])) for it in groups if it["slices"]]
-    if groups:
+        for group in filter(lambda group: group["slices"], groups):
+            parts += [plain(group_name(group["tags"]), "bold"), _slices(group["slices"])]
+    if groups and not data["peak"]:
         parts.append(_groups(groups))
+    if data["conversations"]:
+        parts += conversation_text.tables(data["conversations"])
     if data["definitions"]:
         parts += _definitions(data["definitions"])
-    alarms = ["COUNT MISMATCH: the client and the server disagree; see the warning"] * (
-        warnings.COUNT_MISMATCH.code in codes
-    )
-    if alarms := alarms + ["INCOMPLETE: see the warnings"] * (not data["complete"]):
-        parts.append(Text("\n".join(alarms), "bold red"))
+    if warnings.COUNT_MISMATCH.code in codes:
+        parts.append(Text("COUNT MISMATCH: the client and the server disagree; see the warning", "bold red"))
+    if not data["complete"]:
+        parts.append(Text("INCOMPLETE: see the warnings", "bold red"))
+    return [part for part in parts if part != []]
+
+
+def render(data: Data) -> RenderableType:
+    parts = (part if isinstance(part, Table | Text) else lines(part) for part in sections(data))
     return Group(heading(data), *(piece for part in parts for piece in ("", part)))
 
 
@@ -83,7 +95,7 @@ def no_rates(data: Data) -> str:
     why = data["unpooled"]
     what = "a sweep" if why["code"] == warnings.SWEEP.code else "separate tests"
     if any(not part["unpooled"] for part in data.get("groups") or data.get("levels") or ()):
-        return f"none for {what} as a whole; the table below has each"
+        return f"none for {what} as a whole; the table of levels has each"
     return f"none for {what} as a whole; see each with {' '.join(f'--by {tag}' for tag in why['by'])}"
 
 
@@ -97,10 +109,8 @@ def _telling(metrics: Data, codes: set[str]) -> Data:
     return {name: summary for name, summary in metrics.items() if tells(summary["total"], METRICS[name])}
 
 
-def _lines(lines: list[Line | _Bars]) -> Group:
-    return Group(
-        *(line if isinstance(line, _Bars) else wrapped(line[1], line[0].ljust(_LABEL_WIDTH)) for line in lines)
-    )
+def lines(each: Sequence[Line | _Bars]) -> Group:
+    return Group(*(it if isinstance(it, _Bars) else wrapped(it[1], it[0].ljust(_LABEL_WIDTH)) for it in each))
 
 
 def _totals(data: Data) -> Iterator[Line]:
@@ -108,16 +118,21 @@ def _totals(data: Data) -> Iterator[Line]:
     counts = [f"{n:,} {_COUNTED.get(name, name)}" for name, n in requests.items() if n or name in ("total", "ok")]
     yield "Requests", ", ".join(counts)
     if len(data["groups"]) > 1:
-        yield "Groups", f"{len(data['groups']):,}, taken together here and apart in the table below"
+        yield "Groups", f"{len(data['groups']):,}, taken together here and apart in their own table"
     if chosen["where"]:
         yield "Where", " and ".join(chosen["where"])
     if requests["total"]:
         yield "Tokens", f"{number(metrics['isl']['total'])} in, {number(metrics['osl']['total'])} out"
+    if data["cache_hit_rate"] is not None:
+        yield "Server's cache", f"held {share(data['cache_hit_rate'])} of the prompts' tokens"
     if data["unpooled"]:
         yield "Throughput", no_rates(data)
     if rates["duration_s"]:
         yield "Duration", f"{number(rates['duration_s'])} s, at a mean concurrency of {number(rates['concurrency'])}"
         yield "Throughput", per_second(rates)
+        sums = {"total_tokens_per_s": "in and out together", "output_tokens_per_s_per_gpu": "out per GPU"}
+        if more := [f"{number(rates[name])} tokens/s {what}" for name, what in sums.items() if rates[name]]:
+            yield "", ", ".join(more)
     if (steady := data["steady_state"]) and requests["ok"]:
         yield "Steady state", per_second(steady)
         since, until = steady["start_s"], steady["start_s"] + steady["duration_s"]
@@ -206,7 +221,7 @@ def _groups(groups: list[Data]) -> Table:
                 (METRICS[name].label, rank): number(metrics[name][rank]) for rank in middle_and_tail(metrics[name])
             }
         if group["goodput"]:
-            cells["met", "SLO"] = share(group["goodput"]["share"])
+            cells["met", "SLO"] = share(group["goodput"]["attainment"])
         return cells
 
     rows = list(map(row, groups))
@@ -238,8 +253,8 @@ def _beside(title: str, columns: dict[str, Data]) -> Table:
     return table
 
 
-def _definitions(definitions: dict[str, Data]) -> Iterator[RenderableType]:
+def _definitions(definitions: dict[str, Data]) -> Iterator[Section]:
     yield from _side_by_side("", definitions)
     for place, group in enumerate(definitions["default"]["groups"]):
         yield from _side_by_side(_name(group), {name: entry["groups"][place] for name, entry in definitions.items()})
-    yield _lines([(name, entry["why"]) for name, entry in definitions.items()])
+    yield [(name, entry["why"]) for name, entry in definitions.items()]

@@ -55,3 +55,9 @@ def as_text(renderable: RenderableType) -> str:
     file = io.StringIO()
     show(renderable, Console(file=file, force_terminal=False, force_jupyter=False, highlight=False))
     return "\n".join(line.rstrip() for line in file.getvalue().splitlines())
+
+
+def cells(table: Table) -> list[list[str]]:
+    """Return a table's text by rows, with the headings first, for another layout."""
+    columns = ([str(column.header).replace("\n", " ").strip(), *map(str, column.cells)] for column in table.columns)
+    return [list(row) for row in zip(*columns, strict=True)]

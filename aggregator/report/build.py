@@ -14,7 +14,17 @@ from aggregator.model import audit, warnings
 from aggregator.model.definitions import DEFINITIONS
 from aggregator.model.options import Settings, with_defaults
 from aggregator.model.warnings import Notice
-from aggregator.report import figures, goodput, integrity, selection, summary_check, timeline, trust
+from aggregator.report import (
+    capacity,
+    figures,
+    goodput,
+    integrity,
+    requirements,
+    selection,
+    summary_check,
+    timeline,
+    trust,
+)
 from aggregator.report.frame import ALL, Frame, natural
 from aggregator.report.integrity import Own
 from aggregator.store import union
@@ -56,6 +66,8 @@ def check(settings: Settings) -> None:
     if not settings["percentiles"] or not all(0 <= percentile <= 100 for percentile in settings["percentiles"]):
         raise BadOption("bad value for percentiles: give numbers from 0 to 100, like 50,99.9")
     goodput.limits(settings)
+    capacity.target(settings)
+    requirements.parse(settings)
     timeline.asked_width(settings)
     selection.check(settings)
     if settings["where"]:
@@ -65,13 +77,14 @@ def check(settings: Settings) -> None:
 def load(order: Order, members: list[Member] | None = None) -> Frame:
     """Read the requests that a report is about. `members` are the order's, as they were at some time."""
     members = union.open_members(order.parts) if members is None else members
+    settings = requirements.with_percentiles(order.settings)
     try:
-        frame = selection.select(members, order.settings)
+        frame = selection.select(members, settings)
     except SetupError as error:
         if not order.own:
             raise
         # A runner's tags are known only now, and a mistake in one must not cost it the test.
-        frame = selection.select(members, order.settings | {"by": (), "where": (), "warmup": None})
+        frame = selection.select(members, settings | {"by": (), "where": (), "warmup": None})
         frame.refused = str(error)
     pa.default_memory_pool().release_unused()  # what follows allocates through NumPy, which cannot reuse it
     return frame
@@ -85,6 +98,8 @@ def compute(order: Order, frame: Frame) -> dict[str, Any]:
     data["requests"] |= {"unreadable": len(frame.unreadable), "filtered": frame.filtered, "warmup": frame.warmup}
     data["audit"], disagreements = audit.audit(frame.table)
     data["definitions"] = {name: _under(frame, name) for name in DEFINITIONS} if settings["definition"] == ALL else None
+    answers, unanswered = capacity.figures(data, settings)
+    gates = requirements.judge(data | answers, settings)
     notices = [
         *disagreements,
         *integrity.of_writers(members, order.own, order.trouble),
@@ -93,10 +108,15 @@ def compute(order: Order, frame: Frame) -> dict[str, Any]:
         *_fallbacks(order.parts),
         *summary_check.notices(frame),
         *trust.notices(frame, data),
+        *unanswered,
     ]
     return {
         "format": FORMAT,
         "complete": not any(notice.incomplete for notice in notices),
+        "passed": all(gate["result"] == "passed" for gate in gates),
+        "gates": gates,
+        **answers,
+        "gpus": settings["gpus"],
         "definition": settings["definition"],
         "counts": settings["counts"],
         "tokenizer": _tokenizer(order.parts, frame),

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from aggregator.model.columns import Floats, equals, numbers, present, timed, whole
-from aggregator.model.metrics import MAIN, METRICS, OF_REQUESTS, RATES, rates, tally, total
+from aggregator.model.metrics import MAIN, METRICS, OF_REQUESTS, RATES, cache_hit_rate, error_rate, rates, tally, total
 from aggregator.model.stats import Figures, Histogram, summarize
-from aggregator.report import flow, outcomes, separate, timeline
+from aggregator.report import conversations, flow, outcomes, separate, timeline
 from aggregator.report.frame import Chunks, Frame, Tags, chunks
 from aggregator.report.goodput import goodput
 
@@ -60,12 +60,22 @@ def metrics(frame: Frame, names: Sequence[str]) -> dict[str, Figures]:
 def brief(frame: Frame, names: Sequence[str] = MAIN) -> dict[str, Any]:
     """Return the figures that a definition changes. The main ones need only the columns in BRIEF."""
     why = separate.unpooled(frame)
+    speed = rates(None, {}) | {"concurrency": None} if why else throughput(frame)
+    tokens_in, tokens_out, gpus = speed["input_tokens_per_s"], speed["output_tokens_per_s"], frame.settings["gpus"]
+    speed["total_tokens_per_s"] = None if tokens_in is None or tokens_out is None else tokens_in + tokens_out
+    speed["output_tokens_per_s_per_gpu"] = tokens_out / gpus if gpus and tokens_out is not None else None
     return {
         "requests": tally(frame.table),
         "metrics": metrics(frame, names),
-        "throughput": rates(None, {}) | {"concurrency": None} if why else throughput(frame),
+        "throughput": speed,
         "unpooled": msgspec.to_builtins(why),
     }
+
+
+def _estimated(frame: Frame) -> dict[str, int]:
+    ok = equals(frame.table, "status", "ok")
+    sources = {"isl": "isl_source", "osl": "osl_source", "tpot_ms": "tpot_source"}
+    return {name: int((ok & equals(frame.table, source, "estimate")).sum()) for name, source in sources.items()}
 
 
 class _Tally:
@@ -77,6 +87,8 @@ class _Tally:
         found["metrics"] = dict.fromkeys(METRICS) | found["metrics"]
         found["goodput"] = goodput(frame, found["throughput"]["duration_s"])
         found |= {"finish_reasons": outcomes.finish_reasons(table), "errors": outcomes.errors(table)}
+        found |= {"error_rate": error_rate(found["requests"]), "cache_hit_rate": cache_hit_rate(table)}
+        found |= {"estimated": _estimated(frame), "conversations": conversations.figures(frame)}
         self.wanted = whole(table, "n"), whole(table, "chunks")
         self._timeline = None if found["unpooled"] else timeline.Timeline(frame)
         self._ok = equals(table, "status", "ok")

@@ -11,6 +11,7 @@ from aggregator.model.metrics import METRICS, OF_REQUESTS
 from aggregator.model.options import Settings
 from aggregator.report import flow
 from aggregator.report.frame import Frame
+from aggregator.report.outcomes import cut_by_the_end
 from shards.errors import BadOption
 from shards.options import unknown
 
@@ -47,14 +48,18 @@ def _within(frame: Frame, name: str, limit: float) -> Mask:
     return met
 
 
-def met(frame: Frame) -> Mask:
-    good = equals(frame.table, "status", "ok")
+def _in_limits(frame: Frame, among: Mask) -> Mask:
     for name, limit in limits(frame.settings).items():
-        good = good & _within(frame, name, limit)
-    return good
+        among = among & _within(frame, name, limit)
+    return among
+
+
+def met(frame: Frame) -> Mask:
+    return _in_limits(frame, equals(frame.table, "status", "ok"))
 
 
 def goodput(frame: Frame, seconds: float | None) -> dict[str, Any] | None:
+    """A request that the test's end cut short within its limits might have met them, so `attainment` leaves it out."""
     if not (slo := limits(frame.settings)):
         return None
     table, good = frame.table, met(frame)
@@ -62,10 +67,13 @@ def goodput(frame: Frame, seconds: float | None) -> dict[str, Any] | None:
     missed = {name: int((ok & ~_within(frame, name, limit)).sum()) for name, limit in slo.items()}
     more = flow.carried_totals(frame, frame.early and frame.early.take(met(frame.early)))
     tokens = float(np.nansum(osl[good])) + more["output_tokens_per_s"]
+    cut = int(_in_limits(frame, cut_by_the_end(table)).sum()) if seconds else 0
     return {
         "slo": slo,
         "good": count,
         "share": count / len(table) if len(table) else None,
+        "cut_short": cut,
+        "attainment": count / (len(table) - cut) if len(table) > cut else None,
         "requests_per_s": (count + more["requests_per_s"]) / seconds if seconds else None,
         "output_tokens_per_s": tokens / seconds if seconds and (osl[ok] >= 0).any() else None,
         "missed": missed | {status: int(equals(table, "status", status).sum()) for status in ("failed", "unfinished")},

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aggregator.model.audit import EXAMPLES
-from aggregator.model.columns import equals, numbers
+from aggregator.model.columns import Mask, equals, numbers, timed, whole
 from aggregator.model.row import STREAM_CUT
 
 _KINDS = 20
@@ -63,3 +63,11 @@ def errors(table: pa.Table) -> list[dict[str, Any]]:
     rest = pc.invert(pc.is_in(keys, pa.array(listed)))
     found = [entry(pc.equal(keys, key)) for key in listed]
     return [*found, entry(rest, _OTHER)] if pc.any(rest).as_py() else found
+
+
+def cut_by_the_end(rows: pa.Table) -> Mask:
+    """Mark the requests of one test that are unfinished because it ended: none started after them."""
+    unfinished = equals(rows, "status", "unfinished") & (placed := timed(rows))
+    if unfinished.any():
+        unfinished &= whole(rows, "end_ns") >= whole(rows, "start_ns")[placed].max()
+    return unfinished

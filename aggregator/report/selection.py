@@ -14,6 +14,7 @@ from aggregator.model.separation import TEST_NUMBER
 from aggregator.model.words import listed
 from aggregator.report import separate
 from aggregator.report.frame import SOURCE_TAG, Frame, natural, read, with_chunks
+from aggregator.store import derived
 from aggregator.store.table import AS_READ
 from aggregator.store.union import Member
 from shards.errors import BadOption, SetupError
@@ -63,6 +64,17 @@ def select(members: list[Member], settings: Settings) -> Frame:
     return frame
 
 
+def after_warmup(members: list[Member], settings: Settings) -> dict[str, Ints] | None:
+    """Return the `seq` of each writer's requests that a report with this warm-up is about."""
+    if not settings["warmup"]:
+        return None
+    frame = select(members, settings | {"where": ()})
+    names = ("writer", "seq")
+    rows = pa.table([pa.chunked_array(frame.stored(name)) for name in names], names).take(frame.table["n"])
+    found = rows.group_by("writer").aggregate([("seq", "list")])
+    return {it.as_py(): seqs.values.to_numpy() for it, seqs in zip(found["writer"], found["seq_list"], strict=True)}
+
+
 def _refuse_source_tag(frame: Frame) -> None:
     if "source" in frame.tag_names() & frame.known_tags:
         raise BadOption(
@@ -82,6 +94,8 @@ def _matches(frame: Frame, condition: str) -> Mask:
     if not (pair := _pair(condition)):
         return _by_sql(frame, condition, tags)
     name, sign, value = pair
+    if name in derived.NAMES and name not in tags:
+        return _by_sql(frame, condition, tags)
     if name == "source" or name.lower() not in AS_READ.names:
         if name in tags or _WORD.fullmatch(name):
             same = equals(pa.table({name: frame.tag(name)}), name, value)
@@ -116,13 +130,14 @@ def _by_sql(frame: Frame, condition: str, tags: set[str]) -> Mask:
                 f"--where {condition!r}: SQL ignores case, so {word} is ambiguous; write tags['{alike[0]}']"
             )
     named = [word for word in tags & words if word.lower() not in AS_READ.names]
-    added = "".join(f", tags['{word}'] as \"{word}\"" for word in named)
-    query = f"select writer, list(seq) from (select *{added} from requests) requests where ({condition}\n) group by 1"
+    # Tags come first, so that one keeps its name though a derived column has it too.
+    added = "".join(f"tags['{word}'] as \"{word}\", " for word in named)
+    query = f"select writer, list(seq) from (select {added}* from requests) requests where ({condition}\n) group by 1"
     try:
-        with sql.query(frame.members, query) as reader:
+        with sql.query(frame.members, query, derive=any(word.lower() in derived.NAMES for word in words)) as reader:
             found = reader.read_all()
     except SetupError as error:
-        known = f"; known tags: {', '.join(sorted(tags))}; known columns: {', '.join(AS_READ.names)}"
+        known = f"; known tags: {', '.join(sorted(tags))}; known columns: {', '.join([*AS_READ.names, *derived.NAMES])}"
         raise BadOption(f"--where {condition!r}: {error}{known * isinstance(error, sql.UnknownName)}") from None
     chosen = {writer.as_py(): numbers.values.to_numpy() for writer, numbers in zip(*found.columns, strict=True)}
     masks = [np.zeros(0, bool)]

@@ -4,21 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from aggregator.model import separation
-from aggregator.model.columns import Ints, present, timed, whole
+from aggregator.model.columns import Ints, coded, present, timed, whole
 from aggregator.model.separation import LOAD_TAGS, TEST_NUMBER, Breaks, Unpooled
 from aggregator.report.frame import Frame
 
 # Keys of `Frame.codes`, beside the load tags.
 _SOURCE, _TURN, _WRITER = "source", "turn", "writer"
-
-
-def _coded(column: pa.ChunkedArray) -> Ints:
-    """Number a column's values from 1, with 0 for null."""
-    codes: Ints = pc.fill_null(pc.index_in(column, pc.unique(column).drop_null()), -1).to_numpy() + 1
-    return codes
 
 
 def _by_row(frame: Frame, values: Ints) -> Ints:
@@ -42,12 +35,12 @@ def _distinct(codes: Ints) -> int:
 def survey(frame: Frame) -> None:
     """Note each row's load, and which inputs ran together. It comes before any selection, which could hide that."""
     for name in frame.tag_names().intersection(LOAD_TAGS):
-        if (codes := _coded(frame.tag(name))).max(initial=0) > 1:
+        if (codes := coded(frame.tag(name))).max(initial=0) > 1:
             frame.codes[name] = _by_row(frame, codes)
     if len({member.source for member in frame.members}) < 2:
         return
     table = frame.table
-    sources, placed = _coded(table["source"]), timed(table)
+    sources, placed = coded(table["source"]), timed(table)
     start, end = whole(table, "start_ns"), whole(table, "end_ns")
     begins = separation.input_breaks(sources[placed], start[placed], end[placed])
     # Nothing says that a file without start times ran together with another.
@@ -66,7 +59,7 @@ class Tests:
     def _codes(self, name: str, at: Ints) -> Ints:
         codes = self._frame.codes
         if name == _WRITER and name not in codes and len(self._frame.members) > 1:
-            codes[name] = _coded(pa.chunked_array(self._frame.stored(name)))
+            codes[name] = coded(pa.chunked_array(self._frame.stored(name)))
         return codes[name][self._n[at]] if name in codes else np.zeros(len(at), np.int64)
 
     def levels(self, at: Ints) -> tuple[list[str], list[Ints]]:

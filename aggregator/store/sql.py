@@ -1,15 +1,17 @@
 """SQL over rows. DuckDB sees Arrow data alone, so a query can read no file and change nothing."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from typing import Any
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
-from aggregator.store import files
+from aggregator.model.columns import Ints, equals, whole
+from aggregator.store import derived, files
 from aggregator.store.rows import QUERIES
 from aggregator.store.table import AS_READ
 from aggregator.store.union import Member
@@ -18,8 +20,10 @@ from shards.text import mend
 
 _READING = (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN)
 _EXCERPT = re.compile(r"\nLINE \d+:")
+# SQL that may use a derived column: by name, or among all. Other SQL is spared a pass over every row.
+_DERIVED = re.compile(rf"{'|'.join(derived.NAMES)}|\*(?!\s*\))|columns|^(?!\s*select\b)", re.I)
 _VIEWS = """
-create view requests as from rows where status != 'unreadable';
+create view requests as from {rows} where status != 'unreadable';
 create view problems as select source, if(status = 'unreadable', null, id) as id, status, problem
     from rows where problem is not null;
 """
@@ -68,16 +72,33 @@ def _dataset(members: list[Member]) -> Any:
     return dataset.dataset([stored, dataset.dataset(parts)]) if parts else stored
 
 
+def _derived(rows: pa.Table, only: Mapping[str, Ints] | None) -> pa.Table:
+    kept = np.full(len(rows), only is None)
+    for writer, numbers in (only or {}).items():
+        kept |= equals(rows, "writer", writer) & np.isin(whole(rows, "seq"), numbers)
+    return pa.table(derived.columns(rows) | {"kept": kept})
+
+
 @contextmanager
-def query(members: list[Member], sql: str, parameters: Sequence[str] = ()) -> Iterator[pa.RecordBatchReader]:
+def query(
+    members: list[Member],
+    sql: str,
+    parameters: Sequence[str] = (),
+    only: Mapping[str, Ints] | None = None,
+    derive: bool = True,
+) -> Iterator[pa.RecordBatchReader]:
+    """`only` has the `seq` of each writer's requests that `requests` is to hold."""
     with ExitStack() as stack:
         for folder in {member.account.rows.folder.parent for member in members}:
             with suppress(*files.ABSENT):
                 if held := files.lock(folder / QUERIES, shared=True, wait=True):
                     stack.callback(held.release)
         connection = stack.enter_context(connect())
-        connection.register("rows", _dataset(members))
-        connection.execute(_VIEWS)
+        connection.register(rows := "rows", stored := _dataset(members))
+        if only is not None or (derive and _DERIVED.search(sql)):
+            connection.register("derived", _derived(stored.to_table(columns=derived.NEEDS), only))
+            rows = "(select * exclude (kept) from rows positional join derived where kept)"
+        connection.execute(_VIEWS.format(rows=rows))
         statements = connection.extract_statements(sql := mend(sql))
         if len(statements) != 1 or statements[0].type not in _READING:
             raise BadQuery("a query is one SELECT over the tables requests and problems; it cannot change the run")
@@ -103,15 +124,19 @@ def _batches(reader: pa.RecordBatchReader, names: list[str]) -> Iterator[pa.Reco
         raise _failed(error) from None
 
 
-def as_dicts(batch: pa.RecordBatch) -> list[dict[str, Any]]:
+def undecimal(batch: Any) -> Any:
     """DuckDB sums integers into 128 bits, which reach Arrow as decimals."""
     for index, field in enumerate(batch.schema):
         if pa.types.is_decimal(field.type):
             kind = pa.float64() if field.type.scale else pa.int64()
             with suppress(pa.ArrowInvalid):  # too large
                 batch = batch.set_column(index, field.name, batch[index].cast(kind))
+    return batch
+
+
+def as_dicts(batch: pa.RecordBatch) -> list[dict[str, Any]]:
     try:
-        rows: list[dict[str, Any]] = batch.to_pylist(maps_as_pydicts="lossy")
+        rows: list[dict[str, Any]] = undecimal(batch).to_pylist(maps_as_pydicts="lossy")
     except (OverflowError, TypeError, ValueError) as error:
         raise BadQuery(f"the result has a value that Python lacks ({describe(error)}); cast it to text") from None
     return rows

@@ -26,11 +26,11 @@ def test_a_reply_that_cannot_be_recorded_keeps_its_status(tiny):
 
 
 def test_a_request_that_starts_during_close_is_refused(tiny):
-    class Closing(dict):
-        def items(self):
+    class Closing:
+        def __str__(self):
             aggregator.close()
-            return super().items()
+            return "closing"
 
     aggregator = Aggregator(tiny)
     with pytest.raises(RuntimeError, match="closed"):
-        aggregator.request(chat(), tags=Closing(a=1))
+        aggregator.request(chat(), tags={"a": Closing()})

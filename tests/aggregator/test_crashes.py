@@ -11,6 +11,7 @@ import pytest
 from aggregator import Aggregator, open_run
 from aggregator.counting import drain as draining
 from aggregator.counting import units
+from aggregator.store import writers
 from shards.pool import processes as pool
 from tests.aggregator.runs import Sabotage, adds_up, backlog, drain, facts, send_units, undisturbed
 from tests.processes import running, script, shards_of, started, until
@@ -29,7 +30,7 @@ def reported(run, **options):
 def as_if_killed(run):
     """Take the close marker away, and return the last segment."""
     (folder,) = (run / "writers").iterdir()
-    (folder / "state").write_bytes(b"")
+    (folder / "state").write_bytes(writers.state(0, 0, False))
     return max(folder.glob("*.seg"))
 
 
@@ -75,7 +76,7 @@ def test_a_tail_that_is_no_unit_is_reported_and_skipped(tiny, tmp_path, tail):
     assert "torn_record" in codes(reported(tmp_path)) and len(facts(tmp_path)) == 30
 
 
-def test_a_damaged_record_costs_itself_and_a_damaged_header_its_unit(tiny, tmp_path):
+def test_a_damaged_header_or_body_costs_only_its_unit(tiny, tmp_path):
     (segment,) = backlog(tiny, tmp_path, range(30)).glob("writers/*/*.seg")
     data = bytearray(segment.read_bytes())
     data[5] ^= 1
@@ -83,8 +84,8 @@ def test_a_damaged_record_costs_itself_and_a_damaged_header_its_unit(tiny, tmp_p
     segment.write_bytes(data)
     data = reported(tmp_path)
     lost = data["requests"]["lost"]
-    assert not data["complete"] and 1 <= lost <= 10 and data["requests"]["unreadable"] == 1
-    assert facts(tmp_path) == undisturbed(tiny, range(lost, 29))[0]
+    assert not data["complete"] and lost == data["requests"]["unreadable"] == 10
+    assert facts(tmp_path) == undisturbed(tiny, range(10, 20))[0]
 
 
 def test_rows_that_a_power_cut_left_unfinished_are_counted_again(tiny, tmp_path):

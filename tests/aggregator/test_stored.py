@@ -39,11 +39,15 @@ def test_a_stored_run_is_read_finished_and_recounted(version, tmp_path):
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_a_stored_run_gives_the_rows_and_report_that_its_release_gave(version, tmp_path):
-    """A later release may add columns and figures, and reword a warning."""
+    """A later release may add columns, figures and engines, and reword a warning."""
     folder = stored(version, tmp_path)
     then, now = json.loads((folder / "released.json").read_text()), everything(folder)
     for data in (then, now):
         data["report"]["warnings"] = codes(data["report"])
+        # The backlog is counted by today's best engine.
+        del data["report"]["tokenizer"]["backend"]
+        for row in data["rows"]:
+            del row["backend"]
     assert now["report"]["warnings"] == then["report"]["warnings"] and len(now["rows"]) == len(then["rows"])
     found = leaves(now)
     for path, value in leaves(then).items():

@@ -9,7 +9,6 @@ import msgspec
 from aggregator.counting import units
 from aggregator.model.record import Record
 from aggregator.report.frame import Frame
-from aggregator.store.writers import Writer
 from shards.errors import SetupError
 from shards.text import ANY, BAD_JSON, loads
 
@@ -53,16 +52,8 @@ def _record(frame: Frame, index: int) -> Record | None:
     for member in frame.members:
         for table in member.tables(["seq"]):
             if place < len(table):
-                return _read(Writer(member.account.writer.folder), table["seq"][place].as_py())
+                return units.record_at(member.account.writer.folder, table["seq"][place].as_py())
             place -= len(table)
-    return None
-
-
-def _read(writer: Writer, seq: int) -> Record | None:
-    for unit in writer.refresh():
-        if unit.first <= seq < unit.stop:
-            piece = units.Piece(unit, seq - unit.first, seq - unit.first + 1)
-            return next((record for _, _, record in units.records(piece, None)), None)
     return None
 
 

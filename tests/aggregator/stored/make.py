@@ -11,6 +11,7 @@ from contextlib import chdir
 from pathlib import Path
 
 from aggregator import Aggregator, open_run
+from aggregator.store import seal
 from aggregator.store.manifest import FORMAT
 from tests.aggregator.runs import facts, send_units, undisturbed
 from tests.models import model
@@ -21,7 +22,8 @@ HISTORY = " one two three" * 1500
 def patch(path, change):
     fields = json.loads(path.read_text())
     change(fields)
-    path.write_text(json.dumps(fields, indent=2) + "\n")
+    del fields["check"]
+    path.write_bytes(seal.sealed_json(json.dumps(fields, indent=2).encode()))
 
 
 def everything(folder):

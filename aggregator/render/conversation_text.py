@@ -1,0 +1,38 @@
+"""The tables of a report's conversations."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from rich.table import Table
+
+from aggregator.model.stats import middle_and_tail
+from aggregator.model.words import number, share
+from aggregator.render.terminal import new_table
+
+_TURNS_SHOWN = 12
+_WHOLE = {
+    "turns": "Turns",
+    "isl": "Tokens in",
+    "osl": "Tokens out",
+    "e2e_ms": "Time in requests (ms)",
+    "duration_ms": "First start to last end (ms)",
+}
+
+
+def tables(found: dict[str, Any]) -> Iterator[Table]:
+    turns = found["by_turn"]
+    ranks, last = middle_and_tail(turns[0]["isl"]), len(turns) - 1
+    shown = sorted({round(step * last / (_TURNS_SHOWN - 1)) for step in range(_TURNS_SHOWN)})
+    first = "Turn" if len(shown) == len(turns) else f"Turn ({len(shown)} of {len(turns)})"
+    table = new_table(first, "ok", "mean ISL", "cached", "mean OSL", *(f"TTFT {rank} (ms)" for rank in ranks))
+    for turn in (turns[place] for place in shown):
+        lengths = number(turn["isl"]["mean"]), share(turn["cache_hit_rate"]), number(turn["osl"]["mean"])
+        name = f"{turn['turn']}{' on' * turn['and_later']}"
+        table.add_row(name, number(turn["ok"]), *lengths, *(number(turn["ttft_ms"][rank]) for rank in ranks))
+    yield table
+    if whole := found["whole"]:
+        columns = list(dict.fromkeys(["mean", *ranks, "max"]))
+        table = new_table(f"Conversations: {whole['ok']:,} of {whole['count']:,} ok", *columns)
+        for name, label in _WHOLE.items():
+            table.add_row(label, *(number(whole[name][column]) for column in columns))
+        yield table

@@ -1,0 +1,121 @@
+"""What a sweep shows: its peak, and the most load that meets the limits. It reads only a report's figures."""
+
+import math
+from typing import Any
+
+from aggregator.model import warnings
+from aggregator.model.options import Settings
+from aggregator.model.separation import LOAD_AMOUNTS, LOAD_TAGS, SAME_LOAD, TEST_NUMBER
+from aggregator.model.stats import fewest_values
+from aggregator.model.warnings import Notice
+from shards.errors import BadOption
+
+Data = dict[str, Any]
+_RATES = ("requests_per_s", "output_tokens_per_s", "output_tokens_per_s_per_gpu", "total_tokens_per_s", "concurrency")
+_ROUNDING = 1e-12
+
+
+def target(settings: Settings) -> float:
+    """Read 99%, 99 and 0.99 alike."""
+    text = str(settings["attainment"]).strip()
+    value = _number(text.removesuffix("%"))
+    value = value / 100 if text.endswith("%") or value > 1 else value
+    if not 0 < value <= 1:
+        raise BadOption(f"bad value {settings['attainment']!r} for attainment: give a share, like 99% or 0.99")
+    return round(value, 12)
+
+
+def _number(text: str | None) -> float:
+    try:
+        return float(text or "nan")
+    except ValueError:
+        return math.nan
+
+
+def _varying(levels: list[Data]) -> list[str]:
+    return [name for name in levels[0]["tags"] if len({level["tags"][name] for level in levels}) > 1]
+
+
+def by_load(levels: list[Data]) -> list[Data]:
+    """Order levels by the load that a tag states, or else by the requests in flight.
+
+    Throughput would not do, since it falls again on a server that is overloaded.
+    """
+    for name in set(LOAD_AMOUNTS).intersection(_varying(levels) if levels else ()):
+        stated = [_number(level["tags"][name]) for level in levels]
+        if not any(map(math.isnan, stated)) and set(_varying(levels)) <= {name, "source", TEST_NUMBER}:
+            return sorted(levels, key=lambda level: _number(level["tags"][name]))
+    return sorted(levels, key=lambda level: level["throughput"]["concurrency"] or 0)
+
+
+def _other_sweeps(levels: list[Data]) -> str | None:
+    """Return a tag that parts the levels into several sweeps, as `model` does in `--by model --by concurrency`."""
+    varying = _varying(levels)
+    loads = [name for name in varying if name in LOAD_TAGS]
+    others = [name for name in varying if name not in (*LOAD_TAGS, "source", TEST_NUMBER)]
+    repeats = len({tuple(level["tags"][name] for name in loads) for level in levels}) < len(levels)
+    return others[0] if loads and others and repeats else None
+
+
+def _levels(data: Data) -> list[Data]:
+    """Separate tests at one load are repeats, and no sweep."""
+    levels: list[Data] = data["groups"] or data["levels"]
+    if not data["unpooled"] or len(levels) < 2 or any(level["unpooled"] for level in levels):
+        return []
+    loads = [level["throughput"]["concurrency"] or 0 for level in levels]
+    return levels if data["unpooled"]["code"] == warnings.SWEEP.code or max(loads) > SAME_LOAD * min(loads) else []
+
+
+def _point(level: Data | None) -> Data:
+    if not level:
+        return dict.fromkeys(("tags", *_RATES, "tokens_per_s_per_user"))
+    rates = {name: level["throughput"][name] for name in _RATES}
+    return {"tags": level["tags"], **rates, "tokens_per_s_per_user": level["metrics"]["tokens_per_s_per_user"]["mean"]}
+
+
+def _peak(levels: list[Data]) -> Data:
+    def speed(level: Data) -> list[float]:
+        return [level["throughput"][name] or 0 for name in ("output_tokens_per_s", "requests_per_s")]
+
+    best = max(levels, key=speed)
+    return _point(best) | {"at_highest_load": best is levels[-1]}
+
+
+def _capacity(levels: list[Data], share: float) -> Data:
+    def passes(level: Data) -> bool:
+        return bool((level["goodput"]["attainment"] or 0) >= share - _ROUNDING)
+
+    def unsure(level: Data) -> bool:
+        """With fewer requests than one miss is allowed among, only a second miss tells anything."""
+        judged = level["requests"]["total"] - level["goodput"]["cut_short"]
+        return bool(judged < needed and judged - level["goodput"]["good"] < 2)
+
+    needed = fewest_values(100 * share)
+    top = max((place for place, level in enumerate(levels) if passes(level)), default=-1)
+    best, after = levels[top] if top >= 0 else None, levels[top + 1] if top + 1 < len(levels) else None
+    why = None
+    if after:
+        missed = after["goodput"]["missed"]
+        missed = missed | {"unfinished": missed["unfinished"] - after["goodput"]["cut_short"]}
+        why = {"tags": after["tags"], "attainment": after["goodput"]["attainment"], "missed": missed}
+    return {
+        "verdict": "none_passes" if not best else "found" if after else "highest_passes",
+        "target": share,
+        **_point(best),
+        "attainment": best and best["goodput"]["attainment"],
+        "next": why,
+        "missed_below": [level["tags"] for level in levels[: max(top, 0)] if not passes(level)],
+        "too_few": [level["tags"] for level in levels[max(top, 0) :] if unsure(level)],
+        "requests_needed": needed,
+    }
+
+
+def figures(data: Data, settings: Settings) -> tuple[Data, list[Notice]]:
+    found = dict.fromkeys(("capacity", "peak", "failures_begin"))
+    if not (levels := by_load(_levels(data))):
+        return found, []
+    if tag := _other_sweeps(levels):
+        return found, [warnings.SEVERAL_SWEEPS(tag=tag)]
+    failing = ({"tags": it["tags"], "error_rate": it["error_rate"]} for it in levels if it["requests"]["failed"])
+    found |= {"peak": _peak(levels), "failures_begin": next(failing, None)}
+    return found | {"capacity": data["goodput"] and _capacity(levels, target(settings))}, []

@@ -1,0 +1,118 @@
+"""`--require`: gates that hold a report's figures to fixed limits."""
+
+import operator
+import re
+from typing import Any
+
+import msgspec
+
+from aggregator.model.metrics import METRICS, RATES, STATUSES
+from aggregator.model.options import Settings
+from aggregator.model.stats import percentile_name
+from aggregator.report import goodput
+from shards.errors import BadOption
+from shards.options import unknown
+
+Data = dict[str, Any]
+_SIGNS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt, "==": operator.eq}
+_FORM = re.compile(r"\s*([\w.]+)\s*(<=|>=|==?|<|>)\s*((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,2})?)\s*(%?)\s*", re.A)
+_STATISTICS = ("count", "total", "mean", "std", "min", "max")
+_OF_PERIODS = ("duration_s", "concurrency", *RATES)
+_OF_SUMS = (*_OF_PERIODS, "total_tokens_per_s", "output_tokens_per_s_per_gpu")
+_OF_LEVELS = ("requests_per_s", "output_tokens_per_s", *_OF_SUMS[-2:], "concurrency", "tokens_per_s_per_user")
+SHARES = ("error_rate", "cache_hit_rate", "goodput.share", "goodput.attainment")
+# Those that only a whole report has.
+_ONCE = (
+    *(f"requests.{name}" for name in ("pending", "dropped", "lost", "unreadable")),
+    *(f"{part}.{name}" for part in ("capacity", "peak") for name in _OF_LEVELS),
+)
+_FIGURES = (
+    *SHARES,
+    *_ONCE,
+    *(f"requests.{name}" for name in ("total", *STATUSES, "uncounted")),
+    *(f"throughput.{name}" for name in _OF_SUMS),
+    *(f"steady_state.{name}" for name in _OF_PERIODS),
+    *(f"goodput.{name}" for name in ("good", "requests_per_s", "output_tokens_per_s")),
+)
+
+
+class Requirement(msgspec.Struct, frozen=True):
+    figure: str
+    operator: str
+    limit: float
+    percentile: float | None = None
+
+
+def _one(text: str, settings: Settings) -> Requirement:
+    if not (match := _FORM.fullmatch(text)):
+        raise BadOption(f"bad gate {text!r}: give a figure, a sign and a number, in quotes, like 'ttft_ms.p99<=500'")
+    figure, limit, percentile = match[1].removeprefix("metrics."), float(match[3]), None
+    figure = f"throughput.{figure}" if figure in _OF_SUMS else figure
+    metric, _, statistic = figure.partition(".")
+    if metric not in METRICS and figure not in _FIGURES:
+        near = metric if statistic[:1] == "p" and statistic[1:2].isdigit() else figure
+        raise unknown("figure to gate on", near, [*METRICS, *_FIGURES])
+    if metric in METRICS and statistic not in _STATISTICS:
+        if not re.fullmatch(r"p\d+(\.\d+)?", statistic) or (percentile := float(statistic[1:])) > 100:
+            raise BadOption(f"bad gate {text!r}: name a percentile, like {metric}.p99, or {', '.join(_STATISTICS)}")
+        figure = f"{metric}.{percentile_name(percentile)}"
+    if match[4] and figure not in SHARES:
+        raise BadOption(f"bad gate {text!r}: {figure} is no share; leave out the %")
+    if figure in SHARES and (limit := round(limit / 100, 12) if match[4] else limit) > 1:
+        raise BadOption(f"bad gate {text!r}: {figure} is a share; write it like 5% or 0.05")
+    if metric in ("goodput", "capacity") and not goodput.limits(settings):
+        raise BadOption(f"a gate on {figure} needs limits to meet; add them, like --slo ttft_ms:500")
+    if figure.endswith("per_gpu") and not settings["gpus"]:
+        raise BadOption(f"a gate on {figure} needs the number of GPUs; add it, like --gpus 8")
+    return Requirement(figure, "==" if match[2] == "=" else match[2], limit, percentile)
+
+
+def parse(settings: Settings) -> list[Requirement]:
+    texts = settings["require"].split(",") if isinstance(settings["require"], str) else settings["require"]
+    return list(dict.fromkeys(_one(text, settings) for text in texts))
+
+
+def with_percentiles(settings: Settings) -> Settings:
+    """Add those that only a gate names."""
+    more = {it.percentile for it in parse(settings) if it.percentile is not None}.difference(settings["percentiles"])
+    return settings | {"percentiles": tuple(sorted([*settings["percentiles"], *more]))} if more else settings
+
+
+def _value(part: Data, figure: str) -> float | None:
+    section, _, name = figure.partition(".")
+    holder = part["metrics"][section] if section in METRICS else part[section]
+    value: float | None = holder[name] if name and holder else holder
+    return value
+
+
+def _why_null(part: Data, figure: str) -> str:
+    section = figure.partition(".")[0]
+    if section in ("capacity", "peak"):
+        if not part[section]:
+            return "the requests are not one sweep"
+        return "no level meets the limits" if not part[section]["tags"] else "that level lacks this figure"
+    if not part["requests"]["ok"]:
+        return "no request succeeded"
+    if part["unpooled"] and section in ("throughput", "steady_state", "goodput"):
+        return str(part["unpooled"]["message"])
+    return "the load never held steady" if section == "steady_state" else "no request has what it takes to work it out"
+
+
+def judge(data: Data, settings: Settings) -> list[Data]:
+    """Judge the whole and each group. Separate tests have no whole, and are judged one by one."""
+    groups, found = data["groups"] or data["levels"], []
+    for gate in parse(settings):
+        parts = [data] if gate.figure in _ONCE else groups if data["unpooled"] and groups else [data, *groups]
+        for part in parts:
+            value = _value(part, gate.figure)
+            # The last bit of a division must not decide.
+            holds = value is not None and _SIGNS[gate.operator](float(f"{value:.12g}"), gate.limit)
+            about = {
+                "figure": gate.figure,
+                "operator": gate.operator,
+                "limit": gate.limit,
+                "tags": part.get("tags", {}),
+            }
+            reason = _why_null(part, gate.figure) if value is None else None
+            found.append(about | {"value": value, "result": "passed" if holds else "failed", "reason": reason})
+    return found
