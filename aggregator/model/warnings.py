@@ -30,9 +30,7 @@ WARNINGS: dict[str, Kind] = {}
 
 # Something is missing from the report.
 BACKLOG = Kind("backlog", "{requests} not counted yet{cause}; finish with: tokenlane drain RUN", True)
-DROPPED = Kind(
-    "dropped", "{requests} dropped: the disk was full or too slow, or the run's folder could not be written", True
-)
+DROPPED = Kind("dropped", "{requests} dropped: the disk was full or too slow, or the run could not be written", True)
 WRITER_DIED = Kind(
     "writer_died",
     "{writer} ended without closing its journal. Its open requests are missing, and so are any that ended in its last "

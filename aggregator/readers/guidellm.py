@@ -95,7 +95,6 @@ def _record(level: _Level, status: str, several: bool, entry: dict[str, Any]) ->
         outline.answer_ns = base.ns(answer) - origin
     paced = level.strategy("type_") not in _UNSCHEDULED and not level.is_sample
     load = {"strategy": level.strategy("type_"), "rate": level.strategy("rate"), "streams": level.strategy("streams")}
-    info = request.info
     record = Record(
         id=request.request_id and as_text(request.request_id),
         start_ns=base.ns(span[0]) - origin,

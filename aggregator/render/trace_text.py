@@ -46,7 +46,7 @@ def _tpot(row: Data, how: Data | None) -> Iterator[str]:
         assumed = " (assumed)" * (row["first_chunk_tokens"] is None)
         yield f"those are the {row['osl']:,} of OSL, less {row['first_chunk_tokens'] or 1}{assumed} in the first chunk"
     else:
-        yield f"{figure}, as if {how['tokens']:,.1f} tokens came in the {number(how['span_ms'])} ms after the first chunk"
+        yield f"{figure}, as if {how['tokens']:,.1f} tokens came in {number(how['span_ms'])} ms after the first chunk"
         yield "that is not OSL less the first chunk, since some chunks or tokens have no text"
     yield from how["reasons"]
 

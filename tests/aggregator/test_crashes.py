@@ -61,12 +61,12 @@ def test_a_killed_runner_loses_nothing_older_than_a_second_and_leaves_no_shard(t
 
 
 @pytest.mark.parametrize("cut", [1, 9, 200])
-def test_a_torn_last_record_is_reported_and_skipped(tiny, tmp_path, cut):
+def test_a_torn_last_unit_is_reported_and_skipped(tiny, tmp_path, cut):
     segment = as_if_killed(backlog(tiny, tmp_path, range(30)))
     os.truncate(segment, segment.stat().st_size - cut)
     data = reported(tmp_path)
-    assert {"torn_record", "writer_died"} <= set(codes(data)) and data["requests"]["lost"] == 1
-    assert facts(tmp_path) == undisturbed(tiny, range(29))[0]
+    assert {"torn_record", "writer_died"} <= set(codes(data)) and data["requests"]["lost"] == 10
+    assert facts(tmp_path) == undisturbed(tiny, range(20))[0]
 
 
 @pytest.mark.parametrize("tail", [b"\xfeTL", bytes(4096)], ids=["part of a header", "zeros of a power cut"])

@@ -14,8 +14,8 @@ from aggregator.model.definitions import DEFINITIONS
 from aggregator.model.metrics import LATENCIES, METRICS
 from aggregator.model.stats import middle_and_tail
 from aggregator.model.words import group_name, number, percent, share
-from aggregator.render import comparison_text, report_text, terminal
-from aggregator.render.page import charts, sketch
+from aggregator.render import comparison_text, conclusions, conversation_text, report_text, terminal
+from aggregator.render.page import canvas, charts, curves, sketch
 from aggregator.render.page.sketch import Data, Sketch
 from aggregator.report.build import Built
 from shards.errors import CannotWrite
@@ -36,10 +36,16 @@ def _short(source: str) -> str:
 
 
 def _bar(change: Data, reach: float) -> dict[str, float]:
-    """Place a change and its interval on a track from -reach to +reach percent."""
+    """Place a change and its interval on a track from -reach to +reach percent, and say which ends go past it."""
     values = (*change["interval_pct"], change["change_pct"])
     low, high, point = (round(50 + 50 * max(-1, min(1, value / reach)), 1) for value in values)
-    return {"left": low, "width": round(high - low, 1), "point": point}
+    return {
+        "left": low,
+        "width": round(high - low, 1),
+        "point": point,
+        "under": values[0] < -reach,
+        "over": values[1] > reach,
+    }
 
 
 def _reach(changes: dict[str, Data]) -> float:
@@ -71,7 +77,9 @@ def _templates() -> jinja2.Environment:
         "LATENCIES": LATENCIES,
         "CAUSES": audit.CAUSES,
         "DEFINITIONS": DEFINITIONS,
-        "COLOURS": charts.COLOURS,
+        "colours": canvas.colours,
+        "conclusions": conclusions,
+        "conversation_tables": lambda found: map(terminal.cells, conversation_text.tables(found)),
         "MOST_LEVELS": sketch.MOST_LEVELS,
     }
     return environment
@@ -83,7 +91,8 @@ def _fill(template: str, sketches: list[Sketch], **values: Any) -> str:
         "distributions": charts.distributions(series),
         "timeline": charts.timeline(series),
         "lengths": charts.lengths(series),
-        "load": charts.load([side.levels for side in sketches]),
+        "load": curves.load(sketches),
+        "constant": charts.constant_lengths(series),
     }
     return _templates().get_template(template).render(sketches=sketches, series=series, charts=drawn, **values)
 

@@ -14,13 +14,15 @@ from aggregator.model.separation import FEW_LEVELS
 from aggregator.model.words import group_name, some
 from aggregator.render.page import redact
 from aggregator.report import build, figures, outcomes, separate
+from aggregator.report.capacity import by_load
 from aggregator.report.frame import Frame
 
 Data = dict[str, Any]
 DRAWN = sorted((name for name, it in METRICS.items() if it.main or it.drawn), key=lambda n: METRICS[n].unit == "tokens")
 POINTS = 1200  # in a scatter, over all its series
-MOST_SERIES, MOST_LEVELS = 6, FEW_LEVELS
-_STEPS, _BINS, _SLOWEST, _PROBLEMS = 400, 40, 10, 5
+MOST_LEVELS = FEW_LEVELS
+_STEPS, _FEWEST_STEPS = 800, 100  # of cumulative curves: over all series, and in one
+_BINS, _SLOWEST, _PROBLEMS = 40, 10, 5
 _A_SLICE, _FEWEST_SLICES, _MOST_SLICES = 5, 12, 500
 
 
@@ -58,7 +60,7 @@ def is_wide(values: Floats) -> bool:
     return bool(len(values) and values.min() > 0 and values.max() > max(30 * values.min(), 5 * np.median(values)))
 
 
-def _spread(values: Floats, weights: Floats | None, counts: bool) -> Spread:
+def _spread(values: Floats, weights: Floats | None, counts: bool, steps: int) -> Spread:
     order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
     values, weights = values[order], np.ones(len(order)) if weights is None else np.nan_to_num(weights[order])
     weights = weights / (weights.sum() or 1)
@@ -72,7 +74,7 @@ def _spread(values: Floats, weights: Floats | None, counts: bool) -> Spread:
     else:
         slack = max((high - low) * 1e-3, abs(high) * 0.01 if high - low < 1e-6 else 0, 1e-6)
         edges = np.linspace(low - slack, high + slack, bins + 1)
-    kept = np.unique(np.linspace(0, len(values) - 1, _STEPS).astype(int))
+    kept = np.unique(np.linspace(0, len(values) - 1, steps).astype(int))
     return Spread(edges, np.histogram(values, edges, weights=weights)[0], values[kept], weights.cumsum()[kept], log)
 
 
@@ -101,6 +103,7 @@ def _slices(data: Data, smooth: bool) -> dict[str, Floats]:
 def _series(name: str, frame: Frame, data: Data, room: int) -> Series:
     [ok] = np.nonzero(equals(frame.table, "status", "ok"))
     shown = ok if len(ok) <= room else np.random.default_rng(0).choice(ok, room, replace=False)
+    steps = max(_FEWEST_STEPS, _STEPS * room // POINTS)
     spreads, points = {}, {"start_s": _start_s(frame.table)[shown]}
     if data["unpooled"]:  # separate tests share no timeline
         points["start_s"] = np.full(len(shown), np.nan)
@@ -108,7 +111,7 @@ def _series(name: str, frame: Frame, data: Data, room: int) -> Series:
         values = figures.values(frame, metric)
         points[metric] = values[shown]
         if not np.isnan(values).all():
-            spreads[metric] = _spread(values, figures.weights(frame, metric), METRICS[metric].unit == "tokens")
+            spreads[metric] = _spread(values, figures.weights(frame, metric), METRICS[metric].unit == "tokens", steps)
     return Series(name, data, spreads, points, len(shown) < len(ok), _slices(data, frame.settings["slice"] is None))
 
 
@@ -116,7 +119,7 @@ def _levels(frame: Frame, data: Data) -> list[tuple[Data, Frame | None]]:
     """The report's groups or levels; else its sources."""
     if own := data["groups"] or data["levels"]:
         separate.number(frame, by := list(own[0]["tags"]))
-        frames = [part for _, part in frame.groups(by)] if len(own) <= MOST_SERIES else [None] * len(own)
+        frames = [part for _, part in frame.groups(by)] if len(own) <= MOST_LEVELS else [None] * len(own)
         return list(zip(own, frames, strict=True))
     if not 1 < len(pc.unique(frame.tag("source"))) <= MOST_LEVELS:
         return []
@@ -166,11 +169,14 @@ def _warnings(frame: Frame, data: Data) -> list[Data]:
 
 
 def of(report: build.Built, name: str | None = None) -> Sketch:
-    """A side of a comparison has a `name`, and is one series. A report has one for each level, if they are few."""
+    """A side of a comparison has a `name`, and is one series. A report has one for each level, up to MOST_LEVELS."""
     data, frame = report.data, build.load(report.order, report.members)
     levels = _levels(frame, data)
+    if data["peak"]:
+        places = {id(level): place for place, level in enumerate(by_load([level for level, _ in levels]))}
+        levels.sort(key=lambda pair: places[id(pair[0])])
     named = [level | {"name": _level_name(level["tags"])} for level, _ in levels]
-    if name is None and 1 < len(levels) <= MOST_SERIES:
+    if name is None and 1 < len(levels) <= MOST_LEVELS:
         parts = [(level, part) for level, (_, part) in zip(named, levels, strict=True) if part is not None]
         series = [_series(level["name"], part, level, POINTS // len(parts)) for level, part in parts]
     else:

@@ -5,7 +5,8 @@ import shutil
 import pytest
 
 from aggregator import Aggregator, SetupError, compare, open_run
-from aggregator.render.page import redact, sketch
+from aggregator.model.definitions import DEFINITIONS
+from aggregator.render.page import html, redact, sketch
 from tests.aggregator.comparison.simulated import records, run
 from tests.aggregator.readers import samples
 from tests.fixtures import fixture
@@ -86,7 +87,7 @@ def test_load_levels_give_a_curve(visit, tmp_path, tiny, how):
         levels = {"all": [line for lines in levels.values() for line in lines]}
     inputs = [write_lines(tmp_path / name, lines) for name, lines in levels.items()]
     page = visit(open_run(*inputs, tokenizer=tiny).report(by=["step"] * (how == "groups")))
-    assert page.locator("#load svg").count() == 3
+    assert page.locator("#load svg").count() == 4
     names = page.locator("#load td:first-child").all_inner_texts()
     assert [re.split("[=/]", name)[-1] for name in names] == ["c2", "c8", "c32"]
 
@@ -99,7 +100,8 @@ def test_a_page_does_not_round_goodput_up(reported, tmp_path):
 def test_a_comparison_s_page(visit, tmp_path, tiny):
     a, b = run(tmp_path / "a", 1), run(tmp_path / "b", 2, slower=1.2)
     page = visit(compare(a, b, tokenizer=tiny, fail_on="tpot_ms.p50:5%"))
-    assert "failed" in page.inner_text("#gates")
+    assert "Gate failed: TPOT (ms) p50 may get at most 5% worse" in page.inner_text("#gates")
+    assert page.locator('#distributions path[style*="#e8852a"][style*="dasharray"]').count() == 6
     assert "worse" in page.locator("#changes tr", has_text="TPOT (ms) p50").inner_text()
     assert page.locator("#distributions svg").count() == 6
 
@@ -140,7 +142,8 @@ def test_a_run_with_little_to_show_has_a_clear_page(visit, reported, lines, mess
 
 
 def test_every_definition_beside_the_default(visit, reported):
-    assert "guidellm" in visit(reported(records(1, 20), definition="all", percentiles=[99.9])).inner_text("#figures")
+    text = visit(reported(records(1, 20), definition="all", percentiles=[99.9])).inner_text("#figures")
+    assert "each tool's definitions" in text and "TPOT p99.9 (ms)" in text and DEFINITIONS["guidellm"].why in text
 
 
 def test_no_prompt_reaches_a_page(tmp_path, tiny):
@@ -224,9 +227,76 @@ def test_a_failed_command_leaves_files_as_they_were(tmp_path, tiny):
 
 def test_a_file_without_start_times_has_latencies_but_no_timeline(visit, tmp_path):
     run = samples.load(tmp_path, [samples.sglang(10)], counts="server")
-    assert visit(run.report()).locator("#timeline").count() == 0
+    assert "does not say when each request started" in visit(run.report()).inner_text("#timeline")
     comparison = compare(run, run)
     changes = comparison.to_dict()["changes"]
     assert changes["ttft_ms.p50"]["verdict"] == "within noise"
     assert "no start times" in changes["throughput.requests_per_s"]["reason"]
     assert "not judged" in visit(comparison).inner_text("#changes")
+
+
+@pytest.fixture(scope="module")
+def eight_levels(tiny, tmp_path_factory):
+    levels = [
+        records(n, 100, slower=1 + users / 16, users=users, begin_ms=n * 1e5, tags={"concurrency": users})
+        for n, users in enumerate(2**n for n in range(8))
+    ]
+    path = write_lines(tmp_path_factory.mktemp("sweep") / "sweep", [line for lines in levels for line in lines])
+    return open_run(path, tokenizer=tiny).report(slo="tpot_ms:50,ttft_ms:100", gpus=2, require="error_rate<1%")
+
+
+def test_a_sweep_leads_with_its_capacity_and_draws_every_level(visit, eight_levels):
+    page = visit(eight_levels)
+    assert "concurrency=16" in page.inner_text("#headline .tile") and "TPOT within 50 ms" in page.inner_text(
+        "#headline"
+    )
+    assert "concurrency=32" in page.inner_text("#capacity") and "Gate passed" in page.inner_text("#gates")
+    colours = set(re.findall("#\\w{6}", page.inner_html("#distributions .legend")))
+    assert len(colours) == 8
+    for chart in page.locator(":is(#distributions, #timeline, #load) svg").all():
+        assert colours <= set(re.findall("#\\w{6}", chart.inner_html()))
+    for chart in page.locator('svg[aria-label^="TPOT"]').all():
+        assert "limit 50" in chart.text_content()
+    assert (
+        "16 (capacity)" in page.locator('svg[aria-label^="Output tokens/s per GPU at each concurrency"]').text_content()
+    )
+    assert "ISL is 9 tokens in every request" in page.inner_text("#lengths")
+
+
+def test_a_phone_shows_what_decides_and_keeps_row_names(visit, eight_levels):
+    page = visit(eight_levels)
+    page.set_viewport_size({"width": 375, "height": 700})
+    name, share, speed = (page.locator("#load .best td").nth(n) for n in range(3))
+    assert share.inner_text() == "100.0%" and speed.bounding_box()["x"] + speed.bounding_box()["width"] < 375
+    left = name.bounding_box()["x"]
+    assert page.locator("#load .card").evaluate("card => (card.scrollLeft = 400, card.scrollLeft)") == 400
+    assert name.bounding_box()["x"] == pytest.approx(left, abs=1)
+    hidden = "cards => cards.filter(it => it.scrollWidth > it.clientWidth && !it.previousElementSibling.offsetHeight)"
+    assert page.locator("div.card").evaluate_all(hidden) == [] and page.locator("#load .cue").is_visible()
+
+
+def test_dark_mode_has_light_text_and_print_loses_no_column(visit, eight_levels):
+    def lightness(selector, name):
+        colour = page.locator(selector).first.evaluate(f"it => getComputedStyle(it).{name}")
+        return sum(map(float, re.findall(r"[\d.]+", colour)[:3])) / 3
+
+    page = visit(eight_levels)
+    page.emulate_media(color_scheme="dark")
+    assert lightness("svg text", "fill") > 150 > 50 > lightness("#load td", "backgroundColor")
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 718, "height": 1000})  # A4, less the usual margins
+    assert lightness("body", "color") < 50 and not page.locator("#load .cue").is_visible()
+    assert max(table.bounding_box()["width"] for table in page.locator("table").all()) <= 718
+
+
+def test_an_estimate_is_marked_in_the_headline_and_counts_have_whole_ticks(visit, reported):
+    lines = [record(str(n), 1000 * n, usage={"prompt_tokens": 9, "completion_tokens": 500}) for n in range(20)]
+    page = visit(reported([*lines, record("bad", status=500)], counts="server"))
+    assert "an estimate for 20 of 20" in page.locator(".tile", has_text="TPOT").inner_text()
+    ticks = page.locator('svg[aria-label^="Failed requests"] text').all_text_contents()
+    assert "1" in ticks and not any("." in tick for tick in ticks)
+
+
+def test_an_interval_that_is_cut_off_has_a_mark():
+    change = {"interval_pct": [-3, 400], "change_pct": 20}
+    assert html._bar(change, 50) == {"left": 47, "width": 53, "point": 70, "under": False, "over": True}

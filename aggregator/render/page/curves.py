@@ -1,0 +1,117 @@
+"""The charts of a sweep, with a point for each level."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import product
+from typing import Any
+
+import msgspec
+from matplotlib.axes import Axes
+
+from aggregator.model.metrics import LATENCIES, METRICS
+from aggregator.model.stats import middle_and_tail
+from aggregator.render.page.canvas import DASHED, GOOD, GREY, Chart, chart, colours, draw_limit, from_zero
+from aggregator.render.page.sketch import MOST_LEVELS, Data, Sketch
+from aggregator.render.terminal import printable
+from aggregator.report.capacity import by_load
+
+Figure = Callable[[Data], float | None]
+_LABELLED_LEVELS, _LABEL_LENGTH = 12, 22
+# Where a name may stand, in order of choice: its offset in points, and the side of it that is nearest its point.
+_PLACES = [
+    ((reach * x, reach * y), {-1: "right", 0: "center", 1: "left"}[x], {-1: "top", 0: "center", 1: "bottom"}[y])
+    for reach, (x, y) in product((5, 11), ((0, -1), (1, -1), (1, 0), (-1, 1), (0, 1), (-1, 0), (1, 1), (-1, -1)))
+]
+
+
+class _Plot(msgspec.Struct):
+    across: Figure
+    up: Figure
+    tail: Figure | None = None
+    limit: float | None = None
+
+    def placed(self, side: Sketch) -> list[Data]:
+        return [it for it in by_load(side.levels[:MOST_LEVELS]) if self.across(it) and self.up(it) is not None]
+
+    def point(self, level: Data) -> tuple[float, float]:
+        return self.across(level) or 0, self.up(level) or 0
+
+
+def _curve(sides: list[Sketch], plot: _Plot, axes: Axes) -> None:
+    # Levels that have a colour elsewhere on the page keep it here.
+    by_level = len(sides) == 1 and len(sides[0].series) > 1
+    for place, (side, colour) in enumerate(zip(sides, [GREY] if by_level else colours(2), strict=False)):
+        if not (levels := plot.placed(side)):
+            continue
+        xs, ys = zip(*map(plot.point, levels), strict=True)
+        # B is drawn finer than A, so that A shows where the two are the same.
+        width, size = ((2.6, 6.5), (1.1, 3.5))[place] if len(sides) > 1 else (1.5, 4.5)
+        if plot.tail:
+            tails = [plot.tail(level) or 0 for level in levels]
+            axes.plot(xs, tails, "o", color=colour, ls=DASHED, lw=width * 0.7, ms=size - 1, mfc="none", mew=0.8)
+        axes.plot(xs, ys, "o-", color=colour, lw=width, ms=size, mew=0)
+        if by_level:
+            own = [colours(len(side.levels))[side.levels.index(level)] for level in levels]
+            axes.scatter(xs, ys, 36, own, linewidths=0, zorder=3)
+        for level in levels:
+            if level["tags"] == (side.data["capacity"] or {}).get("tags"):
+                axes.scatter(*plot.point(level), 150, "none", edgecolors=GOOD if by_level else colour, zorder=4)
+    draw_limit(axes, plot.limit)
+    axes.set_xlim(0, axes.dataLim.x1 * 1.1)
+    if 0 < 30 * axes.dataLim.y0 < axes.dataLim.y1:
+        axes.set_yscale("log")
+        axes.margins(y=0.15)
+    else:
+        from_zero(axes)
+    axes.autoscale_view()
+    _name_points(sides[0], plot, axes)
+
+
+def _name_points(side: Sketch, plot: _Plot, axes: Axes) -> None:
+    """A name stands clear of the lines and of other names. One that finds no room is left to the table."""
+    lines = [line.get_transform().transform_path(line.get_path()) for line in axes.lines]
+    taken: list[Any] = [text.get_window_extent() for text in axes.texts]
+    levels, best, frame = plot.placed(side), (side.data["capacity"] or {}).get("tags"), axes.bbox.padded(8)
+    for level in sorted(levels[::-1], key=lambda it: it["tags"] != best) if len(levels) <= _LABELLED_LEVELS else ():
+        name = printable(", ".join(str(value) for value in level["tags"].values()))
+        name = name if len(name) <= _LABEL_LENGTH else f"…{name[1 - _LABEL_LENGTH :]}"
+        name += " (capacity)" * (level["tags"] == best)
+        for offset, ha, va in _PLACES[len(_PLACES) // 2 * (level["tags"] == best) :]:
+            label = axes.annotate(name, plot.point(level), offset, textcoords="offset points", ha=ha, va=va, size=8)
+            box = label.get_window_extent().padded(1)
+            inside = frame.contains(*box.p0) and frame.contains(*box.p1)
+            if inside and not (box.count_overlaps(taken) or any(line.intersects_bbox(box, False) for line in lines)):
+                taken.append(box)
+                break
+            label.remove()
+
+
+def _statistic(metric: str, name: str) -> Figure:
+    return lambda level: level["metrics"][metric][name]
+
+
+def _rate(name: str) -> Figure:
+    return lambda level: level["throughput"][name]
+
+
+def load(sides: list[Sketch]) -> list[Chart]:
+    data, levels = sides[0].data, [level for side in sides for level in side.levels]
+    if not levels:
+        return []
+    counted = any(level["throughput"]["output_tokens_per_s"] for level in levels)
+    rate, across = ("output_tokens_per_s", "output tokens/s") if counted else ("requests_per_s", "requests/s")
+    ranks, slo = middle_and_tail(data["metrics"]["isl"]), (data["goodput"] or {"slo": {}})["slo"]
+    plots = {
+        (METRICS[it].heading, across): _Plot(
+            _rate(rate), _statistic(it, ranks[0]), _statistic(it, ranks[-1]), slo.get(it)
+        )
+        for it in LATENCIES
+    }
+    each = "output_tokens_per_s" + "_per_gpu" * bool(data["gpus"])
+    trade = "Output tokens/s" + " per GPU" * bool(data["gpus"]), "mean tokens/s per user"
+    plots = {trade: _Plot(_statistic("tokens_per_s_per_user", "mean"), _rate(each)), **plots}
+    return [
+        chart(f"{title} at each {', '.join(levels[0]['tags'])}", label, partial(_curve, sides, plot))
+        for (title, label), plot in plots.items()
+        if any(map(plot.placed, sides))
+    ]

@@ -1,0 +1,218 @@
+"""Capacity, peak and gates, on sweeps whose answer is known and on real ones."""
+
+import csv
+import io
+import json
+
+import pytest
+
+from tests.fixtures import fixture
+from tests.models import shared
+from tests.support import codes, record, report, tokenlane, write_lines
+from tokenlane import Aggregator, SetupError, compare, open_run
+
+SLO = "ttft_ms:200"
+
+
+def level(users, late=0, failed=0, each=100, tag="concurrency", tpot_ms=100, **tags):
+    """Each user sends requests of one second and ten tokens, back to back. The first few are late, or fail."""
+    lines = []
+    for n in range(users * each):
+        ttft, pace = (550, 50) if n < late else (100, tpot_ms)
+        fields = {"status": 503} if late <= n < late + failed else {}
+        start = users * 1e6 + n // users * (100 + 9 * tpot_ms)
+        lines.append(record(f"{users}-{n}", start, ttft, pace, 10, tags={tag: users, **tags}, **fields))
+    return lines
+
+
+def sweep():
+    """Level 4 is exactly at 99%, and level 8 just under it."""
+    return level(1) + level(2) + level(4, late=4) + level(8, late=7, failed=2) + level(16, late=900, failed=600)
+
+
+def test_capacity_is_the_highest_level_that_meets_the_limits(run_of):
+    run = run_of(sweep())
+    found = run.report(slo=SLO, gpus=8)
+    capacity = found.capacity
+    assert (capacity.verdict, capacity.tags, capacity.attainment) == ("found", {"concurrency": "4"}, 0.99)
+    assert (capacity.output_tokens_per_s, capacity.output_tokens_per_s_per_gpu) == (40, 5)
+    assert capacity.total_tokens_per_s == 40 + 4 * run.get("1-0").isl
+    assert capacity.next.tags == {"concurrency": "8"} == found.failures_begin.tags
+    assert capacity.next.missed == {"ttft_ms": 7, "failed": 2, "unfinished": 0}
+    assert capacity.too_few == capacity.missed_below == []
+    assert str(found).splitlines()[2].startswith("Capacity        concurrency=4: 40.00 tokens/s out (5.00 per GPU")
+    for share in ("98%", 98, 0.98):
+        assert run.report(slo=SLO, attainment=share, by=["concurrency"]).capacity.tags == {"concurrency": "8"}
+    assert run.report(slo=SLO, attainment="100%").capacity.tags == {"concurrency": "2"}
+
+
+def test_without_limits_the_peak_leads(run_of):
+    found = run_of(level(1) + level(8) + level(16, failed=1200)).report()
+    assert (found.capacity, found.peak.tags, found.peak.output_tokens_per_s) == (None, {"concurrency": "8"}, 80)
+    assert not found.peak.at_highest_load and found.failures_begin.error_rate == 0.75
+    assert str(found).splitlines()[2].startswith("Peak")
+
+
+@pytest.mark.parametrize(
+    ("lines", "verdict", "users", "words"),
+    [
+        (level(1, late=5) + level(2, late=9), "none_passes", None, "at no level do 99%"),
+        (level(1) + level(2), "highest_passes", "2", "the highest level tried still passes"),
+        (
+            level(1) + level(2, each=10) + level(4, late=90),
+            "found",
+            "2",
+            "too few requests to tell 99% at concurrency=2;",
+        ),
+        (level(1) + level(2, each=10, late=1), "found", "1", "too few requests to tell 99% at concurrency=2;"),
+        (level(1, late=5) + level(2) + level(4, late=9), "found", "2", "though a higher one passes: concurrency=1"),
+    ],
+)
+def test_it_says_where_the_answer_is_open(run_of, lines, verdict, users, words):
+    found = run_of(lines).report(slo=SLO)
+    assert (found.capacity.verdict, found.capacity.tags) == (verdict, users and {"concurrency": users})
+    assert words in " ".join(str(found).split())
+
+
+def test_levels_are_in_order_of_load_and_not_of_name(run_of):
+    names = {1: "sync", 16: "max", 4: "steady"}
+    lines = [it | {"tags": {"stage": names[n]}} for n in names for it in level(n, late=(n == 16) * 99)]
+    capacity = run_of(lines).report(slo=SLO).capacity
+    assert (capacity.tags, capacity.next.tags) == ({"stage": "steady"}, {"stage": "max"})
+
+
+def test_requests_that_a_levels_end_cut_short_are_no_misses_unless_they_were_late(run_of):
+    def cut(users, ttft_ms):
+        start = users * 1e6 + 100_000
+        return [record(f"x{n}", start, ttft_ms, tags={"concurrency": users}, cancelled=True) for n in range(8)]
+
+    found = run_of(level(1) + cut(1, 100) + level(2) + cut(2, 900)).report(slo=SLO)
+    assert (found.capacity.tags, found.capacity.next.missed["unfinished"]) == ({"concurrency": "1"}, 8)
+    assert (found.levels[0].goodput.cut_short, found.levels[0].goodput.share) == (8, 100 / 108)
+
+
+def test_what_is_not_one_sweep_has_no_capacity(run_of, report_of):
+    assert run_of(level(4)).report(slo=SLO).peak is None
+    both = [it for model in "ab" for n in (1, 2) for it in level(n, model=model)]
+    data = report_of(both, slo=SLO, by=["model", "concurrency"])
+    assert data["capacity"] is None and "several_sweeps" in codes(data)
+
+
+def test_the_real_sweep_of_vllms_rust_client():
+    folder = fixture("runs/vllm-rust/sweep")
+    data = report(folder, "--counts", "server", "--slo", "tpot_ms:150", "--attainment", "75%", "--gpus", 2)
+    (stated,) = (it for it in data["levels"] if it["tags"] == {"max_concurrency": "2"})
+    capacity = data["capacity"]
+    assert capacity["tags"] == data["peak"]["tags"] == stated["tags"] and capacity["next"]["missed"]["tpot_ms"] == 4
+    assert capacity["output_tokens_per_s_per_gpu"] == pytest.approx(20.28 / 2, abs=0.01)
+    done = tokenlane("report", folder, "--counts", "server", "--require", "error_rate<30%", status=1)
+    assert done.stderr.count("gate failed") == 1 and "max_concurrency=1 is 50.00%, and must be under 30%" in done.stderr
+
+
+def test_the_real_sweep_of_guidellm():
+    run = open_run(shared("public/guidellm-0.6-dev.json.gz"), counts="server")
+    good = "count(*) filter (status = 'ok' and ttft_ms <= 1000 and coalesce(tpot_ms, 0) <= 100) / count(*)"
+    shares = {
+        it["run"]: it["share"] for it in run.query(f"select tags['run'] run, {good} as share from requests group by 1")
+    }
+    assert [name for name in sorted(shares) if shares[name] >= 0.99] == ["1", "4"]
+    found = run.report(slo="ttft_ms:1000,tpot_ms:100", require=["capacity.output_tokens_per_s>80", "error_rate<3%"])
+    assert (found.capacity.tags, found.capacity.next.tags, found.peak.tags) == tuple({"run": n} for n in "452")
+    assert [(gate.figure, gate.tags) for gate in found.gates if gate.result == "failed"] == [
+        ("error_rate", {"run": "5"})
+    ]
+
+
+@pytest.mark.parametrize(
+    ("gate", "failed"),
+    [
+        ("ttft_ms.p50<=100", ["16"]),
+        ("ttft_ms.p99.5 <= 100", ["4", "8", "16"]),
+        ("metrics.ttft_ms.max<100", ["1", "2", "4", "8", "16"]),
+        ("error_rate<1%", ["16"]),
+        ("error_rate==0", ["8", "16"]),
+        ("output_tokens_per_s>=20", ["1"]),
+        ("goodput.share>=0.99", ["8", "16"]),
+        ("capacity.output_tokens_per_s_per_gpu>=20", []),
+        ("peak.output_tokens_per_s>1e3", [None]),
+    ],
+)
+def test_a_gate_judges_each_level(run_of, gate, failed):
+    found = run_of(sweep()).report(require=gate, slo=SLO, gpus=2)
+    assert [it.tags.get("concurrency") for it in found.gates if it.result == "failed"] == failed
+    assert found.passed == (not failed)
+
+
+def test_a_null_figure_fails_its_gate_and_says_why(tiny, tmp_path):
+    with Aggregator(tiny, tmp_path, require="tpot_ms.p50<=50") as aggregator:
+        aggregator.request({"prompt": "a"}).fail("down")
+        assert not aggregator.drain().passed
+    done = tokenlane("drain", tmp_path, "--require", "tpot_ms.p50<=50", "--json", status=1)
+    assert "has no value: no request succeeded" in done.stderr and not json.loads(done.stdout)["passed"]
+    assert "Gate passed" in tokenlane("drain", tmp_path, "--require", "requests.failed<2").stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"require": "ttft_ms.p99"}, "in quotes"),
+        ({"require": "ttft.p99<5"}, "did you mean 'ttft_ms'"),
+        ({"require": "ttft_ms<5"}, "name a percentile"),
+        ({"require": "ttft_ms.p101<5"}, "name a percentile"),
+        ({"require": "ttft_ms.p99<5%"}, "no share"),
+        ({"require": "error_rate<5"}, "like 5%"),
+        ({"require": "goodput.share>0.9"}, "--slo"),
+        ({"require": "output_tokens_per_s_per_gpu>1"}, "--gpus"),
+        ({"attainment": "101%"}, "like 99%"),
+        ({"attainment": "most"}, "like 99%"),
+        ({"gpus": 0}, "gpus"),
+    ],
+)
+def test_a_mistake_is_refused_before_the_test(tiny, options, words):
+    with pytest.raises(SetupError, match=words):
+        Aggregator(tiny, **options)
+
+
+def test_compare_pairs_the_levels_of_two_sweeps(run_of):
+    a, b = run_of(level(1) + level(2) + level(4)), run_of(level(1) + level(2) + level(4, tpot_ms=150))
+    found = compare(a, b, fail_on="output_tokens_per_s:5%", slo="tpot_ms:120")
+    assert [(it.tags["concurrency"], it.result) for it in found.gates] == [
+        ("1", "passed"),
+        ("2", "passed"),
+        ("4", "failed"),
+    ]
+    assert "Capacity of A   at least concurrency=4" in str(found) and "Capacity of B   concurrency=2" in str(found)
+    assert compare(a, run_of(level(2))).to_dict()["groups"] == []
+    assert compare(b, a, require="tpot_ms.max<120").passed and not compare(a, b, require="tpot_ms.max<120").passed
+
+
+def test_compare_gates_on_the_error_rate(tiny, tmp_path):
+    a, b = (write_lines(tmp_path / str(n), level(4, failed=n)) for n in (0, 20))
+    done = tokenlane("compare", a, b, "-t", tiny, "--fail-on", "error_rate", status=1)
+    assert "Failed requests" in done.stdout and "rose from 0% to 5.00%" in done.stderr
+    assert compare(a, b, tokenizer=tiny, fail_on="error_rate:6%").passed
+    better = compare(b, a, tokenizer=tiny, fail_on="error_rate")
+    assert better.passed and better.changes["error_rate"].verdict == "better"
+
+
+def test_csv_has_a_row_for_each_group_and_no_formula(tiny, tmp_path):
+    names = ["=cmd|' /C calc'!A0", '@a,"b"\nc', "-1"]
+    path = write_lines(tmp_path / "in", [record(str(n), tags={"+t": name}) for n, name in enumerate(names)])
+    rows = list(
+        csv.DictReader(io.StringIO(tokenlane("report", path, "-t", tiny, "--by", "+t", "--format", "csv").stdout))
+    )
+    assert sorted(row["'+t"] for row in rows) == sorted("'" + name.replace("\n", "\\n") for name in names)
+    assert {(row["ttft_ms.p50"], row["requests.ok"], row["cache_hit_rate"]) for row in rows} == {("100.0", "1", "")}
+    assert len(open_run(path, tokenizer=tiny).report().to_csv().splitlines()) == 2
+    assert "not both" in tokenlane("report", path, "-t", tiny, "--json", "--format", "csv", status=2).stderr
+
+
+def test_markdown_and_a_notebook_keep_users_text_as_text(run_of):
+    from markdown_it import MarkdownIt
+
+    name = "a|b\\|*c* _d_ `e` [f](g) <img src=x> &amp; $h$ ![i](j)"
+    found = run_of(level(1, tag="users", x=name) + level(2, tag="users", x=name)).report(slo=SLO, by=["x", "users"])
+    escaped = name.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    for page in (MarkdownIt().enable("table").render(found.to_markdown()), found._repr_html_()):
+        assert f"<td>{escaped} 2</td>" in page and "Capacity:" in page
+        assert not any(tag in page for tag in ("<img", "<em", "<code", "<a "))
