@@ -20,7 +20,7 @@ BODY = json.dumps({"messages": [{"role": "user", "content": "word " * 1000}], "s
 POST = b"POST /v1/chat/completions HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n%b" % (len(BODY), BODY)
 HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 _FRAME = (
-    b'data: {"id":"chatcmpl-%b","object":"chat.completion.chunk","created":%%019d,"model":"m","choices":[{"index":0,'
+    b'data: {"id":"chatcmpl-%b","object":"chat.completion.chunk","created":%%19d,"model":"m","choices":[{"index":0,'
     b'"delta":{"content":" a"},"logprobs":null,"finish_reason":null,"token_ids":null}]}\n\n' % (b"0" * 32)
 )
 FRAME = b"%x\r\n%b\r\n" % (len(_FRAME % 0), _FRAME)

@@ -30,9 +30,8 @@ def through(blocks, side, path):
 @pytest.mark.parametrize(
     ("name", "backend", "count"),
     [
+        ("qwen3", "native", 30_000),
         ("qwen3", "fastokens", 30_000),
-        ("kimi-k2", "fastokens", 30_000),
-        ("qwen3", "basetenkenizer", 8000),
         ("qwen3", "reference", 2000),
     ],
 )
@@ -52,7 +51,7 @@ def test_two_cores(benchmark, all_cores, tmp_path, show, hold, name, backend, co
             assert metrics == results["One shard"][1]
             seconds[layout].append(taken)
 
-    gated = (name, backend) == ("qwen3", "fastokens")
+    gated = backend == "native"
     benchmark.pedantic(each_layout, rounds=4 if gated else 1)
     one = min(seconds.pop("One shard"))
     gains = {layout: one / min(taken) for layout, taken in seconds.items()}

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from aggregator.model.columns import Floats, Ints, coded, equals, numbers, ordinals, timed, whole
 from aggregator.model.formulas import elapsed_ms
@@ -69,7 +70,7 @@ def _whole(frame: Frame, owners: Ints) -> dict[str, Any]:
     """The summaries are of the conversations whose every request is ok. A sum with a part missing does not exist."""
     table = frame.table
 
-    def summed(values: Floats) -> Floats:
+    def summed(values: NDArray[Any]) -> Floats:
         return np.bincount(owners, values)[1:].astype(float)
 
     ok = summed(1.0 - equals(table, "status", "ok")) == 0

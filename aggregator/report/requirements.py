@@ -53,8 +53,9 @@ def _one(text: str, settings: Settings) -> Requirement:
         near = metric if statistic[:1] == "p" and statistic[1:2].isdigit() else figure
         raise unknown("figure to gate on", near, [*METRICS, *_FIGURES])
     if metric in METRICS and statistic not in _STATISTICS:
-        if not re.fullmatch(r"p\d+(\.\d+)?", statistic) or (percentile := float(statistic[1:])) > 100:
+        if not re.fullmatch(r"p\d+(\.\d+)?", statistic) or float(statistic[1:]) > 100:
             raise BadOption(f"bad gate {text!r}: name a percentile, like {metric}.p99, or {', '.join(_STATISTICS)}")
+        percentile = float(statistic[1:])
         figure = f"{metric}.{percentile_name(percentile)}"
     if match[4] and figure not in SHARES:
         raise BadOption(f"bad gate {text!r}: {figure} is no share; leave out the %")

@@ -72,7 +72,8 @@ def _name_points(side: Sketch, plot: _Plot, axes: Axes) -> None:
     lines = [line.get_transform().transform_path(line.get_path()) for line in axes.lines]
     taken: list[Any] = [text.get_window_extent() for text in axes.texts]
     levels, best, frame = plot.placed(side), (side.data["capacity"] or {}).get("tags"), axes.bbox.padded(8)
-    for level in sorted(levels[::-1], key=lambda it: it["tags"] != best) if len(levels) <= _LABELLED_LEVELS else ():
+    ranked = sorted(levels, key=lambda it: it["tags"] == best)[::-1]  # the capacity, then from the highest load down
+    for level in ranked if len(levels) <= _LABELLED_LEVELS else ():
         name = printable(", ".join(str(value) for value in level["tags"].values()))
         name = name if len(name) <= _LABEL_LENGTH else f"…{name[1 - _LABEL_LENGTH :]}"
         name += " (capacity)" * (level["tags"] == best)

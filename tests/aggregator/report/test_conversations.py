@@ -21,7 +21,7 @@ def talk(name, turns=3, start_ms=0, **tags):
 
 
 def test_turns_are_numbered_in_order_of_time(run_of):
-    lines = (talk("a") + talk("b") + talk("c", 2))[::-1] + [record("alone")]
+    lines = [record("alone"), *talk("a"), *talk("b"), *talk("c", 2)][::-1]
     lines[0]["status"] = 500
     found = run_of(lines).report()
     turns, whole = found.conversations.by_turn, found.conversations.whole
