@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import deque
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any, TypeVar
@@ -33,12 +34,14 @@ def loads(data: bytes | memoryview | str, decoder: msgspec.json.Decoder[T]) -> T
 
 def _plain(value: Any) -> Any:
     """Clients hand over their own message objects, which are pydantic models."""
-    if hasattr(value, "model_dump"):
+    if hasattr(value, "model_dump") and not isinstance(value, type):
         return value.model_dump(exclude_none=True)
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, Mapping | SimpleNamespace):
         return dict(value if isinstance(value, Mapping) else vars(value))
+    if isinstance(value, deque):
+        return list(value)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     raise TypeError(f"{type(value).__name__} is not JSON")

@@ -32,5 +32,12 @@ def test_examples_run(page, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    def leads_somewhere(name, anchor):
+        target = page.parent / name if name else page
+        headings = re.findall("^#+ (.+)", target.read_text(), re.M) if anchor and target.exists() else []
+        return anchor in [re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings] or (
+            not anchor and target.exists()
+        )
+
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text())
+    assert [link for link in links if not leads_somewhere(*link)] == []

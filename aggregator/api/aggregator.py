@@ -241,7 +241,10 @@ class Aggregator:
                 self._index.refresh()
             return self._index.find(id)
 
-        return threads.aside(find)
+        try:
+            return threads.aside(find)
+        except OSError as error:
+            raise BadRun(f"cannot read {self.run_dir} ({describe(error)}); try again later") from None
 
     def _dismiss(self) -> None:
         if preloaded := _taken(self._preloaded):
@@ -251,7 +254,11 @@ class Aggregator:
         with self._lock:
             self._closed, self._recorder = True, None
         if self._last:
-            self._last.close()
+            try:
+                self._last.close()
+            except SystemExit:  # from a signal handler
+                self._last.close()
+                raise
             if self._lane:
                 self._lane.stop()
             self._forget_exit()

@@ -94,6 +94,7 @@ class Conversations(Struct, frozen=True):
 
 class Level(Struct, frozen=True):
     tags: Tags | None
+    load: Tags | None
     requests_per_s: float | None
     output_tokens_per_s: float | None
     output_tokens_per_s_per_gpu: float | None
@@ -108,6 +109,7 @@ class Peak(Level, frozen=True):
 
 class NextLevel(Struct, frozen=True):
     tags: Tags
+    load: Tags
     attainment: float | None
     missed: dict[str, int]
 
@@ -124,6 +126,7 @@ class Capacity(Level, frozen=True):
 
 class FirstFailures(Struct, frozen=True):
     tags: Tags
+    load: Tags
     error_rate: float
 
 
@@ -139,6 +142,7 @@ class Requirement(Struct, frozen=True):
 
 class Group(Struct, frozen=True):
     tags: dict[str, str | None]
+    load: Tags
     requests: Requests
     metrics: Metrics
     throughput: Totals

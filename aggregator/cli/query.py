@@ -68,7 +68,7 @@ def query(
         names, rows = reader.schema.names, chain.from_iterable(map(database.as_dicts, reader))
         if wanted is not None:
             if not (found := list(rows)):
-                raise BadQuery(f"no counted request has the id {wanted!r}")
+                raise BadQuery(f"no counted request{' after the warm-up' * bool(warmup)} has the id {wanted!r}")
             rows = chain(found)
         {"table": _table if wanted is None else _cards, "jsonl": _jsonl, "csv": _csv}[form](names, rows)
     raise typer.Exit(common.INCOMPLETE if backlog or len(unreadable) else 0)

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from aggregator.model import warnings
 from aggregator.model.warnings import Notice
-from aggregator.model.words import listed, number
+from aggregator.model.words import group_name, listed, number
 
 Data = dict[str, Any]
 # Below these, a difference explains little: of a mean length in percent, and of loads and sizes as a ratio.
@@ -19,7 +20,7 @@ def notices(a: Data, b: Data, lengths: dict[str, Data], alone: list[str]) -> Ite
     """`lengths` has the changes of mean ISL and OSL, and `alone` the groups that only one side has."""
     if _tokenizer(a) != _tokenizer(b) and a["counts"] == "client":
         yield warnings.TOKENIZERS_DIFFER(a=_tokenizer(a, named=True), b=_tokenizer(b, named=True))
-    if differences := [*_lengths(lengths), *_loads(a, b)]:
+    if differences := [*_lengths(lengths), *_loads(a, b), *islice(_levels(a, b), _LISTED)]:
         yield warnings.WORKLOADS_DIFFER(differences="; ".join(differences))
     shares = [1 - side["requests"]["ok"] / side["requests"]["total"] for side in (a, b) if side["requests"]["total"]]
     if len(shares) == 2 and abs(shares[0] - shares[1]) >= _FAILURES:
@@ -57,3 +58,11 @@ def _loads(a: Data, b: Data) -> Iterator[str]:
         yield f"the load is {loads[0]} in A and {loads[1]} in B"
     if _apart(sizes[0], sizes[1], _SIZE) and _apart(durations[0], durations[1], 1.1):
         yield f"A has {sizes[0]:,} requests and B has {sizes[1]:,}"
+
+
+def _levels(a: Data, b: Data) -> Iterator[str]:
+    """Levels that are paired by their number may have been run at different rates."""
+    loads = {group_name(level["tags"]): level["load"] for level in a["groups"] or a["levels"]}
+    for level in b["groups"] or b["levels"]:
+        if (load := loads.get(name := group_name(level["tags"]))) and level["load"] and load != level["load"]:
+            yield f"{name} has {group_name(load)} in A and {group_name(level['load'])} in B"

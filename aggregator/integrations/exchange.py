@@ -4,6 +4,7 @@ from time import monotonic_ns
 
 from aggregator.integrations.inflate import Inflater
 from aggregator.live.request import Request
+from aggregator.model import credentials
 from aggregator.streams.dialects import ENDINGS
 from aggregator.streams.parse import is_whole
 from shards.errors import describe
@@ -19,6 +20,12 @@ class Exchange:
         self._inflater: Inflater | None = None
         self._reads: list[bytes] = []
         self._last_ns: int | None = None
+
+    def conceal(self, header: str) -> None:
+        """Take the value of a header that holds a key, so that the key is not stored if the server repeats it."""
+        if request := self._request:
+            body = request._record.request or b""
+            request._secrets += [it for it in credentials.secrets("key", header) if it.encode() not in body]
 
     def answered(self, status: int, encoding: str | None) -> None:
         self._status, self._encoding = status, encoding or ""

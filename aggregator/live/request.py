@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from aggregator.live.recorder import Recorder
 from aggregator.model import credentials
-from aggregator.model.record import Record, as_json, as_tags, as_text, body_json, remove_credentials
+from aggregator.model.record import Record, as_json, as_tags, as_text, body_json, is_given, remove_credentials
 from aggregator.store import frames
 from shards.errors import describe
 from shards.inputs import MAX_BYTES, too_large
@@ -119,7 +119,7 @@ class Request:
         record.error = None if error is None else as_text(error)
         record.finish_reason = None if finish_reason is None else as_text(finish_reason)
         try:
-            record.usage = None if usage is None else as_json(usage)
+            record.usage = as_json(usage) if is_given(usage) else None
             record.response = None if response is None else as_json(response)
             record.times, record.parts = events[::2], events[1::2]
             if type(sum(record.times)) is not int:

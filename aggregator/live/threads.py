@@ -4,6 +4,7 @@
 """
 
 import math
+import os
 import signal
 import threading
 import time
@@ -26,7 +27,8 @@ def pause(seconds: float) -> None:
 
 class Thread:
     def __init__(self, work: Callable[[], None], name: str | None = None) -> None:
-        self.alive, self._running = True, unpatched.original("_thread", "allocate_lock")()
+        self._pid: int | None = os.getpid()
+        self._running = unpatched.original("_thread", "allocate_lock")()
         self._running.acquire()
 
         def run() -> None:
@@ -35,13 +37,17 @@ class Thread:
                 signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM))
                 work()
             finally:
-                self.alive = False
+                self._pid = None
                 self._running.release()
 
         if name and not unpatched.has_green_threads():
             threading.Thread(target=run, name=name, daemon=True).start()
         else:
             unpatched.original("_thread", "start_new_thread")(run, ())
+
+    @property
+    def alive(self) -> bool:
+        return self._pid == os.getpid()  # no thread survives a fork
 
     def wait(self, seconds: float = math.inf) -> bool:
         """Tell whether it ended in time."""

@@ -1,5 +1,6 @@
 """A request as it happened, before any parsing. The recorder and every reader make these."""
 
+import sys
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -83,7 +84,15 @@ def body_json(body: Any) -> bytes:
     try:
         return dumps(sent := as_sent(dict(body)))
     except TypeError:
+        if isinstance(shape := sent.get("response_format"), type) and (openai := sys.modules.get("openai")):
+            schema = openai.pydantic_function_tool(shape)["function"]["parameters"]  # as its `parse` sends it
+            described = {"schema": schema, "name": shape.__name__, "strict": True}
+            sent["response_format"] = {"type": "json_schema", "json_schema": described}
         return dumps({key: _given(value) for key, value in sent.items() if _is_sent(key, value)})
+
+
+def is_given(value: Any) -> bool:
+    return value is not None and type(value).__name__ not in _NOT_GIVEN
 
 
 def _given(value: Any) -> Any:

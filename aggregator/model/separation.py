@@ -81,15 +81,32 @@ class Breaks(msgspec.Struct):
     idle_ns: int = 0
 
 
+def _are_long(length: Ints, requests: int) -> Mask:
+    longer = requests - 2 - int(_USUAL_SHARE * (requests - 2))
+    return length > _LONG * (int(np.sort(length)[-1 - longer]) if longer < len(length) else 0)
+
+
+def returns(start: Ints, end: Ints, all_starts: Ints) -> Ints:
+    """Return when a sweep comes back to one of its levels: after a long pause in it, during which another ran.
+
+    `all_starts` has the starts of the whole sweep, in order.
+    """
+    since, until = pauses(start, end)
+    if not len(until):
+        return until
+    length, others = until - since, all_starts.searchsorted(until) > all_starts.searchsorted(since)
+    least = np.clip(_OF_WINDOW * (end.max() - start.min()), _S, _BETWEEN_WRITERS)
+    found: Ints = until[others & _are_long(length, len(start)) & (length >= least)]
+    return found
+
+
 def breaks(start: Ints, end: Ints, requests: int, writers: Callable[[], Ints]) -> Breaks:
     """The times are those of requests, or of stretches of them. `writers` numbers the process that recorded each."""
     since, until = pauses(start, end)
     length = until - since
     if not (length >= _BETWEEN_WRITERS).any():
         return Breaks(until[:0])
-    ordered, longer = np.sort(length), requests - 2 - int(_USUAL_SHARE * (requests - 2))
-    long = length > _LONG * (int(ordered[-1 - longer]) if longer < len(length) else 0)
-    alike = len(length) - ordered.searchsorted(length // 3)
+    long, alike = _are_long(length, requests), len(length) - np.sort(length).searchsorted(length // 3)
     alone = long & (alike < _BURSTS) & (length > _OF_WINDOW * (end.max() - start.min()))
 
     _, first, last = spans(writers(), start, end)

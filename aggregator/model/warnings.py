@@ -132,9 +132,12 @@ SEVERAL_SWEEPS = Kind(
     "several_sweeps",
     "the groups hold a sweep for each {tag}, so they have no one capacity or peak; choose one with --where {tag}=VALUE",
 )
+WARMUP_TOO_LONG = Kind(
+    "warmup_too_long", "the warm-up, {warmup}, leaves no request of {groups}, so they are in no figure; shorten it"
+)
 LONG_PAUSE = Kind(
     "long_pause",
-    "no request was in flight for {seconds:,.1f} s, which lowers the throughput. If that pause lies between two "
+    "{where}no request was in flight for {seconds:,.1f} s, which lowers the throughput. If that pause lies between two "
     "tests, tag each and use --by, or record each in a run directory of its own",
 )
 SLICES_WIDENED = Kind(

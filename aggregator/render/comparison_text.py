@@ -1,5 +1,6 @@
 """A comparison in words, and as a terminal shows it."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from rich.console import Group, RenderableType
@@ -66,14 +67,18 @@ def _is_news(figure: str, changes: dict[str, Data]) -> bool:
     return METRICS[name].unit == METRICS[twin].unit and any(mine.get(side) != theirs.get(side) for side in "ab")
 
 
+def _rule(gate: Data, where: str = "") -> str:
+    if gate["figure"] == ERROR_RATE:
+        return f"failures{where} may not rise" + f" by over {gate['limit_pct']:g} points" * bool(gate["limit_pct"])
+    return f"{' '.join(label(gate['figure'])).strip()}{where} may get at most {gate['limit_pct']:g}% worse"
+
+
 def gate_line(gate: Data) -> str:
     """Say what a gate asks, and what happened."""
-    where = f" at {group_name(gate['tags'])}" if gate["tags"] else ""
+    rule = _rule(gate, f" at {group_name(gate['tags'])}" if gate["tags"] else "")
     if gate["figure"] == ERROR_RATE:
-        rule = f"failures{where} may not rise" + f" by over {gate['limit_pct']:g} points" * bool(gate["limit_pct"])
         found = f"the error rate went from {conclusions.rate(gate['a'])} to {conclusions.rate(gate['b'])}"
     else:
-        rule = f"{' '.join(label(gate['figure'])).strip()}{where} may get at most {gate['limit_pct']:g}% worse"
         found = f"it changed by {percent(gate['change_pct'])} ({interval(gate)})"
     rises = [
         f"{kind} requests rose from {number(100 * it['a'])}% to {number(100 * it['b'])}%"
@@ -83,7 +88,21 @@ def gate_line(gate: Data) -> str:
     if not rises:
         return f"{rule}; {found if gate['verdict'] else 'it cannot be judged: ' + gate['reason']}"
     itself = f", and {found}" * bool(gate["interval_pct"])
-    return f"{rule}; {', and '.join(rises)}, which fails any gate{itself}"
+    return f"{rule}; {', and '.join(rises)}{', which fails any gate' * (gate['figure'] != ERROR_RATE)}{itself}"
+
+
+def gate_lines(gates: list[Data]) -> Iterator[tuple[str, str]]:
+    """Yield results and their words. Each failure has a line. A gate that holds in every group has one in all."""
+    for rule in dict.fromkeys(map(_rule, gates)):
+        own = [gate for gate in gates if _rule(gate) == rule]
+        if len(own) > 1 and not (own := [gate for gate in own if gate["result"] != "passed"]):
+            yield "passed", f"{rule}; that holds in every group"
+        yield from ((gate["result"], gate_line(gate)) for gate in own)
+
+
+def by_level(data: Data) -> bool:
+    """Latencies that mix a sweep's levels tell little, so only its levels are shown."""
+    return bool(data["groups"] and (data["a"]["unpooled"] or data["b"]["unpooled"]))
 
 
 def _table(changes: dict[str, Data], confidence: float) -> Table:
@@ -111,22 +130,18 @@ def render(data: Data) -> RenderableType:
         requests = data[side]["requests"]
         parts.append(plain(f"{side.upper()}  {name}: {requests['ok']:,} of {requests['total']:,} requests ok"))
     headings = {heading.plain: heading for heading in (report_text.heading(data[side]) for side in "ab")}
-    parts += [*headings.values(), ""]
+    parts += headings.values()
     if answers := [*sweeps(data), *conclusions.gates(data["b"])]:
-        parts += [report_text.lines(answers), ""]
-    changes = shown(data["changes"], data["gates"])
-    parts.append(_table(changes, data["confidence"]) if changes else "Neither side has a figure to compare.")
+        parts += ["", report_text.lines(answers)]
+    if not by_level(data):
+        changes = shown(data["changes"], data["gates"])
+        parts += ["", _table(changes, data["confidence"]) if changes else "Neither side has a figure to compare."]
     for group in data["groups"]:
         changes = shown(group["changes"], data["gates"], brief=True)
         parts += ["", plain(group_name(group["tags"]), "bold"), _table(changes, data["confidence"])]
     if data["gates"]:
-        parts += [
-            "",
-            *(
-                terminal.wrapped(f"Gate {gate['result']}: {gate_line(gate)}", style=_STYLES[gate["result"]])
-                for gate in data["gates"]
-            ),
-        ]
+        lines = gate_lines(data["gates"])
+        parts += ["", *(terminal.wrapped(f"Gate {result}: {text}", style=_STYLES[result]) for result, text in lines)]
     if not data["complete"]:
         parts += ["", Text("INCOMPLETE: see the warnings", "bold red")]
     return Group(*parts)

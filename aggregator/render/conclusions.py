@@ -5,6 +5,7 @@ from typing import Any
 
 from aggregator.model.metrics import METRICS
 from aggregator.model.words import group_name, listed, number, share, some
+from aggregator.report.capacity import is_untagged
 from aggregator.report.requirements import SHARES
 
 Data = dict[str, Any]
@@ -29,6 +30,10 @@ def misses(missed: dict[str, int]) -> str:
     )
 
 
+def _level(level: Data) -> str:
+    return group_name(level["tags"] | level["load"])
+
+
 def _speed(level: Data, gpus: float | None) -> str:
     found = [f"{number(level['requests_per_s'])} requests/s"]
     if level["output_tokens_per_s"] is not None:
@@ -36,7 +41,7 @@ def _speed(level: Data, gpus: float | None) -> str:
         found.insert(0, f"{number(level['output_tokens_per_s'])} tokens/s out{each}")
     if level["tokens_per_s_per_user"]:
         found.append(f"{number(level['tokens_per_s_per_user'])} tokens/s per user")
-    return f"{group_name(level['tags'])}: {', '.join(found)}"
+    return f"{_level(level)}: {', '.join(found)}"
 
 
 def _names(levels: list[Data]) -> str:
@@ -52,8 +57,10 @@ def _capacity(data: Data) -> Iterator[Line]:
     else:
         yield "Capacity", f"none: at no level do {target} of requests have {limits(data['goodput']['slo'])}"
     if after:
-        why = f"only {share(after['attainment'] or 0)} meet the limits ({misses(after['missed']) or 'none finished'})"
-        yield "Next level" if found["tags"] else "Lowest level", f"{group_name(after['tags'])}: {why}"
+        how_many = f"only {share(after['attainment'])}" if after["attainment"] else "none"
+        why = f"{how_many} meet the limits ({misses(after['missed'])})"
+        why = "it has no request to judge" if after["attainment"] is None else why
+        yield "Next level" if found["tags"] else "Lowest level", f"{_level(after)}: {why}"
     else:
         yield "Next level", "none: the highest level tried still passes, so try more load"
     if found["missed_below"]:
@@ -74,10 +81,12 @@ def sweep(data: Data) -> Iterator[Line]:
         if first := data["failures_begin"]:
             yield (
                 "Failures",
-                f"begin at {group_name(first['tags'])}, where {rate(first['error_rate'])} of requests fail",
+                f"begin at {_level(first)}, where {rate(first['error_rate'])} of requests fail",
             )
         else:
             yield "Failures", "none at any level"
+        if left := sum(it["requests"]["total"] for it in data["groups"] or data["levels"] if is_untagged(it)):
+            yield "Not a level", f"{some(left)} with no tag that names the load"
 
 
 def _requirement(gate: Data) -> str:

@@ -14,7 +14,7 @@ from aggregator.render.terminal import new_table, plain, wrapped
 
 Data = dict[str, Any]
 _SOURCES = {
-    "client": "counted with the tokenizer",
+    "client": "counted by Tokenlane",
     "server": "the server's count",
     "estimate": "an estimate",
     "file": "the file's own count",
@@ -41,13 +41,14 @@ def _tpot(row: Data, how: Data | None) -> Iterator[str]:
     figure = f"{number(row['tpot_ms'])} ms ({_SOURCES[row['tpot_source']]})"
     if not how["span_ms"]:
         yield figure + f", the mean of its {row['choices']} choices' own" * ((row["choices"] or 1) > 1)
-    elif how["from_osl"]:
+    elif how["tokens"]:
         yield f"{figure} = {number(how['span_ms'])} ms from the first chunk to the last / {how['tokens']:,.10g} tokens"
         assumed = " (assumed)" * (row["first_chunk_tokens"] is None)
         yield f"those are the {row['osl']:,} of OSL, less {row['first_chunk_tokens'] or 1}{assumed} in the first chunk"
     else:
-        yield f"{figure}, as if {how['tokens']:,.1f} tokens came in {number(how['span_ms'])} ms after the first chunk"
-        yield "that is not OSL less the first chunk, since some chunks or tokens have no text"
+        yield f"{figure}. It is not the whole {number(how['span_ms'])} ms from the first chunk to the last over OSL:"
+        if not how["reasons"]:
+            yield "it takes only the tokens and chunks that belong together, as when reasoning is hidden or summarized"
     yield from how["reasons"]
 
 
@@ -74,7 +75,7 @@ def _facts(data: Data) -> Iterator[Line]:
 
 def _chunks(data: Data) -> Table:
     """Unless all are asked for: the first, the last, and those after the longest stalls."""
-    chunks, table, previous = data["chunks"], new_table("Chunk", "at (ms)", "gap (ms)", "bytes"), 0
+    chunks, table, previous = data["chunks"], new_table("Chunk", "at (ms)", "gap (ms)", "bytes or ids"), 0
     kept = chunks if data["full"] else [*chunks[:_EDGE], *data["stalls"], *chunks[-_EDGE:]]
     for place in sorted({chunk["number"] for chunk in kept}):
         if place > previous + 1:

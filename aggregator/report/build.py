@@ -98,8 +98,9 @@ def compute(order: Order, frame: Frame) -> dict[str, Any]:
     data["requests"] |= {"unreadable": len(frame.unreadable), "filtered": frame.filtered, "warmup": frame.warmup}
     data["audit"], disagreements = audit.audit(frame.table)
     data["definitions"] = {name: _under(frame, name) for name in DEFINITIONS} if settings["definition"] == ALL else None
-    answers, unanswered = capacity.figures(data, settings)
-    gates = requirements.judge(data | answers, settings)
+    judged = figures.with_emptied(frame, data)
+    answers, unanswered = capacity.figures(judged, settings)
+    gates = requirements.judge(judged | answers, settings)
     notices = [
         *disagreements,
         *integrity.of_writers(members, order.own, order.trouble),

@@ -1,6 +1,7 @@
 """What a sweep shows: its peak, and the most load that meets the limits. It reads only a report's figures."""
 
 import math
+from collections import Counter
 from typing import Any
 
 from aggregator.model import warnings
@@ -33,44 +34,66 @@ def _number(text: str | None) -> float:
 
 
 def _varying(levels: list[Data]) -> list[str]:
-    return [name for name in levels[0]["tags"] if len({level["tags"][name] for level in levels}) > 1]
+    names = levels[0]["tags"] if levels else ()
+    return [name for name in names if len({level["tags"].get(name) for level in levels}) > 1]
+
+
+def _stated(level: Data) -> Data:
+    return {**level.get("load", {}), **level["tags"]}
 
 
 def by_load(levels: list[Data]) -> list[Data]:
-    """Order levels by the load that a tag states, or else by the requests in flight.
+    """Order levels by their requests in flight, and those whose tag states a load by that.
 
-    Throughput would not do, since it falls again on a server that is overloaded.
+    Throughput would not do, since it falls again on a server that is overloaded. Requests that all fail may do so at
+    once, and then show no load, so such a level comes last.
     """
-    for name in set(LOAD_AMOUNTS).intersection(_varying(levels) if levels else ()):
-        stated = [_number(level["tags"][name]) for level in levels]
-        if not any(map(math.isnan, stated)) and set(_varying(levels)) <= {name, "source", TEST_NUMBER}:
-            return sorted(levels, key=lambda level: _number(level["tags"][name]))
-    return sorted(levels, key=lambda level: level["throughput"]["concurrency"] or 0)
+    found = sorted(levels, key=lambda level: (not level["requests"]["ok"], level["throughput"]["concurrency"] or 0))
+    stated = {name: [_number(_stated(level).get(name)) for level in found] for name in LOAD_AMOUNTS}
+    amounts = [own for own in stated.values() if len({it for it in own if not math.isnan(it)}) > 1]
+    if len(amounts) != 1 or _other_sweeps(levels):
+        return found
+    places = [place for place, amount in enumerate(amounts[0]) if not math.isnan(amount)]
+    moved = dict(zip(places, sorted(places, key=amounts[0].__getitem__), strict=True))
+    return [found[moved.get(place, place)] for place in range(len(found))]
 
 
 def _other_sweeps(levels: list[Data]) -> str | None:
     """Return a tag that parts the levels into several sweeps, as `model` does in `--by model --by concurrency`."""
     varying = _varying(levels)
     loads = [name for name in varying if name in LOAD_TAGS]
-    others = [name for name in varying if name not in (*LOAD_TAGS, "source", TEST_NUMBER)]
-    repeats = len({tuple(level["tags"][name] for name in loads) for level in levels}) < len(levels)
-    return others[0] if loads and others and repeats else None
+    repeats = len({tuple(level["tags"].get(name) for name in loads) for level in levels}) < len(levels)
+    for name in varying if loads else ():
+        sweeps = sum(size > 1 for size in Counter(level["tags"].get(name) for level in levels).values())
+        if name not in (*LOAD_TAGS, "source", TEST_NUMBER) and (repeats or sweeps > 1):
+            return name
+    return None
+
+
+def is_untagged(level: Data) -> bool:
+    """Requests that lack the load tag, such as a burst that warms the server, are no level of the sweep."""
+    loads = [value for name, value in level["tags"].items() if name in LOAD_TAGS]
+    return bool(loads) and all(value is None for value in loads)
 
 
 def _levels(data: Data) -> list[Data]:
     """Separate tests at one load are repeats, and no sweep."""
-    levels: list[Data] = data["groups"] or data["levels"]
+    levels: list[Data] = [level for level in data["groups"] or data["levels"] if not is_untagged(level)]
     if not data["unpooled"] or len(levels) < 2 or any(level["unpooled"] for level in levels):
         return []
     loads = [level["throughput"]["concurrency"] or 0 for level in levels]
     return levels if data["unpooled"]["code"] == warnings.SWEEP.code or max(loads) > SAME_LOAD * min(loads) else []
 
 
+def _named(level: Data) -> Data:
+    return {"tags": level["tags"], "load": level["load"]}
+
+
 def _point(level: Data | None) -> Data:
     if not level:
-        return dict.fromkeys(("tags", *_RATES, "tokens_per_s_per_user"))
+        return dict.fromkeys(("tags", "load", *_RATES, "tokens_per_s_per_user"))
     rates = {name: level["throughput"][name] for name in _RATES}
-    return {"tags": level["tags"], **rates, "tokens_per_s_per_user": level["metrics"]["tokens_per_s_per_user"]["mean"]}
+    return {**_named(level), **rates, "tokens_per_s_per_user": level["metrics"]["tokens_per_s_per_user"]["mean"]}
 
 
 def _peak(levels: list[Data]) -> Data:
@@ -97,14 +120,16 @@ def _capacity(levels: list[Data], share: float) -> Data:
     if after:
         missed = after["goodput"]["missed"]
         missed = missed | {"unfinished": missed["unfinished"] - after["goodput"]["cut_short"]}
-        why = {"tags": after["tags"], "attainment": after["goodput"]["attainment"], "missed": missed}
+        why = {**_named(after), "attainment": after["goodput"]["attainment"], "missed": missed}
     return {
         "verdict": "none_passes" if not best else "found" if after else "highest_passes",
         "target": share,
         **_point(best),
         "attainment": best and best["goodput"]["attainment"],
         "next": why,
-        "missed_below": [level["tags"] for level in levels[: max(top, 0)] if not passes(level)],
+        "missed_below": [
+            level["tags"] for level in levels[: max(top, 0)] if level["requests"]["total"] and not passes(level)
+        ],
         "too_few": [level["tags"] for level in levels[max(top, 0) :] if unsure(level)],
         "requests_needed": needed,
     }
@@ -116,6 +141,6 @@ def figures(data: Data, settings: Settings) -> tuple[Data, list[Notice]]:
         return found, []
     if tag := _other_sweeps(levels):
         return found, [warnings.SEVERAL_SWEEPS(tag=tag)]
-    failing = ({"tags": it["tags"], "error_rate": it["error_rate"]} for it in levels if it["requests"]["failed"])
+    failing = ({**_named(it), "error_rate": it["error_rate"]} for it in levels if it["requests"]["failed"])
     found |= {"peak": _peak(levels), "failures_begin": next(failing, None)}
     return found | {"capacity": data["goodput"] and _capacity(levels, target(settings))}, []

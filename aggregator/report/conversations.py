@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from aggregator.model.columns import Floats, Ints, coded, equals, numbers, ordinals, timed, whole
+from aggregator.model.columns import Floats, Ints, coded, equals, numbers, timed, whole
 from aggregator.model.formulas import elapsed_ms
 from aggregator.model.metrics import cache_hit_rate
 from aggregator.model.separation import spans
@@ -18,6 +18,7 @@ from aggregator.report.frame import Frame
 NAMES = ("conversation", "conversation_id", "session", "session_id")
 TURN_NAMES = ("turn", "turn_index")
 BY_TURN = ("isl", "osl", "ttft_ms")
+_CODES = ("conversation", "turn in it", "requests in it")  # keys of `Frame.codes`
 _MOST_TURNS = 200  # later ones join the last
 
 
@@ -43,10 +44,24 @@ def _turns(frame: Frame, owners: Ints) -> Ints:
     given = np.full(len(owners), -1)
     if (tag := _tag(frame, TURN_NAMES)) is not None:
         given = pc.fill_null(pc.if_else(pc.match_substring_regex(tag, "^[0-9]{1,9}$"), tag, "-1"), "-1")
-        given = given.cast(pa.int64()).to_numpy()
+        given = given.cast(pa.int64()).to_numpy().copy()
     if (given[owners > 0] >= 0).all():
         return given
-    return np.where(owners > 0, ordinals(owners, whole(frame.table, "start_ns")), -1)
+    order = np.lexsort((whole(frame.table, "start_ns"), owners))
+    ids = coded(pa.chunked_array(frame.stored("id")))[whole(frame.table, "n")][order]
+    own, ok = owners[order], equals(frame.table, "status", "ok")[order]
+    retries = np.append(False, (own[1:] == own[:-1]) & (ids[1:] == ids[:-1]) & ~ok[:-1])
+    begun = np.cumsum(~retries)
+    given[order] = np.where(own > 0, begun - begun[own.searchsorted(own)] + 1, -1)
+    return given
+
+
+def survey(frame: Frame) -> None:
+    """Note each row's conversation and turn. It comes before any selection, which could hide the earlier turns."""
+    if not frame.tag_names().isdisjoint(NAMES + TURN_NAMES):
+        owners = _conversations(frame)
+        found = owners, _turns(frame, owners), np.bincount(owners)[owners]
+        frame.codes |= {key: separate.by_row(frame, values) for key, values in zip(_CODES, found, strict=True)}
 
 
 def _summary(frame: Frame, values: Floats, counts: bool) -> Figures:
@@ -87,11 +102,11 @@ def _whole(frame: Frame, owners: Ints) -> dict[str, Any]:
 
 
 def figures(frame: Frame) -> dict[str, Any] | None:
-    """Return None unless there is more than one turn."""
-    if frame.tag_names().isdisjoint(NAMES + TURN_NAMES):
+    """Return None unless there is more than one turn. `whole` leaves out conversations that a selection has cut."""
+    if _CODES[0] not in frame.codes:
         return None
-    owners = _conversations(frame)
-    turns = _turns(frame, owners)
+    owners, turns, sizes = (frame.codes[key][whole(frame.table, "n")] for key in _CODES)
     if len(np.unique(turns[turns >= 0])) < 2:
         return None
+    owners = np.unique(np.append(0, owners * (np.bincount(owners)[owners] == sizes)), return_inverse=True)[1][1:]
     return {"by_turn": _by_turn(frame, turns), "whole": _whole(frame, owners) if owners.any() else None}

@@ -123,13 +123,22 @@ def each(frames: Iterable[Frame]) -> list[dict[str, Any]]:
 def figures(frame: Frame) -> dict[str, Any]:
     """Separate tests are shown apart, as `levels`, even where no groups were asked for."""
     by = frame.settings["by"]
-    tags: list[Tags] = []
+    names: list[dict[str, Tags]] = []
 
     def parts() -> Iterator[Frame]:
         for own, part in frame.parts(by or separate.levels(frame)):
-            tags.append(own)
+            names.append({"tags": own, "load": separate.stated_load(part)})
             yield part
 
     overall, *others = each(chain([frame], parts()))
-    found = [{"tags": own, **part} for own, part in zip(tags, others, strict=True)]
+    found = [own | part for own, part in zip(names, others, strict=True)]
     return overall | {"groups": found if by else [], "levels": [] if by else found}
+
+
+def with_emptied(frame: Frame, data: dict[str, Any]) -> dict[str, Any]:
+    """Add the groups that the warm-up emptied, so that no capacity or gate passes them over."""
+    if not frame.emptied:
+        return data
+    (nothing,) = each([msgspec.structs.replace(frame.take(np.zeros(0, int)), early=None)])
+    kind = "groups" if frame.settings["by"] else "levels"
+    return data | {kind: data[kind] + [{"tags": tags, "load": {}, **nothing} for tags in frame.emptied]}

@@ -43,9 +43,10 @@ class Frame(msgspec.Struct):
     backends: set[str]
     filtered: int = 0  # how many requests `where` left out
     warmup: int = 0
+    emptied: list[Tags] = []  # the groups or levels of which the warm-up left nothing
     refused: str | None = None  # why the selection that was asked for was not made
     looked_up: dict[str, pa.ChunkedArray] = {}  # tags, for all the union's rows
-    codes: dict[str, Ints] = {}  # what tells tests apart, by `n`; see `separate.py`
+    codes: dict[str, Ints] = {}  # by `n`: what `separate.py` and `conversations.py` note before any selection
     known_tags: set[str] = set()
     # Requests of the warm-up that were still in flight after it. They count in rates, and in nothing else.
     early: Frame | None = None

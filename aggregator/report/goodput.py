@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from aggregator.model.columns import Mask, equals, numbers
+from aggregator.model.columns import Mask, equals, numbers, whole
+from aggregator.model.formulas import elapsed_ms
 from aggregator.model.metrics import METRICS, OF_REQUESTS
 from aggregator.model.options import Settings
 from aggregator.report import flow
@@ -18,6 +19,7 @@ from shards.options import unknown
 _LIMITED = [name for name in OF_REQUESTS if METRICS[name].better == "lower"]
 # So that a division's last bit does not put a request over a limit that it is exactly at.
 _ROUNDING = 1 + 1e-12
+_SILENT_MS = 1000  # no shorter silence is a hang
 
 
 def limits(settings: Settings) -> dict[str, float]:
@@ -54,6 +56,15 @@ def _in_limits(frame: Frame, among: Mask) -> Mask:
     return among
 
 
+def _hung(frame: Frame) -> Mask:
+    """Mark the requests that ended on a silence longer than any that succeeded took in all."""
+    table = frame.table
+    open_ms = elapsed_ms(whole(table, "start_ns"), whole(table, "end_ns"))
+    slowest = np.nanmax(numbers(table, "e2e_ms")[equals(table, "status", "ok")], initial=_SILENT_MS)
+    hung: Mask = open_ms - np.nan_to_num(numbers(table, "last_ms")) > slowest
+    return hung
+
+
 def met(frame: Frame) -> Mask:
     return _in_limits(frame, equals(frame.table, "status", "ok"))
 
@@ -67,7 +78,7 @@ def goodput(frame: Frame, seconds: float | None) -> dict[str, Any] | None:
     missed = {name: int((ok & ~_within(frame, name, limit)).sum()) for name, limit in slo.items()}
     more = flow.carried_totals(frame, frame.early and frame.early.take(met(frame.early)))
     tokens = float(np.nansum(osl[good])) + more["output_tokens_per_s"]
-    cut = int(_in_limits(frame, cut_by_the_end(table)).sum()) if seconds else 0
+    cut = int(_in_limits(frame, cut_by_the_end(table) & ~_hung(frame)).sum()) if seconds else 0
     return {
         "slo": slo,
         "good": count,

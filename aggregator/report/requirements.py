@@ -45,7 +45,9 @@ class Requirement(msgspec.Struct, frozen=True):
 
 def _one(text: str, settings: Settings) -> Requirement:
     if not (match := _FORM.fullmatch(text)):
-        raise BadOption(f"bad gate {text!r}: give a figure, a sign and a number, in quotes, like 'ttft_ms.p99<=500'")
+        raise BadOption(
+            f"bad gate {text!r}: give a figure, a sign and a bare number, in quotes, like 'ttft_ms.p99<=1500'"
+        )
     figure, limit, percentile = match[1].removeprefix("metrics."), float(match[3]), None
     figure = f"throughput.{figure}" if figure in _OF_SUMS else figure
     metric, _, statistic = figure.partition(".")
@@ -59,7 +61,8 @@ def _one(text: str, settings: Settings) -> Requirement:
         figure = f"{metric}.{percentile_name(percentile)}"
     if match[4] and figure not in SHARES:
         raise BadOption(f"bad gate {text!r}: {figure} is no share; leave out the %")
-    if figure in SHARES and (limit := round(limit / 100, 12) if match[4] else limit) > 1:
+    limit = round(limit / 100, 12) if match[4] else limit
+    if figure in SHARES and (limit > 1 or (limit == 1 and "<" in match[2] and not match[4])):
         raise BadOption(f"bad gate {text!r}: {figure} is a share; write it like 5% or 0.05")
     if metric in ("goodput", "capacity") and not goodput.limits(settings):
         raise BadOption(f"a gate on {figure} needs limits to meet; add them, like --slo ttft_ms:500")
@@ -92,11 +95,15 @@ def _why_null(part: Data, figure: str) -> str:
         if not part[section]:
             return "the requests are not one sweep"
         return "no level meets the limits" if not part[section]["tags"] else "that level lacks this figure"
+    if not part["requests"]["total"]:
+        return "there is no request, or the warm-up leaves none"
     if not part["requests"]["ok"]:
         return "no request succeeded"
+    if section in ("cache_hit_rate", "cached_tokens"):
+        return "the server reported no cached tokens"
     if part["unpooled"] and section in ("throughput", "steady_state", "goodput"):
         return str(part["unpooled"]["message"])
-    return "the load never held steady" if section == "steady_state" else "no request has what it takes to work it out"
+    return "the load never held steady" if section == "steady_state" else "no request has this figure"
 
 
 def judge(data: Data, settings: Settings) -> list[Data]:

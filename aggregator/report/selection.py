@@ -12,7 +12,7 @@ from aggregator.model.columns import Ints, Mask, equals, timed, whole
 from aggregator.model.options import Settings, nanoseconds
 from aggregator.model.separation import TEST_NUMBER
 from aggregator.model.words import listed
-from aggregator.report import separate
+from aggregator.report import conversations, separate
 from aggregator.report.frame import SOURCE_TAG, Frame, natural, read, with_chunks
 from aggregator.store import derived
 from aggregator.store.table import AS_READ
@@ -46,9 +46,10 @@ def check(settings: Settings) -> None:
 def select(members: list[Member], settings: Settings) -> Frame:
     """Choose on a few columns and then read the rest, so that a large table is never in memory twice."""
     cuts = settings["where"] or settings["warmup"]
-    frame = read(members, settings, ["n", "source", "start_ns", "end_ns", "e2e_ms"] if cuts else None)
+    frame = read(members, settings, ["n", "source", "status", "start_ns", "end_ns", "e2e_ms"] if cuts else None)
     everything = len(frame.table)
     separate.survey(frame)
+    conversations.survey(frame)
     if "source" in (*settings["by"], *(pair[0] for pair in map(_pair, conditions(settings)) if pair)):
         _refuse_source_tag(frame)
     for condition in conditions(settings):
@@ -169,7 +170,10 @@ def _warmed(frame: Frame, groups: list[Ints]) -> Frame:
         at = at[placed[at]]
         if len(opens := starts[at[~cut[at]]]):
             early[at] = cut[at] & (ends[at] > opens.min())
-    return msgspec.structs.replace(kept, early=frame.take(early)) if early.any() else kept
+    emptied = []
+    if not cut.all() and any(cut[at].all() for at in tests):
+        emptied = [tags for tags, at in frame.places(frame.settings["by"] or separate.levels(frame)) if cut[at].all()]
+    return msgspec.structs.replace(kept, emptied=emptied, early=frame.take(early) if early.any() else None)
 
 
 def _warming(frame: Frame, groups: list[Ints]) -> Mask:

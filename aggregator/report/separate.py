@@ -4,17 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from aggregator.model import separation
 from aggregator.model.columns import Ints, coded, present, timed, whole
-from aggregator.model.separation import LOAD_TAGS, TEST_NUMBER, Breaks, Unpooled
-from aggregator.report.frame import Frame
+from aggregator.model.separation import LOAD_AMOUNTS, LOAD_TAGS, TEST_NUMBER, Breaks, Unpooled
+from aggregator.report.frame import Frame, Tags
 
 # Keys of `Frame.codes`, beside the load tags.
 _SOURCE, _TURN, _WRITER = "source", "turn", "writer"
 
 
-def _by_row(frame: Frame, values: Ints) -> Ints:
+def by_row(frame: Frame, values: Ints) -> Ints:
     places = whole(frame.table, "n")
     found = np.zeros(places.max(initial=0) + 1, np.int32)
     found[places] = values
@@ -36,16 +37,30 @@ def survey(frame: Frame) -> None:
     """Note each row's load, and which inputs ran together. It comes before any selection, which could hide that."""
     for name in frame.tag_names().intersection(LOAD_TAGS):
         if (codes := coded(frame.tag(name))).max(initial=0) > 1:
-            frame.codes[name] = _by_row(frame, codes)
-    if len({member.source for member in frame.members}) < 2:
+            frame.codes[name] = by_row(frame, codes)
+    several = len({member.source for member in frame.members}) > 1
+    if not (several or frame.codes):
         return
-    table = frame.table
-    sources, placed = coded(table["source"]), timed(table)
-    start, end = whole(table, "start_ns"), whole(table, "end_ns")
-    begins = separation.input_breaks(sources[placed], start[placed], end[placed])
-    # Nothing says that a file without start times ran together with another.
-    turns = np.where(present(table, "start_ns"), begins.searchsorted(start, "right"), len(begins) + sources)
-    frame.codes |= {_SOURCE: _by_row(frame, sources), _TURN: _by_row(frame, turns)}
+    table, tests = frame.table, Tests(frame)
+    placed, start, end = timed(table), whole(table, "start_ns"), whole(table, "end_ns")
+    turns, in_order = np.zeros(len(table), np.int64), np.sort(start[placed])
+    for level in tests.levels(tests.everything)[1]:
+        if len(at := level[placed[level]]):
+            turns[at] = separation.returns(start[at], end[at], in_order).searchsorted(start[at], "right")
+    if several:
+        sources = coded(table["source"])
+        begins = separation.input_breaks(sources[placed], start[placed], end[placed])
+        # Nothing says that a file without start times ran together with another.
+        inputs = np.where(present(table, "start_ns"), begins.searchsorted(start, "right"), len(begins) + sources)
+        turns += inputs * (turns.max(initial=0) + 1)
+        frame.codes[_SOURCE] = by_row(frame, sources)
+    frame.codes[_TURN] = by_row(frame, turns)
+
+
+def stated_load(frame: Frame) -> Tags:
+    """Return the tags that state these requests' load, of those in which the run's levels differ."""
+    values = {name: pc.unique(frame.tag(name)).to_pylist() for name in LOAD_AMOUNTS if name in frame.codes}
+    return {name: own[0] for name, own in values.items() if len(own) == 1 and own[0] is not None}
 
 
 class Tests:
@@ -127,7 +142,7 @@ def number(frame: Frame, by: Sequence[str]) -> None:
     for group in groups or [tests.everything]:
         for count, at in enumerate(tests.in_turn(group), 1):
             numbers[at] = count
-    found = _by_row(frame, numbers)
+    found = by_row(frame, numbers)
     frame.looked_up[TEST_NUMBER] = pa.chunked_array([pa.array(found, mask=found == 0).cast(pa.string())])
 
 

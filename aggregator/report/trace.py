@@ -77,15 +77,15 @@ def _texts(record: Record | None, full: bool) -> Data:
 
 
 def _tpot(row: Data) -> Data | None:
-    """The tokens are worked back from the stored figure, so the two always agree."""
+    """`tokens` is given only where it and `span_ms` give the stored figure."""
     if not row["tpot_ms"]:
         return None
     single = (row["choices"] or 1) == 1 and None not in (row["first_ns"], row["last_ns"])
     span = elapsed_ms(row["first_ns"], row["last_ns"]) if single else None
-    tokens = span and round(span / row["tpot_ms"], 6)
-    plain = row["osl"] is not None and tokens == row["osl"] - (row["first_chunk_tokens"] or 1)
+    tokens = (row["osl"] or 0) - (row["first_chunk_tokens"] or 1)
+    plain = span and round(span / row["tpot_ms"], 6) == tokens
     reasons = [pace.REASONS[code] for code in (row["caveats"] or "").split() if code in pace.REASONS]
-    return {"span_ms": span, "tokens": tokens, "from_osl": plain, "reasons": reasons}
+    return {"span_ms": span, "tokens": tokens if plain else None, "reasons": reasons}
 
 
 def of(members: list[Member], id: object, attempt: int | None = None, full: bool = False) -> Data:

@@ -40,6 +40,9 @@ def notices(frame: Frame, data: Data) -> Iterator[Notice]:
 
 def _nothing(frame: Frame, data: Data) -> Iterator[Notice]:
     requests = data["requests"]
+    if frame.emptied:
+        groups = listed(list(map(group_name, frame.emptied)), _GROUPS_NAMED, "; ")
+        yield warnings.WARMUP_TOO_LONG(warmup=frame.settings["warmup"], groups=groups)
     if not requests["total"]:
         empty = "the input has no requests; check the path, and that the runner ends each request that it starts"
         yield warnings.NO_REQUESTS(why=selection.why_empty(frame) if frame.filtered or frame.warmup else empty)
@@ -175,10 +178,13 @@ def _apart(frame: Frame, data: Data) -> Iterator[Notice]:
         where = f"in {group_name(lacking[0]['tags'])}, " if data["groups"] else ""
         more = f" (so too in {some(len(lacking) - 1, 'more group')})" if lacking[1:] else ""
         yield Notice(why["code"], where + why["message"] + more)
-    elif not data["unpooled"]:
-        tests = separate.Tests(frame)
-        if pause := tests.breaks(tests.everything).doubtful_ns:
-            yield warnings.LONG_PAUSE(seconds=pause / 1e9)
+        return
+    tests = separate.Tests(frame)
+    parts = frame.places(frame.settings["by"]) if data["unpooled"] else [({}, tests.everything)]
+    for tags, at in parts:
+        if pause := tests.breaks(at).doubtful_ns:
+            yield warnings.LONG_PAUSE(where=f"in {group_name(tags)}, " * bool(tags), seconds=pause / 1e9)
+            break
 
 
 def _wider_slices(frame: Frame, data: Data) -> Iterator[Notice]:

@@ -64,5 +64,7 @@ def origin(folder: Path) -> Origin | None:
 
 def names(run: Path, rows: Path) -> list[str]:
     """Name every writer of which there is a trace. Whatever else has strayed among them is passed over."""
-    traces = {name.removesuffix(".json") for name in files.listing(run / "roster")}.union(files.listing(rows))
-    return sorted(filter(_NAME.fullmatch, traces.union(files.listing(run / "writers"))))
+    traces = {name.removesuffix(".json") for name in files.listing(run / "roster")}
+    for folder in (rows, run / "writers"):
+        traces |= {name for name in set(files.listing(folder)) - traces if not (folder / name).is_file()}
+    return sorted(filter(_NAME.fullmatch, traces))

@@ -35,7 +35,7 @@ def test_a_request_is_explained(folder):
     assert data["stalls"][0] == {"number": 4, "at_ms": 460, "gap_ms": 400, "bytes": 2}
     assert data["reply"] == [{"role": "answer", "text": " a" * 6}]
     assert "= 430.0 ms from the first chunk to the last / 4 tokens those are the 6 of OSL, less 2 in" in text
-    assert "OSL 6 tokens, counted with the tokenizer" in text and "HTTP 503: busy\\x07" in text
+    assert "OSL 6 tokens, counted by Tokenlane" in text and "HTTP 503: busy\\x07" in text
     assert "\\x1b[2J[bold]start" in text and text.count("word") < 100 and " end " in text
 
 

@@ -1,11 +1,13 @@
 """What a runner's process ordinarily does to a library inside it. Each runs in a process of its own."""
 
+import collections
 import json
 import time
 from pathlib import Path
 
 import httpx
 import openai
+import pydantic
 import pytest
 
 from aggregator import Aggregator, SetupError, open_run
@@ -68,6 +70,43 @@ def test_workers_of_a_pool_give_a_complete_run(tiny, tmp_path, method):
     run_script(tmp_path, tiny, source, method)
     assert open_run(tmp_path / "run").report().complete
     assert facts(tmp_path / "run") == undisturbed(tiny, range(400))[0]
+
+
+def test_a_worker_that_runs_no_handler_still_ends_with_a_whole_journal(tiny, tmp_path):
+    source = """
+        import hashlib
+
+        def work(_):
+            send_units(agg, range(5))
+            ready.set()
+            hashlib.pbkdf2_hmac("sha256", b"a", b"b", 2**31 - 1)  # many minutes in one call
+
+        agg, ready = Aggregator(tokenizer, run), multiprocessing.Event()
+        with agg, multiprocessing.get_context("fork").Pool(1) as pool:
+            pool.map_async(work, [0])
+            ready.wait()
+            time.sleep(0.1)
+    """
+    run_script(tmp_path, tiny, source)
+    assert open_run(tmp_path / "run").report().complete and len(facts(tmp_path / "run")) == 5
+
+
+def test_workers_that_inherit_a_handler_which_exits_lose_nothing(tiny, tmp_path):
+    source = """
+        import signal
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+
+        def work(number):
+            send_units(agg, [number])
+            # A signal in the middle of the code that runs at exit, and before the journal's part of it.
+            multiprocessing.util.Finalize(None, os.kill, (os.getpid(), signal.SIGTERM), exitpriority=1)
+
+        with Aggregator(tokenizer, run) as agg:
+            (child := multiprocessing.get_context("fork").Process(target=work, args=[0])).start()
+            child.join()
+    """
+    run_script(tmp_path, tiny, source)
+    assert open_run(tmp_path / "run").report().complete and len(facts(tmp_path / "run")) == 1
 
 
 def test_a_handler_may_close_or_interrupt_at_any_moment(tiny, tmp_path):
@@ -188,6 +227,10 @@ ERRORS = [
     f"Illegal header value b'Bearer {KEY}\\n'",
     f"Incorrect API key provided: sk-{KEY}",
     f"create(api_key='{KEY}') failed",
+    f"password='p@ss!{KEY}' and Authorization: Api-Key {KEY}",
+    f"sent [(b'x-api-key', b'{KEY}'), ('Authorization', 'Basic {KEY}')]",
+    f"GET /v1?stream&key={KEY} of https://me:a/b{KEY}@host, or me:{KEY}@host/v1",
+    f"Invalid key: {KEY}",
     "x" * 370 + f" https://me:{KEY}@host/v1",
 ]
 
@@ -210,10 +253,43 @@ def test_no_credential_reaches_the_run_or_the_page_and_no_count_changes(tiny, tm
             agg.request(body).finish(response={"error": {"message": message}}, status=401)
             with agg.request(body) as request:
                 request.feed(frame(content=" a") + f"data: {json.dumps({'error': message})}\n\n".encode())
+            with agg.request(body) as request:
+                request.feed(f"data: {json.dumps({'type': 'error', 'message': message})}\n\n".encode())
+                for _ in range(3):
+                    request.feed(b": ping\n\n")
+            with agg.request(body) as request:
+                request.feed(json.dumps({"error": {"message": message}}, indent=2).encode())
+        tags = {"config": {"api_key": KEY}, "path": f"/v1?key={KEY}", "API Key": KEY, "llm.apiKey": KEY}
+        agg.request({"tools": [{"mcpServers": [{"headers": {"X": KEY}}]}], "clientSecret": KEY}, tags=tags).finish()
     agg.drain().write_html(tmp_path / "page.html")
     assert not [data for data in stored(tmp_path) if KEY[:7].encode() in data]
     assert any(text.encode() in data for data in stored(tmp_path))
     assert len({(row.isl, row.osl) for row in map(agg.get, ("clean", "dict", "bytes"))}) == 1
+
+
+def test_what_only_looks_like_a_credential_or_an_error_keeps_its_count(tiny):
+    said = "On 2023-06-01, with charset=utf-8, set password: changeme_now at https://host/docs?page=install"
+    headers = {"anthropic-version": "2023-06-01", "Content-Type": "text/plain; charset=utf-8", "X-Key": "1766747859"}
+
+    def reply(name):
+        blocks = [{"type": "text", "text": said}, {"type": "tool_use", "id": "t", "name": "f", "input": {name: "x"}}]
+        return {"type": "message", "content": blocks, "stop_reason": "tool_use", "created": 1766747859}
+
+    with Aggregator(tiny) as agg:
+        agg.request(chat() | {"extra_headers": headers}, id="a").finish(response=reply("error"))
+    (answer, _) = open_run(agg.run_dir).show("a").to_dict()["reply"]
+    assert answer["text"] == said and agg.get("a").problem is None
+
+
+def test_the_keywords_of_parse_are_counted(tiny):
+    class Shape(pydantic.BaseModel):
+        size: int
+
+    body = {"messages": collections.deque(chat()["messages"]), "response_format": Shape}
+    with Aggregator(tiny) as agg:
+        agg.request(body, id="parse").finish(usage=openai.NOT_GIVEN)
+        agg.request(chat(), id="plain").finish()
+    assert agg.get("parse").isl == agg.get("plain").isl > 0
 
 
 def test_no_credential_of_an_imported_file_reaches_the_run(tiny, tmp_path):

@@ -48,9 +48,11 @@ def test_any_merges_in_any_order_on_both_paths(tmp_path, seed):
     vocab = {
         token: id for id, token in enumerate(dict.fromkeys([*(it for it in bpe["vocab"] if len(it) == 1), *tokens]))
     }
+    # The reference drops a byte that has no token, and merges across it. These are U+001D, and one byte of 丰 and of 文.
+    vocab = {token: id for token, id in vocab.items() if token not in ("ĝ", *["", "°", "æ"][seed // 2])}
     changed = {"model": bpe | {"vocab": vocab, "merges": merges, "ignore_merges": bool(seed % 2)}, "added_tokens": []}
     loaded = TokenCounter(variant(tmp_path, changed, {"eos_token": None}))
-    texts = ["".join(rng.choices("aaabbé中中 ", k=rng.choice([2, 3, 9, 40, 300]))) for _ in range(1500)]
+    texts = ["".join(rng.choices("aaabbé中中中 \x1d丰文", k=rng.choice([2, 3, 9, 40, 300]))) for _ in range(1500)]
     texts += [token.decode(errors="ignore") for _, token in loaded._binding.vocabulary.tokens()]
     for loaded._backend.fast.vectors in (True, False):
         assert loaded._backend.fast.count(texts, True) == loaded._backend.reference.count(texts, True)

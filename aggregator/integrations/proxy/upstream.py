@@ -18,6 +18,8 @@ from shards.errors import describe
 
 # vLLM closes an idle connection after 5 s. A request sent just then would be lost.
 IDLE_S = 3.0
+# A closed connection refuses a request within one round trip. A later reset may follow work on it.
+_REFUSED_NS = 250_000_000
 _HEAD_END = re.compile(rb"\n\r?\n")
 _BAD_HTTP = (httptools.HttpParserError, httptools.HttpParserUpgrade)
 
@@ -67,7 +69,7 @@ class Upstream(asyncio.Protocol):
         self._caller, self._exchange, self._keep, self._uses = caller, exchange, keep, self._uses + 1
         self._write, self._bodiless = caller.transport.write, request[0].startswith(b"HEAD ")
         self._heard = self._framed = self._relaying = False
-        self._start = b""
+        self._start, self._sent_ns = b"", monotonic_ns()
         if self.transport.is_closing():
             self._broke("the server closed the connection")
         else:
@@ -155,7 +157,8 @@ class Upstream(asyncio.Protocol):
     def _broke(self, why: str, unread: bool = False) -> None:
         if caller := self._caller:
             self.cancel()
-            caller.broken(why, unread and self._uses > 1 and not self._heard)
+            at_once = monotonic_ns() - self._sent_ns < _REFUSED_NS
+            caller.broken(why, unread and at_once and self._uses > 1 and not self._heard)
 
     def eof_received(self) -> None:
         if self._caller and self._relaying and not self._framed:

@@ -63,7 +63,8 @@ def _cumulative(series: list[Series], metric: str, axes: Axes) -> None:
 
 def distributions(series: list[Series]) -> list[Chart]:
     draw = partial(_histogram, series[0]) if len(series) == 1 else partial(_cumulative, series)
-    drawn = {name: METRICS[name] for name in DRAWN if any(name in one.spreads for one in series)}
+    varied = [name for name in DRAWN if name not in constant_lengths(series)]
+    drawn = {name: METRICS[name] for name in varied if any(name in one.spreads for one in series)}
     return [chart(it.label, it.unit, partial(draw, name), "x" * (it.unit == "tokens")) for name, it in drawn.items()]
 
 

@@ -76,6 +76,12 @@ def _bridges(found: Merges) -> bytes:
         if left[-1] & 0xC0 == 0x80 and right[0] & 0xF0 == 0xE0:
             sides = left[-3:] if len(left) > 2 else left[-1:], right[:3] if len(right) > 2 else right[:1]
             bits[_native.bridge(*(int.from_bytes(side, "little") for side in sides))] = True
+    for byte in (byte for byte, symbol in enumerate(found.byte_symbols) if symbol == NONE):
+        # The reference drops it, so whatever stands on its two sides may merge.
+        for other in range(256):
+            bits[[_native.bridge(_ANY_LENGTH | byte, other), _native.bridge(_ANY_LENGTH | other, byte)]] = True
+        if byte & 0xC0 == 0x80 or byte & 0xF0 == 0xE0:
+            bits[:] = True
     return np.packbits(bits, bitorder="little").tobytes()
 
 

@@ -145,6 +145,25 @@ def test_no_reply_is_502_and_is_not_sent_again(raw, reply):
     assert raw.row(f"none{len(reply)}", "status, http_status") == ("failed", 502)
 
 
+def test_a_late_reset_is_502_and_is_not_sent_again(raw):
+    with asked(raw, "first") as (client, server, _):
+        server.sendall(EMPTY)
+        read(client, EMPTY)
+        client.sendall(POST.replace(b"Host: x", b"X-Tokenlane-Id: late"))
+        server.recv(1, socket.MSG_PEEK)
+        time.sleep(0.3)
+        server.close()
+        assert read(client, b"}}").startswith(b"HTTP/1.1 502 ")
+    assert raw.row("late", "status, http_status") == ("failed", 502)
+
+
+def test_a_key_that_the_server_repeats_is_not_stored(raw):
+    with asked(raw, "echo\r\nAuthorization: Bearer hunter2hunter2") as (client, server, _):
+        server.sendall(b"HTTP/1.1 401 No\r\nConnection: close\r\nContent-Length: 22\r\n\r\nwho is hunter2hunter2?")
+        read(client, b"hunter2?")
+    assert raw.row("echo", "status, error") == ("failed", "HTTP 401: who is **************?")
+
+
 def test_a_request_that_a_closing_connection_never_read_goes_on_a_new_one(raw):
     with asked(raw, "first") as (client, server, _):
         server.sendall(EMPTY)

@@ -300,3 +300,19 @@ def test_an_estimate_is_marked_in_the_headline_and_counts_have_whole_ticks(visit
 def test_an_interval_that_is_cut_off_has_a_mark():
     change = {"interval_pct": [-3, 400], "change_pct": 20}
     assert html._bar(change, 50) == {"left": 47, "width": 53, "point": 70, "under": False, "over": True}
+
+
+def test_two_sweeps_are_headed_by_their_levels(visit, tmp_path, tiny):
+    def sweep(name, slower):
+        levels = [
+            records(n, 100, slower=slower[n], users=2**n, begin_ms=n * 1e5, tags={"concurrency": 2**n}) for n in (0, 1)
+        ]
+        return write_lines(tmp_path / name, [line for lines in levels for line in lines])
+
+    gates = ["tpot_ms.mean:5%", "error_rate"]
+    page = visit(compare(sweep("a", (1, 4)), sweep("b", (1, 6)), tokenizer=tiny, fail_on=gates))
+    head, same, slower = page.locator("#headline tr").all_inner_texts()
+    assert head.startswith("concurrency") and "worse" not in same and "+50.0% worse" in slower
+    failed, passed = page.locator("#gates p").all_inner_texts()
+    assert "Gate failed: TPOT (ms) mean at concurrency=2" in failed and "holds in every group" in passed
+    assert page.locator("#changes table").count() == 2 and "several_load_levels" not in page.inner_text("body")

@@ -96,6 +96,8 @@ def test_what_is_not_one_sweep_has_no_capacity(run_of, report_of):
     both = [it for model in "ab" for n in (1, 2) for it in level(n, model=model)]
     data = report_of(both, slo=SLO, by=["model", "concurrency"])
     assert data["capacity"] is None and "several_sweeps" in codes(data)
+    apart = [it for n in (1, 2, 4, 8) for it in level(n, model=n > 2)]
+    assert "several_sweeps" in codes(report_of(apart, slo=SLO, by=["model", "concurrency"]))
 
 
 def test_the_real_sweep_of_vllms_rust_client():
@@ -161,6 +163,7 @@ def test_a_null_figure_fails_its_gate_and_says_why(tiny, tmp_path):
         ({"require": "ttft_ms.p101<5"}, "name a percentile"),
         ({"require": "ttft_ms.p99<5%"}, "no share"),
         ({"require": "error_rate<5"}, "like 5%"),
+        ({"require": "error_rate<1"}, "like 5%"),
         ({"require": "goodput.share>0.9"}, "--slo"),
         ({"require": "output_tokens_per_s_per_gpu>1"}, "--gpus"),
         ({"attainment": "101%"}, "like 99%"),
@@ -216,3 +219,52 @@ def test_markdown_and_a_notebook_keep_users_text_as_text(run_of):
     for page in (MarkdownIt().enable("table").render(found.to_markdown()), found._repr_html_()):
         assert f"<td>{escaped} 2</td>" in page and "Capacity:" in page
         assert not any(tag in page for tag in ("<img", "<em", "<code", "<a "))
+
+
+def test_a_level_that_the_warm_up_empties_does_not_pass(run_of):
+    run = run_of(level(1, each=110) + level(2, each=110) + level(64, late=320, each=5))
+    for by in ([], ["concurrency"]):
+        found = run.report(slo=SLO, warmup="10s", require="ttft_ms.p99<=200", by=by)
+        assert (found.capacity.verdict, found.capacity.too_few) == ("found", [{"concurrency": "64"}])
+        assert [it.tags for it in found.gates if it.result == "failed"] == [{"concurrency": "64"}]
+        assert "leaves no request of concurrency=64" in str(found)
+    assert not run.report(warmup="10s", where="concurrency!=2", require="ttft_ms.p99<=200").passed
+
+
+def test_a_sweep_that_comes_back_to_a_level_is_two_tests_of_it(run_of):
+    loads = [1, 2, 4, 2, 1]
+    lines = [
+        record(f"{step}-{n}", (step * 20 + n // users) * 1000, 100, 100, 10, tags={"users": users})
+        for step, users in enumerate(loads)
+        for n in range(20 * users)
+    ]
+    levels = run_of(lines).report().levels
+    assert [it.throughput.output_tokens_per_s for it in levels] == [10 * users for users in sorted(loads)]
+    assert run_of(lines).report(by="users").groups[0].throughput.output_tokens_per_s is None
+
+
+def test_a_request_that_hung_until_the_end_misses_the_limits(run_of):
+    hung = [record(f"x{n}", 2e6 + 70_000, tags={"concurrency": 2}, cancelled=True) for n in range(8)]
+    hung = [it | {"end_ns": it["start_ns"] + 30 * 10**9} for it in hung]
+    capacity = run_of(level(1) + level(2) + hung).report(slo="tpot_ms:200").capacity
+    assert (capacity.tags, capacity.next.missed["unfinished"]) == ({"concurrency": "1"}, 8)
+
+
+def test_a_level_that_fails_at_once_and_untagged_requests_do_not_upset_the_order(run_of):
+    down = [it | {"end_ns": it["start_ns"] + 10**6, "chunks": []} for it in level(8, failed=800, tag="stage")]
+    burst = [it | {"tags": {}} for it in level(32, each=5)]
+    found = run_of(level(1, tag="stage") + level(2, tag="stage") + down + burst).report(slo=SLO)
+    assert (found.capacity.tags, found.capacity.next.tags) == ({"stage": "2"}, {"stage": "8"})
+    assert "160 requests with no tag that names the load" in str(found)
+
+
+def test_numbered_levels_go_by_the_load_that_they_state(run_of):
+    def runs(*rates):
+        return run_of(
+            [it for n, rate in enumerate(rates, 1) for it in level(n, late=9 * (n == 1), tag="run", rate=rate)]
+        )
+
+    found = runs(30, 10, 20).report(slo=SLO, by="run")
+    assert (found.capacity.load, found.capacity.next.tags) == ({"rate": "20"}, {"run": "1"})
+    assert "run=3, rate=20:" in str(found)
+    assert "run=2 has rate=10 in A and rate=15 in B" in str(compare(runs(30, 10), runs(30, 15), by="run"))

@@ -54,3 +54,13 @@ def test_aiperfs_file_names_each_playing_of_a_conversation(tmp_path):
 
     whole = samples.load(tmp_path, list(map(line, range(6))), counts="server").report().conversations.whole
     assert (whole.count, whole.turns.max, whole.duration_ms.mean) == (3, 2, 2000)
+
+
+def test_a_selection_or_a_retry_moves_no_turn(run_of):
+    first = talk("b", start_ms=1500)[1] | {"status": 503}
+    retried = [it | {"start_ns": it["start_ns"] + 1} for it in talk("b", start_ms=1500)]
+    run = run_of([*talk("a"), first, *retried, *talk("c", start_ms=5000)])
+    for options, whole in (({}, 3), ({"warmup": "1.2s"}, 2), ({"where": "isl > 150"}, None)):
+        found = run.report(**options).conversations
+        assert [it.isl.mean for it in found.by_turn] == [100 * it.turn for it in found.by_turn]
+        assert (found.whole and found.whole.count) == whole
