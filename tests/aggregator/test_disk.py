@@ -75,8 +75,9 @@ def test_without_keep_text_the_lane_deletes_what_it_has_counted(tiny, tmp_path):
     with Aggregator(tiny, tmp_path, keep_text=False) as agg:
         send_units(agg, range(50), texts=texts)
         until(lambda: not list(tmp_path.rglob("*.seg")))
-        with agg.request(chat(), id="last", t_ns=10**12) as request:
-            request.feed(frame("stop", content="secret reply", reasoning="secret thought"))
+        request = agg.request(chat(), id="last", t_ns=10**12)
+        request.feed(frame("stop", content="secret reply", reasoning="secret thought"), t_ns=10**12 + 1)
+        request.finish(t_ns=10**12 + 2)
     assert not has_text(tmp_path) and open_run(tmp_path).report().complete
     assert facts(tmp_path)[:-1] == undisturbed(tiny, range(50), texts)[0]
     with pytest.raises(SetupError, match="keep_text"):

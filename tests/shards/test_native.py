@@ -48,7 +48,7 @@ def test_any_merges_in_any_order_on_both_paths(tmp_path, seed):
     vocab = {
         token: id for id, token in enumerate(dict.fromkeys([*(it for it in bpe["vocab"] if len(it) == 1), *tokens]))
     }
-    # The reference drops a byte that has no token, and merges across it. These are U+001D, and one byte of 丰 and of 文.
+    # The reference drops a byte that has no token, and merges across it. Here: U+001D, and a byte of 丰 or 文.
     vocab = {token: id for token, id in vocab.items() if token not in ("ĝ", *["", "°", "æ"][seed // 2])}
     changed = {"model": bpe | {"vocab": vocab, "merges": merges, "ignore_merges": bool(seed % 2)}, "added_tokens": []}
     loaded = TokenCounter(variant(tmp_path, changed, {"eos_token": None}))

@@ -55,7 +55,8 @@ def test_verdicts_follow_each_figure_s_direction(against):
 
 def test_a_run_equals_itself_and_its_figures_are_its_report_s(against, files, tiny):
     data = against("base")
-    assert {(change["change_pct"], change["verdict"]) for change in data["changes"].values()} == {(0, "within noise")}
+    for change in data["changes"].values():  # nothing is a percentage of 0
+        assert (change["change_pct"], change["verdict"]) == (0 if change["a"] else None, "within noise")
     assert data["a"] == open_run(files["base"], tokenizer=tiny).report().to_dict()
     assert data["changes"]["tpot_ms.p99"]["a"] == data["a"]["metrics"]["tpot_ms"]["p99"]
     assert data["warnings"] == []
@@ -224,7 +225,7 @@ def test_reports_and_runs_can_be_compared(tiny, tmp_path):
     for other in (b, open_run(tmp_path / "b")):
         comparison = compare(a, other, fail_on="tpot_ms.p50:5%")
         assert comparison.complete and not comparison.passed
-        assert "Gate tpot_ms.p50:5% failed: +100%" in str(comparison)
+        assert "TPOT (ms) p50 may get at most 5% worse; it changed by +100%" in " ".join(str(comparison).split())
     with pytest.raises(SetupError, match="differ in definition"):
         compare(a, open_run(tmp_path / "b").report(definition="vllm"))
 
@@ -266,7 +267,7 @@ def test_the_command_s_exit_status(files, tiny):
     gates = "tpot_ms.p50:5%", "tpot_ms.p99.9:5%"
     done = command("slow", "--fail-on", gates[0], "--fail-on", gates[1], "--json", status=1)
     assert json.loads(done.stdout) == compare(files["base"], files["slow"], tokenizer=tiny, fail_on=gates).to_dict()
-    assert "gate tpot_ms.p50:5% failed" in done.stderr
+    assert "gate failed: TPOT (ms) p50 may get at most 5% worse" in done.stderr
     assert "cannot be judged" in command("slow", "--fail-on", gates[1], status=3).stderr
     assert len(command("slow", "--fail-on", "speed:5%", status=2).stderr.splitlines()) == 1
 

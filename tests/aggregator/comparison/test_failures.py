@@ -28,16 +28,15 @@ def and_instant(lines, every, **ending):
 
 
 @pytest.mark.parametrize(("kind", "ending"), [("failed", {"status": 503}), ("cancelled", {"cancelled": True})])
-def test_a_fifth_that_fails_at_once_fails_every_gate(gated, tmp_path, monkeypatch, kind, ending):
+def test_a_fifth_that_fails_at_once_fails_every_gate(gated, tmp_path, kind, ending):
     comparison = gated(records(1, 100), and_instant(records(1, 100), 4, **ending))
     assert [(gate.result, gate.failed_by, gate.verdict) for gate in comparison.gates] == [
         ("failed", ["failures"], "within noise")
     ] * 2
     assert not comparison.passed and comparison.to_dict()["failures"][kind] == {"a": 0, "b": 0.2, "rose": True}
-    monkeypatch.setattr("aggregator.render.page.charts._chart", lambda title, *_: {"title": title, "svg": ""})
     comparison.write_html(tmp_path / "page")
     for text in (" ".join(str(comparison).split()), (tmp_path / "page").read_text()):
-        assert f"ttft_ms.p50:5% failed because {kind} requests rose from 0% to 20.00%" in text
+        assert f"{kind} requests rose from 0% to 20.00%, which fails any gate" in text
 
 
 def test_failures_that_fell_or_barely_rose_fail_nothing(gated):

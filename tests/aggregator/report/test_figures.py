@@ -71,6 +71,8 @@ def test_goodput(run_of):
         "slo": {"ttft_ms": 500, "tpot_ms": 50},
         "good": 3,
         "share": 3 / 8,
+        "cut_short": 1,
+        "attainment": 3 / 7,
         "requests_per_s": 3,
         "output_tokens_per_s": 14,
         "missed": {"ttft_ms": 2, "tpot_ms": 1, "failed": 1, "unfinished": 1},

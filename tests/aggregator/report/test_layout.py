@@ -17,7 +17,7 @@ def test_a_healthy_run_is_short(run_of):
     assert [line[:17].rstrip().split("  ")[0] for line in lines[2:9]] == [
         *("ISL (tokens)", "OSL (tokens)", "TTFT (ms)", "TPOT (ms)", "E2E (ms)", "Chunk gap (ms)", "Tokens/s per user")
     ]
-    assert len(lines) <= 16
+    assert len(lines) <= 17
 
 
 def test_a_run_with_everything_fits_80_columns(run_of):

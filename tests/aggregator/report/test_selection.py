@@ -100,6 +100,7 @@ def test_a_sweep_has_a_window_and_a_warmup_for_each_level(tiny, tmp_path, monkey
     assert "with 3,084.0 s between them" in message(run.report(warmup=0).to_dict(), "separate_runs")
     for group in data["groups"]:
         alone = run.report(where=f"source={group.pop('tags')['source']}").to_dict()
+        assert group.pop("load") == {}
         assert group.pop("requests").items() <= alone["requests"].items() and group.items() <= alone.items()
     assert run.report(where="source in ('c1', 'c8')", warmup=0).to_dict()["requests"]["total"] == 72
 

@@ -55,22 +55,20 @@ def test_a_level_that_is_run_twice_is_two_tests(run_of):
     assert (report.unpooled.by, speeds(report.levels)) == (["concurrency", "test_number"], [1, 1, 2])
 
 
-def test_pages_show_no_pooled_rate_or_timeline(run_of, tmp_path, monkeypatch):
-    monkeypatch.setattr("aggregator.render.page.charts._chart", lambda title, *_: {"title": title, "svg": ""})
+def test_pages_show_no_pooled_rate_or_timeline(run_of, tmp_path):
     many, few = run_of(sweep(range(1, 9))).report(), run_of(closed_loop(1, 9) + closed_loop(2, 9, HOUR)).report()
     for result, timeline in ((many, False), (compare(many, many), False), (few, True)):
         result.write_html(tmp_path / "page")
         page = (tmp_path / "page").read_text()
-        assert ('id="timeline"' in page) == timeline and "Overall" not in page
+        assert ("separate tests share no time" not in page) == timeline and "Overall" not in page
         assert "no throughput or timeline in common" in page
 
 
 def test_a_sweep_s_rates_are_compared_level_by_level(run_of):
     run = run_of(sweep())
-    pooled, grouped = (compare(run, run, fail_on="requests_per_s:5%", by=by) for by in ((), "concurrency"))
-    assert [(gate.result, gate.reason_code) for gate in pooled.gates] == [("unjudged", "not_pooled")]
-    assert "--by concurrency" in pooled.gates[0].reason and "not pooled" in str(pooled)
-    assert grouped.passed and [gate.a for gate in grouped.gates] == [1, 2, 4]
+    for by in ((), "concurrency"):
+        comparison = compare(run, run, fail_on="requests_per_s:5%", by=by)
+        assert comparison.passed and [gate.a for gate in comparison.gates] == [1, 2, 4]
 
 
 def test_two_tests_in_one_file(run_of):

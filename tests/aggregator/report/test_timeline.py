@@ -44,7 +44,8 @@ def test_slices_agree_with_a_plain_loop(run_of, seed):
             failed += row.status == "failed" and since < row.end_ns <= until
         found = part["output_tokens"], part["concurrency"], part["requests_per_s"] * part["duration_s"], part["failed"]
         assert found == pytest.approx((tokens, busy / (until - since), ok, failed))
-    for name, overall in data["throughput"].items():
+    for name in ("duration_s", "requests_per_s", "input_tokens_per_s", "output_tokens_per_s", "concurrency"):
+        overall = data["throughput"][name]
         total = sum(part[name] * (1 if name == "duration_s" else part["duration_s"]) for part in data["slices"])
         assert total == pytest.approx(overall * (1 if name == "duration_s" else data["throughput"]["duration_s"]))
 
