@@ -1,4 +1,7 @@
-"""Each page's `python` and `sh` blocks run, in order. Blocks that need a server or a cluster are `py` and `shell`."""
+"""Each page's `python` and `sh` blocks run, in order. Blocks that need a server or a cluster are `py` and `shell`.
+
+A `text` block straight after an `sh` block is part of its output.
+"""
 
 import os
 import re
@@ -28,6 +31,8 @@ def test_examples_run(page, tmp_path):
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+    for shown in re.findall(r"^```sh\n[^`]*^```\n\n```text\n(.*?)^```", page.read_text(), re.S | re.M):
+        assert " ".join(shown.split()) in " ".join(done.stdout.split())
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

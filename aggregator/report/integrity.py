@@ -11,6 +11,7 @@ from aggregator.model import warnings
 from aggregator.model.columns import WALL_NS, equals
 from aggregator.model.warnings import Notice
 from aggregator.model.words import listed, some
+from aggregator.report import separate
 from aggregator.report.frame import Frame
 from aggregator.store.union import Member
 
@@ -112,5 +113,6 @@ def of_clocks(frame: Frame) -> Iterator[Notice]:
         yield warnings.CLOCK_SKEW(clocks=len(clocks))
     if files and len(members) > 1 and "source" not in frame.settings["by"]:
         early = frame.table["source"].filter(pc.less(frame.table["start_ns"], WALL_NS))
-        if loose := sorted(files.intersection(pc.unique(early).to_pylist())):
+        loose = sorted(files.intersection(pc.unique(early).to_pylist()))
+        if loose and not separate.is_sweep_of_inputs(frame):
             yield warnings.NO_CLOCK_ANCHOR(sources=", ".join(loose))

@@ -133,6 +133,13 @@ def unpooled(frame: Frame) -> Unpooled | None:
     return Tests(frame).unpooled()
 
 
+def is_sweep_of_inputs(frame: Frame) -> bool:
+    """Whether each level of a sweep comes from one input, so that no rate rests on two clocks."""
+    tests, sources = Tests(frame), coded(frame.table["source"])
+    tags, found = tests.levels(tests.everything)
+    return bool(tags) and all(_distinct(sources[level]) == 1 for level in found)
+
+
 def number(frame: Frame, by: Sequence[str]) -> None:
     """If `by` names the tag TEST_NUMBER, give it its values: from 1, within each group of the other tags."""
     if TEST_NUMBER not in by or TEST_NUMBER in frame.tag_names():

@@ -10,6 +10,7 @@ from aggregator.model.options import with_defaults
 from aggregator.store.ledger import Ledger
 from tests.aggregator.report.records import closed_loop, message
 from tests.aggregator.report.test_snapshot import replay
+from tests.models import model
 from tests.support import codes, write_lines
 
 HOUR = 3_600_000
@@ -57,11 +58,11 @@ def test_a_level_that_is_run_twice_is_two_tests(run_of):
 
 def test_pages_show_no_pooled_rate_or_timeline(run_of, tmp_path):
     many, few = run_of(sweep(range(1, 9))).report(), run_of(closed_loop(1, 9) + closed_loop(2, 9, HOUR)).report()
-    for result, timeline in ((many, False), (compare(many, many), False), (few, True)):
+    for result, timeline in ((many, True), (compare(many, many), False), (few, True)):
         result.write_html(tmp_path / "page")
         page = (tmp_path / "page").read_text()
         assert ("separate tests share no time" not in page) == timeline and "Overall" not in page
-        assert "no throughput or timeline in common" in page
+        assert ("no throughput or timeline in common" in page) == timeline  # sweeps are compared level by level
 
 
 def test_a_sweep_s_rates_are_compared_level_by_level(run_of):
@@ -141,3 +142,10 @@ def test_slow_and_random_arrivals_are_one_test(mean_s):
 def test_bursts_are_one_test_until_they_are_half_an_hour_apart():
     assert [found(np.repeat(np.arange(6) * every_s, 30)) for every_s in (20, 120, 900, 3600)] == [1, 1, 1, 6]
     assert [found(np.repeat([0, apart_s], 30)) for apart_s in (120, 900)] == [1, 2]
+
+
+@pytest.mark.parametrize(("levels", "warned"), [((1, 2), False), ((1, 2, 2), True), ((2, 2), True)])
+def test_files_without_wall_times_are_warned_of_only_if_a_rate_joins_them(tmp_path, levels, warned):
+    files = [write_lines(tmp_path / f"{n}.jsonl", sweep([users])) for n, users in enumerate(levels)]
+    report = open_run(*files, tokenizer=model("smollm2")).report()
+    assert ("no_clock_anchor" in codes(report.to_dict())) == warned
