@@ -6,7 +6,7 @@
            ─────────────── lifeline, never written ▶       killed by the kernel when it closes
 
 A shard that dies or hangs is replaced, and its task comes back as an Outcome with an error: the scheduler
-retries it. If the host dies, so do its shards. They have their own session, so Ctrl-C reaches the host alone.
+retries it. If the host dies, so do its shards. Each is a process group, so Ctrl-C reaches the host alone.
 
 `multiprocessing` is not used to start them: spawn reruns an unguarded script, a daemonic parent may have no
 children, and fork is unsafe in a threaded runner. Nor is `subprocess`, which under gevent works in only one thread.
@@ -86,8 +86,8 @@ class _Shard:
                     (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
                     (os.POSIX_SPAWN_DUP2, 2, 1),  # what model code prints must not mix with the host's results
                 ],
-                setsid=True,
-                setsigmask=(),
+                setpgroup=0,  # not setsid, which conda's builds of Python lack
+                setsigmask=[signal.SIGTTOU],  # so that a write to the terminal never stops it
             )
         finally:
             for descriptor in theirs:

@@ -107,6 +107,9 @@ def test_geventhttpclient_retries(server, agg, rows):
         def _handle_error(self, error, url=None):
             return error
 
+        def _prepare_retry(self, *_):  # recent versions resend no POST unless told to
+            return True
+
     with instrument(Patient(max_retries=1), agg) as agent:
         agent.urlopen(server.url + PATH, "POST", payload='{"model": "busy once", "prompt": "Hi"}').content  # noqa: B018
     assert rows("status, http_status") == [("failed", 503), ("ok", 200)]

@@ -101,9 +101,9 @@ def test_a_comparison_s_page(visit, tmp_path, tiny):
     a, b = run(tmp_path / "a", 1), run(tmp_path / "b", 2, slower=1.2)
     page = visit(compare(a, b, tokenizer=tiny, fail_on="tpot_ms.p50:5%"))
     assert "Gate failed: TPOT (ms) p50 may get at most 5% worse" in page.inner_text("#gates")
-    assert page.locator('#distributions path[style*="#e8852a"][style*="dasharray"]').count() == 6
+    assert page.locator('#distributions path[style*="#e8852a"][style*="dasharray"]').count() == 4
     assert "worse" in page.locator("#changes tr", has_text="TPOT (ms) p50").inner_text()
-    assert page.locator("#distributions svg").count() == 6
+    assert page.locator("#distributions svg").count() == 4  # ISL and OSL do not vary
 
 
 def test_users_text_stays_text(visit, tmp_path, tiny):

@@ -146,6 +146,9 @@ def test_bursts_are_one_test_until_they_are_half_an_hour_apart():
 
 @pytest.mark.parametrize(("levels", "warned"), [((1, 2), False), ((1, 2, 2), True), ((2, 2), True)])
 def test_files_without_wall_times_are_warned_of_only_if_a_rate_joins_them(tmp_path, levels, warned):
-    files = [write_lines(tmp_path / f"{n}.jsonl", sweep([users])) for n, users in enumerate(levels)]
+    files = [
+        write_lines(tmp_path / f"{n}.jsonl", closed_loop(users, 10, n, tags={"users": users}))
+        for n, users in enumerate(levels)
+    ]
     report = open_run(*files, tokenizer=model("smollm2")).report()
     assert ("no_clock_anchor" in codes(report.to_dict())) == warned
