@@ -29,7 +29,7 @@ from shards.options import SERVERS
 from shards.text import mend
 
 # Texts are encoded while they are still in the CPU's cache.
-_BATCH_BYTES = 1 << 17
+_BATCH_BYTES = 1 << 18
 _RECORD_BYTES = 1024
 # What a worker loads, and what it runs on each piece.
 SETUP, TASK = f"{__name__}:UnitCounter", f"{__name__}:UnitCounter.run"
@@ -172,7 +172,7 @@ def records(piece: Piece, prefixes: SharedPrefixes | None = None) -> Iterator[tu
             elif decode:
                 record = decode(encoded, seq, descriptor)
                 size += len(record.request) if type(record.request) is bytes else 0
-                size += len(record.reads.data) // 16 if record.reads else 64 * len(record.times)
+                size += len(record.reads.data) // 32 if record.reads else 64 * len(record.times)
                 if prefixes:
                     prefixes.decode_body(record)
             elif prefixes and size >= LONG:
