@@ -8,9 +8,9 @@
 typedef struct {
     u64 parts[4];
 } Memo;
-enum { MEMOS = 1 << 15, RECENT = 1 << 12 };
+enum { MEMOS = 1 << 19, RECENT = 1 << 12 };
 
-/* What a kernel keeps between texts. It starts as zeros, and changes no count. */
+/* What a kernel keeps between texts. It starts as zeros, takes memory as it fills (16 MB), and changes no count. */
 typedef struct {
     Memo memos[MEMOS];
     u64 recent[RECENT][2]; /* words that are tokens, few enough to stay in the CPU's cache */

@@ -158,6 +158,8 @@ class Choice:
 
     def chunks(self) -> tuple[Numbers, Numbers]:
         """Return the time and byte length of each chunk that has text. Frames with one time are one chunk."""
+        if not (self.reasoning.times or self.calls):
+            return merge_chunks([(self.content.times, self.content.sizes())])
         return merge_chunks([(part.times, part.sizes()) for part in (self.reasoning, *self.answers()) if part.times])
 
 

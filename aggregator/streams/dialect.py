@@ -52,4 +52,7 @@ class Dialect:
 
 def inner(holder: Json, *names: str) -> Json:
     """Return the first of these fields that is an object, or an empty one."""
-    return next((value for name in names if isinstance(value := holder.get(name), dict)), {})
+    for name in names:
+        if isinstance(value := holder.get(name), dict):
+            return value
+    return {}

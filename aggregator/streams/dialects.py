@@ -21,7 +21,8 @@ DIALECTS: tuple[type[Dialect], ...] = (
     token_ids.TokenIds,
     openai.Chat,
 )
-_CONVERTING = [dialect for dialect in DIALECTS if dialect.prompt is not Dialect.prompt]
+_CONVERTING = [(it.name, it.prompt) for it in DIALECTS if it.prompt is not Dialect.prompt]
+_LIMITS = [it.token_limit for it in reversed(DIALECTS) if it.token_limit is not Dialect.token_limit]  # commonest first
 ENDINGS = tuple(ending for dialect in DIALECTS for ending in dialect.endings)
 
 
@@ -44,14 +45,14 @@ def decode_body(request: Any) -> Json:
 
 def prompt(body: Json, api: str | None) -> Request:
     """`api` names the dialect of the reply, since some APIs' requests look alike."""
-    for dialect in _CONVERTING:
-        if (converted := dialect.prompt(body, api == dialect.name)) is not None:
+    for name, convert in _CONVERTING:
+        if (converted := convert(body, api == name)) is not None:
             return Request(converted)
     return Request(body)
 
 
 def token_limit(body: Json) -> int | None:
-    for dialect in reversed(DIALECTS):  # the commonest first
-        if asked := dialect.token_limit(body):
+    for limit in _LIMITS:
+        if asked := limit(body):
             return whole_number(asked)
     return None

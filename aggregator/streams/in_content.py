@@ -30,7 +30,9 @@ def thought(content: str) -> tuple[str, int] | None:
 
     Some templates put the opening tag in the prompt, so the closing one is enough.
     """
-    opening, close = _OPENS.match(content), content.find(_CLOSE)
+    if (first := content.find("<")) < 0:  # one character is found far faster than a tag
+        return None
+    opening, close = _OPENS.match(content), content.find(_CLOSE, first)
     if not opening and (close < 0 or _OPEN in content[:close]):
         return None
     start = opening.end() if opening else 0

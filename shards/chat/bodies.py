@@ -43,10 +43,11 @@ def is_messages(body: Body) -> bool:
     try:
         if MESSAGES in body:
             return True
-        if body.get("system") or any("input_schema" in tool or _is_built_in(tool) for tool in body.get("tools") or ()):
+        tools = body.get("tools")
+        if body.get("system") or (tools and any("input_schema" in tool or _is_built_in(tool) for tool in tools)):
             return True
         lists = [content for message in body["messages"] if type(content := message.get("content")) is list]
-        return any(block.get("type") in _MESSAGES_BLOCKS for content in lists for block in content)
+        return bool(lists) and any(block.get("type") in _MESSAGES_BLOCKS for content in lists for block in content)
     except (TypeError, AttributeError):
         return False  # rendering says what is wrong with it
 
