@@ -110,35 +110,29 @@ class UnitCounter:
 
     def rows(self, piece: Piece, pause: Callable[[], None] | None = None) -> pa.Table:
         table, check = TableBuilder(), ServerCheck(self._counter) if self._counter else None
-        backend = self._counter.backend if self._counter else None
-        batch: list[Any] = []
-        waiting: list[Measurement | Row] = []
-        size = 0
-        for seq, length, record in records(piece, self._prefixes):
-            row = Row(id=record.id or str(seq + 1), status="unreadable", writer=piece.unit.writer, seq=seq)
-            row.backend, row.problem, row.file_summary = backend, record.unreadable, record.summary
-            if piece.blame:
-                record.problem = f"counting it failed again and again: {piece.blame}"
-            try:
-                if record.unreadable:
-                    waiting.append(row)
-                else:
-                    waiting.append(Measurement(record, row, batch, self.job.definitions))
-            except (OSError, MemoryError):  # no fault of the record's
-                raise
-            except Exception as error:
-                row.status, row.problem = "unreadable", mend(f"request {row.id}: {describe(error)}")
-                waiting.append(row)
-            size += length
-            if pause or size >= _BATCH_BYTES:
-                if pause:
-                    pause()
-                self._finish(waiting, [] if piece.blame else batch, table, check)
-                batch, waiting, size = [], [], 0
-                if pause:
-                    pause()
-        self._finish(waiting, [] if piece.blame else batch, table, check)
+        for found in _batches(records(piece, self._prefixes), 0 if pause else _BATCH_BYTES):
+            batch: list[Any] = []
+            waiting = [self._begin(piece, seq, record, batch) for seq, record in found]
+            if pause:
+                pause()
+            self._finish(waiting, [] if piece.blame else batch, table, check)
+            if pause:
+                pause()
         return table.build(pause)
+
+    def _begin(self, piece: Piece, seq: int, record: Record, batch: list[Any]) -> Measurement | Row:
+        row = Row(id=record.id or str(seq + 1), status="unreadable", writer=piece.unit.writer, seq=seq)
+        row.backend = self._counter.backend if self._counter else None
+        row.problem, row.file_summary = record.unreadable, record.summary
+        if piece.blame:
+            record.problem = f"counting it failed again and again: {piece.blame}"
+        try:
+            return row if record.unreadable else Measurement(record, row, batch, self.job.definitions)
+        except (OSError, MemoryError):  # no fault of the record's
+            raise
+        except Exception as error:
+            row.status, row.problem = "unreadable", mend(f"request {row.id}: {describe(error)}")
+            return row
 
     def _finish(
         self, waiting: list[Measurement | Row], batch: list[Any], table: TableBuilder, check: ServerCheck | None
@@ -156,6 +150,18 @@ class UnitCounter:
                 table.add(item, [], [])
             else:
                 table.add(item.row, item.times, item.sizes)
+
+
+def _batches(found: Iterator[tuple[int, int, Record]], size: int) -> Iterator[list[tuple[int, Record]]]:
+    """Each step runs over a whole batch before the next starts, which keeps its code in the CPU's cache."""
+    batch, left = [], size
+    for seq, length, record in found:
+        batch.append((seq, record))
+        if (left := left - length) <= 0:
+            yield batch
+            batch, left = [], size
+    if batch:
+        yield batch
 
 
 def records(piece: Piece, prefixes: SharedPrefixes | None = None) -> Iterator[tuple[int, int, Record]]:
