@@ -44,7 +44,7 @@ def test_wire(tmp_path, show, hold, shape):
     show(
         "wire: each request", {"Shape": f"`{shape}`", **times, "Run directory (bytes an output token)": f"{stored:.1f}"}
     )
-    hold("wire", slow / fast)
+    hold("wire 8k" if "8k" in shape else "wire", slow / fast)
     if "8k" not in shape:
         hold("wire: bytes an output token", stored)
 
