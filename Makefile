@@ -70,7 +70,7 @@ $(BIN)/uv:
 
 .venv/lowest/.installed: $(SOURCES) | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/lowest
-	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv/lowest --resolution lowest-direct -e '.[transformers]'
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv/lowest --resolution lowest-direct -e '.[transformers,basetenkenizer]'
 	$(BIN)/uv pip install --quiet --python .venv/lowest pytest pytest-xdist pip trustme httpx gguf anthropic openai \
 		"mistral-common[sentencepiece]" --constraints <($(BIN)/uv pip freeze --quiet --python .venv/lowest --exclude-editable)
 	@touch $@

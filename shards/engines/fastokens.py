@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import fastokens
 
-from shards.engines import Counter, forgetting, gaps, patterns
+from shards.engines import Counter, forgetting, gaps, patterns, unicode
 from shards.tokenizers.vocabulary import Pipeline, Ranks
 
 
@@ -49,6 +49,9 @@ class Fastokens:
             if setting is not None:
                 os.environ["FASTOKENS_INPUT_CACHE"] = setting
         self._forgets = _must_forget(vocabulary)
+        # Each engine's `Digits` stage has the Unicode tables of the Rust that built it.
+        cuts_digits = isinstance(vocabulary, Pipeline) and any(it["type"] == "Digits" for it in vocabulary.splitters)
+        self._recent = unicode.CodePoints(unicode.unassigned()) if cuts_digits else None
 
     def count(self, texts: list[str], special: bool) -> list[int]:
         if self._forgets:
@@ -72,7 +75,7 @@ class Fastokens:
     def doubts(self, text: str, special: bool) -> bool:
         # The long s folds to "s", so it can end a contraction. PCRE2, which runs the patterns that have no scanner of
         # their own, takes U+180E for a space. Searching for one character costs next to nothing.
-        return "\u017f" in text or "\u180e" in text
+        return "\u017f" in text or "\u180e" in text or (self._recent is not None and self._recent.occur_in(text))
 
 
 def load(vocabulary: Pipeline | Ranks, check: Callable[[Counter], None]) -> Counter:
