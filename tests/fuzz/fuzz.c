@@ -51,8 +51,8 @@ static void kernel(const u8 *data, size_t size) {
     Bytes text = valid(data + 1, size - 1);
     int64_t count = count_tokens(models + which, memories + which, text, data[0] & 1, true);
     assert(count >= 0 && (size_t)count <= 3 * text.size);
-    if (size % 256 == 0) memset(&empty, 0, sizeof empty);
-    assert(count == count_tokens(models + which, size % 256 ? memories + which : &empty, text, data[0] & 1, false));
+    if (size % 16 == 0) memset(&empty, 0, sizeof empty);
+    assert(count == count_tokens(models + which, size % 16 ? memories + which : &empty, text, data[0] & 1, false));
     free((void *)text.at);
 }
 
