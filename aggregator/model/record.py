@@ -55,6 +55,7 @@ class Record(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
     finish_reason: str | None = None
     error: str | None = None
     cancelled: bool = False
+    gave_up: bool = False  # with `cancelled`: the client stopped waiting, and nobody said that this was on purpose
     scheduled_ns: Time | None = None
     late_ns: int = 0  # how long the proxy that recorded it was behind its own clock meanwhile
     tags: dict[str, str] = {}

@@ -21,6 +21,7 @@ class Origin(msgspec.Struct):
     pid: int | None = None
     clock: str | None = None  # writers with one clock have one time axis
     wall_offset_ns: int | None = None  # wall-clock time less monotonic time
+    session: str | None = None  # shared by writers that had the run open together; a run that is used again has several
     units: list[Unit] = []  # of a file that is counted in place
 
 
