@@ -7,18 +7,18 @@ takes their counts.
 from collections.abc import Sequence
 from typing import Any
 
-from aggregator.counting import file_figures, outputs
+from aggregator.counting import file_figures, laws, outputs
 from aggregator.counting.outputs import Output
 from aggregator.counting.recounts import RECOUNTS
 from aggregator.counting.row_times import set_chunk_times
 from aggregator.model import caveats, credentials
+from aggregator.model.finish_reasons import AT_LIMIT
 from aggregator.model.formulas import elapsed_ms
 from aggregator.model.pace import BY_SERVER, Pace
 from aggregator.model.record import Record
-from aggregator.model.reply import AT_LIMIT
 from aggregator.model.row import CLIENT_ERROR, HTTP_ERROR, Row, remark
-from aggregator.model.usage import whole_number
 from aggregator.streams import dialects
+from aggregator.streams.dialect import choices_asked, sampling
 from aggregator.streams.parse import parse
 from shards.errors import Counts, TokenError
 from shards.inputs import ESTIMATE, Noted, Request
@@ -80,6 +80,8 @@ class Measurement:
             row.status, row.error = "failed", f"HTTP {record.status}: {detail}" if detail else f"HTTP {record.status}"
         elif record.cancelled and not reply.error:
             row.status = "unfinished"
+            if record.gave_up:
+                remark(row, caveats.GAVE_UP)
         else:
             row.status = "failed" if row.error else "ok"
 
@@ -96,11 +98,13 @@ class Measurement:
             self._isl(counts)
             self._output(counts)
         self._timing()
+        asked = choices_asked(self._body) if self._body else None
         if record.outline:
             row.server_tpot_ms = row.server_tpot_source = None
             self.times, self.sizes = file_figures.apply(row, record.outline, not record.problem)
         elif row.status == "ok" and reply.generates:
-            self._against_request()
+            self._against_request(asked or 1)
+        laws.enforce(row, asked)
         for recount in self._recounts:
             recount(row, counts)
 
@@ -184,6 +188,9 @@ class Measurement:
         # A summary of the reasoning is seen by the user, but is none of the model's tokens.
         if (summary := reply.summary_ns) is not None and summary >= start:
             row.ttft_ms = elapsed_ms(start, min([summary, *times[:1]]))
+        # What could not be read may have been the first output.
+        if reply.unread_ns is not None and times and reply.unread_ns < times[0]:
+            row.ttft_ms = None
 
     def _tpot(self, pace: Pace) -> None:
         row, rewritten = self.row, self.row.osl_source == "estimate"
@@ -197,16 +204,14 @@ class Measurement:
             for code in sorted(filter(None, {own.code, pace.server.code})):
                 remark(row, code)
 
-    def _against_request(self) -> None:
+    def _against_request(self, asked: int) -> None:
         """Mark a reply that is less than its request demands."""
-        row, settings = self.row, outputs.sampling(self._body)
-        prompts = self._body.get("prompt")
-        several = len(prompts) if isinstance(prompts, list) and prompts and not isinstance(prompts[0], int) else 1
-        if self.reply.api and (asked := several * (whole_number(settings.get("n")) or 1)) > 1:
+        row = self.row
+        if self.reply.api and asked > 1:
             row.requested_choices = asked
             if len(self._outputs) < asked:
                 remark(row, caveats.MISSING_CHOICES)
-        if settings.get("ignore_eos") and row.max_tokens:
+        if row.max_tokens and sampling(self._body).get("ignore_eos"):
             # The text alone may be short of the limit, since special tokens have none.
             made = row.osl if row.server_osl is None and row.finish_reason not in (None, *AT_LIMIT) else row.server_osl
             if made is not None and made < row.max_tokens * max(len(self._outputs), 1):

@@ -6,10 +6,11 @@ import msgspec
 
 from aggregator.counting import calls
 from aggregator.model import formulas, pace
+from aggregator.model.finish_reasons import AT_LIMIT
 from aggregator.model.pace import Figure, Pace, Seen
-from aggregator.model.reply import AT_LIMIT, Channel, Choice, Numbers, Reply, merge_chunks
+from aggregator.model.reply import Channel, Choice, Numbers, Reply, merge_chunks
 from aggregator.streams import in_content
-from aggregator.streams.dialect import Json
+from aggregator.streams.dialect import Json, sampling
 from shards.errors import Counts, TokenError
 
 _NEVER = -(1 << 63)
@@ -151,11 +152,6 @@ def paces(reply: Reply, outputs: list[Output], body: Json, end_ns: int) -> Pace:
         return found[0]
     blanks = [time for each in found for time in each.blanks]
     return Pace(pace.mean([each.client for each in found]), pace.mean([each.server for each in found]), blanks)
-
-
-def sampling(body: Json) -> Json:
-    """Return the object that has a request's `stop`, `ignore_eos` and `n`."""
-    return nested if isinstance(nested := body.get("sampling_params") or body.get("options"), dict) else body
 
 
 def chunks(outputs: list[Output], blanks: list[int]) -> tuple[Numbers, Numbers]:

@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from aggregator.model import warnings
 from aggregator.model.columns import Floats, Ints, Mask, equals, numbers, whole
+from aggregator.model.finish_reasons import AT_LIMIT
 from aggregator.model.formulas import REASONING_MARKERS
-from aggregator.model.reply import AT_LIMIT
 from aggregator.model.warnings import Notice
 from aggregator.model.words import some
 from shards import gil

@@ -57,7 +57,9 @@ def server_counts(rows: pa.Table) -> pa.Table:
     pace = np.where(stored, numbers(rows, "server_tpot_ms"), pace)
     source = pc.if_else(stored, rows["server_tpot_source"], source)
     isl, needed = numbers(rows, "server_isl"), np.where(marked(rows, caveats.NO_OUTPUT), 0, osl)
-    rows = _with(_with(_with(rows, "tpot_ms", pace, source), "isl", isl, "server"), "osl", osl, "server")
+    rows = _with(rows, "tpot_ms", pace, source)
+    rows = _with(rows, "isl", isl, pc.if_else(marked(rows, caveats.PARTS_DO_NOT_FIT), "estimate", "server"))
+    rows = _with(rows, "osl", osl, pc.if_else(marked(rows, *caveats.IN_DOUBT), "estimate", "server"))
     problem = pc.if_else(
         present(rows, "e2e_ms"), pc.if_else(np.isnan(isl + needed), _NO_USAGE, _NO_TEXT), rows["problem"]
     )

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aggregator.model import definitions
-from aggregator.model.columns import as_column, between, equals, numbers, shifts
+from aggregator.model import caveats, definitions
+from aggregator.model.columns import as_column, between, equals, marked, numbers, shifts
 from aggregator.model.metrics import METRICS, OF_REQUESTS
 from aggregator.model.row import Row
 
@@ -29,11 +29,12 @@ _ERROR_LENGTH = 200
 
 def evaluate(rows: pa.Table, counts: str, definition: str) -> pa.Table:
     """`rows` has the columns in READ. Times come back on the axis that all writers share."""
-    # The audit's counts, before anything replaces them. One with tool calls is an estimate, but the client's own.
-    called = equals(rows, "osl_source", "estimate") & (numbers(rows, "tool_call_tokens") > 0)
+    # The audit's counts, before anything replaces them. Some estimates are the client's own count too.
+    own = (numbers(rows, "tool_call_tokens") > 0) | marked(rows, caveats.TEXT_TOO_LONG)
+    own &= equals(rows, "osl_source", "estimate")
     derived = {
         "client_isl": np.where(equals(rows, "isl_source", "client"), numbers(rows, "isl"), np.nan),
-        "client_osl": np.where(equals(rows, "osl_source", "client") | called, numbers(rows, "osl"), np.nan),
+        "client_osl": np.where(equals(rows, "osl_source", "client") | own, numbers(rows, "osl"), np.nan),
         "last_ms": between(rows, "start_ns", "last_ns"),
     }
     if counts == "server":

@@ -11,19 +11,11 @@ from typing import Any, cast
 
 import msgspec
 
+from aggregator.model import finish_reasons
 from aggregator.model.record import as_text
 from aggregator.model.row import SERVER_ERROR
 from aggregator.model.usage import Usage
 from shards.text import BAD_JSON, mend
-
-# Finish reasons which say that the server gave up. Those of a content filter end a reply, as a stop string does.
-_BROKEN_OFF = frozenset(
-    {"error", "abort", "aborted", "cancelled", "canceled", "timeout", "insufficient_system_resource", "network_error"}
-    | {"malformed_function_call", "unexpected_tool_call", "other"}  # Gemini's
-)
-# Those which say that it reached the token limit, so that no end-of-sequence token was generated.
-AT_LIMIT = ("length", "max_tokens", "max_output_tokens", "MAX_TOKENS", "model_length")
-
 
 _FEW = 200  # chunks, for which NumPy would be slower than Python
 # Lists, or arrays once the scanner has added to them.
@@ -196,6 +188,7 @@ class Reply:
         self.error: str | None = None
         self.error_code: str | None = None
         self.problem: str | None = None  # why its text cannot be trusted to be whole
+        self.unread_ns: int | None = None  # when the first came of what could not be read
         self.ended = False  # the stream gave a finish reason, or is done
         self.done = False  # the stream's closing frame came
         # When a summary of hidden reasoning began. It is output to wait for, but none of the model's tokens.
@@ -234,9 +227,13 @@ class Reply:
         if not self.error:
             self.error, self.error_code = as_text(error or "the server sent an error")[:2000], code
 
+    def cannot_read(self, time: int, why: str) -> None:
+        if self.unread_ns is None:
+            self.unread_ns, self.problem = time, why
+
     def finish(self, reason: str) -> None:
         self.finish_reason, self.ended = mend(reason), True
-        if reason.lower() in _BROKEN_OFF:
+        if finish_reasons.is_broken_off(reason):
             self.fail(f"the server's finish reason is {reason!r}")
 
     def begin(self) -> None:

@@ -11,6 +11,13 @@ def whole_number(value: Any) -> int | None:
     return int(value) if type(value) in (int, float) and 0 <= value < 1 << 40 and value == int(value) else None
 
 
+def _cache_shares(cached: Any, usage: dict[str, Any]) -> tuple[int, ...]:
+    """Return what a gateway may leave out of `prompt_tokens`: the tokens read from a cache, written to it, or both."""
+    names = "cache_creation_input_tokens", "cache_creation_tokens", "cache_write_tokens"
+    read, written = whole_number(cached) or 0, max(whole_number(usage.get(name)) or 0 for name in names)
+    return read, written, read + written
+
+
 class Usage(msgspec.Struct, gc=False):
     input: int | None = None
     output: int | None = None  # all that was generated, with reasoning
@@ -39,8 +46,12 @@ class Usage(msgspec.Struct, gc=False):
         output = whole_number(usage.get("completion_tokens", usage.get("output_tokens")))
         reasoning = whole_number(out.get("reasoning_tokens", out.get("thinking_tokens")))
         cached = into.get("cached_tokens", usage.get("cache_read_input_tokens", usage.get("prompt_cache_hit_tokens")))
-        # xAI leaves reasoning out of the output, and Gemini's OpenAI endpoint does not even name it.
-        apart = (whole_number(usage.get("total_tokens")) or 0) - (prompt or 0) - (output or 0)
-        if prompt and output is not None and apart > 0 and apart == (reasoning or (apart != cached and apart)):
-            output, reasoning = output + apart, apart
+        total = whole_number(usage.get("total_tokens"))
+        if prompt and output is not None and total and total > prompt + output:
+            apart = total - prompt - output
+            if apart != reasoning and apart in _cache_shares(cached, usage | into):
+                prompt += apart
+            # xAI leaves reasoning out of the output, and Gemini's OpenAI endpoint does not even name it.
+            elif apart == reasoning or not reasoning:
+                output, reasoning = output + apart, apart
         self.take(prompt, output, reasoning, cached)

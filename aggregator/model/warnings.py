@@ -68,6 +68,26 @@ STOPPED_EARLY = Kind(
     "{requests} ({ids}) stopped short of the token limit in spite of ignore_eos. The server may not support it, or a "
     "stop string or the model's context length ended the reply. Publish the measured OSL and not the limit",
 )
+PARTS_DO_NOT_FIT = Kind(
+    "parts_do_not_fit",
+    "{requests} ({ids}) had a part that is larger than its whole: {why}. What rests on it is an estimate or is "
+    "left out",
+)
+TEXT_TOO_LONG = Kind(
+    "text_too_long",
+    "the text of {requests} ({ids}) is far longer than it can have been, so OSL and TPOT are estimates: {why}. The "
+    "stream may repeat text, or the tokenizer may not be the server's",
+)
+BUFFERED = Kind(
+    "buffered_chunks",
+    "the chunks of {requests} ({ids}) came all at once, faster than any model decodes, so they have no TPOT, and TTFT "
+    "includes the whole reply. Turn off buffering in any gateway between the client and the server",
+)
+UNKNOWN_ENDING = Kind(
+    "unknown_finish_reason",
+    "{requests} ({ids}) ended in a way that Tokenlane does not know, and may have been cut short, so OSL and TPOT are "
+    "estimates: {why}. See them apart with --by finish_reason",
+)
 PROMPT_ESTIMATED = Kind("prompt_estimated", "ISL is an estimate for {requests} ({ids}): {why}")
 SUMMARY_DIFFERS = Kind(
     "summary_differs",

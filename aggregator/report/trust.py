@@ -23,9 +23,9 @@ _TOKENS_A_CHUNK = 2
 _LATE_MS, _LATE_OF_TTFT, _LATE_SHARE = 10, 0.05, 0.01
 _GROUPS_NAMED = 5
 _CAVEATS = {
-    "ISL": [caveats.NO_PROMPT, caveats.PROMPT_ESTIMATED],
-    "OSL": [caveats.NO_REPLY, caveats.PARTIAL_REPLY, caveats.FEWER_CAME],
-    "TPOT": [pace.BY_SERVER, caveats.NO_FIRST_TEXT, caveats.NO_LAST_TIME, caveats.UNTIMED],
+    "ISL": [caveats.NO_PROMPT, caveats.PROMPT_ESTIMATED, caveats.PARTS_DO_NOT_FIT],
+    "OSL": [caveats.NO_REPLY, caveats.PARTIAL_REPLY, caveats.FEWER_CAME, *caveats.IN_DOUBT],
+    "TPOT": [pace.BY_SERVER, caveats.NO_FIRST_TEXT, caveats.NO_LAST_TIME, caveats.UNTIMED, *caveats.IN_DOUBT],
 }
 
 
@@ -154,7 +154,9 @@ def _caveats(frame: Frame, data: Data) -> Iterator[Notice]:
 
 
 def _noted(frame: Frame, data: Data) -> Iterator[Notice]:
-    for kind in (warnings.MESSAGE_DROPPED, warnings.PROMPT_ESTIMATED, warnings.MISSING_CHOICES, warnings.STOPPED_EARLY):
+    of_requests = warnings.MESSAGE_DROPPED, warnings.PROMPT_ESTIMATED, warnings.MISSING_CHOICES, warnings.STOPPED_EARLY
+    of_laws = warnings.PARTS_DO_NOT_FIT, warnings.TEXT_TOO_LONG, warnings.BUFFERED, warnings.UNKNOWN_ENDING
+    for kind in (*of_requests, *of_laws):
         if (mask := marked(frame.table, kind.code)).any():
             rows = frame.table.select(["id", "note"]).filter(mask)
             why = "; ".join(pc.unique(rows["note"].drop_null())[:_GROUPS_NAMED].to_pylist())

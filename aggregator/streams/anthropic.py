@@ -3,6 +3,7 @@
 from aggregator.model.reply import Reply, text_of
 from aggregator.streams import plain
 from aggregator.streams.dialect import Dialect, Json, inner
+from aggregator.streams.unread import layout
 from shards.inputs import MESSAGES
 
 _EVENTS = frozenset(
@@ -12,10 +13,19 @@ _EVENTS = frozenset(
 # A signature and a citation are the server's additions, and a compaction is billed apart from the reply.
 _NO_TOKENS = frozenset({"signature_delta", "citations_delta", "compaction_delta"})
 _PROMPT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+# `content` is a tool's result or a compaction, and `data` is reasoning that was encrypted.
+_BLOCK = layout("text thinking partial_json name server_name input content encrypted_content data")
 
 
 class Messages(Dialect):
     name, paths, endings = "messages", ("/messages",), (b'"message_stop"}\n\n',)
+    fields = layout(
+        "*",
+        delta=_BLOCK | layout("stop_sequence stop_details container"),
+        content_block=_BLOCK,
+        content=_BLOCK,
+        message=layout("*", content=_BLOCK),
+    )
 
     @classmethod
     def is_sent_to(cls, path: str, body: bytes | None) -> bool:

@@ -3,7 +3,9 @@
 from typing import Any, ClassVar
 
 from aggregator.model.reply import Reply
+from aggregator.model.usage import whole_number
 from aggregator.streams.plain import Shape
+from aggregator.streams.unread import Layout
 
 Json = dict[str, Any]
 
@@ -14,6 +16,8 @@ class Dialect:
     name: ClassVar[str]
     paths: ClassVar[tuple[str, ...]] = ()  # how the URLs of its generations end
     endings: ClassVar[tuple[bytes, ...]] = ()  # how its streams end. Callers often stop reading there, and never close.
+    has_ending: ClassVar[bool] = True  # False where a whole stream just stops
+    fields: ClassVar[Layout] = {}  # those of a frame that it reads, or knows to hold no output
 
     def __init__(self, reply: Reply, body: Json) -> None:
         """`body` is the request's, or empty."""
@@ -56,3 +60,26 @@ def inner(holder: Json, *names: str) -> Json:
         if isinstance(value := holder.get(name), dict):
             return value
     return {}
+
+
+def sampling(body: Json) -> Json:
+    """Return the object that has a request's `stop`, `ignore_eos` and `n`."""
+    return inner(body, "sampling_params", "options", "parameters", "generationConfig", "generation_config") or body
+
+
+def choices_of_a_prompt(body: Json) -> int:
+    settings = sampling(body)
+    for name in ("n", "n_cmpl", "candidateCount", "candidate_count"):
+        if name in settings:
+            return whole_number(settings[name]) or 1
+    return 1
+
+
+def prompts_in(prompt: Any) -> list[Any]:
+    """A list of numbers is one prompt, of token ids."""
+    return prompt if isinstance(prompt, list) and prompt and not isinstance(prompt[0], int) else [prompt]
+
+
+def choices_asked(body: Json) -> int:
+    prompt = body.get("prompt") or body.get("text") or body.get("input_ids")
+    return len(prompts_in(prompt)) * choices_of_a_prompt(body)

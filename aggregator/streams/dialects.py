@@ -4,7 +4,19 @@ from typing import Any
 
 from aggregator.model.record import as_sent
 from aggregator.model.usage import whole_number
-from aggregator.streams import anthropic, embeddings, gemini, ollama, openai, responses, sglang, token_ids
+from aggregator.streams import (
+    anthropic,
+    embeddings,
+    gemini,
+    llama_cpp,
+    ollama,
+    openai,
+    responses,
+    sglang,
+    tgi,
+    token_ids,
+    triton,
+)
 from aggregator.streams.dialect import Dialect, Json
 from shards.errors import TokenError, describe
 from shards.inputs import Request
@@ -18,6 +30,9 @@ DIALECTS: tuple[type[Dialect], ...] = (
     embeddings.Embeddings,
     ollama.Ollama,
     sglang.Generate,
+    tgi.Tgi,
+    llama_cpp.Completion,
+    triton.Triton,
     token_ids.TokenIds,
     openai.Chat,
 )

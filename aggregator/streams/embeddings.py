@@ -1,11 +1,13 @@
 """Embeddings, from OpenAI's API and from Ollama's, SGLang's and Gemini's. They have a prompt and no output."""
 
 from aggregator.streams.dialect import Dialect, Json, inner
+from aggregator.streams.unread import layout
 from shards.inputs import only_the_server
 
 
 class Embeddings(Dialect):
     name, paths = "embeddings", ("/embeddings", "/api/embed", ":embedContent", ":batchEmbedContents")
+    fields = layout("*")
 
     @staticmethod
     def prompt(body: Json, answered: bool) -> Json | None:

@@ -5,6 +5,7 @@ from typing import Any
 from aggregator.model.reply import Choice, text_of
 from aggregator.model.usage import whole_number
 from aggregator.streams.dialect import Dialect, Json, inner
+from aggregator.streams.unread import layout
 from shards.inputs import only_the_server
 from shards.text import mend
 
@@ -15,6 +16,10 @@ _ANNOTATIONS = {"thought", "thoughtSignature", "partMetadata", "videoMetadata", 
 
 class Gemini(Dialect):
     name, paths = "gemini", (":generateContent", ":streamGenerateContent")
+    fields = layout(
+        "error promptFeedback modelStatus sdkHttpResponse",
+        candidates=layout("finishMessage logprobsResult groundingAttributions", content=layout("parts")),
+    )
 
     @staticmethod
     def prompt(body: Json, answered: bool) -> Json | None:
@@ -61,4 +66,4 @@ class Gemini(Dialect):
         elif "inlineData" in part or "fileData" in part:
             self._reply.add_audio(choice, time)
         elif unknown := part.keys() - _ANNOTATIONS - {*_RESULTS, "functionCall"}:
-            self._reply.problem = mend(f"the reply has a part of the unknown kind {min(unknown)!r}")
+            self._reply.cannot_read(time, mend(f"the reply has a part of the unknown kind {min(unknown)!r}"))

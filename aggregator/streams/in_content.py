@@ -1,42 +1,75 @@
-"""What a reply's content holds that is not its answer: the prompt, echoed, and reasoning between tags."""
+"""What a reply's content holds that is not its answer: the prompt, text sent before, and reasoning between tags."""
 
 import re
+from itertools import pairwise
 
-from aggregator.model.reply import Choice, Reply
-from aggregator.model.usage import whole_number
-from aggregator.streams.dialect import Json
+from aggregator.model.reply import Channel, Choice, Reply
+from aggregator.streams.dialect import Json, choices_of_a_prompt, prompts_in
 
 _OPEN, _CLOSE = "<think>", "</think>"
-_OPENS = re.compile(rf"\s*{_OPEN}")
+# What models put around their reasoning.
+_TAGS = {
+    **{f"<{name}>": f"</{name}>" for name in ("think", "thinking", "thought", "reasoning", "seed:think", "mm:think")},
+    "[THINK]": "[/THINK]",
+    "◁think▷": "◁/think▷",
+    "<|channel>thought": "<channel|>",
+    "<|START_THINKING|>": "<|END_THINKING|>",
+    "<|channel|>analysis<|message|>": "<|end|>",
+}
+_OPENS = re.compile(rf"\s*({'|'.join(map(re.escape, _TAGS))})")
 _BLANK = re.compile(r"\s*")
 _BOS_CHARS = 32  # a server may echo the text of its beginning-of-sequence token too
+_FEWEST_STEPS = 3  # "a" and then "an" may be two tokens
 
 
 def remove_echo(reply: Reply, body: Json) -> None:
     prompt, messages = body.get("prompt"), body.get("messages")
     if isinstance(messages, list) and messages and isinstance(last := messages[-1], dict):
         prompt = last.get("content") if last.get("role") == "assistant" else ""
-    prompts = prompt if isinstance(prompt, list) and prompt and not isinstance(prompt[0], int) else [prompt]
+    prompts = prompts_in(prompt)
     for index, choice in reply.choices.items():
-        sent = prompts[index // (whole_number(body.get("n")) or 1) % len(prompts)]
+        sent = prompts[index // choices_of_a_prompt(body) % len(prompts)]
         if not isinstance(sent, str):
             reply.has_text &= bool(choice.ids)  # where the text of those ids ends is not known
         elif sent and (at := choice.content.joined().find(sent, 0, len(sent) + _BOS_CHARS)) >= 0:
             choice.content = choice.content.after(at + len(sent))
 
 
+def only_new(channel: Channel, server_tokens: int | None) -> Channel:
+    """Where each piece has all the text so far, keep what each adds."""
+    texts = channel.texts
+    if len(texts) < 2 or not texts[1].startswith(texts[0]) or channel.sizes()[-1] <= channel.sizes()[0]:
+        return channel
+    pieces = channel.pieces()
+    if not all(later.startswith(earlier) for earlier, later in pairwise(pieces)):
+        return channel
+    # One word over and over, in chunks that grow, looks the same. Then the server's count has all of them.
+    joined, steps = channel.joined(), len(set(pieces))
+    copies = len(joined) // len(pieces[0])
+    if joined == pieces[0] * copies and (server_tokens or 0) >= copies:
+        return channel
+    if steps < _FEWEST_STEPS or 2 * steps <= len(pieces):
+        return channel
+    new = Channel()
+    for time, (earlier, later) in zip(channel.times, pairwise(["", *pieces]), strict=True):
+        if later != earlier:
+            new.add(time, later[len(earlier) :])
+    return new
+
+
 def thought(content: str) -> tuple[str, int] | None:
     """Return the reasoning that a content begins with, and where its answer starts.
 
-    Some templates put the opening tag in the prompt, so the closing one is enough.
+    Some templates put `<think>` in the prompt, so its closing tag is enough.
     """
-    if (first := content.find("<")) < 0:  # one character is found far faster than a tag
+    if opening := _OPENS.match(content):
+        start, closing = opening.end(), _TAGS[opening[1]]
+        stop = content.find(closing, start)
+        return (content[start:], len(content)) if stop < 0 else (content[start:stop], stop + len(closing))
+    stop = content.find(_CLOSE) if "<" in content else -1  # one character is found far faster than a tag
+    if stop < 0 or _OPEN in content[:stop]:
         return None
-    opening, close = _OPENS.match(content), content.find(_CLOSE, first)
-    if not opening and (close < 0 or _OPEN in content[:close]):
-        return None
-    start = opening.end() if opening else 0
-    return (content[start:], len(content)) if close < 0 else (content[start:close], close + len(_CLOSE))
+    return content[:stop], stop + len(_CLOSE)
 
 
 def answer_ns(choice: Choice, content: str, start: int | None) -> int | None:

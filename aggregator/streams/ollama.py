@@ -4,11 +4,16 @@ from typing import Any
 
 from aggregator.model.reply import text_of
 from aggregator.streams.dialect import Dialect, Json, inner
+from aggregator.streams.unread import layout
 from shards.inputs import only_the_server
 
 
 class Ollama(Dialect):
     name, paths = "ollama", ("/api/chat", "/api/generate")
+    fields = layout(
+        "error response thinking remote_host",
+        message=layout("content thinking", tool_calls=layout(function=layout("name arguments"))),
+    )
 
     @staticmethod
     def prompt(body: Json, answered: bool) -> Json | None:
@@ -50,7 +55,8 @@ class Ollama(Dialect):
                 time, len(choice.calls), text_of(call["function"], "name"), call["function"].get("arguments")
             )
         if frame["done"]:
-            reply.usage.take(frame.get("prompt_eval_count"), frame.get("eval_count"))
+            cached = frame.get("prompt_eval_cached_count")
+            reply.usage.take(frame.get("prompt_eval_count"), frame.get("eval_count"), None, cached)
             choice.finished, choice.finish_ns = True, time
             reply.finish(text_of(frame, "done_reason") or "stop")
             reply.close()

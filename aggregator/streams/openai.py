@@ -4,10 +4,12 @@ from typing import Any
 
 import msgspec
 
+from aggregator.model import finish_reasons
 from aggregator.model.reply import Choice, Reply
 from aggregator.model.usage import whole_number
 from aggregator.streams import plain
 from aggregator.streams.dialect import Dialect, Json
+from aggregator.streams.unread import layout
 
 
 class Function(msgspec.Struct, gc=False):
@@ -27,6 +29,7 @@ class Delta(msgspec.Struct, gc=False):
     content: str | list[dict[str, Any]] | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
+    reasoning_text: str | None = None
     tool_calls: list[CallDelta] | None = None
     function_call: Function | None = None
     refusal: str | None = None
@@ -47,6 +50,7 @@ class FrameChoice(msgspec.Struct, gc=False):
     prompt_token_ids: Any = None
     usage: Any = None  # Moonshot's
     error: Any = None  # OpenRouter's
+    native_finish_reason: Any = None  # and that of the provider behind it
 
 
 class Frame(msgspec.Struct, gc=False):
@@ -60,10 +64,22 @@ class Frame(msgspec.Struct, gc=False):
     base_resp: Any = None  # MiniMax's
 
 
+_FUNCTION = layout("name arguments input")
+DELTA_FIELDS = layout(
+    " ".join(Delta.__struct_fields__),
+    content=layout("text", thinking=layout("text")),
+    tool_calls=_FUNCTION | layout(function=_FUNCTION, custom=_FUNCTION),
+    function_call=_FUNCTION,
+    reasoning_details=layout("text summary data format"),
+)
+_CHOICE_FIELDS = layout(" ".join(FrameChoice.__struct_fields__), delta=DELTA_FIELDS, message=DELTA_FIELDS)
+
+
 class Chat(Dialect):
-    """Its frames are by far the commonest, so the parser decodes them straight into a `Frame`, and calls `frame`."""
+    """Its frames are by far the commonest, so the parser tries it first, and calls `frame`."""
 
     name, paths, endings = "chat", ("/completions",), (b"[DONE]\n\n",)
+    fields = layout("*", choices=_CHOICE_FIELDS)
 
     @staticmethod
     def token_limit(body: Json) -> Any:
@@ -108,13 +124,15 @@ class Chat(Dialect):
             if item.finish_reason:
                 choice.finished, choice.finish_ns = True, time
                 reply.finish(item.finish_reason)
+            if isinstance(native := item.native_finish_reason, str) and finish_reasons.is_broken_off(native):
+                reply.finish(native)
 
     def _vendors(self, frame: Frame, only: FrameChoice | None) -> Any:
         """Take the errors and counts that vendors put in fields of their own, and return the frame's usage."""
         reply, groq = self._reply, frame.x_groq or {}
         if error := frame.error or groq.get("error"):
             reply.fail(error)
-        if frame.base_resp and frame.base_resp.get("status_code"):
+        if has_failed(frame):
             reply.fail(frame.base_resp.get("status_msg"))
         if (timings := frame.timings) and not self._has_usage and "prompt_n" in timings:
             cached = timings.get("cache_n")
@@ -148,7 +166,8 @@ class Chat(Dialect):
 
     def delta(self, choice: Choice, time: int, delta: Delta) -> bool:
         """Tell whether the delta carried any output."""
-        content, reasoning = delta.content or delta.refusal, delta.reasoning_content or delta.reasoning
+        content = delta.content or delta.refusal
+        reasoning = delta.reasoning_content or delta.reasoning or delta.reasoning_text
         if isinstance(content, list):  # Mistral's reasoning models
             thoughts = [inner for part in content for inner in part.get("thinking") or ()]
             reasoning = reasoning or "".join(it if isinstance(it, str) else it.get("text", "") for it in thoughts)
@@ -187,13 +206,18 @@ class Chat(Dialect):
         return call.index, max(len(ids), 1)
 
 
-def shape(frame: Frame) -> plain.Shape | None:
-    """Return the shape of a run that may follow this frame."""
+def has_failed(frame: Frame) -> bool:
+    return bool(frame.base_resp and frame.base_resp.get("status_code"))
+
+
+def shape(frame: Frame, value: Json) -> plain.Shape | None:
+    """Return the shape of a run that may follow this frame, which is `value` as it was decoded."""
     if not frame.choices or len(frame.choices) > 1 or (choice := frame.choices[0]).index or choice.finish_reason:
         return None
     if choice.token_ids or frame.timings or frame.modality not in (None, "text"):
         return None
-    for field in ("content", "reasoning_content", "reasoning") if choice.delta else ("text",):
+    for field in ("content", "reasoning_content", "reasoning", "reasoning_text") if choice.delta else ("text",):
         if type(text := getattr(choice.delta or choice, field)) is str and text:
-            return plain.chat(field, bool(frame.usage), Delta.__struct_fields__)
+            [sent] = value["choices"]
+            return plain.chat(field, bool(frame.usage), tuple(sent), tuple(sent.get("delta") or ()))
     return None

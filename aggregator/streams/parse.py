@@ -11,12 +11,12 @@ from aggregator.model.record import Record
 from aggregator.model.reply import Reply
 from aggregator.model.row import NO_CHOICE, STREAM_CUT, STREAM_CUT_MESSAGE
 from aggregator.streams import in_content, json_values, openai, plain, repeats, sse
-from aggregator.streams.dialect import Dialect, Json
+from aggregator.streams.dialect import Dialect, Json, choices_asked
 from aggregator.streams.dialects import DIALECTS
+from aggregator.streams.unread import Unread, layout
 from shards.errors import describe
 from shards.text import ANY, BAD_JSON, loads
 
-_FRAME = msgspec.json.Decoder(openai.Frame)
 _JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?=\{|\[\s*\{)")
 # JSON that comes piece by piece: a line for each frame, or Gemini's one array of them.
 _STREAMED = re.compile(rb'\{[^\n]*(?:\}\r?\n\s*\{|"done": ?false)|\[\s*\{\s*"(?:candidates|usageMetadata)"')
@@ -25,6 +25,7 @@ _SHOWN = 60  # bytes of a frame that no dialect knows
 # What reading JSON of another shape than its API's raises.
 _UNREADABLE = (*BAD_JSON, TypeError, AttributeError, KeyError)
 _ENVELOPE = frozenset({"id", "object", "created", "model", "choices", "usage", "error", "system_fingerprint"})
+_ENVELOPE_FIELDS = layout(" ".join(_ENVELOPE) + " obfuscation p")
 _KEEP_ALIVE = ("ping", "keepalive", "keep-alive", "heartbeat")
 # Frames that hold no JSON and no output. The date is the ping of sse-starlette's older releases.
 _IDLE = re.compile("|".join(("", *_KEEP_ALIVE, r"\d{4}-\d\d-\d\d [\d:.+]+")).encode())
@@ -33,17 +34,11 @@ _IDLE = re.compile("|".join(("", *_KEEP_ALIVE, r"\d{4}-\d\d-\d\d [\d:.+]+")).enc
 def parse(record: Record, body: Json | None = None) -> Reply:
     """`body` is the request's. Without it, a prompt that the server echoes stays in the content."""
     reader = _Reader(body or {})
-    reply, parts = reader.reply, record.parts or []
-    kinds = set(map(type, parts))
-    if packed := record.reads or (repeats.AVAILABLE and kinds == {bytes} and pack(record.times, parts)):
-        reader.packed(record, Reads(packed))
-    elif kinds == {str} and all(parts):
-        content = reply.choices[0].content
-        content.times, content.texts = record.times, parts
-    elif kinds == {bytes}:
-        reader.raw(record, record.times, parts)
-    elif parts:
-        reader.mixed(record, parts)
+    reader.stream(record)
+    if body and _index_drifts(reader.reply, body):
+        reader = _Reader(body, one_choice=True)
+        reader.stream(record)
+    reply = reader.reply
     if record.response is not None and not reply.choices:
         reader.response(record, record.response)
     elif record.response is not None:
@@ -53,20 +48,38 @@ def parse(record: Record, body: Json | None = None) -> Reply:
         reply.usage = summary.reply.usage if summary.reply.usage.output is not None else reply.usage
     if reply.by_choice:
         reply.usage.take(None, sum(choice.running or 0 for choice in reply.choices.values()))
-    if body and body.get("echo"):
-        in_content.remove_echo(reply, body)
     if record.usage is not None:
         try:
             reply.usage.update(loads(record.usage, ANY))
         except BAD_JSON:
             reply.problem = "the usage is not JSON"
+    for choice in reply.choices.values():
+        choice.content = in_content.only_new(choice.content, reply.usage.output)
+        choice.reasoning = in_content.only_new(choice.reasoning, reply.usage.output)
+    if body and body.get("echo"):
+        in_content.remove_echo(reply, body)
     if record.finish_reason:
         reply.finish(record.finish_reason)
-    if not (parts or packed) and record.response is None and (record.parts is None or reply.usage.output):
-        reply.has_text = False
+    if not (record.parts or record.reads) and record.response is None:
+        _judge_silence(record, reply)
     if reply.usage.output == 0 and any(choice.has_output() for choice in reply.choices.values()):
         reply.usage.output = None  # from before the first token
     return reply
+
+
+def _index_drifts(reply: Reply, body: Json) -> bool:
+    """Some servers raise a choice's index with each chunk. Real choices would each have finished."""
+    if len(reply.choices) < 2 or choices_asked(body) > 1:
+        return False
+    return sum(choice.finished for choice in reply.choices.values()) < 2
+
+
+def _judge_silence(record: Record, reply: Reply) -> None:
+    """The record has nothing of a reply. Either that was not kept, or the server sent a status and no more."""
+    if record.parts is None or reply.usage.output:
+        reply.has_text = False
+    elif 200 <= (record.status or 0) < 400 and not (reply.ended or record.cancelled or record.outline):
+        reply.fail(STREAM_CUT_MESSAGE, STREAM_CUT)
 
 
 def is_whole(received: bytes) -> bool:
@@ -83,8 +96,10 @@ def is_whole(received: bytes) -> bool:
 class _Reader:
     """Hands each frame to the API whose shape it has."""
 
-    def __init__(self, body: Json) -> None:
-        self.reply, self._body = Reply(), body
+    def __init__(self, body: Json, one_choice: bool = False) -> None:
+        self.reply, self._body, self._one_choice = Reply(), body, one_choice
+        self._unread = Unread(self.reply)
+        self._cut = False  # within its last frame
         self._errors: list[bytes] = []
         self._dialects: dict[type[Dialect], Dialect] = {}
 
@@ -92,6 +107,19 @@ class _Reader:
     def _chat(self) -> openai.Chat:
         chat = self._dialects[openai.Chat] = openai.Chat(self.reply, self._body)
         return chat
+
+    def stream(self, record: Record) -> None:
+        parts = record.parts or []
+        kinds = set(map(type, parts))
+        if packed := record.reads or (repeats.AVAILABLE and kinds == {bytes} and pack(record.times, parts)):
+            self.packed(record, Reads(packed))
+        elif kinds == {str} and all(parts):
+            content = self.reply.choices[0].content
+            content.times, content.texts = record.times, parts
+        elif kinds == {bytes}:
+            self.raw(record, record.times, parts)
+        elif parts:
+            self.mixed(record, parts)
 
     def mixed(self, record: Record, parts: list[object]) -> None:
         reply, times, reads = self.reply, [], []
@@ -107,8 +135,9 @@ class _Reader:
             else:
                 try:
                     self._chat.delta(reply.choices[0], time, msgspec.convert(part, openai.Delta))
+                    self._unread.check(time, part, openai.DELTA_FIELDS)
                 except _UNREADABLE as error:
-                    reply.problem = f"a chunk cannot be read: {describe(error)}"
+                    reply.cannot_read(time, f"a chunk cannot be read: {describe(error)}")
         reply.api = None  # the runner has parsed these, and cannot say which choice each is of
         if reads:
             self.raw(record, times, reads)
@@ -133,7 +162,9 @@ class _Reader:
                 self._foreign(joined)
         for error in self._errors:
             reply.fail(error)
-        if self._close(record) and not (reply.ended or record.finish_reason or record.cancelled):
+        readable = self._close(record)
+        just_stops = not self._cut and not all(dialect.has_ending for dialect in self._dialects)
+        if readable and not (reply.ended or just_stops or record.finish_reason or record.cancelled):
             reply.fail(STREAM_CUT_MESSAGE, STREAM_CUT)
 
     def response(self, record: Record, body: bytes) -> None:
@@ -176,8 +207,9 @@ class _Reader:
                 shape = self._frame(times[at], data[at])
             except _UNREADABLE as error:
                 shape = None
-                if not (frames.cut and at == len(data) - 1):
-                    self.reply.problem = f"a frame cannot be read ({describe(error)})"
+                self._cut = frames.cut and at == len(data) - 1
+                if not self._cut:
+                    self.reply.cannot_read(times[at], f"a frame cannot be read ({describe(error)})")
             at += 1
             if shape:
                 at += plain.add_run(self.reply, shape, frames, rest, at)
@@ -195,36 +227,47 @@ class _Reader:
             if not (self.reply.streamed and _IDLE.fullmatch(data)):
                 self._foreign(data or b"(nothing)")
                 if not self.reply.done:  # it may be what is left of a frame with output
-                    self.reply.problem = "a frame cannot be read: it is not a JSON object"
+                    self.reply.cannot_read(time, "a frame cannot be read: it is not a JSON object")
             return None
-        frame = _decode(data, _FRAME)
+        value = _decode(data)
+        frame = msgspec.convert(value, openai.Frame)
         if frame.choices is not None:
+            for item in frame.choices if self._one_choice else ():
+                item.index = 0
             self._chat.frame(time, frame)
-            return openai.shape(frame)
-        value = _decode(data, ANY)
+            self._unread.check(time, value, openai.Chat.fields)
+            return openai.shape(frame, value)
         for dialect in DIALECTS:
             if dialect.owns(value):
                 if frame.error:
                     self.reply.fail(frame.error)
                 if dialect not in self._dialects:
                     self._dialects[dialect] = dialect(self.reply, self._body)
-                return self._dialects[dialect].add(time, value)
-        kind = value.get("type")
-        if frame.error or "error" in (kind, value.get("object")):
-            self.reply.fail(frame.error or value)
-        elif frame.usage:
-            self._chat.frame(time, frame)
-        elif not (self.reply.streamed and (kind in _KEEP_ALIVE or value.keys() <= _ENVELOPE)):
-            self._foreign(data)
+                shape = self._dialects[dialect].add(time, value)
+                self._unread.check(time, value, dialect.fields)
+                return shape
+        self._other(time, data, value, frame)
         return None
+
+    def _other(self, time: int, data: bytes, value: Json, frame: openai.Frame) -> None:
+        """Add a frame that has no API's output: an error, a usage, a keep-alive, or one of an unknown API."""
+        reply, kind, bare = self.reply, value.get("type"), value.keys() <= _ENVELOPE
+        if frame.error or "error" in (kind, value.get("object")):
+            reply.fail(frame.error or value)
+            return
+        if openai.has_failed(frame) or (frame.usage and (bare or reply.streamed)):
+            self._chat.frame(time, frame)
+        if not (reply.error or (bare and frame.usage) or (reply.streamed and (bare or kind in _KEEP_ALIVE))):
+            self._foreign(data)
+            self._unread.check(time, value, _ENVELOPE_FIELDS)
 
     def _foreign(self, data: bytes) -> None:
         self.reply.foreign = self.reply.foreign or data.strip()[:_SHOWN].decode(errors="replace")
 
 
-def _decode(data: bytes, decoder: msgspec.json.Decoder[Any]) -> Any:
+def _decode(data: bytes) -> Any:
     try:
-        return decoder.decode(data)
+        return ANY.decode(data)
     except BAD_JSON:
         # A stream is decoded with replacement, as the SSE standard says.
-        return loads(data.decode(errors="replace"), decoder)
+        return loads(data.decode(errors="replace"), ANY)

@@ -6,23 +6,26 @@ only after the general path has read a frame like its own, so whatever such a fr
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from typing import Annotated, Any, Literal
 
 import msgspec
 
 from aggregator.model.reply import Reply
 from aggregator.streams.sse import Frames
+from aggregator.streams.unread import is_about_output
 from shards.text import BAD_JSON
 
 _Text = Annotated[str, msgspec.Meta(min_length=1)]
 _NoText = Literal[""] | None
+_Nothing = _NoText | bool | int | float | tuple[()]
 _Count = Annotated[int, msgspec.Meta(ge=1, lt=1 << 40)]
 # Spelled out, because `attrgetter` takes four times as long.
 _TEXTS: dict[str, Callable[[Iterator[Any]], Iterator[str]]] = {
     "content": lambda frames: (it.choices[0].delta.content for it in frames),
     "reasoning": lambda frames: (it.choices[0].delta.reasoning for it in frames),
     "reasoning_content": lambda frames: (it.choices[0].delta.reasoning_content for it in frames),
+    "reasoning_text": lambda frames: (it.choices[0].delta.reasoning_text for it in frames),
     "text": lambda frames: (it.choices[0].text for it in frames),
     "delta": lambda events: (it.delta for it in events),
     "text_delta": lambda events: (it.delta.text for it in events),
@@ -50,25 +53,34 @@ class _Usage(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     total_tokens: Any = None
 
 
-def _struct(required: dict[str, Any], optional: dict[str, Any]) -> Any:
+def _struct(required: dict[str, Any], optional: dict[str, Any], closed: bool = False) -> Any:
+    """`closed` refuses any other field."""
     rest = [(name, kind, None) for name, kind in optional.items() if name not in required]
-    return msgspec.defstruct("Plain", [*required.items(), *rest], gc=False)
+    return msgspec.defstruct("Plain", [*required.items(), *rest], gc=False, forbid_unknown_fields=closed)
 
 
-@cache
-def chat(field: str, has_usage: bool, delta_fields: tuple[str, ...]) -> Shape:
-    others: dict[str, Any] = dict.fromkeys(delta_fields, _NoText)
-    others |= {"function_call": None, "role": Any}
-    others |= dict.fromkeys(("tool_calls", "reasoning_details", "executed_tools"), tuple[()] | None)
+def _without_text(names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: Any if is_about_output(name) else _Nothing for name in names if name.isidentifier()}
+
+
+@lru_cache(256)
+def chat(field: str, has_usage: bool, in_choice: tuple[str, ...], in_delta: tuple[str, ...]) -> Shape:
+    """`in_choice` and `in_delta` name the fields of the frame before. A frame with any other may hold more text."""
+    delta = _without_text(in_delta)
+    delta |= dict.fromkeys(("content", "reasoning", "reasoning_content", "reasoning_text", "refusal"), _NoText)
+    delta |= dict.fromkeys(("tool_calls", "reasoning_details", "executed_tools"), tuple[()] | None)
+    delta |= {"function_call": None, "audio": None}
     if field == "reasoning_content":
-        others["reasoning"] = str | None  # the same text under its other name
-    choice = {"index": Literal[0] | None, "finish_reason": _NoText, "text": _NoText, "delta": None, "message": None}
-    choice |= dict.fromkeys(("token_ids", "usage", "error"))
-    envelope = dict.fromkeys(("usage", "error", "x_groq", "timings", "base_resp")) | {
-        "modality": Literal["text"] | None
-    }
-    carrier = {"text": _Text} if field == "text" else {"delta": _struct({field: _Text}, others)}
-    required = {"choices": tuple[_struct(carrier, choice)]} | ({"usage": _Usage} if has_usage else {})  # type: ignore[misc]
+        delta["reasoning"] = str | None  # the same text under its other name
+    choice = _without_text(in_choice)
+    choice |= {"index": Literal[0] | None, "finish_reason": _NoText, "text": _NoText}
+    choice |= dict.fromkeys(("delta", "message", "token_ids", "usage", "error", "native_finish_reason"))
+    envelope: dict[str, Any] = dict.fromkeys(("usage", "error", "x_groq", "timings", "base_resp"))
+    envelope["modality"] = Literal["text"] | None
+    carrier = {"text": _Text} if field == "text" else {"delta": _struct({field: _Text}, delta, closed=True)}
+    required: dict[str, Any] = {"choices": tuple[_struct(carrier, choice, closed=True)]}  # type: ignore[misc]
+    if has_usage:
+        required["usage"] = _Usage
     return Shape(
         msgspec.json.Decoder(_struct(required, envelope)).decode,
         _TEXTS[field],
@@ -80,7 +92,7 @@ def chat(field: str, has_usage: bool, delta_fields: tuple[str, ...]) -> Shape:
 
 @cache
 def event(kind: str, field: str | None, channel: str) -> Shape:
-    delta = _struct({"type": Literal[f"{field}_delta"], field: _Text}, {}) if field else _Text
+    delta = _struct({"type": Literal[f"{field}_delta"], field: _Text}, {}, closed=True) if field else _Text
     frame = _struct({"type": Literal[kind], "delta": delta}, {"choices": None, "error": None})
     return Shape(
         msgspec.json.Decoder(frame).decode, _TEXTS[f"{field}_delta" if field else "delta"], channel, field or "delta"

@@ -5,6 +5,7 @@ from typing import Any
 from aggregator.model.reply import Reply, text_of
 from aggregator.streams import plain
 from aggregator.streams.dialect import Dialect, Json
+from aggregator.streams.unread import layout
 
 # What each delta adds to. A type that is missing here makes the reply uncounted, never short.
 DELTAS = {
@@ -26,12 +27,14 @@ DELTAS = {
 _ENDINGS = frozenset({"completed", "incomplete", "failed", "cancelled"})
 # Where each kind of call keeps what the model wrote.
 _ARGUMENTS = ("arguments", "input", "code", "action", "actions", "operation", "queries", "revised_prompt")
+_ITEM = layout("*", content=layout("text refusal"))
 
 
 class Responses(Dialect):
     """The stream says everything up to four times: a delta counts, or else the whole item."""
 
     name, paths = "responses", ("/responses",)
+    fields = layout("*", item=_ITEM, output=_ITEM)
 
     @staticmethod
     def token_limit(body: Json) -> Any:
@@ -87,6 +90,8 @@ class Responses(Dialect):
             raise ValueError(f"a delta of the unknown type {event['type']!r}")
         if channel == "tool output":
             return
+        if "delta" not in event and not event.get("logprobs"):
+            raise ValueError(f"an event of the type {event['type']!r} has no delta")
         if not (text := text_of(event, "delta")):
             if event.get("logprobs"):
                 choice.proofs.append(time)
@@ -112,7 +117,8 @@ class Responses(Dialect):
             if key not in choice.calls or not choice.calls[key].arguments.texts:
                 choice.add_call(time, key, _name(item), next(filter(None, map(item.get, _ARGUMENTS)), None))
         elif channel and channel not in self._streamed:
-            for part in item.get("content") or ():
+            parts = item["content"] if channel == "content" else item.get("content")
+            for part in parts or ():
                 if text := text_of(part, "text") or text_of(part, "refusal"):
                     getattr(choice, channel).add(time, text)
 
@@ -129,4 +135,6 @@ def _is_call(item: Json) -> bool:
 
 
 def _name(item: Json) -> str:
-    return text_of(item, "name") or text_of(item, "type").removesuffix("_call")
+    """The model calls a tool of a namespace by both names."""
+    name = text_of(item, "name") or text_of(item, "type").removesuffix("_call")
+    return f"{item['namespace']}__{name}" if text_of(item, "namespace") else name

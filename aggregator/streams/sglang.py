@@ -8,7 +8,8 @@ import msgspec
 
 from aggregator.model.reply import Choice, Reply, text_of
 from aggregator.model.usage import whole_number
-from aggregator.streams.dialect import Dialect, Json, inner
+from aggregator.streams.dialect import Dialect, Json, choices_of_a_prompt, inner
+from aggregator.streams.unread import layout
 from shards.inputs import only_the_server
 
 
@@ -22,6 +23,7 @@ class _Step(msgspec.Struct, gc=False):
 
 class Generate(Dialect):
     name, paths = "sglang", ("/generate",)
+    fields = layout("error text meta_info")
 
     @classmethod
     def is_sent_to(cls, path: str, body: bytes | None) -> bool:
@@ -72,7 +74,7 @@ class Generate(Dialect):
             _fill(reply.choices[index], steps)
         reply.by_choice = len(latest) > 1
         # The choices of one prompt each repeat its length.
-        copies = whole_number(inner(self._body, "sampling_params").get("n")) or 1
+        copies = choices_of_a_prompt(self._body)
 
         def total(name: str, among: int = 1) -> int:
             return sum(whole_number(facts.get(name)) or 0 for facts in latest) // min(among, len(latest) or 1)

@@ -1,0 +1,47 @@
+"""Text Generation Inference's own `/generate` and `/generate_stream`. Each frame of a stream is one token."""
+
+from typing import Any
+
+from aggregator.model.reply import text_of
+from aggregator.streams.dialect import Dialect, Json, inner
+from aggregator.streams.unread import layout
+from shards.inputs import only_the_server
+
+
+class Tgi(Dialect):
+    name, paths = "tgi", ("/generate_stream",)
+    fields = layout("generated_text details top_tokens", token=layout("text"))
+
+    @staticmethod
+    def prompt(body: Json, answered: bool) -> Json | None:
+        if not isinstance(body.get("inputs"), str):
+            return None
+        if inner(body, "parameters").get("truncate"):
+            raise only_the_server("a prompt that is truncated")
+        return {"prompt": body["inputs"]}
+
+    @staticmethod
+    def token_limit(body: Json) -> Any:
+        return inner(body, "parameters").get("max_new_tokens")
+
+    @staticmethod
+    def owns(frame: Json) -> bool:
+        return "generated_text" in frame or "special" in inner(frame, "token")
+
+    def add(self, time: int, frame: Json) -> None:
+        reply, choice, details = self._reply, self._reply.choices[0], inner(frame, "details")
+        if reply.streamed:
+            text = "" if frame["token"].get("special") else text_of(frame["token"], "text")
+            choice.add_ids(time, 1)
+        else:
+            text = text_of(frame, "generated_text")
+            if inner(self._body, "parameters").get("return_full_text"):
+                text = text.removeprefix(text_of(self._body, "inputs"))
+        if text:
+            choice.content.add(time, text)
+        reply.usage.take(details.get("input_length"), details.get("generated_tokens"))
+        if reason := text_of(details, "finish_reason"):
+            reply.finish(reason)
+        if frame.get("generated_text") is not None:
+            choice.finished, choice.finish_ns = True, time
+            reply.close()

@@ -1,0 +1,65 @@
+"""Look for text in the fields of a reply that no dialect reads, so that a count is never short in silence."""
+
+import re
+from typing import Any
+
+from aggregator.model.reply import Reply
+from shards.text import mend
+
+# The fields of an object that a dialect knows. Each has the layout of what it holds, or None if that is all known.
+Layout = dict[str, "Layout | None"]
+OTHERS = "*"  # in a layout: its other fields are an envelope, and hold no output
+
+# How the names end of fields that are about the output, and no part of it.
+_ABOUT = (
+    *("id", "ids", "type", "role", "channel", "status", "reason", "model", "version", "time", "_at", "url", "stop"),
+    *("signature", "logprobs", "annotations", "citation", "citations", "results", "metadata", "ratings", "usage"),
+)
+_LABEL = re.compile(r"[!-~]*")
+_PATH_LENGTH = 80
+
+
+def layout(known: str = "", **nested: Layout) -> Layout:
+    return {**dict.fromkeys(known.split()), **nested}
+
+
+def is_about_output(name: str) -> bool:
+    return name.lower().endswith(_ABOUT)
+
+
+class Unread:
+    """A field holds text if its value changes from frame to frame, or is more than one plain word."""
+
+    __slots__ = ("_labels", "_reply")
+
+    def __init__(self, reply: Reply) -> None:
+        self._reply = reply
+        self._labels: dict[str, tuple[str, int]] = {}  # each field's first value, and its time
+
+    def check(self, time: int, value: Any, known: Layout, path: str = "") -> None:
+        """Call this once the frame has been read, since a copy of what was read is accounted for."""
+        if type(value) is list:
+            for item in value:
+                self.check(time, item, known, path)
+        elif type(value) is dict:
+            for name, item in value.items():
+                if not item:
+                    continue
+                if inner := known.get(name):
+                    self.check(time, item, inner, f"{path}.{name}")
+                elif not (name in known or OTHERS in known or is_about_output(name)):
+                    self.check(time, item, {}, f"{path}.{name}")
+        elif type(value) is str and not known and not self._reply.problem:
+            self._found(time, value, path)
+
+    def _found(self, time: int, text: str, path: str) -> None:
+        first, since = self._labels.setdefault(path, (text, time))
+        if (text == first and _LABEL.fullmatch(text)) or self._is_copy(text):
+            return
+        field = mend(path[1:_PATH_LENGTH])
+        self._reply.cannot_read(since, f"not all text is accounted for: Tokenlane does not read the field {field}")
+
+    def _is_copy(self, text: str) -> bool:
+        choices = self._reply.choices.values()
+        channels = [part for choice in choices for part in (choice.reasoning, *choice.answers()) if part.texts]
+        return any(part.texts[-1].endswith(text) for part in channels) or any(text in it.joined() for it in channels)
