@@ -67,6 +67,7 @@ class Aggregator:
         from aggregator.report import build
         from aggregator.store.files import Scratch
         from aggregator.store.index import Index
+        from aggregator.store.roster import Session
         from shards.pool.preloaded import Preloaded
 
         chosen = chosen_options({**options, "tokenizer": tokenizer}, config)
@@ -88,6 +89,7 @@ class Aggregator:
         self._closed = self._stuck = False
         self._missed: int | None = None  # in a forked child: the requests from before it could become a writer
         self._strays = Strays()
+        self._session = Session(self.run_dir)
         self._lane: Lane | None = None
         self._recorder: Recorder | None = None
         self._last: Recorder | None = None  # outlasts `close`
@@ -116,9 +118,8 @@ class Aggregator:
 
         with self._lock:
             if not self._recorder:
-                recorder = Recorder(
-                    self.run_dir, self._folder.manifest.keep_text, not self._scratch, self._strays, self._missed
-                )
+                keep_text, durable = self._folder.manifest.keep_text, not self._scratch
+                recorder = Recorder(self.run_dir, keep_text, durable, self._strays, self._missed, self._session)
                 self._written[:] = [recorder.name]
                 self._recorder = self._last = recorder
                 self._forget_exit = process_hooks.at_exit(self._seal)

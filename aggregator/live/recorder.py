@@ -36,7 +36,13 @@ Entry = tuple[bytes, int, bool, bool]  # a frame, its weight, and whether it fai
 
 class Recorder:
     def __init__(
-        self, run: Path, keep_text: bool, durable: bool, strays: Strays | None = None, missed: int | None = None
+        self,
+        run: Path,
+        keep_text: bool,
+        durable: bool,
+        strays: Strays | None = None,
+        missed: int | None = None,
+        session: roster.Session | None = None,
     ) -> None:
         """Raises OSError. A forked child gives how many requests it has `missed`, and waits for descriptors."""
         self.name = uuid.uuid4().hex
@@ -45,11 +51,13 @@ class Recorder:
         self._refused = self._taken = self._handled = 0  # into the queue; written or refused
         self._run, self._keep_text, self._durable = run, keep_text, durable
         self._strays, self._is_child = strays, missed is not None
+        self._session = session or roster.Session(run)
         self._appender: Appender | None = None
         try:
             self._opened()
         except OSError as error:
             if missed is None or error.errno not in _PASSING:
+                self._session.leave()
                 raise
         self._queue: deque[Entry] = deque()
         self._batch = journal.Batch()
@@ -63,7 +71,7 @@ class Recorder:
 
     def _opened(self) -> Appender:
         if not self._appender:
-            appender = Appender(self._run / "writers", roster.here(), not self._keep_text)
+            appender = Appender(self._run / "writers", self._session.join(), not self._keep_text)
             appender.publish(self.name)
             self._appender = appender
         return self._appender
@@ -139,6 +147,7 @@ class Recorder:
             self._opened().close(self._durable)
         except OSError as error:
             log.warning("the journal cannot be closed (%s); the run will be reported as incomplete", describe(error))
+        self._session.leave()
 
     def _write_queue(self, patient: bool) -> bool:
         """Tell whether all that was waiting has been dealt with."""

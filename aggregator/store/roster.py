@@ -4,6 +4,7 @@ import os
 import re
 import socket
 import time
+import uuid
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,13 +26,39 @@ class Origin(msgspec.Struct):
     units: list[Unit] = []  # of a file that is counted in place
 
 
-def here() -> Origin:
+def here(session: str | None = None) -> Origin:
     clock = socket.gethostname()
     # Containers on one machine have different names and the same clock, unless a time namespace shifts it.
     with suppress(FileNotFoundError, PermissionError):
         clock = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         clock += " " + " ".join(Path("/proc/self/timens_offsets").read_text().split())
-    return Origin(None, socket.gethostname(), os.getpid(), clock, time.time_ns() - time.monotonic_ns())
+    return Origin(None, socket.gethostname(), os.getpid(), clock, time.time_ns() - time.monotonic_ns(), session)
+
+
+class Session:
+    """Writers that have a run open share a lock on its `session` file. One that finds itself alone writes a new id."""
+
+    def __init__(self, run: Path) -> None:
+        self.id: str | None = None  # a forked child keeps it, even if its parent has left
+        self._path = run / "session"
+        self._lock: files.Lock | None = None
+
+    def join(self) -> Origin:
+        if not (self._lock and self._lock.held):
+            if alone := files.lock(self._path):
+                try:
+                    os.pwrite(alone.descriptor, (self.id or uuid.uuid4().hex).encode(), 0)
+                finally:
+                    alone.release()
+            # Another may have been alone meanwhile, so the id is settled only under the shared lock.
+            self._lock = files.lock(self._path, shared=True, wait=True)
+            assert self._lock
+            self.id = self.id or os.pread(self._lock.descriptor, 32, 0).decode(errors="replace")
+        return here(self.id)
+
+    def leave(self) -> None:
+        if self._lock:
+            self._lock.release()
 
 
 def _encoded(origin: Origin) -> bytes:
