@@ -1,4 +1,4 @@
-"""JSON and strings that may hold lone surrogates, which servers send and msgspec refuses."""
+"""JSON and strings that servers send or accept, and msgspec refuses: lone surrogates, and a byte order mark."""
 
 import json
 import os
@@ -27,7 +27,8 @@ def loads(data: bytes | memoryview | str, decoder: msgspec.json.Decoder[T]) -> T
     except msgspec.ValidationError:
         raise
     except (msgspec.DecodeError, UnicodeEncodeError):
-        value = json.loads(data if isinstance(data, str) else str(data, "utf-8"))
+        text = data if isinstance(data, str) else str(data, "utf-8")
+        value = json.loads(text.removeprefix("\ufeff"))
         result: T = msgspec.convert(value, decoder.type, strict=decoder.strict)
         return result
 

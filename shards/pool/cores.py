@@ -91,9 +91,11 @@ def _cgroups(root: Path) -> Iterator[Path]:
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, path = line.split(":", 2)
-            if not controllers or "cpu" in controllers.split(","):
-                group = Path(path.lstrip("/"))
-                yield from (mount / controllers / level for level in (group, *group.parents))
+            names, group = controllers.split(","), Path(path.lstrip("/"))
+            if not controllers or "cpu" in names:
+                # CentOS 7 lists `cpuacct,cpu`, and mounts it as `cpu,cpuacct`.
+                for folder in {controllers, ",".join(sorted(names))}:
+                    yield from (mount / folder / level for level in (group, *group.parents))
 
 
 def divide(cores: list[Core], size: int, limit: int | None, shards: int | None) -> list[Block]:

@@ -6,20 +6,31 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Annotated
+from urllib.parse import quote
 
-from huggingface_hub import cached_assets_path, constants, errors, hf_hub_download, model_info, snapshot_download
-from huggingface_hub.utils import filter_repo_objects  # type: ignore[attr-defined]
+import msgspec
+from huggingface_hub import cached_assets_path, constants, errors, hf_hub_download, snapshot_download
+from huggingface_hub.file_download import repo_folder_name
+from huggingface_hub.utils import (  # type: ignore[attr-defined]
+    build_hf_headers,
+    filter_repo_objects,
+    hf_raise_for_status,
+    http_backoff,
+    validate_repo_id,
+)
 from huggingface_hub.utils.tqdm import tqdm
 
 from shards.errors import BadTokenizer, describe
 from shards.tokenizers.formats import table
 
+_COMMIT = "^[0-9a-f]{40}$"
+_RETRIES = 5  # as the Hub's client makes for a file that it lacks
 _CONFIG = "tokenizer_config.json"
 _FILES = [
     "tokenizer.json",
     _CONFIG,
     "config.json",
-    ".gitattributes",  # every repository has it, and the Hub's client warns if no file matches
     "added_tokens.json",
     "special_tokens_map.json",
     "tiktoken.model",
@@ -35,27 +46,31 @@ class _Silent(tqdm):
         super().__init__(*args, **{**kwargs, "disable": True})  # type: ignore[no-untyped-call]
 
 
+class _File(msgspec.Struct):
+    rfilename: str
+
+
+class _Info(msgspec.Struct):
+    sha: Annotated[str, msgspec.Meta(pattern=_COMMIT)]
+    siblings: list[_File] = []
+
+
 def fetch(name: str, revision: str | None, everything: bool, files: Sequence[str] = ()) -> Path:
-    """Return the snapshot's folder, whose name is the commit. It has `files` too."""
+    """Return the snapshot's folder, whose name is the commit. It has all of the tokenizer's files, and `files` too."""
     patterns = [*_FILES, *(_MORE_FILES if everything else ()), *map(glob.escape, files)]
+    cached = _cached(name, revision, patterns, files)
     try:
-        if known := _known_paths(name, revision):  # a commit never changes, so the cache answers for it
-            for path in filter_repo_objects(known, allow_patterns=patterns):
-                hf_hub_download(name, path, revision=revision, tqdm_class=_Silent)
-        else:
-            # snapshot_download's own calls have no time limit, so a network that drops packets would hang it.
-            info = model_info(name, revision=revision, timeout=constants.HF_HUB_ETAG_TIMEOUT)
-            with suppress(OSError):
-                _listing_file(name, info.sha or "").write_text(json.dumps([it.rfilename for it in info.siblings or ()]))
-        only = {"allow_patterns": _CONFIG if known else patterns, "local_files_only": bool(known)}
-        snapshot = Path(snapshot_download(name, revision=revision, tqdm_class=_Silent, **only))  # type: ignore[call-overload]
-        snapshot.mkdir(parents=True, exist_ok=True)  # only a file makes the folder
-        return snapshot
+        commit, paths = _resolve(name, revision, retries=0 if cached else _RETRIES)
     except Exception as error:
-        folder = None if isinstance(error, errors.RevisionNotFoundError) else _cached(name, revision)
-        if folder and all((folder / file).exists() for file in files):
-            return folder
+        if cached and not isinstance(error, errors.RevisionNotFoundError):
+            return cached
         raise failure(name, revision, error) from None
+    for path in filter_repo_objects(paths, allow_patterns=patterns):
+        try:
+            hf_hub_download(name, path, revision=commit, tqdm_class=_Silent)
+        except Exception as error:
+            raise BadTokenizer(f"cannot load {path} of tokenizer {name!r}: {_cause(error, revision)}") from None
+    return _publish(name, revision or "main", commit)
 
 
 def listing(name: str, folder: Path) -> list[str]:
@@ -71,18 +86,50 @@ def _listing_file(name: str, commit: str) -> Path:
     return cached_assets_path("tokenlane", name, "listings") / f"{commit}.json"
 
 
-def _known_paths(name: str, revision: str | None) -> list[str]:
+def _known_paths(name: str, revision: str) -> list[str]:
     with suppress(OSError, ValueError):
-        if revision and re.fullmatch("[0-9a-f]{40}", revision):
+        if re.fullmatch(_COMMIT, revision):
             return list(json.loads(_listing_file(name, revision).read_text()))
     return []
 
 
-def _cached(name: str, revision: str | None) -> Path | None:
-    """Another tool fills the cache with the files that it needs, which may be fewer than the patterns name."""
-    with suppress(errors.LocalEntryNotFoundError, errors.HFValidationError):
-        folder = Path(snapshot_download(name, revision=revision, allow_patterns=_CONFIG, local_files_only=True))
-        if (folder / _CONFIG).exists() or table.find(listing(name, folder)):
+def _resolve(name: str, revision: str | None, retries: int) -> tuple[str, list[str]]:
+    """Return the commit and its paths. `snapshot_download` would ask with no time limit, and not retry a 429."""
+    validate_repo_id(name)
+    if revision and (known := _known_paths(name, revision)):  # a commit never changes
+        return revision, known
+    url = f"{constants.ENDPOINT}/api/models/{name}" + (f"/revision/{quote(revision, safe='')}" if revision else "")
+    timeout = constants.HF_HUB_ETAG_TIMEOUT
+    response = http_backoff(
+        "GET", url, headers=build_hf_headers(), timeout=timeout, max_retries=retries, retry_on_exceptions=()
+    )
+    hf_raise_for_status(response)
+    info = msgspec.json.decode(response.content, type=_Info)
+    paths = [file.rfilename for file in info.siblings]
+    with suppress(OSError):
+        _listing_file(name, info.sha).write_text(json.dumps(paths))
+    return info.sha, paths
+
+
+def _publish(name: str, revision: str, commit: str) -> Path:
+    """Point a branch or tag at a snapshot that is now whole, so that it is found offline."""
+    root = Path(constants.HF_HUB_CACHE, repo_folder_name(repo_id=name, repo_type="model"))
+    snapshot, ref = root / "snapshots" / commit, root / "refs" / revision
+    with suppress(OSError):  # the cache may be read-only
+        snapshot.mkdir(parents=True, exist_ok=True)  # a repository of GGUF files may have nothing to download
+        if revision != commit and not (ref.exists() and ref.read_text() == commit):
+            ref.parent.mkdir(parents=True, exist_ok=True)
+            ref.write_text(commit)
+    return snapshot
+
+
+def _cached(name: str, revision: str | None, patterns: list[str], files: Sequence[str]) -> Path | None:
+    """Return the snapshot in the cache, unless it is known to lack a file: by our listing, or by the Hub's client's."""
+    with suppress(OSError, errors.HFValidationError):
+        folder = Path(snapshot_download(name, revision=revision, allow_patterns=_FILES, local_files_only=True))
+        paths = listing(name, folder)
+        needed = [*files, *filter_repo_objects(paths, allow_patterns=patterns)]
+        if all((folder / path).exists() for path in needed) and (_CONFIG in paths or table.find(paths)):
             return folder
     return None
 
@@ -106,6 +153,6 @@ def _cause(error: BaseException, revision: str | None) -> str:
             )
         return f"the Hub answered HTTP {status}; try again, {local}"
     return (
-        f"no such folder or file, it is not in the local cache, and the Hub cannot be reached "
+        f"no such folder or file, the local cache lacks all or part of it, and the Hub cannot be reached "
         f"({describe(error.__cause__ or error)[:120]}); check the network and HF_HUB_OFFLINE, {local}"
     )

@@ -5,8 +5,8 @@ import re
 import tempfile
 from pathlib import Path
 
-from huggingface_hub import cached_assets_path, constants, get_session, hf_hub_url, try_to_load_from_cache
-from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
+from huggingface_hub import cached_assets_path, constants, hf_hub_url, try_to_load_from_cache
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_stream_backoff  # type: ignore[attr-defined]
 
 from shards.errors import BadTokenizer, SetupError
 from shards.tokenizers import hub
@@ -73,7 +73,7 @@ def _read(url: str, offset: int, size: int) -> bytes:
     """A mirror may ignore the range and send the whole file, so the reply is dropped once it has given enough."""
     headers = build_hf_headers() | {"Range": f"bytes={offset}-{offset + size - 1}", "Accept-Encoding": "identity"}
     timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT
-    with get_session().stream("GET", url, headers=headers, follow_redirects=True, timeout=timeout) as response:
+    with http_stream_backoff("GET", url, headers=headers, timeout=timeout, retry_on_exceptions=()) as response:
         if response.status_code == 416:  # the file ends before the offset
             return b""
         hf_raise_for_status(response)

@@ -63,13 +63,14 @@ V1 = "sys/fs/cgroup/cpu,cpuacct"
         *(
             (
                 {
-                    "proc/self/cgroup": "5:cpuset:/other\n4:cpu,cpuacct:/docker/box",
+                    "proc/self/cgroup": f"5:cpuset:/other\n4:{controllers}:/docker/box",
                     f"{V1}/cpu.cfs_quota_us": share,
                     f"{V1}/cpu.cfs_period_us": "100000",
                 },
                 expected,
             )
             for share, expected in (("400000", 4), ("-1", None))
+            for controllers in ("cpu,cpuacct", "cpuacct,cpu")  # CentOS 7 names them in another order than its folder
         ),
     ],
 )

@@ -95,6 +95,12 @@ def test_the_digest_follows_the_tokenizer_and_not_the_file(tmp_path):
     assert len({bound(ggufs.tiny(tmp_path / "m.gguf", changes)).digest() for changes in different}) == 4
 
 
+@pytest.mark.parametrize("order", gguf.GGUFEndian)
+def test_arrays_of_arrays_are_read_past(tmp_path, order):
+    values = {"general.nested": [[1, 2], ["a"], [[0.5], [1.5]]], "tokenizer.chat_template": "{{ messages[0].content }}"}
+    assert TokenCounter(ggufs.tiny(tmp_path / "m.gguf", endianess=order, **values)).count([{"messages": HI}]) == [1]
+
+
 def test_any_part_of_a_split_model_or_its_folder_may_be_named(tmp_path):
     second = ggufs.write(tmp_path / "m-00002-of-00002.gguf", {}, **{"split.no": 1})
     with pytest.raises(SetupError, match=r"tokenizer is in m-00001-of-00002\.gguf"):
@@ -145,6 +151,10 @@ DAMAGE = {
     "a BOM": (lambda data: codecs.BOM_UTF8 + data, "byte order mark"),
     "version 1": (lambda data: b"GGUF\1\0\0\0" + data[8:], "GGUF version 1"),
     "a wild length": (lambda data: data[:24] + struct.pack("<Q", 1 << 60) + data[32:], "is damaged"),
+    "endless arrays": (
+        lambda data: data[:24] + struct.pack("<Q1sI", 1, b"k", 9) + struct.pack("<IQ", 9, 1) * 5000,
+        "nested too deeply",
+    ),
     "zeros": (lambda data: data[:24] + bytes(len(data)), "is damaged"),
 }
 

@@ -26,6 +26,11 @@ try:
 except shards.SetupError as error:
     print(error)
 """
+CHAT = SCRIPT.replace('"Hi a"', '{"messages": [{"role": "user", "content": "Hi"}]}')
+OTHER_TOOL = """
+import sys, huggingface_hub
+print(huggingface_hub.snapshot_download(sys.argv[1], allow_patterns="tokenizer*"))
+"""
 AS_VLLM = """
 import sys
 from shards.tokenizers.loading import Loading
@@ -36,12 +41,17 @@ print(binding.family, binding.model_type)
 
 
 class Hub(BaseHTTPRequestHandler):
-    """Serves its files as org/open, and their listing alone as org/gated."""
+    """Serves its files as org/open, and their listing alone as org/gated.
+
+    `failures` has the statuses to answer with first, by method and the last part of the path.
+    """
 
     def do_GET(self):
         files, path = self.server.files, self.path.partition("?")[0]
         self.server.paths.append(path)
-        if "/org/open" not in path and "/org/gated" not in path:
+        if statuses := self.server.failures.get((self.command, path.rpartition("/")[2])):
+            self.answer(statuses.pop())
+        elif "/org/open" not in path and "/org/gated" not in path:
             self.answer(401, code="RepoNotFound")
         elif path.endswith("/revision/v9"):
             self.answer(404, code="RevisionNotFound")
@@ -63,7 +73,7 @@ class Hub(BaseHTTPRequestHandler):
     def answer(self, status, body=b"", code=""):
         self.send_response(status)
         headers = {"Content-Length": len(body), "ETag": f'"{oid(body)}"', "X-Repo-Commit": COMMIT, "X-Error-Code": code}
-        for name, value in headers.items():
+        for name, value in (headers | {"Retry-After": 0}).items():
             self.send_header(name, str(value))
         self.end_headers()
         if self.command == "GET":
@@ -93,7 +103,7 @@ def oid(data):
 @pytest.fixture
 def hub():
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.paths, server.sent, server.takes_ranges = [], 0, True
+        server.paths, server.sent, server.takes_ranges, server.failures = [], 0, True, {}
         server.files = {path.name: path.read_bytes() for path in Path(model("tiny")).iterdir()}
         server.files["model.safetensors"] = b"w"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -165,6 +175,39 @@ def test_a_network_that_never_answers_names_the_cause(load, silent_port):
     assert "cannot be reached (ReadTimeout" in load("org/open", silent_port, HF_HUB_ETAG_TIMEOUT="1")
 
 
+@pytest.mark.parametrize("revision", ["", COMMIT])
+def test_a_tokenizer_that_came_in_part_is_an_error_until_it_is_whole(load, hub, revision):
+    hub.files["chat_template.jinja"] = b"{{ messages[0].content }} a a"
+    hub.failures["GET", "chat_template.jinja"] = [403]
+    assert re.search("chat_template.jinja.*HTTP 403", load("org/open", hub.server_port, revision, CHAT))
+    assert "cannot load" in load("org/open", hub.server_port, revision, CHAT, HF_HUB_OFFLINE="1")
+    assert load("org/open", hub.server_port, revision, CHAT) == "[3]"
+    assert load("org/open", hub.server_port, revision, CHAT, HF_HUB_OFFLINE="1") == "[3]"
+
+
+def test_a_file_that_has_left_the_cache_is_missed_offline(load, hub, dead_port, tmp_path):
+    hub.files["chat_template.jinja"] = b"{{ messages[0].content }} a a"
+    assert load("org/open", hub.server_port, script=CHAT) == "[3]"
+    next(tmp_path.rglob("chat_template.jinja")).unlink()
+    assert "cannot load" in load("org/open", dead_port, script=CHAT)
+
+
+@pytest.mark.parametrize(("other", "expected"), [("README.md", "[10]"), ("chat_template.jinja", "cannot load")])
+def test_another_tools_download_works_offline_if_it_has_the_whole_tokenizer(load, hub, dead_port, other, expected):
+    hub.files[other] = b"{{ messages[0].content }} a a"
+    load("org/open", hub.server_port, script=OTHER_TOOL)
+    assert load("org/open", dead_port, script=CHAT).startswith(expected)
+
+
+def test_a_rate_limit_is_waited_out_unless_the_cache_has_the_tokenizer(load, hub):
+    hub.failures = {("GET", "open"): [429, 429], ("HEAD", "tokenizer.json"): [429], ("GET", "tokenizer.json"): [429]}
+    assert load("org/open", hub.server_port) == "[2]"
+    assert not any(hub.failures.values())
+    hub.failures = {("GET", "open"): [429, 429]}
+    assert load("org/open", hub.server_port) == "[2]"
+    assert hub.failures == {("GET", "open"): [429]}
+
+
 def fetched(hub):
     return {path.partition(f"/resolve/{COMMIT}/")[2] for path in hub.paths} - {""}
 
@@ -214,6 +257,11 @@ def test_only_the_head_of_one_gguf_file_is_read_and_only_once(load, quantized, d
 def test_a_gguf_file_by_its_quantization_or_its_path(load, quantized, name):
     assert load(name, quantized.server_port) == "[2]"
     assert fetched(quantized) == {"Q8/m-Q8_0-00001-of-00002.gguf"}
+
+
+def test_a_rate_limit_on_a_gguf_file_is_waited_out(load, quantized):
+    quantized.failures["GET", "m-Q4_K_M.gguf"] = [429]
+    assert load("org/open", quantized.server_port) == "[2]"
 
 
 def test_a_gguf_file_that_cannot_be_had_names_the_cause(load, quantized, tmp_path):

@@ -15,6 +15,7 @@ _STRING, _ARRAY = 8, 9
 # The largest real metadata, Gemma 4's, is 16 MB. A damaged length must not make us read the weights.
 _LIMIT = 256 << 20
 _BLOCK = 4 << 20
+_DEPTH = 32  # of arrays within arrays; well short of Python's stack
 
 
 class Header:
@@ -38,19 +39,23 @@ class Header:
             [key], [kind] = self._strings(1), self._numbers("I", 1)
             if not key:
                 raise self._damaged("a key is empty")
-            if kind == _ARRAY:
-                [kind], [count] = self._numbers("I", 1), self._numbers("Q", 1)
-                self.values[key] = self._items(kind, count)
-            else:
-                [self.values[key]] = self._items(kind, 1)
+            [self.values[key]] = self._items(kind, 1)
         del self.data[self._at :]
 
-    def _items(self, kind: int, count: int) -> list[Any]:
+    def _items(self, kind: int, count: int, depth: int = 0) -> list[Any]:
+        if kind == _ARRAY:
+            return [self._array(depth + 1) for _ in range(self._bounded(count))]
         if kind == _STRING:
             return self._strings(count)
         if kind not in _NUMBERS:
             raise self._damaged(f"a value has the unknown type {kind}")
         return self._numbers(_NUMBERS[kind], count)
+
+    def _array(self, depth: int) -> list[Any]:
+        if depth > _DEPTH:
+            raise self._damaged("its arrays are nested too deeply")
+        [kind], [count] = self._numbers("I", 1), self._numbers("Q", 1)
+        return self._items(kind, count, depth)
 
     def _numbers(self, code: str, count: int) -> list[Any]:
         data = self._take(count * struct.calcsize(code))
