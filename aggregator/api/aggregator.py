@@ -57,7 +57,7 @@ class Aggregator:
         **options: Unpack[Options],
     ) -> None:
         # Everything heavy is imported here, so that no import holds the GIL once the test is running.
-        import multiprocessing.util
+        import multiprocessing.util  # noqa: F401
 
         from aggregator.api import figures  # noqa: F401
         from aggregator.counting import run_folder
@@ -107,8 +107,7 @@ class Aggregator:
             self._begin()
         except OSError as error:
             raise CannotWrite(f"cannot write to {self.run_dir} ({describe(error)}); choose another") from None
-        if multiprocessing.parent_process():
-            process_hooks.on_terminate(_close_journals)
+        process_hooks.on_terminate(_terminate)
         if self._lane:
             self._lane.wait_until_loaded()
 
@@ -148,7 +147,12 @@ class Aggregator:
         t_ns: int | None = None,
     ) -> Request:
         """Start a request. `body` is what is sent, and is copied at once. `scheduled_ns` is when it was due."""
-        return begin(self._recorder or self._begin_in_child(), body, id, tags, scheduled_ns, t_ns)
+        try:
+            return begin(self._recorder or self._begin_in_child(), body, id, tags, scheduled_ns, t_ns)
+        except RuntimeError:
+            if threads.ending:  # a signal closed the journal, and this thread is to end with the process
+                unpatched.sleep(PATIENCE_S)
+            raise
 
     def snapshot(self) -> dict[str, Any]:
         """Return running figures and the backlog. It reads no file and waits for nothing."""
@@ -263,6 +267,8 @@ class Aggregator:
             if self._lane:
                 self._lane.stop()
             self._forget_exit()
+        if all(aggregator._closed and not aggregator._scratch for aggregator in list(_aggregators)):
+            process_hooks.restore_signals()
 
     def close(self) -> None:
         """Mark open requests unfinished, close the journal and, unless `drain_on_exit=False`, drain.
@@ -319,11 +325,22 @@ def _close_journals() -> None:
             aggregator._last.close()
 
 
+def _terminate() -> None:
+    """Do, at once, what a normal exit would."""
+    _close_journals()
+    for aggregator in list(_aggregators):
+        if aggregator._scratch:
+            if aggregator._lane:
+                aggregator._lane.stop()
+            aggregator._scratch.remove()
+
+
 def _after_fork() -> None:
     for aggregator in _aggregators:
         aggregator._forked()
     if any(not aggregator._closed for aggregator in _aggregators):
-        process_hooks.on_terminate(_close_journals)
+        process_hooks.on_terminate(_terminate)
 
 
 os.register_at_fork(after_in_child=_after_fork)
+process_hooks.after_finalizers(_close_journals)

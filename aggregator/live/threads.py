@@ -16,11 +16,13 @@ from shards import unpatched
 
 T = TypeVar("T")
 
+ending = False  # a signal is about to end the process, so the runner's code must not go on
+
 
 def pause(seconds: float) -> None:
     """Sleep in the runner's thread. Under gevent its other greenlets go on, unless this is the hub itself."""
     try:
-        time.sleep(seconds)
+        (unpatched.sleep if ending else time.sleep)(seconds)
     except AssertionError:
         unpatched.sleep(seconds)
 
@@ -34,7 +36,7 @@ class Thread:
         def run() -> None:
             try:
                 # So that they wake the main thread, which alone runs handlers.
-                signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM))
+                signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM, signal.SIGHUP))
                 work()
             finally:
                 self._pid = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import functools
 import os
 import shutil
 import tempfile
@@ -96,9 +97,14 @@ class Scratch:
 
     def __init__(self) -> None:
         self.path = Path(tempfile.mkdtemp(prefix="tokenlane-"))
-        self.remove = weakref.finalize(self, _remove, self.path, os.getpid())
+        self.remove = functools.partial(_remove, self.path, os.getpid())
+        weakref.finalize(self, self.remove)
 
 
 def _remove(path: Path, owner: int) -> None:
     if os.getpid() == owner:
-        shutil.rmtree(path, ignore_errors=True)
+        moved = path.with_suffix(".tmp")
+        with suppress(OSError):
+            path.rename(moved)  # so that a drain which is still at work can add nothing
+        for folder in (moved, path):
+            shutil.rmtree(folder, ignore_errors=True)
