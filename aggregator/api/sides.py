@@ -7,7 +7,7 @@ from typing import Any
 
 from aggregator.api.report import Report
 from aggregator.api.run import Run
-from aggregator.api.sources import Sources
+from aggregator.api.sources import Sources, reusable
 from aggregator.comparison.build import Side, compute
 from aggregator.comparison.gates import Gate, parse
 from aggregator.counting import run_folder
@@ -90,17 +90,22 @@ def _shaping(chosen: dict[str, Any]) -> dict[str, Any]:
 
 
 def _open(both: list[Given], chosen: dict[str, Any], recount: bool) -> list[Sources | Report]:
-    """A file takes the tokenizer of the run that it is compared with, unless one is named. That one loads once."""
+    """A file is counted as the run that it is compared with is, but for the options given."""
     opened: dict[int, Sources | Report] = {}
-    inherited, loaded = chosen, None
+    inherited = chosen
+    earlier: run_folder.RunFolder | None = None  # its tokenizer need not load again
     for index in sorted((0, 1), key=lambda index: not _is_run(both[index])):
         given = both[index]
         if isinstance(given, Run | Report):
             side = given._sources if isinstance(given, Run) else given
+        elif _is_run(given):
+            loaded = reusable(earlier, Path(given).expanduser(), chosen) if earlier else None
+            side = Sources([given], chosen, recount=recount, loaded=loaded)
+            earlier = side.sources[0].folder
         else:
-            side = Sources([given], chosen if _is_run(given) else inherited, recount=recount, loaded=loaded)
-            loaded = side.sources[0].folder.loaded if "tokenizer" in chosen else None
-        if _is_run(given) and "tokenizer" not in chosen:
+            side = Sources([given], inherited, loaded=earlier.loaded if earlier else None)
+            earlier = side.sources[0].folder
+        if _is_run(given):
             part = (side.parts() if isinstance(side, Sources) else side._built.order.parts)[0]
             inherited = run_folder.remembered(part.run, part.manifest, chosen) | {"keep_text": True}
         opened[index] = side

@@ -23,7 +23,7 @@ from aggregator.store.files import Scratch
 from aggregator.store.ledger import Ledger, Part
 from shards.counter import TokenCounter
 from shards.errors import BadFile, BadOption, BadRun, CannotWrite, describe
-from shards.options import StrPath
+from shards.options import CountOptions, StrPath, filled
 from shards.pool import cores
 
 
@@ -39,6 +39,14 @@ class Source(msgspec.Struct):
         if settings["definition"] not in self.asides:
             self.asides[settings["definition"]] = run_folder.for_definition(self.folder, settings["definition"])
         return self.asides[settings["definition"]]
+
+
+def reusable(folder: RunFolder, run: Path, chosen: dict[str, Any]) -> TokenCounter | None:
+    """Return the tokenizer that `folder` has loaded, if it can count `run` too. It holds its run's `--server`."""
+    if "tokenizer" not in chosen:
+        return None
+    settings = with_defaults(run_folder.remembered(run, manifest.read(run), chosen))
+    return folder.loaded if filled(CountOptions, settings) == filled(CountOptions, folder.settings) else None
 
 
 class Sources:
@@ -64,11 +72,13 @@ class Sources:
         self.names = list(paths)
         runs = {name: path for name, path in paths.items() if manifest.exists(path)}
         files = {name: self._seekable(path) for name, path in paths.items() if name not in runs}
-        found = find(files, counting=bool(runs or chosen.get("tokenizer") or chosen.get("counts") == "server"))
+        counting = bool(runs or chosen.get("tokenizer") or chosen.get("counts") == "server")
+        found = find(files, counting, [*runs.values(), *filter(None, [out])])
         self.sources: list[Source] = []
         for name, path in runs.items():
+            if self.sources:
+                loaded = reusable(self.sources[-1].folder, path, chosen)
             joined = (run_folder.aside if recount else run_folder.join)(path, chosen, loaded)
-            loaded = joined.loaded if "tokenizer" in chosen else None
             self.sources.append(Source(joined, name=name if len(paths) > 1 else None))
         self._agree()
         if found or out:
@@ -96,19 +106,29 @@ class Sources:
 
     def _agree(self) -> None:
         for source in self.sources[1:]:
-            first = self.sources[0]
-            if differences := source.folder.manifest.differences(first.folder.manifest):
+            first, other = self.sources[0].folder.manifest, source.folder.manifest
+            if differences := other.differences(first, manifest.SHARED_RULES):
+                flags = manifest.recount_flags(first.counted_with(), other.counted_with())
                 raise BadRun(
-                    f"{source.name} is counted with {'; '.join(differences)} as {first.name} is. "
-                    "To count all with one tokenizer, pass -t TOKENIZER --recount"
+                    f"{source.name} is counted with {'; '.join(differences)} as {self.sources[0].name} is. "
+                    f"To count all alike, pass {flags}"
                 )
 
     def _import(self, found: list[Found], out: Path | None, loaded: TokenCounter | None) -> None:
         chosen = self.chosen
         if self.sources:
             first = self.sources[0].folder
+            loaded = first.loaded
             chosen = run_folder.remembered(first.run, first.manifest, chosen)
             chosen["keep_text"] = all(source.folder.manifest.keep_text for source in self.sources)
+        servers = sorted({source.folder.manifest.server for source in self.sources})
+        if len(servers) > 1:
+            if out:
+                raise BadRun(
+                    f"the runs are counted with --server {' and '.join(servers)}, and a run has only one; "
+                    "leave out --out, or pass --server SERVER --recount"
+                )
+            chosen["server"], loaded = "none", None  # nothing says which of them a file's requests went to
         scratch = None if out else Scratch()
         own_figures = not any(file.format.has_prompts for file in found)
         target = run_folder.ensure(scratch.path if scratch else out or Path(), chosen, loaded, not scratch, own_figures)

@@ -8,6 +8,7 @@ from typing import Any
 from aggregator.model import warnings
 from aggregator.model.warnings import Notice
 from aggregator.model.words import group_name, listed, number
+from aggregator.store.manifest import recount_flags
 
 Data = dict[str, Any]
 # Below these, a difference explains little: of a mean length in percent, and of loads and sizes as a ratio.
@@ -19,7 +20,8 @@ _LISTED = 5
 def notices(a: Data, b: Data, lengths: dict[str, Data], alone: list[str]) -> Iterator[Notice]:
     """`lengths` has the changes of mean ISL and OSL, and `alone` the groups that only one side has."""
     if _tokenizer(a) != _tokenizer(b) and a["counts"] == "client":
-        yield warnings.TOKENIZERS_DIFFER(a=_tokenizer(a, named=True), b=_tokenizer(b, named=True))
+        flags = recount_flags(a["tokenizer"], b["tokenizer"])
+        yield warnings.TOKENIZERS_DIFFER(a=_tokenizer(a, named=True), b=_tokenizer(b, named=True), flags=flags)
     if differences := [*_lengths(lengths), *_loads(a, b), *islice(_levels(a, b), _LISTED)]:
         yield warnings.WORKLOADS_DIFFER(differences="; ".join(differences))
     shares = [1 - side["requests"]["ok"] / side["requests"]["total"] for side in (a, b) if side["requests"]["total"]]
@@ -30,9 +32,9 @@ def notices(a: Data, b: Data, lengths: dict[str, Data], alone: list[str]) -> Ite
 
 
 def _tokenizer(side: Data, named: bool = False) -> str:
+    """`--server` is no part of it: each side's ISL is rightly what its own server made of the prompts."""
     facts = side["tokenizer"]
     settings = f"{str(facts['digest'])[:12]}, loader {facts['loader']}, special tokens {facts['special_tokens']}"
-    settings += f", server {facts['server']}" if facts["server"] else ""
     return f"{facts['name']} ({settings})" if named else settings
 
 

@@ -17,6 +17,8 @@ def apply(row: Row, outline: Outline, counted: bool) -> tuple[list[int], list[in
     times = _time(row, outline)
     if caveats.NO_GAPS in marks and not outline.partial:
         _pace_what_was_seen(row, outline, marks)
+    if caveats.CONTENT_ONLY in marks:
+        _add_what_was_not_kept(row, marks)
     marks += [caveats.NO_DURATION] * (caveats.NO_START in marks and outline.window_ns is None)
     row.caveats = " ".join(marks) or None
     if not times:
@@ -42,6 +44,8 @@ def _count(row: Row, outline: Outline, marks: list[str]) -> None:
     elif row.osl is None:
         if caveats.NO_REPLY in marks or caveats.MAYBE_ASKED in marks:
             row.osl, row.osl_source = length, source
+        if caveats.MAYBE_ASKED in marks and caveats.NO_REPLY not in marks:
+            marks.append(caveats.NOT_RECOUNTED)
     # A chunk has a token at least.
     elif outline.partial and length and clearly_more(max(len(outline.times), row.server_osl or 0), row.osl):
         row.osl, row.osl_source = length, source
@@ -60,10 +64,19 @@ def _pace_what_was_seen(row: Row, outline: Outline, marks: list[str]) -> None:
     """The times are those of the text, so tokens that only the server's count has are no part of TPOT."""
     seen = row.osl if row.osl_source == "client" else outline.likely_osl
     if seen and row.first_ns and row.last_ns and clearly_more(row.server_osl or 0, seen):
-        marks.append(caveats.UNSEEN)
+        marks.append(caveats.OVER_TEXT)
         pace = tpot_ms(elapsed_ms(row.first_ns, row.last_ns), later_tokens(float(seen), None, None))
         row.tpot_ms, row.tpot_source = (pace, "estimate") if pace > 0 else (None, None)
         row.server_tpot_ms, row.server_tpot_source = row.tpot_ms, "estimate"
+
+
+def _add_what_was_not_kept(row: Row, marks: list[str]) -> None:
+    """OSL takes in the reasoning and calls that only the server counted. TPOT stays that of the timed content."""
+    if row.osl is not None and clearly_more(row.server_osl or 0, row.osl):
+        marks.append(caveats.PARTIAL_REPLY)
+        row.osl, row.osl_source = row.server_osl, "server"
+        row.reasoning_tokens = row.tool_call_tokens = None
+        row.tpot_source = row.tpot_source and "estimate"
 
 
 def _time(row: Row, outline: Outline) -> list[int]:

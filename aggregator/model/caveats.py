@@ -16,12 +16,15 @@ NO_LAST_TIME = "no_last_chunk_time"
 NO_GAPS = "no_chunk_times"
 NO_TIMES = "no_output_times"
 UNTIMED = "untimed_output"
+FRAME_TIMES = "frame_times_only"
 NO_START = "no_start_times"
 NO_DURATION = "no_duration"
 NO_END = "no_end_times"
 MAYBE_ASKED = "maybe_requested_length"
 FEWER_CAME = "fewer_tokens_than_listed"
-UNSEEN = "unseen_tokens"
+NOT_RECOUNTED = "not_recounted"
+ONLY_ASKED = "requested_lengths"
+OVER_TEXT = "count_exceeds_text"
 OWN_COUNTS = "unmarked_counts"
 NO_LATENCY = "no_latency"
 NOT_STREAMED = "not_streamed"
@@ -56,8 +59,8 @@ MESSAGES = {
     NO_REPLY: "the file has no reply text for {some}, so OSL is the file's own figure and was not checked",
     PARTIAL_REPLY: "{some} had more tokens or chunks than the file's text has tokens, as when the file leaves out "
     "reasoning or tool calls, so OSL is the file's own figure and was not checked",
-    CONTENT_ONLY: "the file has only the content chunks of {some}, so OSL lacks any reasoning and tool calls; keep "
-    "`response` in per_request_fields",
+    CONTENT_ONLY: "the file has only the content chunks of {some}, so reasoning and tool calls are in OSL only where "
+    "the server's count shows them; keep `response` in per_request_fields",
     NO_FIRST_TEXT: f"the file does not say what the first chunk of {{some}} held. {_ESTIMATE}: the chunk is assumed to "
     "hold one token",
     NO_LAST_TIME: f"the file has no time for the last chunk of {{some}}. {_ESTIMATE}: the request's end is used. "
@@ -66,17 +69,22 @@ MESSAGES = {
     NO_TIMES: "the file has no chunk times for {some}, so they have no TTFT or TPOT; keep `info` in per_request_fields",
     UNTIMED: "the file has no times for the reasoning or tool calls of {some}, so TTFT runs to the first content, and "
     "TPOT is an estimate",
+    FRAME_TIMES: "the file times each frame of {some}, but does not say which held text. TTFT runs to the first frame, "
+    "which a server may send before any token, and TPOT is an estimate",
     NO_START: "the file has no start times for {some}, so they are in no time slice, and throughput uses the duration "
     "that the file gives",
     NO_DURATION: "the file has no usable duration for the run of {some}, so there is no throughput",
     NO_END: "the file has no end time for {some}, so E2E ends at the last chunk",
     MAYBE_ASKED: "SGLang's lengths for {some} may be only those that were requested: the file does not say whether the "
-    "server sent usage. Name a tokenizer to count the replies",
+    "server sent usage",
+    NOT_RECOUNTED: "the file has the reply text of {some}, but OSL was not counted from it; name a tokenizer with -t",
+    ONLY_ASKED: "the server sent no usage for {some}, so GuideLLM wrote the lengths that it had asked for. They are "
+    "marked as the file's, and are not audited",
     FEWER_CAME: "{some} received clearly fewer tokens than the length in the file, which may be the requested maximum. "
     "OSL is the count of the text or, without a tokenizer, an estimate from the number of chunks",
-    UNSEEN: "the file's count for {some} is clearly more than its text holds. The tool may have passed over reasoning, "
-    "as GuideLLM does before 0.7, so that TTFT runs to the first content. Or the count is only the requested length. "
-    "TPOT covers the tokens of the text",
+    OVER_TEXT: "the file's count for {some} is clearly more than its text holds. The tool may have passed over "
+    "reasoning, as GuideLLM does before 0.7, so that TTFT runs to the first content. Or the count is only the "
+    "requested length. TPOT covers the tokens of the text",
     OWN_COUNTS: "the file does not say whether the counts of {some} are the server's, so they are marked as the "
     "file's, even under --counts server",
     NO_LATENCY: "the file has no latency for {some}, so they have no E2E",

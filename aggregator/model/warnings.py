@@ -44,6 +44,7 @@ WRITER_OPEN = Kind("writer_open", "{writer} is still running; wait for it with: 
 TORN_RECORD = Kind("torn_record", "the journal or rows of {writer} are cut short or damaged: {records} lost", True)
 UNREADABLE = Kind("unreadable", "{what}: {why}", True)
 UNCOUNTED = Kind("uncounted", "{what}: {why}", True)
+NO_REQUESTS = Kind("no_requests", "{why}", True)
 SELECTION_REFUSED = Kind("selection_refused", "{why}. This report covers all requests, and has no groups", True)
 
 # The report is complete, but a figure may mislead.
@@ -95,7 +96,6 @@ SUMMARY_DIFFERS = Kind(
     "The tool may be a fork or a release with other formulas, may leave some requests out, or may count tokens that "
     "never came. This report uses the requests",
 )
-NO_REQUESTS = Kind("no_requests", "{why}")
 NONE_OK = Kind(
     "none_ok",
     "no request succeeded ({failed:,} failed, {unfinished:,} unfinished), so there are no statistics; {advice}",
@@ -181,7 +181,7 @@ BACKEND_FALLBACK = Kind("backend_fallback", "{why}")
 TOKENIZERS_DIFFER = Kind(
     "tokenizers_differ",
     "A is counted with {a} and B with {b}, so their TPOT and tokens/s cannot be compared; "
-    "to count both with one, pass -t TOKENIZER --recount",
+    "to count both alike, pass {flags}",
 )
 WORKLOADS_DIFFER = Kind("workloads_differ", "{differences}: a change may come from the workload, not the server")
 FAILURES_DIFFER = Kind(

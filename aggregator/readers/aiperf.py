@@ -1,5 +1,6 @@
 """AIPerf: `profile_export_raw.jsonl` has every frame, and `profile_export.jsonl` has figures alone."""
 
+import re
 from collections.abc import Iterator
 from itertools import accumulate
 from pathlib import Path
@@ -13,6 +14,8 @@ from aggregator.readers import base
 
 # By AIPerf's names for its units.
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "sec": 1.0, "s": 1.0}
+# An HTTP error's type is its reason phrase. Under an exception's name, the code is one that AIPerf made up.
+_EXCEPTION = re.compile(r"\w+Error")
 
 
 class _Metadata(msgspec.Struct):
@@ -109,6 +112,8 @@ def _figures(line: _Figures) -> Record | None:
         values = base.numbers(tag, metric.value if isinstance(metric.value, list) else [metric.value])
         return [base.ns(value * _SECONDS[metric.unit]) for value in values]
 
+    if line.error and not record.cancelled and not _EXCEPTION.fullmatch(str(line.error.get("type"))):
+        record.status = base.http_error(line.error.get("code"))
     outline = record.outline = Outline(
         caveats=[caveats.NO_PROMPT, caveats.NO_REPLY, caveats.NO_FIRST_TEXT],
         isl=count("error_isl" if line.error else "input_sequence_length"),
@@ -124,6 +129,8 @@ def _figures(line: _Figures) -> Record | None:
     record.usage = base.usage(
         count("usage_prompt_tokens"),
         count("usage_completion_tokens"),
+        total_tokens=count("usage_total_tokens"),
+        cache_creation_input_tokens=count("usage_prompt_cache_write_tokens"),
         prompt_tokens_details={"cached_tokens": count("usage_prompt_cache_read_tokens")},
         completion_tokens_details={"reasoning_tokens": count("usage_reasoning_tokens")},
     )

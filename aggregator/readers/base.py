@@ -97,6 +97,10 @@ def usage(prompt: int | None, completion: int | None, **more: Any) -> bytes:
     return dumps({"prompt_tokens": prompt, "completion_tokens": completion, **more})
 
 
+def http_error(code: Any) -> int | None:
+    return code if isinstance(code, int) and 400 <= code < 600 else None
+
+
 def embedded(name: str, text: str | None) -> Any:
     """Decode JSON that a tool has kept in a string."""
     try:

@@ -41,8 +41,9 @@ class _Row(msgspec.Struct):
     start_time: float
     completed_time: float
     success: bool
-    inter_token_latencies: bytes
     response_messages: bytes
+    inter_token_latencies: bytes | None = None
+    chunk_times: bytes | None = None  # in its place up to release 1.1.0
     request: bytes | None = None
     first_chunk_latency: float | None = None
     prompt_tokens: base.Count | None = None
@@ -58,13 +59,33 @@ class _DataOnly(pickle.Unpickler):
         raise pickle.UnpicklingError(f"it names {module}.{name}, and a file's code is never run")
 
 
+def _unpickled(name: str, packed: bytes) -> Any:
+    try:
+        return _DataOnly(io.BytesIO(base64.b64decode(packed, validate=True))).load()
+    except Exception as error:  # the unpickler has no one error for bad data
+        raise ValueError(f"{name} cannot be read: {describe(error)}") from None
+
+
+def _body(request: bytes | None) -> dict[str, Any] | None:
+    """Older releases pickle it."""
+    if request and not request.startswith(b"{"):
+        request = dumps(_unpickled("request", request))
+    return msgspec.convert(base.embedded("request", (request or b"").decode()), dict[str, Any] | None)
+
+
+def _times(row: _Row, start_ns: int) -> list[int]:
+    if row.chunk_times is not None:
+        times = base.numbers("chunk_times", base.embedded("chunk_times", row.chunk_times.decode()))
+        return list(map(base.ns, times))
+    gaps = base.embedded("inter_token_latencies", (row.inter_token_latencies or b"").decode())
+    gaps = base.numbers("inter_token_latencies", gaps)
+    since = accumulate(gaps, initial=row.first_chunk_latency) if row.first_chunk_latency else ()
+    return [start_ns + base.ns(seconds) for seconds in since]
+
+
 def _messages(packed: bytes) -> list[bytes]:
     """Return each frame, or the whole response, as JSON."""
-    try:
-        messages = _DataOnly(io.BytesIO(base64.b64decode(packed, validate=True))).load()
-    except Exception as error:  # the unpickler has no one error for bad data
-        raise ValueError(f"response_messages cannot be read: {describe(error)}") from None
-    kept = msgspec.convert(messages, list[dict[str, Any] | str])
+    kept = msgspec.convert(_unpickled("response_messages", packed), list[dict[str, Any] | str])
     return [base.sse(message) if isinstance(message, str) else dumps(message) for message in kept]
 
 
@@ -88,7 +109,7 @@ def _stream(record: Record, frames: list[bytes], times: list[int]) -> None:
 def _record(row: _Row, latest_ns: int) -> Record:
     """A request that failed may lack its end, or both its times. Rows are in the order in which requests ended."""
     start = base.ns(row.start_time) if row.start_time > 0 else latest_ns
-    body = msgspec.convert(base.embedded("request", (row.request or b"").decode()), dict[str, Any] | None)
+    body = _body(row.request)
     record = Record(
         id=(row.request_id or b"").decode() or None,
         start_ns=start,
@@ -99,11 +120,11 @@ def _record(row: _Row, latest_ns: int) -> Record:
     streamed = bool((body or {}).get("stream")) if row.is_stream is None else row.is_stream
     messages = _messages(row.response_messages)
     if streamed:
-        gaps = base.numbers("inter_token_latencies", base.embedded("its gaps", row.inter_token_latencies.decode()))
-        since = accumulate(gaps, initial=row.first_chunk_latency) if row.first_chunk_latency else ()
-        _stream(record, [b"data: %s\n\n" % message for message in messages], [start + base.ns(s) for s in since])
+        _stream(record, [b"data: %s\n\n" % message for message in messages], _times(row, start))
     elif messages:
         record.response = messages[-1]
+    if row.completed_time <= 0:
+        record.outline = Outline(caveats=[caveats.NO_LATENCY])
     # Where the server sent no usage, these are EvalScope's own counts.
     if row.success and (not streamed or base.under(body, "stream_options", "include_usage")):
         record.usage = base.usage(row.prompt_tokens, row.completion_tokens)

@@ -9,7 +9,18 @@ from pathlib import Path
 import msgspec
 
 from aggregator.model.record import Record
-from aggregator.readers import aiperf, evalscope, genai_bench, guidellm, inference_perf, mlperf, records, sglang, vllm
+from aggregator.readers import (
+    aiperf,
+    base,
+    evalscope,
+    genai_bench,
+    guidellm,
+    inference_perf,
+    mlperf,
+    records,
+    sglang,
+    vllm,
+)
 from aggregator.readers.cursor import GZIP_ERRORS, Cursor, Damage, opened
 from shards.errors import BadFile, SetupError
 
@@ -34,12 +45,20 @@ class Summary(msgspec.Struct, frozen=True):
     companion: bool = True  # it is written beside the requests' file, and not in its place
 
 
+class Survey(msgspec.Struct):
+    """What a file's first entries show."""
+
+    known: Format | Summary | None = None
+    keys: set[str] = set()
+    damaged: bool = False
+
+
 RECORDS = Format("Tokenlane request records", ("start_ns", "request"), records.read)
 AIPERF_RAW = Format("AIPerf profile_export_raw.jsonl", ("metadata", "responses"), aiperf.read_raw)
 AIPERF = Format("AIPerf profile_export.jsonl", ("metadata", "metrics"), aiperf.read_figures, has_prompts=False)
 GUIDELLM = Format("GuideLLM benchmarks.json", ("benchmarks",), guidellm.read)
 EVALSCOPE = Format("EvalScope benchmark_data.db", (), evalscope.read)
-EMPTY = Format("empty", (), lambda _: iter(()), has_prompts=False)
+EMPTY = Format("none", (), lambda _: iter(()), has_prompts=False)
 FORMATS = (
     RECORDS,
     Format("MLPerf endpoints events.jsonl", ("event_type", "timestamp_ns"), mlperf.read),
@@ -69,6 +88,8 @@ SUMMARIES = (
     Summary("AIPerf", ("aiperf_version",), _AIPERF_ADVICE),
     Summary("AIPerf", ("request_latency", "input_config"), _AIPERF_ADVICE),
     Summary("AIPerf", ("schema_version", "data"), _AIPERF_ADVICE),
+    Summary("AIPerf", ("endpoint_url", "timestamp_ns", "metrics"), _AIPERF_ADVICE),
+    Summary("MLPerf endpoints", ("config", "results"), _EVENTS),
     Summary("MLPerf endpoints", ("n_pending_tasks", "metrics"), _EVENTS),
     Summary("MLPerf endpoints", ("n_samples_issued",), _EVENTS),
     Summary("inference-perf", ("successes", "failures"), _PER_REQUEST),
@@ -86,6 +107,8 @@ SUMMARIES = (
 )
 # As many entries are looked at, since a log's lines may come first.
 _ENTRIES = 1000
+_HEAD_BYTES = 1 << 16
+_OTHER_PACKINGS = (b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh", b"PK\x03\x04")  # zstd, xz, bzip2 and zip
 
 
 def _keys(cursor: Cursor) -> Iterator[set[str]]:
@@ -99,23 +122,42 @@ def _keys(cursor: Cursor) -> Iterator[set[str]]:
                 cursor.value()
 
 
-def recognize(path: Path) -> Format | Summary | None:
+def survey(path: Path) -> Survey:
     if evalscope.is_its(path):
-        return EVALSCOPE
-    summary, seen = None, 0
+        return Survey(EVALSCOPE)
+    found, seen = Survey(), 0
     with opened(path) as file:
         for keys in Cursor(file).entries(_keys):
             if isinstance(keys, Damage) or len(keys) == 1:
                 seen += 1
             if seen > _ENTRIES:
                 break
-            if not isinstance(keys, Damage):
-                named = next((each for each in SUMMARIES if keys.issuperset(each.keys)), None)
-                # AIPerf's aggregates and inference-perf's sessions go on to have the keys of a request.
-                if not (named and named.companion) and (found := next((it for it in FORMATS if it.fits(keys)), None)):
-                    return _NO_SAMPLE if found is GUIDELLM and guidellm.is_summary(path) else found
-                summary = summary or named
-    return summary
+            if isinstance(keys, Damage):
+                found.damaged = True
+                continue
+            summary = next((each for each in SUMMARIES if keys.issuperset(each.keys)), None)
+            format = next((each for each in FORMATS if each.fits(keys)), None)
+            # AIPerf's aggregates and inference-perf's sessions go on to have the keys of a request.
+            if format and not (summary and summary.companion):
+                return Survey(_NO_SAMPLE if format is GUIDELLM and guidellm.is_summary(path) else format)
+            found.known = found.known or summary
+            found.keys |= keys if len(keys) <= _ENTRIES else set()  # more are a mapping, and no fields
+    return found
+
+
+def recognize(path: Path) -> Format | Summary | None:
+    return survey(path).known
+
+
+def head(path: Path) -> bytes:
+    with opened(path) as file, suppress(*GZIP_ERRORS):
+        return file.read1(_HEAD_BYTES)
+    return b""
+
+
+def refused(why: str) -> Format:
+    """Stand for a file that cannot be read, so that the report names it and is incomplete."""
+    return Format(EMPTY.name, (), lambda _: iter([base.unreadable(why)]), has_prompts=False)
 
 
 def _first(path: Path) -> list[object]:
@@ -129,9 +171,9 @@ def is_empty(path: Path) -> bool:
 
 def refusal(name: str, path: Path, summary: Summary | None) -> SetupError:
     """Say why a file that has no format cannot be read."""
-    start = b""
-    with opened(path) as file, suppress(*GZIP_ERRORS):
-        start = file.read1(4096)
+    start = head(path)
+    if start.startswith(_OTHER_PACKINGS):
+        return BadFile(f"{name} is compressed, but not with gzip; unpack it")
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or start[1:8:2] == bytes(4):
         return BadFile(f"{name} is UTF-16, as PowerShell's > writes; save it as UTF-8")
     (damage,) = _first(path)

@@ -71,7 +71,7 @@ def _record(run: _Run, request: _Request) -> Record:
     if code := request.error_code:
         record.error = as_text(request.error_message or f"genai-bench lists it as failed, with the code {code}")
         # Other codes are from an error inside a stream.
-        record.status = code if isinstance(code, int) and 400 <= code < 600 else None
+        record.status = base.http_error(code)
         outline.caveats += [caveats.NO_LATENCY] * (request.e2e_latency is None)
     elif request.ttft is None or request.e2e_latency is None:
         raise ValueError("it has no error_code, and lacks ttft or e2e_latency")

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property, partial
 from pathlib import Path
@@ -19,6 +20,10 @@ _STATUSES = ("successful", "incomplete", "errored")
 _UNSCHEDULED = ("synchronous", "concurrent", "throughput")
 # These releases keep a first token that came during warm-up in their TTFT.
 _ALL_FIRST_TOKENS = re.compile(r"0\.([0-6]\.|7\.0\b)")
+_DROPS_REASONING = re.compile(r"0\.[0-6]\.")
+# A dataset's settings are an object, its printed form, or "prompt_tokens=64,output_tokens=32".
+_PROMPT_LENGTH = re.compile(r"""\bprompt_tokens(_stdev|_min|_max)?['"]?\s*[=:]\s*(\d+)""")
+_ONLY_AN_ERROR = "GuideLLM lists it as successful, but its stream had no output, as when the server sends only an error"
 _NO_OUTPUT = re.compile("embedding|pooling")
 _STATED = {
     "isl.mean": "prompt_token_count",
@@ -37,6 +42,46 @@ class _Level:
         self.spans: list[tuple[float, float] | None] = []  # of its requests
         self.damaged = 0  # requests
         self.whole = False  # the file goes on to the benchmark's end
+        # Of its successful requests, until one shows usage.
+        self.shows_usage = False
+        self.prompt_counts: Counter[int | None] = Counter()
+        self.short = 0  # replies
+        self.is_chat = False
+
+    def note(self, request: Request, status: str) -> None:
+        self.spans.append(request.info.timings.span())
+        if status != "successful" or self.shows_usage:
+            return
+        self.shows_usage = request.shows_usage()
+        self.prompt_counts[request.input_metrics.count] += 1
+        self.short += request.fell_short()
+        self.is_chat = self.is_chat or request.is_chat()
+
+    @property
+    def release(self) -> str:
+        return "0.3.0" if self.is_flat else str(base.under(self.document, "metadata", "guidellm_version"))
+
+    def _asked_prompt(self) -> int | None:
+        """Return the prompts' length, if the dataset has just one."""
+        settings = (self.document.get("config"), self.document.get("args"), self.fact("request_loader"))
+        lengths = {int(length) if not spread else None for spread, length in _PROMPT_LENGTH.findall(str(settings))}
+        return lengths.pop() if len(lengths) == 1 else None
+
+    @cached_property
+    def lacks_usage(self) -> bool:
+        """Without usage, GuideLLM writes the lengths that it asked for, unmarked.
+
+        So no usage came if every count is the one asked for, and a real count would have been another.
+        """
+        if self.shows_usage:
+            return False
+        prompts, asked = set(self.prompt_counts), self._asked_prompt()
+        if prompts == {None}:
+            return True
+        mostly_short = self.short > self.prompt_counts.total() / 2
+        if asked is not None:
+            return prompts == {asked} and (self.is_chat or mostly_short)  # a chat's template adds tokens
+        return mostly_short and not (self.is_chat and _DROPS_REASONING.match(self.release))
 
     def fact(self, *keys: str) -> Any:
         return base.under(self.facts, *keys)
@@ -89,8 +134,8 @@ def _record(level: _Level, status: str, several: bool, entry: dict[str, Any]) ->
     if (first := timings.first_token_iteration) is not None:
         outline.times = [base.ns(time) - origin for time in (first, timings.last_token_iteration or first)]
         outline.caveats += [caveats.NO_FIRST_TEXT, caveats.NO_GAPS] + [caveats.TPOT_FROM_FIRST] * level.is_flat
-        release = str(base.under(level.document, "metadata", "guidellm_version"))
-        outline.caveats += [caveats.FROM_WARM_UP] * (first < level.window[0] and not _ALL_FIRST_TOKENS.match(release))
+        if first < level.window[0] and not _ALL_FIRST_TOKENS.match(level.release):
+            outline.caveats.append(caveats.FROM_WARM_UP)
     if (answer := timings.first_output_token_iteration) is not None:
         outline.answer_ns = base.ns(answer) - origin
     paced = level.strategy("type_") not in _UNSCHEDULED and not level.is_sample
@@ -109,19 +154,25 @@ def _record(level: _Level, status: str, several: bool, entry: dict[str, Any]) ->
         outline=outline,
     )
     outline.caveats += [caveats.NO_PROMPT] * (record.request is None)
-    _reply(record, outline, level, request, status == "successful")
+    ended = status == "successful"
+    if ended and request.is_only_an_error():
+        record.error, ended = _ONLY_AN_ERROR, False
+    _reply(record, outline, level, request, ended)
     return base.timed(record)
 
 
 def _reply(record: Record, outline: Outline, level: _Level, request: Request, ended: bool) -> None:
     """For a reply that did not end, no usage came, and the file's counts are those that were asked for."""
     prompt, written = request.input_metrics.count, request.output_metrics.count if ended else None
-    if ended and level.fact("config", "prefer_response_metrics") is not False:
+    outline.likely_osl = request.likely_tokens() if written else None
+    if not ended or level.fact("config", "prefer_response_metrics") is False:
+        outline.isl, outline.osl = prompt, written
+    elif level.lacks_usage:
+        outline.isl, outline.osl = prompt, written
+        outline.caveats += [caveats.ONLY_ASKED] * bool(prompt or written)
+    else:
         cached = {"cached_tokens": request.input_metrics.cached_tokens}
         record.usage = base.usage(prompt, written, prompt_tokens_details=cached)
-        outline.likely_osl = request.likely_tokens() if written else None
-    else:
-        outline.isl, outline.osl = prompt, written
     reply = {"content": request.output, "reasoning": request.reasoning_output, "tool_calls": request.tool_calls}
     chunks = request.info.timings.token_iterations
     if any(reply.values()):
@@ -149,9 +200,9 @@ def _survey(levels: list[_Level], cursor: Cursor) -> Iterator[None]:
     document: dict[str, Any] = {}
     for _ in base.items_of(cursor, ("benchmarks",), document):
         levels.append(level := _Level(len(levels) + 1, document))
-        for _ in _entries(cursor, level.facts):
+        for status in _entries(cursor, level.facts):
             try:
-                level.spans.append(guidellm_requests.decode(cursor.value()).info.timings.span())
+                level.note(guidellm_requests.decode(cursor.value()), status)
             except base.MISSHAPEN:  # the second reading reports it
                 level.damaged += 1
             yield None

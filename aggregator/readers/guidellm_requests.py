@@ -1,14 +1,20 @@
 """One request in GuideLLM's file, in the shape of release 0.3 or of those from 0.4 on."""
 
 import ast
+import re
 from typing import Any
 
 import msgspec
 
+from aggregator.model.record import clearly_more
 from aggregator.readers import base
 
 # Prose and code have three to five.
 _FEWEST_BYTES_A_TOKEN = 2
+# A role, an error and [DONE], each with the blank line that some releases count.
+_MOST_LINES_OF_AN_ERROR = 6
+_LIMIT = re.compile(r"""['"]max_(?:completion_|output_)?tokens['"]: ?(\d+)""")
+_CHAT = re.compile(r"""['"]messages['"]:""")
 
 
 class Timings(msgspec.Struct):
@@ -20,6 +26,7 @@ class Timings(msgspec.Struct):
     last_token_iteration: float | None = None
     request_end: float | None = None
     resolve_end: float | None = None
+    request_iterations: base.Count | None = None
     token_iterations: base.Count = 0
 
     def span(self) -> tuple[float, float] | None:
@@ -65,10 +72,38 @@ class Request(msgspec.Struct):
         short = size and size < _FEWEST_BYTES_A_TOKEN * (self.output_metrics.count or 0)
         return chunks if short and chunks and not self.tool_calls else None
 
+    def fell_short(self) -> bool:
+        """Tell whether both its text and its chunks are too few for its count."""
+        likely = self.likely_tokens()
+        return likely is not None and clearly_more(self.output_metrics.count or 0, likely)
+
+    def is_chat(self) -> bool:
+        return self.request_type == "chat_completions" or bool(_CHAT.search(self.request_args or ""))
+
+    def shows_usage(self) -> bool:
+        """Tell whether it has a count that cannot be one that was asked for."""
+        if self.input_metrics.cached_tokens is not None:
+            return True
+        if self.request_args is None or self.output_metrics.count is None:
+            return False
+        return str(self.output_metrics.count) not in _LIMIT.findall(self.request_args)
+
+    def is_only_an_error(self) -> bool:
+        """GuideLLM passes over an error inside a stream. It then lists a success, with the length that it asked for."""
+        timings = self.info.timings
+        lines = timings.request_iterations
+        if lines is None or timings.token_iterations or self.output or self.reasoning_output or self.tool_calls:
+            return False
+        if self.shows_usage() or not (lines or base.under(self.body(), "stream")):
+            return False
+        # A reply that ends at its first token has as few lines, but a count to match.
+        written = self.output_metrics.count
+        return lines <= 2 if written is None else lines < written and lines <= _MOST_LINES_OF_AN_ERROR
+
     def body(self) -> Any:
         """Return what was sent, or None where the file does not have it."""
         if self.prompt is not None:
-            chat = self.request_type == "chat_completions"
+            chat = self.is_chat()
             return {"messages": [{"role": "user", "content": self.prompt}]} if chat else {"prompt": self.prompt}
         text = self.request_args or ""
         if not text.startswith(("{'", "method=")):

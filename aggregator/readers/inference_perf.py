@@ -1,4 +1,7 @@
-"""inference-perf's `per_request_lifecycle_metrics.json`: the raw stream, but times for its content chunks alone."""
+"""inference-perf's `per_request_lifecycle_metrics.json`: the raw stream, but times for its content chunks alone.
+
+Up to release 0.4 it has a time for every frame, and not the stream.
+"""
 
 import re
 from collections.abc import Iterator
@@ -14,6 +17,7 @@ from aggregator.streams.parse import parse
 from shards.text import dumps
 
 _BETWEEN_FRAMES = re.compile(r"(?<=\n\n)|(?<=\n\r\n)")
+_STATUS = re.compile(r"(?:HTTP Error )?(\d{3})\b")
 
 
 class _Reply(msgspec.Struct, frozen=True):
@@ -27,6 +31,9 @@ class _Info(msgspec.Struct, frozen=True):
     input_tokens: base.Count | None = None
     request_metrics: dict[str, dict[str, Any] | None] | None = None
     response_metrics: _Reply | None = None
+    response_info: _Reply | None = None  # its name in 0.5
+    output_tokens: base.Count | None = None  # up to 0.4
+    output_token_times: list[float] | None = None
     labels: dict[str, Any] | None = None
     lora_adapter: str | None = None
 
@@ -64,9 +71,23 @@ def _stream(record: Record, outline: Outline, text: str, chunks: list[str]) -> N
         outline.caveats.append(caveats.UNTIMED)
 
 
+def _frames(record: Record, outline: Outline, text: str, times: list[int]) -> None:
+    """Take the times of all frames, whatever they held."""
+    frames = list(filter(None, _BETWEEN_FRAMES.split(text)))
+    if len(frames) == len(times):
+        record.parts, record.times, record.outline = list(map(base.sse, frames)), times, None
+        return
+    outline.times = [times[0], times[max(len(times) - 2, 0)]]  # the last is that of [DONE]
+    outline.caveats += [caveats.FRAME_TIMES, caveats.NO_FIRST_TEXT, caveats.NO_GAPS]
+    if frames:
+        record.parts, record.times = [base.sse(text)], [record.end_ns]
+    else:
+        outline.caveats.append(caveats.NO_REPLY)
+
+
 def _record(entry: _Entry) -> Record:
     info = entry.info or _Info()
-    reply = info.response_metrics or _Reply()
+    reply = info.response_metrics or info.response_info or _Reply(info.output_tokens)
     record = Record(
         start_ns=base.ns(entry.start_time),
         end_ns=base.ns(entry.end_time),
@@ -77,6 +98,8 @@ def _record(entry: _Entry) -> Record:
         else None,
         tags=as_tags({**(info.labels or {}), "lora_adapter": info.lora_adapter}),
     )
+    if status := _STATUS.match(str(base.under(entry.error, "error_type"))):
+        record.status = base.http_error(int(status[1]))
     times = list(map(base.ns, reply.chunk_times or ()))
     isl = ((info.request_metrics or {}).get("text") or {}).get("input_tokens", info.input_tokens)
     outline = record.outline = Outline(
@@ -89,6 +112,8 @@ def _record(entry: _Entry) -> Record:
     chunks, text = reply.response_chunks or [], entry.response or ""
     if text.lstrip().startswith("{"):
         record.response = base.sse(text)
+    elif info.output_token_times:
+        _frames(record, outline, text, list(map(base.ns, info.output_token_times)))
     elif text or chunks:
         _stream(record, outline, text or "".join(f"data: {chunk}\n\n" for chunk in [*chunks, "[DONE]"]), chunks)
         outline.caveats += [caveats.CONTENT_ONLY] * (not text)

@@ -2,21 +2,19 @@
 
 import hashlib
 import logging
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from aggregator.model.record import Record, as_text
-from aggregator.readers import formats, records
+from aggregator.readers import folders, formats, records
 from aggregator.readers.cursor import GZIP_ERRORS, opened
 from aggregator.readers.formats import Format, Summary
 from shards.errors import BadFile
 
 log = logging.getLogger("tokenlane")
-_SUFFIXES = (".json", ".jsonl", ".ndjson", ".gz", ".db")
 
 
 class Found(msgspec.Struct):
@@ -31,6 +29,8 @@ class Found(msgspec.Struct):
 
     def identity(self) -> str:
         """Name a file's writer for its content, so that a file given twice counts once."""
+        if self.format not in formats.FORMATS:  # nothing is read from it, and each such file must be named
+            return hashlib.sha256(self.name.encode()).hexdigest()[:32]
         digest = hashlib.sha256()
         with opened(self.path) as file, suppress(*GZIP_ERRORS):  # the reader reports those
             while block := file.read1(1 << 20):
@@ -38,20 +38,18 @@ class Found(msgspec.Struct):
         return digest.hexdigest()[:32]
 
     def read(self) -> Iterator[Record]:
-        empty = True
-        for record in self.format.read(self.path):
-            empty = False
-            yield record
-        if empty:
-            log.warning("%s (%s) has no measured requests; check that the test ran", self.name, self.format.name)
+        return self.format.read(self.path)
 
 
-def find(paths: Mapping[str, Path], counting: bool) -> list[Found]:
-    """`paths` are by the names that reports give them. `counting` says whether there is a tokenizer."""
+def find(paths: Mapping[str, Path], counting: bool, runs: Collection[Path] = ()) -> list[Found]:
+    """`paths` are by the names that reports give them. `counting` says whether there is a tokenizer.
+
+    `runs` are those that the command has already, which a folder may hold.
+    """
     found: list[Found] = []
     for name, path in paths.items():
         if path.is_dir():
-            found += _in_folder(name, path)
+            found += _in_folder(name, path, {run.resolve() for run in runs})
         elif isinstance(format := formats.recognize(path), Format):
             found.append(Found(name, path, format))
         elif formats.is_empty(path):
@@ -61,35 +59,50 @@ def find(paths: Mapping[str, Path], counting: bool) -> list[Found]:
     return _without_twins(found, counting, paths)
 
 
-def _files(folder: Path) -> Iterator[Path]:
-    def refuse(error: OSError) -> None:
-        raise BadFile(f"cannot read {error.filename}: {error.strerror}")
-
-    for root, folders, names in os.walk(folder, onerror=refuse):
-        is_run = "run.json" in names and "writers" in folders
-        folders[:] = sorted(name for name in folders if not is_run and not name.startswith("."))
-        paths = (Path(root, name) for name in sorted(names) if name.endswith(_SUFFIXES) and not name.startswith("."))
-        yield from filter(Path.is_file, paths)
-
-
-def _in_folder(name: str, folder: Path) -> list[Found]:
+def _in_folder(name: str, folder: Path, given_runs: set[Path]) -> list[Found]:
     found: list[Found] = []
     summaries: list[tuple[str, Path, Summary]] = []
-    for path in _files(folder):
-        shown = as_text(str(name / path.relative_to(folder)))
-        if isinstance(format := formats.recognize(path), Format):
-            found.append(Found(shown, path, format))
-        elif format:
-            summaries.append((shown, path, format))
-    if not found and summaries:
-        raise formats.refusal(*summaries[0])
+    faults: dict[Path, str] = {}
+    runs: list[Path] = []
+
+    def shown(path: Path) -> str:
+        return as_text(str(name / path.relative_to(folder)))
+
+    for path in folders.entries(folder, set()):
+        if folders.is_run(path):
+            runs.append(path)
+            continue
+        try:
+            known = folders.examine(path)
+        except BadFile as error:
+            faults[path] = str(error)
+            continue
+        if isinstance(known, Format):
+            found.append(Found(shown(path), path, known))
+        elif known:
+            summaries.append((shown(path), path, known))
+    for run in runs:
+        if run.resolve() not in given_runs and not _is_copy(run, found):
+            faults[run] = "it is a run directory; give it as an input of its own"
     if not found:
-        known = "; ".join(format.name for format in formats.FORMATS)
-        raise BadFile(f"{name} is not a run, having no run.json, and has no file of a known format. Known: {known}")
-    for shown, path, summary in summaries:
+        if faults:
+            path, why = next(iter(faults.items()))
+            raise BadFile(f"{name} has no file that can be read. {shown(path)}: {why}")
+        if summaries:
+            raise formats.refusal(*summaries[0])
+        names = "; ".join(format.name for format in formats.FORMATS)
+        raise BadFile(f"{name} is not a run, having no run.json, and has no file of a known format. Known: {names}")
+    for label, path, summary in summaries:
         if not summary.companion:
-            log.warning("left out: %s", formats.refusal(shown, path, summary))
-    return found
+            log.warning("left out: %s", formats.refusal(label, path, summary))
+    advice = "If it is not part of this test, move it out of the folder"
+    return found + [Found(shown(path), path, formats.refused(f"{why}. {advice}")) for path, why in faults.items()]
+
+
+def _is_copy(run: Path, files: list[Found]) -> bool:
+    """Tell whether a run has nothing but these files, as when `--out` made it from them."""
+    writers = {writer.name for writer in run.glob("writers/[!.]*")}
+    return writers <= {file.identity() for file in files}
 
 
 def _without_twins(found: list[Found], counting: bool, named: Mapping[str, Path]) -> list[Found]:

@@ -143,12 +143,13 @@ def _tokenizer(parts: list[Part], frame: Frame) -> dict[str, str | None]:
     manifest = parts[0].manifest
     if not (tokenizer := manifest.tokenizer):
         return dict.fromkeys(("name", "digest", "backend", "revision", "server", "loader", "special_tokens"))
+    servers = sorted({part.manifest.server for part in parts})
     return {
         "name": tokenizer.name,
         "digest": tokenizer.digest,
         "backend": "+".join(sorted(frame.backends)) or tokenizer.backend,
         "revision": tokenizer.revision,
-        "server": None if manifest.server == "none" else manifest.server,
+        "server": None if servers == ["none"] else "+".join(servers),
         "loader": manifest.loader,
         "special_tokens": manifest.special_tokens,
     }

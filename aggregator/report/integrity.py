@@ -69,6 +69,7 @@ def of_writers(members: list[Member], own: Own | None, trouble: str | None) -> I
         yield warnings.DROPPED(requests=some(dropped))
     if own and own.open:
         yield warnings.OPEN_REQUESTS(requests=some(own.open))
+    yield from _empty_inputs(members, own)
     for member in members:
         writer, lost = member.account.writer, _lost(member, own)
         who = f"writer {writer.name[:8]} of {member.source}"
@@ -81,6 +82,21 @@ def of_writers(members: list[Member], own: Own | None, trouble: str | None) -> I
             yield warnings.WRITER_OPEN(writer=who)
         if (writer.torn and writer.state != "closed") or lost:
             yield warnings.TORN_RECORD(writer=who, records=some(lost, "record") if lost else "its last record")
+
+
+def _empty_inputs(members: list[Member], own: Own | None) -> Iterator[Notice]:
+    """Name each input that has no request, where others have some. A run's idle writer is no input."""
+    filled = {member.source for member in members if _has_records(member, own)}
+    empty = sorted({member.source for member in members} - filled)
+    if filled and empty:
+        names = listed(empty, _LISTED)
+        yield warnings.NO_REQUESTS(why=f"there are no requests in {names}; check that the test ran, or leave it out")
+
+
+def _has_records(member: Member, own: Own | None) -> bool:
+    account = member.account
+    is_queued = bool(own and own.queued and own.writer == account.writer.name)
+    return bool(account.counted or account.waiting or account.lost or is_queued)
 
 
 def of_rows(frame: Frame) -> Iterator[Notice]:
@@ -111,7 +127,7 @@ def of_clocks(frame: Frame) -> Iterator[Notice]:
     files = clocks.pop(None, set())
     if len(clocks) > 1:
         yield warnings.CLOCK_SKEW(clocks=len(clocks))
-    if files and len(members) > 1 and "source" not in frame.settings["by"]:
+    if files and "source" not in frame.settings["by"] and pc.count_distinct(frame.table["source"]).as_py() > 1:
         early = frame.table["source"].filter(pc.less(frame.table["start_ns"], WALL_NS))
         loose = sorted(files.intersection(pc.unique(early).to_pylist()))
         if loose and not separate.is_sweep_of_inputs(frame):

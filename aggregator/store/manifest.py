@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
@@ -12,7 +13,9 @@ from shards.errors import BadRun
 from shards.options import read_object
 
 FORMAT = 2
-RULES = ("server", "loader", "special_tokens")  # the settings that decide a count, beside the tokenizer
+# The settings that decide a count, beside the tokenizer. Runs of different servers can be reported together.
+SHARED_RULES = ("loader", "special_tokens")
+RULES = ("server", *SHARED_RULES)
 
 
 class Tokenizer(msgspec.Struct, frozen=True):
@@ -40,7 +43,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     definitions: tuple[str, ...] = ()  # those whose own counts the rows have too
     own_figures: bool = False  # it has no tokenizer, since its files' own figures stand in
 
-    def differences(self, other: Manifest) -> list[str]:
+    def differences(self, other: Manifest, rules: tuple[str, ...] = RULES) -> list[str]:
         """Name what would make the two count differently."""
 
         def digest(manifest: Manifest) -> str:
@@ -49,10 +52,23 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         found = []
         if (self.tokenizer and self.tokenizer.digest) != (other.tokenizer and other.tokenizer.digest):
             found.append(f"tokenizer digest {digest(self)}, not {digest(other)}")
-        for name in RULES:
+        for name in rules:
             if getattr(self, name) != getattr(other, name):
                 found.append(f"{name} {getattr(self, name)}, not {getattr(other, name)}")
         return found
+
+    def counted_with(self) -> dict[str, str | None]:
+        """As a report's `tokenizer` has it."""
+        facts = {name: getattr(self.tokenizer, name, None) for name in ("name", "digest", "revision")}
+        return facts | {name: getattr(self, name) for name in RULES}
+
+
+def recount_flags(a: Mapping[str, str | None], b: Mapping[str, str | None]) -> str:
+    """Return the flags that count two runs alike. A recount keeps each run's own value of any setting not given."""
+    rules = [f"--{name.replace('_', '-')} {a[name]}" for name in SHARED_RULES if a[name] and a[name] != b[name]]
+    if not rules and a["name"] == b["name"]:
+        rules = ["--chat-template FILE" if a["revision"] == b["revision"] else "--revision REVISION"]
+    return " ".join(["-t TOKENIZER", *rules, "--recount"])
 
 
 def exists(run: Path) -> bool:
