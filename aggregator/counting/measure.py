@@ -74,7 +74,7 @@ class Measurement:
         row.server_reasoning_tokens, row.cached_tokens = usage.reasoning, usage.cached
         row.finish_reason, row.http_status, row.tags = reply.finish_reason, record.status, record.tags
         row.error, row.error_code = (record.error, CLIENT_ERROR) if record.error else (reply.error, reply.error_code)
-        row.error = row.error and credentials.from_error(row.error)
+        row.error = row.error and credentials.from_error(row.error, self._body)
         if (record.status or 0) >= 400:
             detail, row.error_code = row.error or reply.problem, HTTP_ERROR
             row.status, row.error = "failed", f"HTTP {record.status}: {detail}" if detail else f"HTTP {record.status}"

@@ -20,7 +20,9 @@ def adapt(session: Any) -> None:
         inflates = session.auto_decompress if inflates is None else inflates
 
         async def hop(sent: Any, handler: Any) -> Any:
-            with call.hop(sent.method, sent.url.path, _body(sent.body)):
+            with call.hop(
+                sent.method, sent.url.path, _body(sent.body), sent.headers.items(), sent.url.raw_query_string
+            ):
                 response = await handler(sent)
             if exchange := call.answered(
                 response.status, None if inflates else response.headers.get("content-encoding")

@@ -1,10 +1,11 @@
 """One generation, from an adapter's side: bytes in, and one of the ways in which it can end. Nothing here raises."""
 
+import sys
 from time import monotonic_ns
 
 from aggregator.integrations.inflate import Inflater
-from aggregator.live.request import Request
-from aggregator.model import credentials
+from aggregator.live.request import ON_PURPOSE, Request
+from aggregator.model.credentials import Headers
 from aggregator.streams.dialects import ENDINGS
 from aggregator.streams.parse import is_whole
 from shards.errors import describe
@@ -21,11 +22,10 @@ class Exchange:
         self._reads: list[bytes] = []
         self._last_ns: int | None = None
 
-    def conceal(self, header: str) -> None:
-        """Take the value of a header that holds a key, so that the key is not stored if the server repeats it."""
+    def conceal(self, headers: Headers, query: str | bytes) -> None:
+        """Take what was sent beside the body, so that none of it is stored if the server repeats it."""
         if request := self._request:
-            body = request._record.request or b""
-            request._secrets += [it for it in credentials.secrets("key", header) if it.encode() not in body]
+            request._headers += [*headers, ("query", query)]
 
     def answered(self, status: int, encoding: str | None) -> None:
         self._status, self._encoding = status, encoding or ""
@@ -72,22 +72,22 @@ class Exchange:
             self._request, self._reads = None, []
             request.fail(message, status=self._status, t_ns=t_ns)
 
-    def broke(self, error: BaseException) -> None:
+    def broke(self, error: BaseException, t_ns: int | None = None) -> None:
         """The client raised: for a fault, or because the runner is cancelling."""
         if isinstance(error, Exception) or type(error).__name__ == "Timeout":  # gevent's is no Exception
-            self.fail(describe(error))
+            self.fail(describe(error), t_ns)
         else:
-            self.closed()
+            self.closed(t_ns, isinstance(error, ON_PURPOSE))
 
-    def closed(self, t_ns: int | None = None) -> None:
-        """The caller has stopped reading."""
+    def closed(self, t_ns: int | None = None, on_purpose: bool = False) -> None:
+        """The caller has stopped reading. Unless the whole reply had come, or this is `on_purpose`, it gave up."""
         if request := self._request:
             t_ns = t_ns or monotonic_ns()
             if (self._status or 0) >= 400 or is_whole(b"".join(self._reads)):
                 self.finish(t_ns)
             else:
                 self._request, self._reads = None, []
-                request.cancel(t_ns)
+                request._stop(t_ns, on_purpose or isinstance(sys.exception(), ON_PURPOSE))
 
     def __del__(self) -> None:
         self.closed(self._last_ns)  # the caller dropped the response, at some time since its last read

@@ -18,7 +18,8 @@ def adapt(agent: Any) -> None:
     def hop(request: Any) -> Any:
         if not (call := Call.current()):
             return hop_inner(request)
-        with call.hop(request.method, request.url_split.path, request.payload):
+        url = request.url_split
+        with call.hop(request.method, url.path, request.payload, request.headers.items(), url.query):
             response = hop_inner(request)
         raw = response.stream
         if exchange := call.answered(raw.status_code, ",".join(response.headers.getlist("content-encoding"))):

@@ -1,6 +1,7 @@
 """httpx and httpx2, and so the `openai` and `anthropic` clients. Bytes are stamped as they leave the socket."""
 
 from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
@@ -21,7 +22,7 @@ def adapt(client: Any) -> None:
     def hop(request: Any) -> Any:
         if not (call := Call.current()):
             return hop_inner(request)
-        with call.hop(request.method, request.url.path, _body(request)), Retries(call, request):
+        with _hop(call, request), Retries(call, request):
             return _tap(call, hop_inner(request))
 
     client.send, client._send_single_request = send, hop
@@ -37,10 +38,14 @@ def adapt_async(client: Any) -> None:
     async def hop(request: Any) -> Any:
         if not (call := Call.current()):
             return await hop_inner(request)
-        with call.hop(request.method, request.url.path, _body(request)), Retries(call, request, is_async=True):
+        with _hop(call, request), Retries(call, request, is_async=True):
             return _tap(call, await hop_inner(request))
 
     client.send, client._send_single_request = send, hop
+
+
+def _hop(call: Call, request: Any) -> AbstractContextManager[None]:
+    return call.hop(request.method, request.url.path, _body(request), request.headers.raw, request.url.query)
 
 
 def _body(request: Any) -> Any:

@@ -51,7 +51,8 @@ _sending: ContextVar[_Hop | None] = ContextVar("tokenlane.hop", default=None)
 def _hop(inner: Any, request: Any, *arguments: Any, **keywords: Any) -> Any:
     if not (call := Call.current()):
         return inner(request, *arguments, **keywords)
-    with call.hop(request.method, urlsplit(request.url).path, request.body):
+    url = urlsplit(request.url)
+    with call.hop(request.method, url.path, request.body, request.headers.items(), url.query):
         token = _sending.set(_Hop(call, request.method) if call.is_recorded else None)
         try:
             response = inner(request, *arguments, **keywords)

@@ -6,20 +6,46 @@ own. An adapter opens a `Call` around the client's entry point, and tells it of 
 
 from __future__ import annotations
 
+import codecs
 import logging
+from asyncio import CancelledError
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from time import monotonic_ns
 from typing import Any, Self
 
 import msgspec
 
 from aggregator.integrations.exchange import Exchange
 from aggregator.live.request import Request
+from aggregator.model import echoes
+from aggregator.model.credentials import Headers
 from aggregator.streams.dialects import is_generation
 from shards.errors import describe
 
 log = logging.getLogger("tokenlane")
+
+# Beside the dialects' own, for a body that cannot be seen: TGI's and Triton's, llama.cpp's, Vertex's and Bedrock's.
+_PATHS = (
+    *("/generate_stream", "/completion", "/infill", ":rawPredict", ":streamRawPredict"),
+    *("/invoke", "/invoke-with-response-stream", "/converse", "/converse-stream"),
+)
+_PROMPTS = frozenset({"messages", "prompt", "input", "inputs", "text_input", "contents", "input_ids"})
+# These take a prompt, and generate nothing.
+_OTHER_PATHS = (
+    *("tokenize", "/count_tokens", "/count-tokens", ":countTokens", ":computeTokens", "/input_tokens"),
+    *("/apply-template", "/render", "/threads", "/cachedContents", "/moderations"),
+    *("rerank", "/score", "/classify", "/pooling"),
+)
+
+
+def _generates(path: str, body: bytes | None) -> bool:
+    if path.endswith(_OTHER_PATHS) or "/count-tokens:" in path:  # the second is Vertex's, for Anthropic's models
+        return False
+    if path.endswith(_PATHS) or is_generation(path, body):
+        return True
+    return body is not None and not _PROMPTS.isdisjoint(echoes.fields_of(body) or ())
 
 
 class _Label(msgspec.Struct, frozen=True):
@@ -61,8 +87,9 @@ class Watch(msgspec.Struct):
             return None
         try:
             path, body = path.rstrip("/"), body.encode() if isinstance(body, str) else body
-            is_json = isinstance(body, bytes | bytearray) and body[:64].lstrip().startswith(b"{")
-            if not (path.endswith(self.paths) or is_generation(path, body if is_json else None)):
+            body = bytes(body).removeprefix(codecs.BOM_UTF8) if isinstance(body, bytes | bytearray) else b""
+            is_json = body[:64].lstrip().startswith(b"{")
+            if not (path.endswith(self.paths) or _generates(path, body if is_json else None)):
                 return None
             given = _label.get() or _Label()
             # Of a body that is streamed or compressed, the server's count stands in.
@@ -79,12 +106,13 @@ class Watch(msgspec.Struct):
 class Call:
     """One call of an instrumented client, as a context manager."""
 
-    __slots__ = ("_exchange", "_redirect", "_sent", "_token", "_watch")
+    __slots__ = ("_beside", "_cancelled_ns", "_exchange", "_redirect", "_sent", "_token", "_watch")
 
     def __init__(self, client: Any) -> None:
         self._watch: Watch = client._tokenlane
         self._exchange: Exchange | None = None
         self._redirect: int | None = None
+        self._cancelled_ns: int | None = None
 
     @staticmethod
     def current() -> Call | None:
@@ -104,23 +132,37 @@ class Call:
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if self._exchange and error is not None:
-            self._exchange.broke(error)
-        elif self._exchange and self._redirect:
+            self._exchange.broke(error, self._cancelled_ns)
+        self._end_cancelled()
+        if self._exchange and self._redirect:
             self._exchange.fail(f"the client did not follow a redirect (HTTP {self._redirect})")
         _call.reset(self._token)
 
     @contextmanager
-    def hop(self, method: str, path: str, body: Any) -> Iterator[None]:
+    def hop(self, method: str, path: str, body: Any, headers: Headers, query: str | bytes) -> Iterator[None]:
         """Surround the sending of a request and the wait for its status."""
+        self._end_cancelled()
         if not (self._exchange and self._redirect):
             self._sent = method, path, body
             self._exchange = self._watch.begin(method, path, body)
         self._redirect = None
+        if self._exchange:
+            self._beside = list(headers), query
+            self._exchange.conceal(*self._beside)
         try:
             yield
+        except CancelledError:
+            # The call's exit tells what this was: aiohttp's own timeout becomes a TimeoutError on its way there.
+            self._cancelled_ns = monotonic_ns()
+            raise
         except BaseException as error:
             self.broke(error)
             raise
+
+    def _end_cancelled(self) -> None:
+        if self._exchange and self._cancelled_ns:
+            self._exchange.closed(self._cancelled_ns)
+        self._cancelled_ns = None
 
     def broke(self, error: BaseException) -> None:
         if self._exchange:
@@ -135,6 +177,8 @@ class Call:
                 self._exchange.answered(status, None)
             self._exchange.fail(why, t_ns)
             self._exchange, self._redirect = self._watch.begin(*self._sent), None
+        if self._exchange:
+            self._exchange.conceal(*self._beside)
 
     def answered(self, status: int, encoding: str | None) -> Exchange | None:
         """Return the exchange that is to get this hop's reply, if any."""

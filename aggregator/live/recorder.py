@@ -2,7 +2,8 @@
 
     runner's threads ── add ──▶ queue (bounded) ──▶ journal thread ──▶ segment files
 
-Only the journal thread touches the disk. What the queue or the disk cannot take is dropped and tallied.
+Only the journal thread looks for credentials, or touches the disk. What the queue or the disk cannot take is
+dropped and tallied.
 """
 
 import errno
@@ -14,11 +15,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
+
 from aggregator.live import threads
 from aggregator.live.strays import Strays
-from aggregator.store import journal, roster
+from aggregator.model.credentials import Headers
+from aggregator.model.record import Record
+from aggregator.store import frames, journal, roster
 from aggregator.store.appender import Appender
-from shards import unpatched
+from shards import gil, unpatched
 from shards.errors import describe
 
 log = logging.getLogger("tokenlane")
@@ -30,8 +35,20 @@ QUEUE_BYTES = 256 << 20
 # How long closing waits for a journal that gets nowhere.
 PATIENCE_S = 30.0
 _PASSING = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)  # the runner has used these up, and will free some
+# The journal thread gives up the GIL this often, but only at the start of each round. A runner that never rests would
+# hand it back just every 5 ms, and the queue would fill.
+_SLICE_S, _POLITE_S = 0.0002, 0.05
 
-Entry = tuple[bytes, int, bool, bool]  # a frame, its weight, and whether it failed or is unfinished
+
+class Entry(msgspec.Struct, gc=False):
+    """An ended request, with its credentials still in it."""
+
+    frame: bytes
+    weight: int
+    failed: bool
+    unfinished: bool
+    headers: Headers
+    size: int  # about the bytes that it holds
 
 
 class Recorder:
@@ -67,6 +84,7 @@ class Recorder:
         self._lock = unpatched.original("_thread", "RLock")()
         self._asleep = unpatched.original("_thread", "allocate_lock")()
         self._closing = self._closed = False
+        self._slice_end = self._polite_until = 0.0
         self._thread = threads.Thread(self._write_on, "tokenlane-journal")
 
     def _opened(self) -> Appender:
@@ -103,7 +121,7 @@ class Recorder:
             self._appender.disown()
 
     def add(self, request: object, entry: Entry) -> None:
-        size = len(entry[0])
+        size = entry.size
         with self._lock:
             # Python runs a signal handler only at a call or a loop, so none can find a request half added.
             if request not in self.open:
@@ -114,7 +132,7 @@ class Recorder:
                 self._overflow += 1
                 return
             self._taken_bytes += size
-            self._taken_weight += entry[1]
+            self._taken_weight += entry.weight
             self._taken += 1
             self._queue += (entry,)
         if not self._appender and self._strays:
@@ -136,7 +154,13 @@ class Recorder:
             unpatched.sleep(0.0005)
         return self._handled >= taken
 
+    def _give_way(self) -> None:
+        if self._slice_end < time.monotonic() < self._polite_until:
+            gil.give_way()
+            self._slice_end = time.monotonic() + _SLICE_S
+
     def _write_on(self) -> None:
+        gil.pause.set(self._give_way)
         while not self._closed:
             self._asleep.acquire(timeout=_SEAL_S)
             self._write_queue(True)
@@ -151,10 +175,11 @@ class Recorder:
 
     def _write_queue(self, patient: bool) -> bool:
         """Tell whether all that was waiting has been dealt with."""
-        wanted = self._taken
+        wanted, now = self._taken, time.monotonic()
+        self._slice_end, self._polite_until = now + _SLICE_S, now + _POLITE_S
         while self._handled < wanted and (self._queue or self._batch.records):
             while self._queue and not self._batch.full:
-                self._batch.add(*self._queue.popleft())
+                self._take(self._queue.popleft())
             if not self._write_batch(patient):
                 unpatched.sleep(0.05)
                 return False
@@ -164,6 +189,16 @@ class Recorder:
             if self._strays and self._is_child:
                 self._strays.set(0)
         return True
+
+    def _take(self, entry: Entry) -> None:
+        try:
+            frame, weight = frames.cleaned(entry.frame, entry.weight, entry.failed, entry.headers)
+        except Exception as error:
+            frame, weight = frames.encode(Record(unreadable=f"a request cannot be stored ({describe(error)})"))
+        self._batch.add(frame, weight, entry.failed, entry.unfinished)
+        self._handled_bytes += entry.size - len(frame)
+        self._handled_weight += entry.weight - weight
+        self._give_way()
 
     def _write_batch(self, patient: bool) -> bool:
         batch = self._batch

@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import copy
+from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from time import monotonic_ns
 from types import TracebackType
 from typing import Any, Self
 
-from aggregator.live.recorder import Recorder
-from aggregator.model import credentials
-from aggregator.model.record import Record, as_json, as_tags, as_text, body_json, is_given, remove_credentials
+from aggregator.live.recorder import Entry, Recorder
+from aggregator.model.record import Record, as_json, as_tags, as_text, body_json, is_given
 from aggregator.store import frames
 from shards.errors import describe
 from shards.inputs import MAX_BYTES, too_large
 from shards.text import ANY, dumps, loads
 
 _PLAIN = (str, type(None))
+_HEADER_BYTES = 256  # about what one takes in memory
+# What stops the runner itself. Any other interruption of a request may be a timeout.
+ON_PURPOSE = (KeyboardInterrupt, SystemExit)
+# The events of every request that has ended. It takes anything, and keeps nothing.
+_ENDED: deque[Any] = deque(maxlen=0)
 
 
 class Request:
@@ -26,14 +31,14 @@ class Request:
     Each takes `t_ns`, which defaults to `time.monotonic_ns()`. As a context manager, it ends with its block.
     """
 
-    __slots__ = ("_events", "_own_clock", "_record", "_recorder", "_secrets")
+    __slots__ = ("_events", "_headers", "_own_clock", "_record", "_recorder")
 
     def __init__(self, recorder: Recorder | None, record: Record, own_clock: bool) -> None:
         """Without a recorder, it is dropped."""
         self._recorder, self._record, self._own_clock = recorder, record, own_clock
         # Times and parts by turns. One `+=` adds both at once, and leaves no tuple for the collector.
-        self._events: list[Any] = []
-        self._secrets: list[str] = []  # taken out of its body
+        self._events: list[Any] | deque[Any] = []
+        self._headers: list[tuple[str | bytes, str | bytes]] = []  # never stored: a server may repeat their values
 
     def feed(self, data: bytes | bytearray | memoryview | str, t_ns: int | None = None) -> None:
         """Record raw bytes of the reply, cut anywhere."""
@@ -94,11 +99,15 @@ class Request:
         elif isinstance(error, Exception):
             self.fail(error)
         else:
-            self.cancel()
+            self._stop(None, isinstance(error, ON_PURPOSE))
+
+    def _stop(self, t_ns: int | None, on_purpose: bool) -> None:
+        self._end(t_ns, None, cancelled=True, gave_up=not on_purpose)
 
     def _abandon(self) -> None:
         # On the runner's own clock, the present is unknown.
-        last = self._events[-2] if self._events else self._record.start_ns
+        events = self._events
+        last = events[-2] if events else self._record.start_ns
         self.cancel(last if self._own_clock else None)
 
     def _end(
@@ -110,11 +119,14 @@ class Request:
         response: Any = None,
         error: object = None,
         cancelled: bool = False,
+        gave_up: bool = False,
     ) -> None:
         end_ns = monotonic_ns() if t_ns is None else _time(self._record, t_ns)
         if not self._recorder or self not in self._recorder.open:
+            self._release()
             return
-        record, events = copy.copy(self._record), self._events[:]
+        record, events, headers = copy.copy(self._record), list(self._events), self._headers
+        record.gave_up = gave_up
         record.end_ns, record.cancelled, record.status = end_ns, cancelled, None if status is None else _status(status)
         record.error = None if error is None else as_text(error)
         record.finish_reason = None if finish_reason is None else as_text(finish_reason)
@@ -124,18 +136,22 @@ class Request:
             record.times, record.parts = events[::2], events[1::2]
             if type(sum(record.times)) is not int:
                 record.times = list(map(int, record.times))
-            remove_credentials(record, self._secrets)
             encoded, weight = frames.encode(record)
             if len(encoded) > MAX_BYTES:
                 raise too_large(len(encoded), MAX_BYTES, "bytes")
         except Exception as failure:
             record.problem = as_text(f"it could not be recorded ({describe(failure)})")
-            record.request, record.times, record.parts, record.response = None, [], None, None
-            remove_credentials(record, self._secrets)
+            record.times, record.parts, record.response = [], None, None
+            # The body stays if it can, to tell what the error must not repeat.
+            record.request = record.request if len(record.request or b"") < MAX_BYTES // 2 else None
             encoded, weight = frames.encode(record)
         failed = not cancelled and (record.error is not None or (record.status or 0) >= 400)
-        self._recorder.add(self, (encoded, weight, failed, cancelled))
-        self._record.request, self._events = None, []
+        size = len(encoded) + _HEADER_BYTES * len(headers)
+        self._recorder.add(self, Entry(encoded, weight, failed, cancelled, headers, size))
+        self._release()
+
+    def _release(self) -> None:
+        self._record.request, self._events, self._headers = None, _ENDED, []
 
 
 def begin(
@@ -154,7 +170,7 @@ def begin(
     if scheduled_ns is not None:
         record.scheduled_ns = _time(record, scheduled_ns)
     try:
-        record.request, request._secrets = credentials.from_body(body_json(body))
+        record.request = body_json(body)
     except Exception as error:
         record.problem = as_text(f"the request's body is not JSON ({describe(error)})")
     # Taken last, so that copying a long prompt is no part of its TTFT.

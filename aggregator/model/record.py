@@ -1,12 +1,14 @@
 """A request as it happened, before any parsing. The recorder and every reader make these."""
 
+import io
 import sys
+from array import array
 from collections.abc import Mapping
 from typing import Annotated, Any
 
 import msgspec
 
-from aggregator.model import credentials
+from aggregator.model import credentials, echoes
 from aggregator.model.reads import Packed
 from shards.errors import describe
 from shards.text import dumps, mend
@@ -131,9 +133,16 @@ def as_tags(tags: Mapping[Any, Any] | None) -> dict[str, str]:
     return {name: credentials.from_tag(name, value) for name, value in given}
 
 
-def remove_credentials(record: Record, known: list[str]) -> None:
-    """From all that came back. `known` were in the request."""
-    refused = (record.status or 0) >= 400
-    record.error = record.error and credentials.from_error(record.error, known)
-    record.parts = record.parts and credentials.from_reads(record.parts, known, refused)
-    record.response = record.response and credentials.from_reads([record.response], known, refused)[0]
+def remove_credentials(record: Record, secrets: list[str]) -> None:
+    """From all that came back, and cut long errors short. The body has been cleaned, and `secrets` were sent with it."""
+    body, refused = record.request if type(record.request) is bytes else b"", (record.status or 0) >= 400
+    record.error = record.error and echoes.from_text(record.error, secrets)
+    if record.response:
+        record.response, _ = echoes.from_reply(record.response, [], secrets, body, refused)
+    if packed := record.reads:
+        data, sizes = echoes.from_reply(bytes(packed.data), array("I", packed.sizes), secrets, body, refused)
+        record.reads = Packed(packed.steps, array("I", sizes).tobytes(), memoryview(data))
+    elif record.parts and (reads := [part for part in record.parts if type(part) is bytes]):
+        data, sizes = echoes.from_reply(b"".join(reads), list(map(len, reads)), secrets, body, refused)
+        cleaned = map(io.BytesIO(data).read, sizes)
+        record.parts = [next(cleaned) if type(part) is bytes else part for part in record.parts]

@@ -5,8 +5,8 @@ import struct
 
 import msgspec
 
-from aggregator.model import reads
-from aggregator.model.record import Record
+from aggregator.model import credentials, reads
+from aggregator.model.record import Record, remove_credentials
 from shards.errors import describe
 from shards.text import dumps
 
@@ -15,6 +15,8 @@ HEAD = struct.Struct("<IQII")
 _AS_JSON = 1
 # Counting a byte of a raw stream takes about this much less than one of a prompt.
 _LIGHTER = 10
+# An error is all of its reply, or ends it but for such frames as the usage. So it starts this near to an end.
+_NEAR = 4096
 
 _ENCODER = msgspec.msgpack.Encoder()
 _DECODER = msgspec.msgpack.Decoder(Record, ext_hook=lambda _, data: json.loads(bytes(data)))
@@ -35,6 +37,26 @@ def encode(record: Record) -> tuple[bytes, int]:
         rest = _ENCODER.encode(msgspec.structs.replace(record, parts=parts))
     frame = b"".join([HEAD.pack(len(body) + len(rest), 0, 0, len(body)), body, rest])
     return frame, len(body) + len(rest) // (_LIGHTER if record.reads else 1)
+
+
+def cleaned(frame: bytes, weight: int, failed: bool, headers: credentials.Headers) -> tuple[bytes, int]:
+    """Return what `encode` gave, as it may be stored: without credentials, and with its errors cut short."""
+    start = HEAD.size + HEAD.unpack_from(frame)[-1]
+    sent = frame[HEAD.size : start]
+    body, secrets = credentials.from_body(sent)
+    secrets = credentials.of_headers(headers) + secrets
+    if not (secrets or failed or body != sent or _may_have_error(frame, start)):
+        return frame, weight
+    found = _DECODER.decode(memoryview(frame)[start:])
+    found.request = body or None
+    remove_credentials(found, secrets)
+    return encode(found)
+
+
+def _may_have_error(frame: bytes, start: int) -> bool:
+    """A search of every reply would add a tenth to the cost of recording."""
+    last_lines = max(frame.rfind(b"\n", start, -_NEAR), start)
+    return frame.find(b"error", last_lines) >= 0 or frame.find(b"error", start, start + _NEAR) >= 0
 
 
 def record(body: bytes, rest: bytes | memoryview, seq: int) -> Record:

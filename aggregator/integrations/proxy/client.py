@@ -138,9 +138,7 @@ class Client(asyncio.Protocol):
             self._exchange = self._watch.begin(request.method.decode(), path, request.body[0])
         if self._exchange:
             self._pool.lateness.open[self._exchange] = monotonic_ns()
-            for name, value in request.headers:
-                if name.lower().endswith((b"authorization", b"key", b"token")):
-                    self._exchange.conceal(value.decode("latin-1"))
+            self._exchange.conceal(request.headers, request.path.partition(b"?")[2])
         if request.refusal:
             self._fail(*request.refusal)
         elif request.keep and (upstream := self._pool.reuse()):
