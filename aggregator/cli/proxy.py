@@ -1,10 +1,13 @@
 """`tokenlane proxy`"""
 
+import errno
+import io
 import os
 import signal
+import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, TextIO
 
 import typer
 
@@ -18,6 +21,31 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _MOST_MB = MAX_BYTES >> 21  # half of what a recorded request may take
 
 
+class _Output(io.FileIO):
+    """Standard output or error, which goes on in a file once its terminal or its pipe has gone."""
+
+    def __init__(self, descriptor: int, instead: str) -> None:
+        super().__init__(descriptor, "w", closefd=False)
+        self._instead = instead
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            if error.errno not in (errno.EIO, errno.EPIPE):
+                raise
+        with open(self._instead, "ab") as file:
+            os.dup2(file.fileno(), self.fileno())
+        if self._instead != os.devnull:
+            common.say(f"standard output has gone; writing to {self._instead}")
+        return super().write(data)
+
+
+def _lasting(stream: TextIO, instead: str) -> TextIO:
+    output = io.BufferedWriter(_Output(stream.fileno(), instead))
+    return io.TextIOWrapper(output, stream.encoding, stream.errors, line_buffering=True)
+
+
 @common.with_options(TokenizerOption, ReportOptions, CountOptions, ShardOptions, KeepTextOption)
 def proxy(
     options: common.Chosen,
@@ -27,12 +55,14 @@ def proxy(
     workers: Annotated[int, typer.Option(metavar="N", min=1, max=256, help="Processes that relay.")] = 1,
     tag: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A tag for every request.")] = None,
     path: Annotated[list[str] | None, typer.Option(metavar="ENDING", help="Record POSTs to such paths too.")] = None,
-    max_body: Annotated[int, typer.Option(metavar="MB", min=1, max=_MOST_MB, help="A larger request gets 413.")] = 64,
+    max_body: Annotated[
+        int, typer.Option(metavar="MB", min=1, max=_MOST_MB, help="A larger request gets 413.")
+    ] = _MOST_MB,
     prometheus: common.Prometheus = None,
     as_json: common.Json = False,
     html: page.Html = None,
 ) -> None:
-    """Stand between any runner and its server, and record. Ctrl-C or SIGTERM stops it and reports."""
+    """Stand between any runner and its server, and record. Ctrl-C, SIGTERM or SIGHUP stops it and reports."""
     from aggregator.api.sources import Sources
     from aggregator.cli.follow import Follower
     from aggregator.counting import run_folder
@@ -41,12 +71,18 @@ def proxy(
     from aggregator.report import build
     from aggregator.store.files import Scratch
 
+    sys.stdout = _lasting(sys.stdout, f"tokenlane-proxy-{os.getpid()}.{'json' if as_json else 'txt'}")
+    sys.stderr = _lasting(sys.stderr, os.devnull)
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    signals = _SIGNALS if under_nohup else (*_SIGNALS, signal.SIGHUP)
+    for number in signals:  # so that a temporary run is removed, however early one comes
+        signal.signal(number, signal.default_int_handler)
     address, tags = config.address(upstream), config.tags(tag or [])
     build.check(with_defaults(options))
     page.check(html, run=out)
     listeners = sockets.listeners(*common.address(listen, "--listen"), workers)
     host, port = listeners[0].getsockname()[:2]
-    if port == address.port and address.host in (host, "localhost"):
+    if sockets.reaches(address.host, address.port, listeners[0]):
         raise BadOption("UPSTREAM is the proxy's own address; give the server's, or another --listen")
     scratch = None if out else Scratch()
     folder = run_folder.create(scratch.path if scratch else out or Path(), options, durable=not scratch)
@@ -61,15 +97,17 @@ def proxy(
         relays = stack.enter_context(closing(Workers(given, listeners)))
 
         def stop(*_: object) -> None:
+            signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a terminal that closes may send several
             relays.stop()
             for number in _SIGNALS:  # a second one ends the counting
                 signal.signal(number, signal.default_int_handler)
 
-        for number in _SIGNALS:
+        for number in signals:
             signal.signal(number, stop)
         os.nice(10)  # counting can wait, and relaying cannot
         common.say(f"listening on http://{f'[{host}]' if ':' in host else host}:{port} for {address}")
         going = progress.follow(sources, relays.ended, follower)
     if going:
         progress.count(sources)
+    relays.check_run()
     page.publish(sources, page.form_of(None, as_json), html)

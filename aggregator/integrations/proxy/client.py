@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from collections import deque
 from time import monotonic_ns
 from typing import cast
@@ -12,6 +13,8 @@ import msgspec
 
 from aggregator.integrations.exchange import Exchange
 from aggregator.integrations.proxy import config, heads, sockets
+from aggregator.integrations.proxy.half_closed import Ending, HalfClosed
+from aggregator.integrations.proxy.redirects import Redirect
 from aggregator.integrations.proxy.upstream import Pool, Upstream
 from aggregator.integrations.watch import Watch, label
 from shards.errors import BadOption, describe
@@ -19,8 +22,10 @@ from shards.errors import BadOption, describe
 _OURS = heads.FRAMING | {b"host", b"expect", b"trailer", heads.ID, heads.TAGS}
 # A slow reader holds up the server's side, and so changes its times, only once this much waits for it.
 _BUFFERED = 16 << 20
-# A client that is still sending when it is refused would get a reset in place of the refusal.
+# A client that is still sending when its connection is closed would get a reset in place of its reply.
 _LINGER_S = 10.0
+_LOOK_S = 0.05  # between two looks at what a client has acknowledged
+_ORIGIN = re.compile(rb"^\w+://[^/?]*/?")
 
 
 class _Request(msgspec.Struct):
@@ -31,14 +36,21 @@ class _Request(msgspec.Struct):
     body: list[bytes] = []
     size: int = 0
     keep: bool = False
+    expects: bool = False  # a 100, before it sends its body
     refusal: tuple[int, str] | None = None
+    status: int = 0  # of its reply, once that has begun
+    location: bytes | None = None  # where the reply points, if that is within the recording
 
     @property
     def path(self) -> bytes:
         """A target that names a host loses that part."""
-        if self.target.startswith(b"/") or b"://" not in self.target:
-            return self.target
-        return b"/" + self.target.partition(b"://")[2].partition(b"/")[2]
+        return _ORIGIN.sub(b"/", self.target)
+
+
+def _connection(version: str, keep: bool) -> heads.Headers:
+    if keep and version == "1.1":
+        return []
+    return [(b"Connection", b"keep-alive" if keep else b"close")]
 
 
 class Client(asyncio.Protocol):
@@ -49,10 +61,15 @@ class Client(asyncio.Protocol):
         self._parser = httptools.HttpRequestParser(self)
         self._reading, self._head_bytes = _Request(), 0
         self._queue: deque[_Request] = deque()  # the first is being answered, if `_busy`
-        self._busy = self._answering = self._refused = False
+        self._busy = self._refused = False
+        self._shut = False  # the client has been sent a FIN
         self._exchange: Exchange | None = None
-        self._upstream: Upstream | None = None
+        self._upstream: Upstream | None = None  # kept from one request to the next
         self._connecting: asyncio.Task[None] | None = None
+        self._half: HalfClosed | None = None
+        self._ahead = 0  # bytes of the next head that have been sent already
+        self._linger: asyncio.TimerHandle | None = None
+        self._paused_ns = 0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -71,12 +88,16 @@ class Client(asyncio.Protocol):
         request, parser = self._reading, self._parser
         request.method, request.version = parser.get_method(), parser.get_http_version()
         request.keep, self._head_bytes = parser.should_keep_alive(), 0
-        if not request.path.startswith(b"/"):
+        if request.version not in ("1.0", "1.1"):
+            self._refuse(505, "only HTTP/1.1 and 1.0 are spoken")
+        elif not (request.path.startswith(b"/") or (request.method, request.target) == (b"OPTIONS", b"*")):
             self._refuse(400, "a request's target must be a path")
+        elif heads.listed(request.headers, b"transfer-encoding") not in ([], [b"chunked"]):
+            self._refuse(501, "a request's Transfer-Encoding can only be chunked")
         elif int(heads.value(request.headers, b"content-length") or 0) > self._max_body:
             self._too_large()
-        elif heads.value(request.headers, b"expect") and not self._queue and not parser.should_upgrade():
-            self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        elif request.version == "1.1" and not parser.should_upgrade():
+            request.expects = b"100-continue" in heads.listed(request.headers, b"expect")
 
     def on_body(self, part: bytes) -> None:
         self._reading.size += len(part)
@@ -91,7 +112,7 @@ class Client(asyncio.Protocol):
             self._reading = _Request()
 
     def _too_large(self) -> None:
-        self._refuse(413, f"the request's body is over {self._max_body:,} bytes; raise the limit with --max-body")
+        self._refuse(413, f"the request's body is over {self._max_body:,} bytes, the limit that --max-body sets")
 
     def _refuse(self, status: int, message: str) -> None:
         if not self._refused:
@@ -113,7 +134,8 @@ class Client(asyncio.Protocol):
                 request, self._reading = self._reading, _Request()
                 first_line = b"%b %b HTTP/%b" % (request.method, request.path, request.version.encode())
                 self._parser = httptools.HttpRequestParser(self)
-                self._parse(heads.write(first_line, heads.passed_on(request.headers)) + data[offer.args[0] :])
+                headers = heads.passed_on(request.headers) + _connection(request.version, request.keep)
+                self._parse(heads.write(first_line, headers) + data[offer.args[0] :])
         except httptools.HttpParserError as error:
             self._refuse(400, f"the request is not valid HTTP/1.1 ({error})")
         if self._head_bytes > heads.MAX_BYTES:
@@ -124,116 +146,249 @@ class Client(asyncio.Protocol):
             return
         if len(self._queue) > 1:  # otherwise it goes on reading, to see a client that hangs up
             self.transport.pause_reading()
-        if self._busy or not self._queue:
+        if self._busy:
             return
-        self._busy, self._answering, request = True, False, self._queue[0]
+        if self._queue:
+            self._begin(self._queue[0])
+        elif self._shut and self._reading.expects:  # it would wait for ever
+            self.transport.close()
+        elif self._reading.expects:
+            self._reading.expects = False
+            self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+    def _begin(self, request: _Request) -> None:
+        self._busy = True
+        request.body = [b"".join(request.body)]
+        if redirected := self._pool.redirects.followed(request.path, request.body[0]):
+            self._exchange = redirected
+            self._pool.lateness.open[redirected] = monotonic_ns()
+        else:
+            self._record(request)
+        if self._shut:  # it crossed the FIN, as it would have without the proxy
+            self._end(lambda exchange: exchange.fail("the server had closed the connection, and never got the request"))
+            self.transport.close()
+        elif request.refusal:
+            self._fail(*request.refusal)
+        elif self._upstream and self._upstream.is_usable():
+            self._send(self._upstream)
+        else:
+            self._drop_upstream()
+            self._connecting = asyncio.create_task(self._connect())
+
+    def _record(self, request: _Request) -> None:
         id, pairs = (heads.value(request.headers, name).decode(errors="replace") for name in (heads.ID, heads.TAGS))
         try:
             tags = config.tags(pairs.split(","))
         except BadOption as error:
             tags, request.refusal = {}, (400, f"X-Tokenlane-Tags has a {error}")
-        request.body = [b"".join(request.body)]
         path = self._pool.address.prefix + request.path.partition(b"?")[0].decode("latin-1")
         with label(id or None, tags):
             self._exchange = self._watch.begin(request.method.decode(), path, request.body[0])
         if self._exchange:
             self._pool.lateness.open[self._exchange] = monotonic_ns()
             self._exchange.conceal(request.headers, request.path.partition(b"?")[2])
-        if request.refusal:
-            self._fail(*request.refusal)
-        elif request.keep and (upstream := self._pool.reuse()):
-            self._send(upstream)
-        else:
-            self._connecting = asyncio.create_task(self._connect())
 
     async def _connect(self) -> None:
         try:
-            upstream = await self._pool.connect()
+            self._upstream = await self._pool.connect(self)
         except OSError as error:
             self._fail(502, f"cannot connect to {self._pool.address} ({describe(error)})")
         else:
-            self._send(upstream)
+            self._send(self._upstream)
 
     def _send(self, upstream: Upstream) -> None:
-        request, address, self._upstream = self._queue[0], self._pool.address, upstream
+        request, address = self._queue[0], self._pool.address
         headers = [(b"Host", address.authority.encode()), *heads.passed_on(request.headers, _OURS)]
         if any(name.lower() in heads.FRAMING for name, _ in request.headers):
             headers.append((b"Content-Length", b"%d" % request.size))
+        target = b"*" if request.target == b"*" else address.prefix.encode() + request.path
         # In the client's own version, so that the reply is framed in a way that it can read.
-        keep = request.keep and request.version == "1.1"
-        line = b"%b %b%b HTTP/%b" % (request.method, address.prefix.encode(), request.path, request.version.encode())
-        head = heads.write(line, headers if keep else [*headers, (b"Connection", b"close")])
-        upstream.send(self, [head, *request.body], self._exchange, keep)
+        line = b"%b %b HTTP/%b" % (request.method, target, request.version.encode())
+        head = heads.write(line, headers + _connection(request.version, request.keep))
+        upstream.feed = self._exchange.feed_wire if self._exchange else None
+        if self._half:
+            upstream.feed = self._half.feed
+        upstream.send([head, *request.body])
 
-    def head(self, first_line: bytes, headers: heads.Headers, framed: bool) -> bytes:
-        request, self._answering = self._queue[0], True
-        request.keep &= framed
-        implied = request.keep and request.version == "1.1" and first_line.startswith(b"HTTP/1.1")
-        own = [] if implied else [(b"Connection", b"keep-alive" if request.keep else b"close")]
-        return heads.write(first_line, heads.passed_on(headers) + own)
+    def head(self, reply: heads.Reply) -> bytes:
+        """Return what the client gets of a reply's head."""
+        request, headers = self._queue[0], heads.passed_on(reply.headers)
+        if reply.status < 200:
+            return self._unsent(heads.write(reply.first_line, headers)) if request.version == "1.1" else b""
+        request.status = reply.status
+        request.keep &= reply.framed
+        if self._exchange:
+            self._exchange.answered(reply.status, heads.value(headers, b"content-encoding").decode("latin-1"))
+        if location := heads.value(headers, b"location"):
+            request.location = self._pool.redirects.inside(location, request.path)
+        if request.location:
+            headers = [(name, request.location if name.lower() == b"location" else text) for name, text in headers]
+        if 300 <= reply.status < 400 and self._upstream:
+            self._upstream.feed = None  # its body is no part of the reply that may follow
+        version = request.version if reply.first_line.startswith(b"HTTP/1.1") else "1.0"
+        own = _connection(version, request.keep)
+        # The client's connection lasts as long as the server's, so what the server says of that holds for both.
+        if request.keep and (hint := heads.value(reply.headers, b"keep-alive")):
+            own = [(b"Connection", b"keep-alive"), (b"Keep-Alive", hint)]
+        return self._unsent(heads.write(reply.first_line, headers + own))
 
-    def replied(self) -> None:
-        self._forget()
-        self._busy = False
-        if self._queue.popleft().keep:
+    def _unsent(self, head: bytes) -> bytes:
+        if self._half:
+            self._half.written = True
+        ahead, self._ahead = self._ahead, 0
+        return head[ahead:]
+
+    def replied(self, t_ns: int) -> None:
+        request = self._queue[0]
+        if 300 <= request.status < 400:
+            redirect = Redirect(request.status, request.path, request.location, request.body[0], t_ns)
+            self._end(lambda exchange: self._pool.redirects.answered(exchange, redirect))
+        else:
+            self._end(lambda exchange: exchange.finish(t_ns))
+        if request.keep and not self._half:
             self.transport.resume_reading()
             self._next()
         else:
-            self.transport.close()
+            self._close()
 
-    def broken(self, why: str, unread: bool) -> None:
-        """`unread` says that the server had closed an idle connection, and never took the request."""
-        self._upstream = None
-        if unread:
-            self._connecting = asyncio.create_task(self._connect())
-        elif self._answering:
-            if self._exchange:
-                self._exchange.fail(why)
+    def broken(self, why: str) -> None:
+        if not self._queue[0].status:
+            self._fail(502, why)
+        elif self._half and not self._half.listening:  # the server has taken the client's FIN for a hang-up
+            self.hang_up()
+        else:
+            self._end(lambda exchange: exchange.fail(why))
+            self._refused = True
+            self._queue.clear()
+            self._reset_when_delivered()
+
+    def _reset_when_delivered(self) -> None:
+        """A reset discards what is still on its way."""
+        if sockets.was_reset(self.transport) or sockets.is_delivered(self.transport):
             sockets.reset(self.transport)
         else:
-            self._fail(502, why)
+            asyncio.get_running_loop().call_later(_LOOK_S, self._reset_when_delivered)
+
+    def dismissed(self) -> None:
+        """The server has closed an idle connection. So does the proxy, unless a request has begun to arrive."""
+        if not (self._reading.target or self._queue or sockets.is_readable(self.transport)):
+            self._write_eof()
 
     def _fail(self, status: int, message: str) -> None:
         if self._exchange:
             self._exchange.answered(status, None)
-            self._exchange.fail(message)
-        self._forget()
-        self._refused = True
         if not self.transport.is_closing():
-            self.transport.write(heads.refusal(status, message, self._queue[0].method != b"HEAD"))
-            self.transport.write_eof()
+            self.transport.write(self._unsent(heads.refusal(status, message, self._queue[0].method != b"HEAD")))
+        failed_ns = monotonic_ns()
+        self._end(lambda exchange: exchange.fail(message, failed_ns))
+        self._close()
+
+    def _end(self, ending: Ending) -> None:
+        """End the request that is being answered."""
+        self._busy = False
+        self._queue.popleft()
+        self._count_pause()
+        if self._half and not self._half.listening:
+            self._half.ending = ending
+        elif exchange := self._release():
+            ending(exchange)
+
+    def _release(self) -> Exchange | None:
+        exchange, self._exchange = self._exchange, None
+        if exchange:
+            del self._pool.lateness.open[exchange]
+        return exchange
+
+    def _close(self) -> None:
+        """Take no more requests, and close in stages (RFC 9112, section 9.6)."""
+        self._refused = True
+        self._queue.clear()
+        self._drop_upstream()
+        self._write_eof()
+        if not (self._half or self.transport.is_closing()):
             self.transport.resume_reading()
-            asyncio.get_running_loop().call_later(_LINGER_S, self.transport.close)
+            self._linger = asyncio.get_running_loop().call_later(_LINGER_S, self.transport.close)
 
-    def _forget(self) -> None:
-        if self._exchange:
-            del self._pool.lateness.open[self._exchange]
-        self._exchange = self._upstream = self._connecting = None
+    def _write_eof(self) -> None:
+        self._shut = True
+        if not self.transport.is_closing():
+            self.transport.write_eof()
 
-    def pause_writing(self) -> None:
-        if self._upstream:
-            self._upstream.transport.pause_reading()
-
-    def resume_writing(self) -> None:
-        if self._upstream:
-            self._upstream.transport.resume_reading()
-
-    def eof_received(self) -> None:
-        if self._upstream or self._connecting:
-            self.hang_up()
-
-    def hang_up(self) -> None:
-        """Cancel what is in flight."""
+    def _drop_upstream(self) -> None:
         if self._connecting:
             self._connecting.cancel()
         if self._upstream:
-            self._upstream.cancel()
+            self._upstream.close()
+        self._upstream = self._connecting = None
+
+    def pause_writing(self) -> None:
+        if self._upstream and not self._upstream.transport.is_closing():
+            self._paused_ns = monotonic_ns()
+            self._upstream.transport.pause_reading()
+
+    def resume_writing(self) -> None:
+        self._count_pause()
+        if self._upstream and not self._upstream.transport.is_closing():
+            self._upstream.transport.resume_reading()
+
+    def _count_pause(self) -> None:
+        """The times that follow a pause are late by as much."""
+        if self._paused_ns and self._exchange:
+            self._exchange.delayed(monotonic_ns() - self._paused_ns)
+        self._paused_ns = 0
+
+    def eof_received(self) -> bool:
+        """Return whether the connection stays open for a reply."""
+        if self._busy and not self._half:
+            self._half = HalfClosed(self._exchange)
+            if self._upstream and self._upstream.feed:
+                self._upstream.feed = self._half.feed
+            # Once a reply has begun there may be nothing to write for long. Let the server judge the FIN.
+            if self._upstream and self._queue[0].status:
+                sockets.half_close(self._upstream.transport)
+            self._look(self._half)
+        return self._half is not None
+
+    def _look(self, half: HalfClosed) -> None:
+        """Find out whether a client that has sent its FIN is still there.
+
+        It is sent the start of the head that is to come. That goes a byte at a time, since a port forwarder in between
+        takes several writes to find that its own client has gone.
+        """
+        if self._busy and not self._queue[0].status and not self.transport.is_closing():
+            probe = heads.START[self._ahead : self._ahead + 1]
+            self.transport.write(probe)
+            self._ahead += len(probe)
+            half.written = True
+        delivered = sockets.is_delivered(self.transport)
+        if sockets.was_reset(self.transport):
+            self.hang_up()
+            return
+        if delivered:
+            half.acknowledged()
+        if delivered and not self._busy:
+            if half.listening:
+                self._release()
+            self.hang_up()
+        else:
+            asyncio.get_running_loop().call_later(_LOOK_S, self._look, half)
+
+    @property
+    def has_left(self) -> bool:
+        """Tell whether it has sent a FIN, and given no sign since."""
+        return self._half is not None and not self._half.listening
+
+    def hang_up(self) -> None:
+        """Cancel what is in flight."""
+        self._drop_upstream()
+        if exchange := self._release():
+            exchange.closed(self._half.seen_ns if self._half else monotonic_ns())
+        if self._busy:
             sockets.reset(self.transport)
-        if self._exchange:
-            self._exchange.closed()
-        self._forget()
         self.transport.close()
 
     def connection_lost(self, error: Exception | None) -> None:
         self._everyone.discard(self)
+        if self._linger:
+            self._linger.cancel()
         self.hang_up()

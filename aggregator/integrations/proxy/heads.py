@@ -1,24 +1,97 @@
-"""The headers that belong to one connection, and the few replies that the proxy makes itself."""
+"""The head of a reply, the headers that belong to one connection, and the few replies that the proxy makes itself."""
 
 import json
+import re
 from http import HTTPStatus
+
+import msgspec
 
 Headers = list[tuple[bytes, bytes]]
 
 MAX_BYTES = 1 << 20
 ID, TAGS = b"x-tokenlane-id", b"x-tokenlane-tags"
 _HOP_BY_HOP = frozenset(
-    {b"connection", b"keep-alive", b"proxy-connection", b"proxy-authenticate", b"proxy-authorization", b"upgrade"}
+    b"connection keep-alive proxy-connection proxy-authenticate proxy-authorization te upgrade".split()
 )
 FRAMING = frozenset({b"content-length", b"transfer-encoding"})
+START = b"HTTP/1."  # of every reply that a client gets
+
+_STATUS_LINE = re.compile(rb"HTTP/1\.([01]) +([1-9]\d\d)(?: .*)?")
+_FIELD = re.compile(rb"([\w!#$%&'*+.^`|~-]+)[ \t]*:(.*)")
+_FOLD = re.compile(rb"\n[ \t]+")
+_AS_SPACES = bytes.maketrans(b"\r\0", b"  ")
+
+
+class Reply(msgspec.Struct):
+    first_line: bytes
+    status: int
+    headers: Headers
+    chunked: bool = False
+    length: int | None = None
+    keep: bool = False  # whether the server takes another request on this connection
+
+    @property
+    def framed(self) -> bool:
+        """Otherwise its body ends with the connection."""
+        return self.chunked or self.length is not None
 
 
 def value(headers: Headers, name: bytes) -> bytes:
     return b",".join([text.strip() for key, text in headers if key.lower() == name])
 
 
+def listed(headers: Headers, name: bytes) -> list[bytes]:
+    """Return the members of a header that is a list, in lower case."""
+    return value(headers, name).lower().replace(b",", b" ").split()
+
+
+def reply(head: bytes, to_head: bool) -> Reply:
+    """Read a reply's head as leniently as RFC 9112 allows, since clients do. httptools would refuse more.
+
+    `to_head` says that it answers a HEAD. Raises ValueError.
+    """
+    text = head.strip(b"\r\n").replace(b"\r\n", b"\n").translate(_AS_SPACES)
+    first_line, *lines = _FOLD.sub(b" ", text).split(b"\n")
+    parts = _STATUS_LINE.fullmatch(first_line)
+    if not parts:
+        raise ValueError("it has no status line")
+    found = Reply(first_line, int(parts[2]), [_field(line) for line in lines])
+    if found.status == 101:
+        raise ValueError("it switches protocols")
+    if to_head or found.status < 200 or found.status in (204, 304):
+        found.length = 0
+    else:
+        _frame(found)
+    options = listed(found.headers, b"connection")
+    persistent = parts[1] == b"1" or b"keep-alive" in options
+    found.keep = found.framed and persistent and b"close" not in options
+    return found
+
+
+def _field(line: bytes) -> tuple[bytes, bytes]:
+    if parts := _FIELD.fullmatch(line):
+        return parts[1], parts[2].strip()
+    raise ValueError("a header is malformed")
+
+
+def _frame(found: Reply) -> None:
+    """Settle where the body ends, and leave one header that says so (RFC 9112, section 6.3)."""
+    codings = listed(found.headers, b"transfer-encoding")
+    lengths = listed(found.headers, b"content-length")
+    if codings:
+        found.chunked = codings[-1] == b"chunked"
+    elif lengths:
+        if len(set(lengths)) > 1 or not lengths[0].isdigit():
+            raise ValueError("its Content-Length is not one number")
+        found.length = int(lengths[0])
+    if len(lengths) > (0 if codings else 1):
+        found.headers = [header for header in found.headers if header[0].lower() != b"content-length"]
+        if not codings:
+            found.headers.append((b"Content-Length", lengths[0]))
+
+
 def passed_on(headers: Headers, without: frozenset[bytes] = frozenset()) -> Headers:
-    named = {name.strip() for name in value(headers, b"connection").lower().split(b",")}
+    named = set(listed(headers, b"connection"))
     dropped = _HOP_BY_HOP | (named - FRAMING) | without
     return [header for header in headers if header[0].lower() not in dropped]
 

@@ -2,12 +2,28 @@
 
 import asyncio
 import fcntl
+import resource
+import select
 import socket
 import struct
 import termios
 from contextlib import suppress
 
 from shards.errors import BadOption
+
+_MOST_DESCRIPTORS = 1 << 20
+_ANY = ("0.0.0.0", "::")
+
+
+def raise_descriptor_limit() -> None:
+    """Each stream takes two. macOS has no hard limit, and yet refuses a soft one over `kern.maxfilesperproc`."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _MOST_DESCRIPTORS if hard == resource.RLIM_INFINITY else hard
+    while soft != resource.RLIM_INFINITY and wanted > soft:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            return
+        wanted = wanted * 7 // 8
 
 
 def listeners(host: str, port: int, count: int) -> list[socket.socket]:
@@ -25,6 +41,22 @@ def listeners(host: str, port: int, count: int) -> list[socket.socket]:
         raise BadOption(f"cannot listen on {host}:{port} ({error.strerror}); choose another with --listen") from None
 
 
+def reaches(host: str, port: int, listener: socket.socket) -> bool:
+    """Tell whether a connection to this address could come to `listener`, under whatever name."""
+    own_host, own_port = listener.getsockname()[:2]
+    if port != own_port:
+        return False
+    with suppress(OSError):
+        for *_, place in socket.getaddrinfo(host, port, listener.family, socket.SOCK_STREAM):
+            if place[0] == own_host or place[0] in _ANY:
+                return True
+            if own_host in _ANY:
+                with suppress(OSError), socket.socket(listener.family) as probe:
+                    probe.bind((place[0], 0))  # which only an address of this machine allows
+                    return True
+    return False
+
+
 def no_delay(transport: asyncio.Transport) -> None:
     with suppress(OSError, AttributeError):  # it has closed already
         transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -38,9 +70,38 @@ def reset(transport: asyncio.Transport) -> None:
         transport.abort()
 
 
-def has_unreceived(transport: asyncio.Transport) -> bool:
-    """Tell whether the other side has yet to acknowledge something that was written. Only Linux can."""
+def half_close(transport: asyncio.Transport) -> None:
+    """Send a FIN and go on reading. `write_eof` cannot do that under TLS."""
+    with suppress(OSError, AttributeError, ValueError):  # it has closed already
+        borrowed = socket.socket(fileno=transport.get_extra_info("socket").fileno())
+        try:
+            borrowed.shutdown(socket.SHUT_WR)
+        finally:
+            borrowed.detach()
+
+
+def is_readable(transport: asyncio.Transport) -> bool:
+    """Tell whether data or the connection's end waits in the kernel."""
+    poll = select.poll()
     try:
-        return any(fcntl.ioctl(transport.get_extra_info("socket").fileno(), termios.TIOCOUTQ, bytes(4)))
-    except (OSError, AttributeError, ValueError):
+        poll.register(transport.get_extra_info("socket").fileno(), select.POLLIN)
+    except (AttributeError, ValueError):  # it has closed already
+        return True
+    return bool(poll.poll(0))
+
+
+def was_reset(transport: asyncio.Transport) -> bool:
+    """The loop cannot tell, once it has read to the end."""
+    return transport.is_closing() or bool(
+        transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+    )
+
+
+def is_delivered(transport: asyncio.Transport) -> bool:
+    """Tell whether the other side has acknowledged all that was written. Other systems than Linux know less."""
+    if transport.get_write_buffer_size():
         return False
+    try:
+        return not any(fcntl.ioctl(transport.get_extra_info("socket").fileno(), termios.TIOCOUTQ, bytes(4)))
+    except (OSError, AttributeError, ValueError):
+        return True

@@ -1,86 +1,103 @@
-"""Connections to the server. One carries one request at a time, and relays its reply read by read."""
+"""A connection to the server. It serves the one client connection that opened it, and sends nothing twice."""
 
 from __future__ import annotations
 
 import asyncio
 import re
 import ssl
+import sys
+from collections.abc import Callable
 from time import monotonic_ns
 from typing import Protocol, cast
 
 import httptools
 
-from aggregator.integrations.exchange import Exchange
 from aggregator.integrations.proxy import heads, sockets
 from aggregator.integrations.proxy.config import Address
 from aggregator.integrations.proxy.lateness import Lateness
+from aggregator.integrations.proxy.redirects import Redirects
 from shards.errors import describe
 
-# vLLM closes an idle connection after 5 s. A request sent just then would be lost.
-IDLE_S = 3.0
-# A closed connection refuses a request within one round trip. A later reset may follow work on it.
-_REFUSED_NS = 250_000_000
 _HEAD_END = re.compile(rb"\n\r?\n")
-_BAD_HTTP = (httptools.HttpParserError, httptools.HttpParserUpgrade)
+_CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+# An overloaded server is slow to accept, and how long to wait is for the client to say. uvloop would allow a minute.
+_HANDSHAKE_S = 86_400.0
 
 
 class Caller(Protocol):
     transport: asyncio.Transport
 
-    def head(self, first_line: bytes, headers: heads.Headers, framed: bool) -> bytes: ...
+    def head(self, reply: heads.Reply) -> bytes: ...
 
-    def replied(self) -> None: ...
+    def replied(self, t_ns: int) -> None: ...
 
-    def broken(self, why: str, unread: bool) -> None: ...
+    def broken(self, why: str) -> None: ...
+
+    def dismissed(self) -> None: ...
 
 
 class Pool:
+    """What a worker's connections share."""
+
     def __init__(self, address: Address) -> None:
-        self.address, self.lateness = address, Lateness()
+        self.address = address
+        self.lateness = Lateness()
+        self.redirects = Redirects(address)
         self._tls = ssl.create_default_context() if address.secure else None
-        self.idle: dict[Upstream, asyncio.TimerHandle] = {}
 
-    def reuse(self) -> Upstream | None:
-        while self.idle:
-            upstream, expiry = self.idle.popitem()
-            expiry.cancel()
-            if not upstream.transport.is_closing():
-                return upstream
-        return None
-
-    async def connect(self) -> Upstream:
-        loop, address = asyncio.get_running_loop(), self.address
-        return (await loop.create_connection(lambda: Upstream(self), address.host, address.port, ssl=self._tls))[1]
+    async def connect(self, caller: Caller) -> Upstream:
+        _, upstream = await asyncio.get_running_loop().create_connection(
+            lambda: Upstream(caller, self.lateness),
+            self.address.host,
+            self.address.port,
+            ssl=self._tls,
+            ssl_handshake_timeout=_HANDSHAKE_S if self._tls else None,
+        )
+        return upstream
 
 
 class Upstream(asyncio.Protocol):
+    """Carries one request at a time, and relays its reply read by read."""
+
     transport: asyncio.Transport
 
-    def __init__(self, pool: Pool) -> None:
-        self._pool, self._lateness = pool, pool.lateness
-        self._caller: Caller | None = None
-        self._uses = 0
+    def __init__(self, caller: Caller, lateness: Lateness) -> None:
+        self._caller, self._lateness = caller, lateness
+        self._write = caller.transport.write
+        self.feed: Callable[[bytes, int], None] | None = None  # gets the reply's body, without its framing
+        self._reply: heads.Reply | None = None
+        self._chunks: httptools.HttpResponseParser | None = None
+        self._asked = self._closed = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
         sockets.no_delay(self.transport)
 
-    def send(self, caller: Caller, request: list[bytes], exchange: Exchange | None, keep: bool) -> None:
-        self._caller, self._exchange, self._keep, self._uses = caller, exchange, keep, self._uses + 1
-        self._write, self._bodiless = caller.transport.write, request[0].startswith(b"HEAD ")
-        self._heard = self._framed = self._relaying = False
-        self._start, self._sent_ns = b"", monotonic_ns()
-        if self.transport.is_closing():
-            self._broke("the server closed the connection")
+    def is_usable(self) -> bool:
+        """Anything to read on an idle connection is the server closing it, which the loop has yet to notice."""
+        return not (self._closed or self.transport.is_closing() or sockets.is_readable(self.transport))
+
+    def send(self, request: list[bytes]) -> None:
+        self._to_head = request[0].startswith(b"HEAD ")
+        self._reply = self._chunks = None
+        self._start = b""
+        self._whole = self._surplus = False
+        if self._closed or self.transport.is_closing():
+            self._broke("the server closed the connection without a reply")
         else:
+            self._asked = True
             self.transport.writelines(request)
 
-    def cancel(self) -> None:
-        self._caller = self._exchange = None
-        self.transport.abort()
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self._headers.append((name, value))
+    def close(self) -> None:
+        """The caller hears no more of it."""
+        if not self._closed:
+            unfinished = self._asked or self.transport.get_write_buffer_size()
+            self._asked, self._closed = False, True
+            self.feed = self._chunks = None
+            if unfinished:
+                self.transport.abort()
+            else:
+                self.transport.close()
 
     def on_body(self, body: bytes) -> None:
         self._body += body
@@ -95,83 +112,82 @@ class Upstream(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if (now := monotonic_ns()) > self._lateness.overdue_ns:
             self._lateness.check(now)
-        if not self._caller:  # nothing was asked
-            return self.cancel()
-        self._body = b""
+        if not self._asked:
+            if data.strip(b"\r\n"):  # such as a 408, which says that the server is closing
+                self.eof_received()
+            return
+        head = self._body = b""
         try:
-            if self._relaying:
-                self._parser.feed_data(data)
-            else:
-                data = self._begin(data)
-        except _BAD_HTTP as error:
-            return self._broke(f"the server's reply is not valid HTTP ({describe(error)})")
-        self._write(data)
-        if self._body and self._exchange:
-            self._exchange.feed_wire(self._body, now)
-        if self._relaying and self._whole:
+            if not self._reply:
+                head, data = self._begin(data)
+            if self._chunks:
+                self._chunks.feed_data(data)
+            elif self._reply:
+                data = self._take(data)
+        except (ValueError, httptools.HttpParserError) as error:
+            if not self._whole:
+                self._broke(f"the server's reply is not valid HTTP ({describe(error)})")
+                return
+            self._surplus = True
+        self._write(head + data)
+        if self._body and self.feed:
+            self.feed(self._body, now)
+        if self._whole:
             self._end(now)
-        return None
 
-    def _begin(self, data: bytes) -> bytes:
-        """Read up to the end of the reply's head. Return what goes to the client."""
-        assert self._caller
-        self._heard, self._start, passed = True, self._start + data, b""
+    def _begin(self, data: bytes) -> tuple[bytes, bytes]:
+        """Read up to the end of the reply's head. Return the heads that go to the client, and the body's start."""
+        self._start += data
+        passed = b""
         while end := _HEAD_END.search(self._start):
-            head, self._start = self._start[: end.end()], self._start[end.end() :]
-            self._headers: heads.Headers = []
-            self._parser, self._whole = httptools.HttpResponseParser(self), False
-            self._parser.feed_data(head)
-            if (status := self._parser.get_status_code()) < 200:
-                passed += head
-                continue
-            self._whole |= self._bodiless or status in (204, 304)
-            chunked = heads.value(self._headers, b"transfer-encoding").lower().endswith(b"chunked")
-            self._framed = self._whole or chunked or bool(heads.value(self._headers, b"content-length"))
-            self._keep &= b"close" not in heads.value(self._headers, b"connection").lower() and b"/1.1 " in head[:12]
-            rest, self._start = self._start, b""
-            if self._whole:
-                self._keep, rest = self._keep and not rest, b""
-            self._parser.feed_data(rest)
-            if self._exchange:
-                self._exchange.answered(status, heads.value(self._headers, b"content-encoding").decode("latin-1"))
-                if 300 <= status < 400:
-                    self._exchange.fail(f"the server answered with a redirect (HTTP {status})")
-            self._relaying = True
-            return passed + self._caller.head(head.lstrip().splitlines()[0], self._headers, self._framed) + rest
+            reply = heads.reply(self._start[: end.start()], self._to_head)
+            self._start = self._start[end.end() :]
+            passed += self._caller.head(reply)
+            if reply.status >= 200:
+                self._reply = reply
+                self._left = sys.maxsize if reply.length is None else reply.length
+                if reply.chunked:
+                    self._chunks = httptools.HttpResponseParser(self)
+                    self._chunks.feed_data(_CHUNKED)
+                return passed, self._start
         if len(self._start) > heads.MAX_BYTES:
-            raise httptools.HttpParserError("its head has no end")
-        return passed
+            raise ValueError("its head has no end")
+        return passed, b""
+
+    def _take(self, data: bytes) -> bytes:
+        """Return as much of a read as belongs to a body that is not chunked."""
+        self._body = data[: self._left]
+        self._left -= len(self._body)
+        self._whole = not self._left
+        self._surplus = len(data) > len(self._body)
+        return self._body
 
     def _end(self, now: int) -> None:
-        caller, exchange, self._caller, self._exchange = self._caller, self._exchange, None, None
-        if self._keep and self._framed and not self.transport.get_write_buffer_size():
-            self.transport.resume_reading()
-            self._pool.idle[self] = asyncio.get_running_loop().call_later(IDLE_S, self.transport.close)
-        else:
-            self.transport.close()
-        if exchange:
-            exchange.finish(now)
-        if caller:
-            caller.replied()
+        assert self._reply
+        self._asked = False
+        if self._surplus or not self._reply.keep or self.transport.get_write_buffer_size():
+            self.close()
+        self._caller.replied(now)
 
-    def _broke(self, why: str, unread: bool = False) -> None:
-        if caller := self._caller:
-            self.cancel()
-            at_once = monotonic_ns() - self._sent_ns < _REFUSED_NS
-            caller.broken(why, unread and at_once and self._uses > 1 and not self._heard)
+    def _broke(self, why: str) -> None:
+        self.close()
+        self._caller.broken(why)
 
     def eof_received(self) -> None:
-        if self._caller and self._relaying and not self._framed:
-            self._keep = False
+        if self._closed:
+            return
+        if not self._asked:
+            self.close()
+            if self._reply:  # else it is new, and `send` will tell
+                self._caller.dismissed()
+        elif self._reply and not self._reply.framed:
             self._end(monotonic_ns())
-        elif self._caller:
-            when = "in the middle of its reply" if self._heard else "without a reply"
-            self._broke(f"the server closed the connection {when}", sockets.has_unreceived(self.transport))
+        else:
+            when = "in the middle of its reply" if self._reply or self._start else "without a reply"
+            self._broke(f"the server closed the connection {when}")
 
     def connection_lost(self, error: Exception | None) -> None:
-        if expiry := self._pool.idle.pop(self, None):
-            expiry.cancel()
-        if error:  # closing a socket that holds an unread request resets it
-            self._broke(f"the connection to the server broke ({describe(error)})", isinstance(error, ConnectionError))
+        if error and self._asked:
+            self._broke(f"the connection to the server broke ({describe(error)})")
         else:
             self.eof_received()

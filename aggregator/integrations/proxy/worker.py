@@ -5,17 +5,16 @@ import functools
 import gc
 import logging
 import os
-import resource
 import signal
 import socket
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 import numpy  # noqa: F401 (the journal would import it in the middle of the streams)
 import uvloop
 
+from aggregator.integrations.proxy import sockets
 from aggregator.integrations.proxy.client import Client
 from aggregator.integrations.proxy.config import Config
 from aggregator.integrations.proxy.upstream import Pool
@@ -34,19 +33,24 @@ async def _serve(config: Config, listener: socket.socket, recorder: Recorder) ->
     )
     loop.add_reader(0, stop.set)
     loop.add_signal_handler(signal.SIGTERM, stop.set)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        loop.add_signal_handler(signal.SIGHUP, stop.set)
     gc.freeze()  # a full collection would otherwise walk every module, in the middle of the streams
-    os.write(1, b"\n")
+    os.write(1, f"{recorder.name}\n".encode())
     await stop.wait()
     loop.remove_reader(0)
     server.close()
+    for client in [client for client in clients if client.has_left]:
+        client.hang_up()
+    pool.redirects.close()
+    recorder.close()  # first, so that what is in flight ends as unfinished, and not as given up by its client
     for client in list(clients):
         client.hang_up()
 
 
 def main(descriptor: str) -> None:
     logging.basicConfig(format="warning: %(message)s")
-    with suppress(ValueError, OSError):  # each stream takes two
-        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    sockets.raise_descriptor_limit()
     sys.setswitchinterval(0.0005)  # the journal's thread is the only other
     config = msgspec.json.decode(sys.stdin.buffer.readline(), type=Config)
     try:

@@ -5,11 +5,12 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 
 from aggregator.integrations.proxy.config import Config
-from shards.errors import WorkerFailed
+from shards.errors import BadRun, WorkerFailed
 
 log = logging.getLogger("tokenlane")
 
@@ -27,9 +28,24 @@ class Workers:
             assert process.stdin
             process.stdin.write(msgspec.json.encode(config) + b"\n")
             self._running.append(process)
-        if not all(process.stdout and process.stdout.read(1) for process in self._running):
+        names = [process.stdout.readline().decode().strip() for process in self._running if process.stdout]
+        if not all(names):
             self.close()
             raise WorkerFailed("a worker of the proxy cannot start; its error is above")
+        self._run = Path(config.run)
+        self._journals = [self._run / "writers" / name for name in names]
+        self._warned = False
+
+    def _is_in_place(self) -> bool:
+        return all(journal.is_dir() for journal in self._journals)
+
+    def check_run(self) -> None:
+        """Without its workers' journals a run looks whole, and smaller than it was."""
+        if not self._is_in_place():
+            raise BadRun(
+                f"{self._run} was moved or removed while the proxy wrote to it, so there is no report. "
+                "If it was moved, run tokenlane drain on its new path"
+            )
 
     def stop(self) -> None:
         """This may be called from a signal handler."""
@@ -39,6 +55,9 @@ class Workers:
                 process.stdin.close()
 
     def ended(self) -> bool:
+        if not (self._warned or self._is_in_place()):
+            self._warned = True
+            log.warning("%s was moved or removed; requests are still relayed, but may be lost to the run", self._run)
         for process in self._running:
             if process.poll():
                 log.warning("worker %d of the proxy has died, with its connections", process.pid)

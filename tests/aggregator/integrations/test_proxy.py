@@ -8,7 +8,6 @@ import signal
 import socket
 import ssl
 import threading
-import time
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -19,7 +18,6 @@ import trustme
 import zstandard
 
 from aggregator import open_run
-from aggregator.integrations.proxy.upstream import IDLE_S
 from tests.aggregator.integrations.server import CHAT, A, free_port
 from tests.aggregator.runs import stored
 from tests.processes import running, started, until
@@ -66,16 +64,30 @@ def proxy(upstream, tiny, run, *flags, **keywords):
         yield it
 
 
-@pytest.fixture(scope="module")
-def raw(tiny, tmp_path_factory):
-    """One proxy, before a socket on which each test plays the server."""
+@contextmanager
+def before_socket(tiny, run, *flags):
+    """Yield a proxy, before a socket on which a test plays the server."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.settimeout(10)
-        upstream = f"http://127.0.0.1:{listener.getsockname()[1]}/team/"
-        with proxy(upstream, tiny, tmp_path_factory.mktemp("proxy") / "run", "--max-body", 1) as it:
-            it.listener = listener
+        origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        with proxy(f"{origin}/team/", tiny, run, *flags) as it:
+            it.listener, it.origin = listener, origin.encode()
             yield it
-            it.stop(status=3)  # one reply is in an unknown encoding
+
+
+@pytest.fixture(scope="module")
+def raw(tiny, tmp_path_factory):
+    with before_socket(tiny, tmp_path_factory.mktemp("proxy") / "run", "--max-body", 1) as it:
+        yield it
+        it.stop(status=3)  # one reply is in an unknown encoding
+
+
+def certified(folder, trusted=True):
+    """Return a server's TLS context, and an environment for the proxy."""
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    (authority if trusted else trustme.CA()).cert_pem.write_to_path(folder / "ca.pem")
+    return context, os.environ | {"SSL_CERT_FILE": str(folder / "ca.pem")}
 
 
 @contextmanager
@@ -101,13 +113,10 @@ def test_bytes_status_and_headers_pass_unchanged_and_at_once(raw):
         for piece in [head, *(whole[at : at + 50] for at in range(0, len(whole), 50))]:  # cut inside lines
             server.sendall(piece)
             assert read(client, piece) == piece
-        with raw.connect() as other:  # takes the same connection, and gets no cookie
-            other.sendall(b"GET /v1/models?x=%20 HTTP/1.1\r\nHost: x\r\n\r\n")
-            assert re.fullmatch(rb"GET /team/v1/models\?x=%20 HTTP/1.1\r\nHost: \S+\r\n\r\n", read(server, b"\r\n\r\n"))
-            server.sendall(EMPTY)
-            assert read(other, b"\r\n\r\n") == EMPTY
-        before = time.monotonic()
-        assert server.recv(1) == b"" and IDLE_S - 1 < time.monotonic() - before < 5
+        client.sendall(b"GET /v1/models?x=%20 HTTP/1.1\r\nHost: x\r\n\r\n")  # it gets no cookie
+        assert re.fullmatch(rb"GET /team/v1/models\?x=%20 HTTP/1.1\r\nHost: \S+\r\n\r\n", read(server, b"\r\n\r\n"))
+        server.sendall(EMPTY)
+        assert read(client, b"\r\n\r\n") == EMPTY
     assert raw.row("plain", "status, isl, osl, tags") == ("ok", 9, 3, {"a": "1", "b": "x,y"})
     assert not any(b"hunter2" in data for data in stored(raw.run))
 
@@ -145,37 +154,11 @@ def test_no_reply_is_502_and_is_not_sent_again(raw, reply):
     assert raw.row(f"none{len(reply)}", "status, http_status") == ("failed", 502)
 
 
-def test_a_late_reset_is_502_and_is_not_sent_again(raw):
-    with asked(raw, "first") as (client, server, _):
-        server.sendall(EMPTY)
-        read(client, EMPTY)
-        client.sendall(POST.replace(b"Host: x", b"X-Tokenlane-Id: late"))
-        server.recv(1, socket.MSG_PEEK)
-        time.sleep(0.3)
-        server.close()
-        assert read(client, b"}}").startswith(b"HTTP/1.1 502 ")
-    assert raw.row("late", "status, http_status") == ("failed", 502)
-
-
 def test_a_key_that_the_server_repeats_is_not_stored(raw):
     with asked(raw, "echo\r\nAuthorization: Bearer hunter2hunter2") as (client, server, _):
         server.sendall(b"HTTP/1.1 401 No\r\nConnection: close\r\nContent-Length: 22\r\n\r\nwho is hunter2hunter2?")
         read(client, b"hunter2?")
     assert raw.row("echo", "status, error") == ("failed", "HTTP 401: who is **************?")
-
-
-def test_a_request_that_a_closing_connection_never_read_goes_on_a_new_one(raw):
-    with asked(raw, "first") as (client, server, _):
-        server.sendall(EMPTY)
-        read(client, EMPTY)
-        client.sendall(POST.replace(b"Host: x", b"X-Tokenlane-Id: again"))
-        server.recv(1, socket.MSG_PEEK)
-        server.close()
-        with raw.listener.accept()[0] as server:
-            read(server, BODY)
-            server.sendall(STREAM + chunked(*CHAT, b""))
-            read(client, b"0\r\n\r\n")
-    assert raw.row("again") == ("ok", 3)
 
 
 @pytest.mark.parametrize(
@@ -241,9 +224,11 @@ def test_a_client_that_expects_100_gets_it(raw):
         (b"nonsense\r\n\r\n", 400),
         (b"CONNECT elsewhere.invalid:443 HTTP/1.1\r\n\r\n", 400),
         (POST.replace(b"Host: x", b"X-Tokenlane-Tags: steady"), 400),
+        (b"GET / HTTP/2.0\r\n\r\n", 505),
+        (b"POST / HTTP/1.1\r\nTransfer-Encoding: gzip, chunked\r\n\r\n" + chunked(b"a", b""), 501),
         (b"GET / HTTP/1.1\r\nX: " + b"a" * 2_000_000, 431),
     ],
-    ids=["not HTTP", "a tunnel", "bad tags", "endless headers"],
+    ids=["not HTTP", "a tunnel", "bad tags", "another version", "another coding", "endless headers"],
 )
 def test_a_bad_request_is_refused_with_the_cause(raw, request_bytes, status):
     with raw.connect() as client:
@@ -278,12 +263,9 @@ def test_an_upstream_that_is_down_gives_502(tiny, tmp_path):
 
 @pytest.mark.parametrize("trusted", [True, False])
 def test_https_is_verified(server, tiny, tmp_path, trusted):
-    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-    (authority if trusted else trustme.CA()).cert_pem.write_to_path(tmp_path / "ca.pem")
+    context, environment = certified(tmp_path, trusted)
     accept = server.get_request
     server.get_request = lambda: (context.wrap_socket(accept()[0], server_side=True), None)
-    environment = os.environ | {"SSL_CERT_FILE": str(tmp_path / "ca.pem")}
     with proxy(server.url.replace("http", "https"), tiny, tmp_path / "run", env=environment) as it:
         with httpx.Client(trust_env=False) as client:
             statuses = [client.post(it.url + PATH, content=BODY).status_code for _ in range(2)]
