@@ -5,8 +5,9 @@ import pytest
 
 from tests.models import CACHE, model
 
-# A shell's background job ignores Ctrl-C, and so would every process that the tests start.
+# A shell's background job ignores Ctrl-C, and nohup SIGHUP. So would every process that the tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 os.environ["TOKENLANE_CACHE_DIR"] = str(CACHE / "tables")
 
 

@@ -1,5 +1,6 @@
 """Put a comparison together. One side's rows are in memory at a time."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,6 +22,7 @@ FORMAT = 1
 _ROUNDING = 1e-7
 # A run drifts if it is worth fewer independent requests than this, and has this many times more.
 _DRIFTING = 20
+_POINT_ZERO = re.compile(r"^(\d+)\.0+$")
 
 
 class Side(msgspec.Struct):
@@ -45,6 +47,13 @@ def _level_tags(data: dict[str, Any]) -> list[str]:
     return tags if tags and data["unpooled"]["code"] == warnings.SWEEP.code and "source" not in tags else []
 
 
+def _keys(groups: list[dict[str, str | None]]) -> list[_Key]:
+    """Tools spell one level 2 or 2.0. Where one side has both, as with versions, each stays as it is."""
+    as_given = [tuple(tags.items()) for tags in groups]
+    plain = [tuple((name, value and _POINT_ZERO.sub(r"\1", value)) for name, value in key) for key in as_given]
+    return plain if len(set(plain)) == len(plain) else as_given
+
+
 def _measure(side: Side) -> _Measured:
     try:
         frame = build.load(side.order, side.members)
@@ -54,7 +63,7 @@ def _measure(side: Side) -> _Measured:
     groups = data["groups"] or (data["levels"] if _level_tags(data) else [])
     parts = frame.groups(list(groups[0]["tags"])) if groups else []
     frames, figures = [frame, *(part for _, part in parts)], [data, *groups]
-    keys: list[_Key] = [(), *(tuple(group["tags"].items()) for group in groups)]
+    keys: list[_Key] = [(), *_keys([group["tags"] for group in groups])]
     found = dict(zip(keys, estimates.each(frames, figures), strict=True))
     counts = [failures.counts(part, not own["unpooled"]) for part, own in zip(frames, figures, strict=True)]
     return _Measured(data, found.pop(()), found, dict(zip(keys, counts, strict=True)))

@@ -16,7 +16,7 @@ from aggregator.model.finish_reasons import AT_LIMIT
 from aggregator.model.formulas import elapsed_ms
 from aggregator.model.pace import BY_SERVER, Pace
 from aggregator.model.record import Record
-from aggregator.model.row import CLIENT_ERROR, HTTP_ERROR, Row, remark
+from aggregator.model.row import CLIENT_ERROR, GAVE_UP, HTTP_ERROR, Row, remark
 from aggregator.streams import dialects
 from aggregator.streams.dialect import choices_asked, sampling
 from aggregator.streams.parse import parse
@@ -27,6 +27,7 @@ from shards.text import mend
 NO_TOKENIZER = TokenError("no_tokenizer", "there is no tokenizer")
 # The codes of what no client can count, for which the server's figure stands in.
 _ONLY_THE_SERVER = frozenset({"not_text", "held_by_server", "not_kept", NO_TOKENIZER.code})
+_GAVE_UP = "the client gave up before the reply had ended, as on a timeout"
 _LATE_NS, _LATE_SHARE = 20_000_000, 0.05
 _ROUNDING_NS, _LONGEST_NS = 1_000_000, 365 * 86400 * 10**9
 
@@ -80,8 +81,6 @@ class Measurement:
             row.status, row.error = "failed", f"HTTP {record.status}: {detail}" if detail else f"HTTP {record.status}"
         elif record.cancelled and not reply.error:
             row.status = "unfinished"
-            if record.gave_up:
-                remark(row, caveats.GAVE_UP)
         else:
             row.status = "failed" if row.error else "ok"
 
@@ -105,6 +104,8 @@ class Measurement:
         elif row.status == "ok" and reply.generates:
             self._against_request(asked or 1)
         laws.enforce(row, asked)
+        if record.gave_up and row.status == "unfinished":
+            row.status, row.error_code, row.error = "failed", GAVE_UP, _GAVE_UP
         for recount in self._recounts:
             recount(row, counts)
 

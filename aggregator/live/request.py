@@ -37,7 +37,7 @@ class Request:
         """Without a recorder, it is dropped."""
         self._recorder, self._record, self._own_clock = recorder, record, own_clock
         # Times and parts by turns. One `+=` adds both at once, and leaves no tuple for the collector.
-        self._events: list[Any] | deque[Any] = []
+        self._events: Any = []
         self._headers: list[tuple[str | bytes, str | bytes]] = []  # never stored: a server may repeat their values
 
     def feed(self, data: bytes | bytearray | memoryview | str, t_ns: int | None = None) -> None:

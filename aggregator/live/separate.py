@@ -4,49 +4,41 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aggregator.model import separation
-from aggregator.model.columns import Ints, tag_values, timed, whole
-from aggregator.model.separation import LOAD_TAGS, TEST_NUMBER, Unpooled
+from aggregator.model.columns import tag_values, whole
+from aggregator.model.separation import LOAD_TAGS, Origins, Requests, Tests, Unpooled
 from shards import gil
 
-_MOST_STRETCHES = 1024  # for each writer
+_KEPT = 2048  # rows
+# The latest rows may lack requests that started among them, and are still in flight or not yet counted.
+_UNSETTLED = 512
 
 
-class Tests:
-    """It keeps the values of the load tags, and the stretches of time in which each writer had a request in flight."""
+class Latest:
+    """It applies the report's rule to the requests that ended last, and remembers what it found among earlier ones."""
 
     def __init__(self) -> None:
-        self._loads: dict[str, set[str]] = {}
-        self._stretches: dict[str, tuple[Ints, Ints]] = {}
-        self._requests = self._placed = 0
+        self.origins: Origins = {}
+        self._rows: pa.Table | None = None
+        self._earlier: Unpooled | None = None
 
     def add(self, rows: pa.Table, evaluated: pa.Table) -> None:
-        """`rows` are of one writer."""
-        self._requests += len(rows)
-        for tags in rows["tags"].chunks:
-            for name in gil.sharing(set(pc.unique(tags.keys).to_pylist()).intersection(LOAD_TAGS)):
-                if len(values := self._loads.setdefault(name, set())) <= separation.MOST_LEVELS:
-                    values.update(pc.unique(tag_values(tags, name)).drop_null().to_pylist())
-        if (placed := timed(evaluated)).any():
-            self._placed += int(placed.sum())
-            self._join(rows["writer"][0].as_py(), *(whole(evaluated, name)[placed] for name in ("start_ns", "end_ns")))
+        if self._earlier:
+            return
+        new = evaluated.select(["start_ns", "end_ns", "e2e_ms"]).append_column("writer", rows["writer"])
+        tags = rows["tags"].combine_chunks()
+        for name in gil.sharing(set(pc.unique(tags.keys).to_pylist()).intersection(LOAD_TAGS)):
+            new = new.append_column(name, tag_values(tags, name))
+        known = new if self._rows is None else pa.concat_tables([self._rows, new], promote_options="default")
+        self._rows = known.combine_chunks()
+        if len(known) >= 2 * _KEPT:
+            self._rows = self._rows.take(whole(known, "end_ns").argsort(kind="stable"))
+            self._earlier = self._among(len(known) - _UNSETTLED)
+            self._rows = self._rows.slice(len(known) - _KEPT)
 
-    def _join(self, writer: str, start: Ints, end: Ints) -> None:
-        if known := self._stretches.get(writer):
-            start, end = np.append(known[0], start), np.append(known[1], end)
-        since, until = separation.pauses(start, end)
-        longest = np.sort((until - since).argsort()[-_MOST_STRETCHES:])
-        kept = longest[(until - since)[longest] >= separation.NEGLIGIBLE_NS]
-        self._stretches[writer] = np.append(start.min(), until[kept]), np.append(since[kept], end.max())
+    def _among(self, count: int) -> Unpooled | None:
+        assert self._rows is not None
+        tags = {name: self._rows[name] for name in LOAD_TAGS if name in self._rows.column_names}
+        return Tests.of(Requests.of(self._rows, self.origins, tags)).unpooled(np.arange(count), ())
 
     def unpooled(self) -> Unpooled | None:
-        levels = {name: len(self._loads.get(name, ())) for name in LOAD_TAGS}
-        if sweeps := [name for name, count in levels.items() if separation.is_sweep(count, self._requests)]:
-            tag = max(sweeps, key=levels.__getitem__)
-            return separation.sweep(levels[tag], [tag])
-        if not self._stretches:
-            return None
-        starts, ends = zip(*self._stretches.values(), strict=True)
-        writers = np.repeat(np.arange(len(starts)), list(map(len, starts)))
-        found = separation.breaks(np.concatenate(starts), np.concatenate(ends), self._placed, lambda: writers)
-        return separation.apart(len(found.until) + 1, found.idle_ns, [TEST_NUMBER]) if len(found.until) else None
+        return self._earlier or (None if self._rows is None else self._among(len(self._rows)))

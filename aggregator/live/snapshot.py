@@ -8,17 +8,18 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from aggregator.live.separate import Tests
+from aggregator.live.separate import Latest
 from aggregator.model import audit
 from aggregator.model.columns import equals, numbers, timed, whole
 from aggregator.model.evaluate import READ, evaluate
+from aggregator.model.formulas import REASONING_MARKERS
 from aggregator.model.metrics import METRICS, RATES, rates, tally, total
 from aggregator.model.options import ReportOptions
 from aggregator.model.stats import Histogram
 from aggregator.model.warnings import Notice
 from aggregator.store.ledger import Ledger
 from aggregator.store.table import AS_READ
-from aggregator.store.union import Tail
+from aggregator.store.union import Tail, members, origins
 from shards import gil, unpatched
 
 PRECISION = 0.005
@@ -37,7 +38,7 @@ class Running:
         self._totals: dict[str, float] = {}
         self._counted = 0
         self._window: tuple[int, int] | None = None
-        self._watch, self._tests = _Watch(), Tests()
+        self._watch, self._tests = _Watch(), Latest()
         # Arrow and NumPy import more on first use, which would hold the GIL while the test runs.
         self._add(AS_READ.empty_table())
         np.unique([0])
@@ -47,6 +48,7 @@ class Running:
         """Take in the rows that are new."""
         with self._lock:
             before = self._counted
+            self._tests.origins = {**self._tests.origins, **origins(members([ledger]))}
             for table in self._tail.new([ledger]):
                 for start in range(0, len(table), _STEP_ROWS):
                     self._add(table.slice(start, _STEP_ROWS))
@@ -92,7 +94,7 @@ class Running:
 
 
 class _Watch:
-    """Audits the latest requests, and speaks only when more of them are unlikely to explain what it sees."""
+    """Audits the latest requests."""
 
     def __init__(self) -> None:
         self.notice: Notice | None = None
@@ -100,7 +102,7 @@ class _Watch:
         self._ids = pa.array([], pa.string())
 
     def add(self, table: pa.Table) -> None:
-        # While every request is in view, a later one may yet show that a difference is constant.
+        # Once requests pass out of view, what they showed stays.
         if self.notice and len(self._ids) == _AUDITED:
             return
         new = audit.facts(table)
@@ -109,18 +111,9 @@ class _Watch:
         self._facts = np.hstack([self._facts, np.array(new)[:, compared]])[:, -_AUDITED:]
         self._ids = ids = pa.concat_arrays([self._ids, *table["id"].filter(compared).chunks])[-_AUDITED:]
         known = audit.Facts(*self._facts)
-        osl = audit.judge_osl(known)
-        isl = audit.judge_isl(known, osl)
-        if _sure(isl) or _sure(osl):
+        isl, osl = audit.judge_isl(known), audit.judge_osl(known)
+        # A reply's small difference may turn out to be constant, or rare. That waits for the report.
+        is_far = np.abs(osl.server - osl.client) > REASONING_MARKERS
+        self.notice = None
+        if audit.wrong_prompts(isl).any() or (osl.has("unexplained") & is_far).any():
             self.notice = audit.mismatch(isl, osl, lambda at: [ids[index].as_py() for index in at])
-        else:
-            self.notice = None
-
-
-def _sure(side: audit.Side) -> bool:
-    """A stray difference waits for the report, which has all the evidence."""
-    if not len(excess := np.abs(side.server - side.client)[side.has("unexplained")]):
-        return False
-    return bool(
-        len(excess) >= max(audit.FEWEST, np.count_nonzero(side.compared) / 4) or excess.max() > audit.MOST_OFFSET
-    )

@@ -32,18 +32,12 @@ CAUSES = {
 }
 _CODES = {cause: code for code, cause in enumerate(["absent", "equal", *CAUSES])}
 
-FEWEST = 3  # two requests can differ alike by chance
-_MOST_OFFSETS = 3  # with and without a system prompt, or tools
-# The largest offset that is believed of texts of one length, of several, and at all. The same text sent again differs
-# alike under any tokenizer, so a larger offset needs more evidence.
-MOST_OFFSET = 1024
-_PROMPT_OFFSETS = 32, 128, MOST_OFFSET
-_REPLY_OFFSETS = 4, 8, 8  # such as an empty <think> block that the server strips
-_MANY_LENGTHS = 8
-_RARE = 0.1  # of the requests
-# A model may emit tokens that encoding their text would not give. All replies may drift a little, and a few far.
-_DRIFT_TOKENS, _DRIFT, _FAR_DRIFT = 2, 0.03, 0.15
+# A model may emit tokens that encoding their text would not give. One reply may drift far, but not all of them.
+_DRIFT_TOKENS, _DRIFT, _DRIFT_IN_ALL = 2, 0.15, 0.03
 _CALL_WRAPPER = 32
+_TOKENIZER = "name the server's own tokenizer with -t, and the server with --server"
+
+Ids = Callable[[list[int]], Sequence[str]]
 
 
 class Facts(NamedTuple):
@@ -119,63 +113,34 @@ def _side(client: Floats, server: Floats, causes: dict[str, Mask]) -> Side:
     return Side(client, server, codes)
 
 
-def _offsets(excess: Floats, lengths: Floats, limits: tuple[int, int, int], vouched: bool = False) -> Mask:
-    """Mark the differences that are constant. A wrong tokenizer's may cluster, but they scatter by a token or two.
-
-    `vouched` says that other counts show the tokenizer to be right.
-    """
-    of_one, of_several, largest = limits
-    found, differing = np.zeros(len(excess), bool), excess[np.abs(excess) > 0]
-    if len(differing) < FEWEST:
-        return found
-    offsets, counts = np.unique(differing, return_counts=True)
-    for index in (-counts).argsort(kind="stable")[:_MOST_OFFSETS]:
-        offset, count = offsets[index], counts[index]
-        if count < FEWEST or count < 0.9 * np.count_nonzero(np.abs(excess - offset) <= 2):
-            continue
-        same = excess == offset
-        own = np.unique(lengths[same])
-        if len(own) >= FEWEST:
-            believed = largest if len(own) >= _MANY_LENGTHS else max(of_several, own[-1] - own[0])
-        else:
-            believed = of_one if count >= 0.9 * len(differing) else 0
-        if believed and vouched and offset > 0:
-            believed = max(believed, own[0] - 1)  # anything that does not double a prompt
-        if abs(offset) <= min(believed, largest):
-            found |= same
+def _offset(excess: Floats, among: Mask) -> Mask:
+    """Mark the requests that differ by exactly the same amount, if they are several and most of those `among`."""
+    amounts, counts = np.unique(excess[among], return_counts=True)
+    if counts.max(initial=0) <= max(1, counts.sum() / 2):
+        return np.zeros(len(excess), bool)
+    found: Mask = among & (excess == amounts[counts.argmax()])
     return found
 
 
-def _agrees(osl: Side) -> bool:
-    """Drift or an offset is no evidence, since two tokenizers may be as close as that."""
-    doubtful = np.count_nonzero(osl.has("retokenization_drift") | osl.has("template_offset") | osl.has("unexplained"))
-    return bool(doubtful < _RARE * np.count_nonzero(osl.compared))
+def _advice(agrees: Ints, differing: int) -> str:
+    """Name the servers whose rules account for the most prompts."""
+    fits = {server: np.count_nonzero(agrees >> place & 1) for place, server in enumerate(SERVERS)}
+    most = max(fits.values())
+    flags = " or ".join(f"`--server {server}`" for server, count in fits.items() if count == most)
+    share = f"all {most:,}" if most == differing else f"{most:,} of the {differing:,}"
+    return f"{flags} makes {share} agree"
 
 
-def _by_server(agrees: Floats, differs: Mask) -> tuple[Mask, str | None]:
-    """Mark the differences that one server's rules account for. A few may agree by chance, so it takes half."""
-    checked = differs & ~np.isnan(agrees)
-    bits = np.where(checked, agrees, 0).astype(int)
-    fits = {server: (bits >> place) & 1 > 0 for place, server in enumerate(SERVERS)}
-    most, tried = max(int(mask.sum()) for mask in fits.values()), int(checked.sum())
-    if not most or 2 * most < tried:
-        return np.zeros(len(differs), bool), None
-    best = [server for server, mask in fits.items() if mask.sum() == most]
-    share = f"all {tried:,}" if most == tried else f"{most:,} of the {tried:,}"
-    sampled = "" if tried == differs.sum() else " that were checked"
-    advice = f"{' or '.join(f'`--server {server}`' for server in best)} makes {share}{sampled} agree"
-    return differs if most == tried else fits[best[0]], advice
-
-
-def judge_isl(known: Facts, osl: Side) -> Side:
+def judge_isl(known: Facts) -> Side:
     """The server encodes the very text that the client did, so only what it adds can explain a difference."""
     gil.share()
     excess = known.server_isl - known.isl
-    explained, advice = _by_server(known.agrees, np.abs(excess) > 0)
-    offset = _offsets(np.where(explained, 0, excess), known.isl, _PROMPT_OFFSETS, _agrees(osl))
-    gil.share()
-    side = _side(known.isl, known.server_isl, {"server_rules": explained, "template_offset": offset})
-    side.advice = advice
+    differs = np.abs(excess) > 0
+    explained = differs & (known.agrees > 0)
+    causes = {"server_rules": explained, "template_offset": _offset(excess, differs & ~explained)}
+    side = _side(known.isl, known.server_isl, causes)
+    if explained.any():
+        side.advice = _advice(known.agrees[explained].astype(int), int(differs.sum()))
     return side
 
 
@@ -194,74 +159,90 @@ def judge_osl(known: Facts) -> Side:
         "reasoning_markers": (known.reasoning > 0) & (excess > 0) & (excess <= drift + markers),
     }
     gil.share()
-    plain = ~(causes["hidden_reasoning"] | causes["tool_call_rewriting"] | causes["reasoning_markers"])
-    causes["template_offset"] = _offsets(np.where(plain, excess, np.nan), known.osl, _REPLY_OFFSETS)
-    gil.share()
-    far = plain & (size <= _FAR_DRIFT * known.osl)
-    rare = size[far].sum() <= _DRIFT * known.osl[size >= 0].sum()
-    causes["retokenization_drift"] = (size <= drift) | (far & rare)
+    left = (size > 0) & ~np.any(list(causes.values()), axis=0)
+    # Such as an empty <think> block that the server strips.
+    causes["template_offset"] = _offset(excess, left) & (size <= markers)
+    causes["retokenization_drift"] = size <= drift
     return _side(known.osl, known.server_osl, causes)
 
 
-def _likely_cause(isl: Side, osl: Side) -> str:
-    tokenizer = "name the server's own with -t, and the server with --server"
-    prompts, replies = isl.has("unexplained"), osl.has("unexplained")
-    compared = np.count_nonzero(isl.compared)
+def _wrong_replies(osl: Side) -> Mask:
+    """Mark those that are unexplained, and those that drift if that adds up to too much."""
+    size = np.abs(osl.server - osl.client)
+    far = osl.has("retokenization_drift") & (size > _DRIFT_TOKENS + 1)  # beside the end of the sequence
+    is_too_much = size[far].sum() > _DRIFT_IN_ALL * osl.client[osl.compared].sum()
+    wrong: Mask = osl.has("unexplained") | (far & is_too_much)
+    return wrong
+
+
+def _longer(excess: float) -> str:
+    return f"{some(abs(int(excess)), 'token')} {'longer' if excess > 0 else 'shorter'}"
+
+
+def _seen(side: Side, wrong: Mask, noun: str, nouns: str, ids: Ids) -> list[str]:
+    """Say how these requests differ: those that do so alike, and then the others."""
+    excess, total, found = side.server - side.client, np.count_nonzero(side.compared), []
+
+    def examples(among: Mask) -> str:
+        at = side.worst(among)
+        pairs = zip(ids(at), side.client[at].tolist(), side.server[at].tolist(), strict=True)
+        return ", ".join(f"{id} ({client:,.0f} against {server:,.0f})" for id, client, server in pairs)
+
+    if (alike := _offset(excess, wrong)).any():
+        how = f"exactly {_longer(excess[alike][0])} on the server"
+        found.append(f"{alike.sum():,} of {total:,} {nouns} are {how}, such as {examples(alike)}")
+    others = wrong & ~alike
+    if others.sum() == 1:
+        found.append(f"the {noun} of request {examples(others)} is {_longer(excess[others][0])} on the server")
+    elif others.any():
+        how = f"from {_longer(excess[others].min())} to {_longer(excess[others].max())} on the server"
+        found.append(f"{others.sum():,} of {total:,} {nouns} are {how}, such as {examples(others)}")
+    return found
+
+
+def _likely_cause(isl: Side, osl: Side, prompts: Mask, replies: Mask) -> str:
     client, server = isl.client[prompts], isl.server[prompts]
-    if len(server) >= FEWEST and server.min() == server.max() < client.min() < client.max():
+    if prompts.any() and server.min() == server.max() < client.min() < client.max():
         return f"the server cuts prompts at {server[0]:,.0f} tokens; shorten them or raise its limit"
-    if not (prompts.any() or replies.any()):
-        offsets = np.unique((isl.server - isl.client)[isl.has("template_offset")])
+    if isl.has("template_offset").any() and not replies.any():
         return (
-            f"the server's prompts differ by a constant ({', '.join(f'{each:+,.0f}' for each in offsets)}), as with "
-            "a system prompt or a chat template of its own; name the server with --server, and give its template "
-            "with --chat-template"
+            "a system prompt or a chat template of the server's own; give its template with --chat-template, "
+            f"{_TOKENIZER}"
         )
-    if np.count_nonzero(prompts | replies) <= _RARE * np.count_nonzero(isl.compared | osl.compared):
+    if 2 * np.count_nonzero(prompts | replies) < np.count_nonzero(isl.compared | osl.compared):
         return (
-            "something in these requests alone, since the others agree, such as text that only the server's tokenizer "
-            "splits so; see one with: tokenlane query RUN --id ID"
+            "something in these requests alone, since most agree, such as text that only the server's tokenizer "
+            "splits so; see one with: tokenlane show RUN ID"
         )
-    if not prompts.any():
-        if compared and (osl.server > osl.client)[replies].mean() > 0.9:
+    if not prompts.any() and isl.compared.any():
+        if (osl.server > osl.client)[replies].all():
             return (
                 "tokens that the server generates and does not send, such as reasoning that its usage does not name, "
                 "or special tokens under ignore_eos; if the tokenizer is right, --counts server includes them"
             )
-        return f"{'text that the stream repeats, or ' if compared else ''}the wrong tokenizer; {tokenizer}"
-    if not replies.any() and np.abs(server - client).max() <= MOST_OFFSET:
-        if compared < FEWEST:
-            return f"the wrong tokenizer, or a template offset, which takes {FEWEST} requests to show; {tokenizer}"
-        if _agrees(osl):
-            return (
-                "a chat template that is not the server's, since the replies agree; "
-                "give the server's with --chat-template, and check the tokenizer"
-            )
-    return f"the wrong tokenizer; {tokenizer}"
+        return f"text that the stream repeats, or the wrong tokenizer; {_TOKENIZER}"
+    return f"the wrong tokenizer or chat template; {_TOKENIZER}, or give its template with --chat-template"
 
 
-def mismatch(isl: Side, osl: Side, ids: Callable[[list[int]], Sequence[str]]) -> Notice | None:
-    found, examples = [], ""
-    for name, side in (("ISL", isl), ("OSL", osl)):
-        gil.share()
-        # That a prompt's difference is constant does not say what causes it.
-        if (wrong := side.has("unexplained") | (side.has("template_offset") & (side is isl))).any():
-            totals = f"client {side.client[wrong].sum():,.0f} tokens, server {side.server[wrong].sum():,.0f}"
-            found.append(f"{name} of {wrong.sum():,} of {some(int(side.compared.sum()))} ({totals})")
-            at = side.worst(wrong)
-            pairs = zip(ids(at), side.client[at].tolist(), side.server[at].tolist(), strict=True)
-            examples = examples or f"{name} of " + ", ".join(f"{id} ({a:,.0f} against {b:,.0f})" for id, a, b in pairs)
-    if not found:
+def wrong_prompts(isl: Side) -> Mask:
+    """That a prompt's difference is constant does not say what causes it."""
+    return isl.has("unexplained") | isl.has("template_offset")
+
+
+def mismatch(isl: Side, osl: Side, ids: Ids) -> Notice | None:
+    prompts, replies = wrong_prompts(isl), _wrong_replies(osl)
+    if not (prompts.any() or replies.any()):
         return None
     gil.share()
-    return warnings.COUNT_MISMATCH(counts=" and the ".join(found), cause=_likely_cause(isl, osl), examples=examples)
+    seen = _seen(isl, prompts, "prompt", "prompts", ids) + _seen(osl, replies, "reply", "replies", ids)
+    gil.share()
+    return warnings.COUNT_MISMATCH(seen="; ".join(seen), cause=_likely_cause(isl, osl, prompts, replies))
 
 
 def audit(table: pa.Table) -> tuple[dict[str, Any], list[Notice]]:
     """Return the report's `audit`, and its warnings."""
     known = facts(table)
-    osl = judge_osl(known)
-    isl = judge_isl(known, osl)
+    isl, osl = judge_isl(known), judge_osl(known)
 
     def ids(at: list[int]) -> list[str]:
         return [table["id"][index].as_py() for index in at]
@@ -287,6 +268,7 @@ def audit(table: pa.Table) -> tuple[dict[str, Any], list[Notice]]:
         }
 
     notices = [mismatch(isl, osl, ids)]
-    if isl.advice:
-        notices.append(warnings.SERVER_RULES(requests=some(int(isl.has("server_rules").sum())), advice=isl.advice))
+    # Under a wrong tokenizer, a few prompts fit some server's rules by chance.
+    if (explained := int(isl.has("server_rules").sum())) > isl.has("unexplained").sum():
+        notices.append(warnings.SERVER_RULES(requests=some(explained), advice=isl.advice))
     return {"isl": summary(isl), "osl": summary(osl)}, list(filter(None, notices))

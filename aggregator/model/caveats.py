@@ -45,7 +45,6 @@ NO_OUTPUT = "no_output"  # by nature, as for embeddings
 INLINE_REASONING = "inline_reasoning"
 MISSING_CHOICES = "missing_choices"
 STOPPED_EARLY = "stopped_early"
-GAVE_UP = "client_gave_up"  # it counts as failed if its test went on
 # Each names a law that the row breaks: see `counting.laws`.
 PARTS_DO_NOT_FIT = "parts_do_not_fit"
 TEXT_TOO_LONG = "text_too_long"

@@ -1,7 +1,7 @@
 """Keep keys and passwords out of a run, by keeping only what is needed. No count changes.
 
-A list of secret names is never complete, so these are lists of what to keep. A field that a count or a parser reads must
-be in one of them, unless only its presence matters, or it is a number or a boolean.
+A list of secret names is never complete, so these are lists of what to keep. A field that a count or a parser reads
+must be in one of them, unless only its presence matters, or it is a number or a boolean.
 """
 
 import codecs

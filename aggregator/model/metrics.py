@@ -29,7 +29,7 @@ class Metric(msgspec.Struct, frozen=True):
     twin: str | None = None  # it is left out of tables where it only repeats this one
     shown_with: str | None = None  # the terminal shows it only with this warning
     stand_ins: tuple[str, ...] = ()  # what an SLO judges a request by, in turn, if the request lacks this one
-    met_if_absent: bool = False  # by a request that lacks those too
+    per_token: bool = False  # so a reply of one token has none to miss
     prometheus: tuple[str, str] | None = None  # its name and help
 
     @property
@@ -86,7 +86,7 @@ class Metrics(msgspec.Struct, frozen=True):
     cached_tokens: Annotated[Summary, Metric("Cached tokens", "tokens")]
     ttft_ms: Annotated[Summary, Metric("TTFT", "ms", "lower", main=True, stand_ins=("e2e_ms",), prometheus=_TTFT)]
     first_answer_ms: Annotated[Summary, Metric("First answer", "ms", "lower", twin="ttft_ms", stand_ins=("e2e_ms",))]
-    tpot_ms: Annotated[Summary, Metric("TPOT", "ms", "lower", main=True, met_if_absent=True, prometheus=_TPOT)]
+    tpot_ms: Annotated[Summary, Metric("TPOT", "ms", "lower", main=True, per_token=True, prometheus=_TPOT)]
     e2e_ms: Annotated[Summary, Metric("E2E", "ms", "lower", main=True, prometheus=_E2E)]
     chunk_gap_ms: Annotated[Summary, Metric("Chunk gap", "ms", "lower", of_gaps=True)]
     tokens_per_s_per_user: Annotated[

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, TypedDict
 from msgspec import Meta
 
 from shards import options
+from shards.errors import BadOption
 from shards.options import CountOptions, Option, StrPath
 from shards.pool import cores
 
@@ -124,3 +125,13 @@ def for_report(given: Mapping[str, Any]) -> dict[str, Any]:
     for name in given.keys() - options.table(ReportOptions):
         raise options.unknown("report option", name, options.table(ReportOptions))
     return {name: options.parse(ReportOptions, name, value) for name, value in given.items() if value is not None}
+
+
+def warmup(settings: Settings) -> tuple[int, int]:
+    """Return the requests and the nanoseconds to cut."""
+    text = str(settings["warmup"] or 0).strip()
+    if text.isdecimal():
+        return int(text), 0
+    if (time := nanoseconds(text)) is None:
+        raise BadOption(f"bad value {settings['warmup']!r} for warmup: give a time, like 30s, or a number of requests")
+    return 0, time

@@ -5,6 +5,7 @@ import msgspec
 # Why a request failed: its status, an error in its reply, one that its runner or file gave, or a stream that stopped.
 HTTP_ERROR, SERVER_ERROR, CLIENT_ERROR, STREAM_CUT = "http_error", "server_error", "client_error", "stream_cut"
 NO_CHOICE = "no_choice"  # or a reply that ended without one
+GAVE_UP = "client_gave_up"  # or a client that stopped waiting, while its test went on
 STREAM_CUT_MESSAGE = "the stream stopped with neither a finish reason nor [DONE]"
 
 

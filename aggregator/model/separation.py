@@ -1,34 +1,32 @@
-"""When requests are separate tests, whose rates are never added or averaged. Reports and live figures both ask here.
+"""Which requests are separate tests, whose rates are never added or averaged. Reports and live figures both ask here.
 
-A sweep shows in a tag that names the load. Other tests show in a pause: a time with no request in flight.
+Tags part the levels of a sweep, and `pauses.py` parts each level into the tests that ran at different times.
 """
 
-from collections.abc import Callable, Sequence
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Self
 
 import msgspec
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from aggregator.model import warnings
-from aggregator.model.columns import Ints, Mask
+from aggregator.model import pauses, warnings
+from aggregator.model.columns import WALL_NS, Floats, Ints, Mask, coded, present, spans, timed, whole
+from shards import gil
 
 LOAD_AMOUNTS = ("concurrency", "max_concurrency", "streams", "users", "rate", "request_rate", "qps", "rps", "load")
 LOAD_TAGS = (*LOAD_AMOUNTS, "level", "stage", "run")
-# Not stored: a report works it out when `--by` or `--where` names it.
-TEST_NUMBER = "test_number"
+# Tags that are not stored: a report works them out.
+TEST_NUMBER, MEASURED = "test_number", "measured_concurrency"
+DERIVED_TAGS = (TEST_NUMBER, MEASURED)
 FEW_LEVELS, MOST_LEVELS = 50, 1000
 _A_LEVEL = 10  # requests
 
-_S = 10**9
-# A pause is long if it is this many times the one that a quarter of the requests follow. Random arrivals never are.
-_LONG, _USUAL_SHARE = 20, 0.75
-_BETWEEN_WRITERS, _ALWAYS = 5 * _S, 1800 * _S
-# No pause shorter than this changes a verdict.
-NEGLIGIBLE_NS = _BETWEEN_WRITERS // _LONG
-# A pause stands alone if it takes this share of the time, and bursts do not explain it: too few are a third as long.
-_OF_WINDOW, _BURSTS = 0.1, 4
-_ALONE_PARTS, _ALONE_WARNS = 300 * _S, 10 * _S
-# One input carries on from another, as a rotated log does, if it starts within this time and at about the same load.
-_CARRIES_ON, SAME_LOAD = _S, 1.25
+Origins = Mapping[str, tuple[str, str | None]]  # each writer's source and session
 
 
 class Unpooled(msgspec.Struct, frozen=True):
@@ -40,96 +38,183 @@ class Unpooled(msgspec.Struct, frozen=True):
 
 
 def _unpooled(kind: warnings.Kind, by: Sequence[str], **values: object) -> Unpooled:
-    return Unpooled(kind.code, kind(flags=" ".join(f"--by {tag}" for tag in by), **values).message, list(by))
+    by = list(dict.fromkeys(by))
+    return Unpooled(kind.code, kind(flags=" ".join(f"--by {tag}" for tag in by), **values).message, by)
 
 
-def sweep(levels: int, by: Sequence[str]) -> Unpooled:
+def _sweep(levels: int, by: Sequence[str]) -> Unpooled:
     return _unpooled(warnings.SWEEP, by, levels=levels)
 
 
-def apart(tests: int, idle_ns: int | None, by: Sequence[str]) -> Unpooled:
-    """`idle_ns` is None where an input has no start times."""
-    why = "as nothing says when each ran" if idle_ns is None else f"with {idle_ns / _S:,.1f} s between them"
-    return _unpooled(warnings.SEPARATE_RUNS, by, tests=tests, why=why)
-
-
-def is_sweep(values: int, requests: int) -> bool:
+def _is_sweep(values: int, requests: int) -> bool:
     """Judge a load tag by its number of values. One that changes with almost every request names no levels."""
     return 1 < values <= min(max(FEW_LEVELS, requests // _A_LEVEL), MOST_LEVELS)
 
 
-def pauses(start: Ints, end: Ints) -> tuple[Ints, Ints]:
-    """Return when each pause begins and ends, in order."""
-    since, until = np.sort(end)[:-1], np.sort(start)[1:]
-    return since[until > since], until[until > since]
+def _split(at: Ints, codes: Ints) -> list[Ints]:
+    if not len(at) or codes.min() == codes.max():
+        return [at]
+    order = codes.argsort(kind="stable")
+    return np.split(at[order], np.flatnonzero(np.diff(codes[order])) + 1)
 
 
-def spans(owners: Ints, start: Ints, end: Ints) -> tuple[Ints, Ints, Ints]:
-    """Return the owners that have a request, with the first start and the last end of each."""
-    first, last = (np.full(owners.max(initial=0) + 1, edge) for edge in (end.max(initial=0), start.min(initial=0)))
-    np.minimum.at(first, owners, start)
-    np.maximum.at(last, owners, end)
-    [found] = np.nonzero(np.bincount(owners))
-    return found, first[found], last[found]
+def _distinct(codes: Ints) -> int:
+    return int(np.count_nonzero(np.bincount(codes)))
 
 
-class Breaks(msgspec.Struct):
-    """The pauses that part tests, and the longest of those that might."""
+class Requests(msgspec.Struct):
+    """An entry for each request. Names are coded as small numbers, with 0 for none."""
 
-    until: Ints  # when each test but the first begins
-    doubtful_ns: int = 0
-    idle_ns: int = 0
+    start: Ints
+    end: Ints
+    placed: Mask  # whether it has a place in time
+    undated: Mask  # whether its input has no start times
+    writer: Ints
+    # By the code of a writer:
+    sources: Ints
+    sessions: Ints
+    clocks: Ints
+    tags: dict[str, Ints]  # the load tags that have several values
+
+    @classmethod
+    def of(cls, rows: pa.Table, origins: Origins, tags: Mapping[str, pa.ChunkedArray]) -> Self:
+        """`rows` has `start_ns` and `end_ns` on the shared axis, `e2e_ms` and, if there are several, `writer`."""
+        start, placed = whole(rows, "start_ns"), timed(rows)
+        writer = np.zeros(len(rows), np.int64)
+        if len(origins) > 1:
+            writer = pc.index_in(rows["writer"], pa.array(list(origins), pa.string())).to_numpy()
+        sources = coded(pa.chunked_array([[source for source, _ in origins.values()]], pa.string()))
+        sessions = coded(pa.chunked_array([[session for _, session in origins.values()]], pa.string()))
+        # An input whose times are not on the wall clock may have a clock of its own.
+        has_own_clock = np.bincount(writer[placed & (start < WALL_NS)], minlength=len(sources)) > 0
+        codes = {name: coded(tags[name]) for name in LOAD_TAGS if name in tags}
+        codes = {name: own for name, own in codes.items() if _is_sweep(own.max(initial=0), len(own))}
+        end, undated = whole(rows, "end_ns"), ~present(rows, "start_ns")
+        return cls(start, end, placed, undated, writer, sources, sessions, sources * has_own_clock, codes)
+
+    def timeline(self, at: Ints) -> pauses.Timeline:
+        """`at` is in order of start."""
+        writer = self.writer[at]
+        return pauses.Timeline(self.start[at], self.end[at], writer, self.sources[writer], self.sessions[writer])
+
+    def in_order(self, at: Ints) -> Ints:
+        at = at[self.placed[at]]
+        ordered: Ints = at[self.start[at].argsort(kind="stable")]
+        return ordered
+
+    def levels(self, at: Ints) -> tuple[list[str], list[Ints]]:
+        """Return the fewest load tags that tell the levels apart, and the levels."""
+        names, found = [], [at]
+        for name in sorted(self.tags, key=lambda name: (name not in LOAD_AMOUNTS, -_distinct(self.tags[name][at]))):
+            gil.share()
+            codes = self.tags[name]
+            finer = [part for level in found for part in _split(level, codes[level])]
+            if len(finer) > len(found) and (name in LOAD_AMOUNTS or all(self._in_turn(codes, it) for it in found)):
+                names.append(name)
+                found = finer
+        # A tag that states the load is left out if another tells the same levels apart, and more.
+        alone = [name for name in names if _distinct(self.tags[name][at]) == len(found)]
+        return alone[:1] or names, found
+
+    def _in_turn(self, codes: Ints, at: Ints) -> bool:
+        """Tell whether a tag's values ran one after another. Their edges may overlap, but not their middle halves."""
+        at = self.in_order(at[codes[at] > 0])
+        for timed_alike in _split(at, self.clocks[self.writer[at]]):
+            values = [self.start[own] for own in _split(timed_alike, codes[timed_alike]) if len(own)]
+            middles = sorted((starts[len(starts) // 4], starts[-1 - len(starts) // 4]) for starts in values)
+            if any(later[0] < earlier[1] for earlier, later in pairwise(middles)):
+                return False
+        return True
 
 
-def _are_long(length: Ints, requests: int) -> Mask:
-    longer = requests - 2 - int(_USUAL_SHARE * (requests - 2))
-    return length > _LONG * (int(np.sort(length)[-1 - longer]) if longer < len(length) else 0)
+class Tests(msgspec.Struct):
+    """The tests among some requests. Methods take and return indices into `requests`."""
 
+    requests: Requests
+    test: Ints  # for each request, a code of the test that it belongs to within its level
+    loads: pauses.Loads  # by that code; NaN where it was not measured
 
-def returns(start: Ints, end: Ints, all_starts: Ints) -> Ints:
-    """Return when a sweep comes back to one of its levels: after a long pause in it, during which another ran.
+    @classmethod
+    def of(cls, requests: Requests) -> Self:
+        everything = np.arange(len(requests.start))
+        levels = requests.levels(everything)[1]
+        all_starts = np.sort(requests.start[requests.placed]) if len(levels) > 1 else requests.start[:0]
 
-    `all_starts` has the starts of the whole sweep, in order.
-    """
-    since, until = pauses(start, end)
-    if not len(until):
-        return until
-    length, others = until - since, all_starts.searchsorted(until) > all_starts.searchsorted(since)
-    least = np.clip(_OF_WINDOW * (end.max() - start.min()), _S, _BETWEEN_WRITERS)
-    found: Ints = until[others & _are_long(length, len(start)) & (length >= least)]
-    return found
+        def others_ran(since: Ints, until: Ints) -> Mask:
+            ran: Mask = all_starts.searchsorted(until) > all_starts.searchsorted(since, "right")
+            return ran
 
+        # Nothing says that a file without start times ran together with another, so each is a test.
+        test = requests.sources[requests.writer]
+        undated = np.full(requests.sources.max(initial=0) + 1, np.nan)
+        means, errors = [undated], [undated]
+        for level in levels:
+            gil.share()
+            at, dated = requests.in_order(level), level[~requests.undated[level]]
+            test[dated] = sum(map(len, means))
+            if not len(at):
+                means.append(undated[:1])
+                errors.append(undated[:1])
+                continue
+            line = requests.timeline(at)
+            is_stated = any(requests.tags[name][at].all() for name in LOAD_AMOUNTS if name in requests.tags)
+            firsts = pauses.first_requests(line, is_stated, others_ran)
+            test[dated] += line.start[firsts[1:]].searchsorted(requests.start[dated], "right")
+            is_cut = len(firsts) > 1
+            measured = pauses.loads(line, firsts) if is_cut else pauses.Loads(undated[:1], undated[:1])
+            means.append(measured.mean)
+            errors.append(measured.error)
+        return cls(requests, test, pauses.Loads(np.concatenate(means), np.concatenate(errors)))
 
-def breaks(start: Ints, end: Ints, requests: int, writers: Callable[[], Ints]) -> Breaks:
-    """The times are those of requests, or of stretches of them. `writers` numbers the process that recorded each."""
-    since, until = pauses(start, end)
-    length = until - since
-    if not (length >= _BETWEEN_WRITERS).any():
-        return Breaks(until[:0])
-    long, alike = _are_long(length, requests), len(length) - np.sort(length).searchsorted(length // 3)
-    alone = long & (alike < _BURSTS) & (length > _OF_WINDOW * (end.max() - start.min()))
+    def in_turn(self, at: Ints) -> list[Ints]:
+        """Return the tests of one level, in order of time."""
+        return _split(at, self.test[at])
 
-    _, first, last = spans(writers(), start, end)
-    new: Mask = np.isin(until, pauses(first, last)[1])  # no process recorded on both sides of it
-    unlike_own = (length > 2 * length[~new].max(initial=0)) & (requests >= 2 * len(first))
-    parts = new & (length >= _BETWEEN_WRITERS) & (long | unlike_own)
-    parts |= (long & (length >= _ALWAYS)) | (alone & (length >= _ALONE_PARTS))
-    doubtful = length[alone & ~parts & (length >= _ALONE_WARNS)]
-    return Breaks(until[parts], int(doubtful.max(initial=0)), int(length[parts].sum()))
+    def each(self, at: Ints) -> list[Ints]:
+        return [test for level in self.requests.levels(at)[1] for test in self.in_turn(level)]
 
+    def measured(self, at: Ints) -> Floats:
+        """Return the load of each request's test: a whole number, or under 1 its first digit."""
+        load = self.loads.mean[self.test[at]]
+        scale = 10.0 ** np.ceil(-np.log10(np.where(load > 0, load, 1))).clip(0)
+        rounded: Floats = np.round(load * scale) / scale
+        return rounded
 
-def input_breaks(inputs: Ints, start: Ints, end: Ints) -> Ints:
-    """Return when each input begins that follows all the earlier ones, and does not just carry on from them."""
-    _, first, last = spans(inputs, start, end)
-    first, last = np.sort(first), np.sort(last)
-    follows = (first[1:] >= last[:-1]) & (first[1:] > first[:-1])
-    if not follows.any():
-        return first[:0]
-    since, until = last[:-1][follows], first[1:][follows]
-    busy = np.bincount(until.searchsorted(start, "right"), end - start, len(until) + 1)
-    load = busy / np.maximum(np.append(since, last[-1]) - np.append(first[0], until), 1)
-    changes = np.maximum(load[1:], load[:-1]) > SAME_LOAD * np.minimum(load[1:], load[:-1])
-    begun, ended = pauses(start, end)
-    own = int((ended - begun)[~np.isin(ended, until)].max(initial=0))
-    found: Ints = until[changes | (until - since > max(_CARRIES_ON, 2 * own))]
-    return found
+    def unpooled(self, at: Ints, by: Sequence[str]) -> Unpooled | None:
+        """`by` has the tags that the requests are grouped by already."""
+        tags, levels = self.requests.levels(at)
+        tests = [self.in_turn(level) for level in levels]
+        repeated = [own for own in tests if len(own) > 1]
+        apart = ["source" if all(map(self._are_inputs, repeated)) else TEST_NUMBER] if repeated else []
+        if tags:
+            return _sweep(len(levels), [*by, *tags, *apart])
+        if not repeated:
+            return None
+        firsts = np.array([test[0] for test in tests[0]])
+        if not self._loads_differ(self.test[firsts]):
+            return _unpooled(warnings.SEPARATE_RUNS, [*by, *apart], tests=len(firsts), why=self._how_far(tests[0]))
+        if apart == ["source"]:
+            return _sweep(len(firsts), [*by, *apart])
+        named = len(np.unique(self.measured(firsts)))
+        return _sweep(len(firsts), [*by, MEASURED, *(apart if named < len(firsts) else [])])
+
+    def _loads_differ(self, tests: Ints) -> bool:
+        tests = tests[self.loads.mean[tests] >= 0]
+        tests = tests[self.loads.mean[tests].argsort()]
+        return len(tests) > 1 and not self.loads.are_same(tests[:1], tests[-1:])[0]
+
+    def sources(self, at: Ints) -> int:
+        """Count the inputs that these requests come from."""
+        return _distinct(self.requests.sources[self.requests.writer[at]])
+
+    def _are_inputs(self, tests: list[Ints]) -> bool:
+        return sum(map(self.sources, tests)) == self.sources(np.concatenate(tests)) == len(tests)
+
+    def _how_far(self, tests: list[Ints]) -> str:
+        at = np.concatenate(tests)
+        at = at[self.requests.placed[at]]
+        found, first, last = spans(self.test[at], self.requests.start[at], self.requests.end[at])
+        if len(found) < len(tests):
+            return "as nothing says when each ran"
+        order = first.argsort()
+        return f"with {pauses.idle_times(first[order], last[order]).clip(0).sum() / 1e9:,.1f} s between them"

@@ -48,9 +48,7 @@ NO_REQUESTS = Kind("no_requests", "{why}", True)
 SELECTION_REFUSED = Kind("selection_refused", "{why}. This report covers all requests, and has no groups", True)
 
 # The report is complete, but a figure may mislead.
-COUNT_MISMATCH = Kind(
-    "count_mismatch", "the client and the server disagree on the {counts}. Likely cause: {cause}. Examples: {examples}"
-)
+COUNT_MISMATCH = Kind("count_mismatch", "the client and the server disagree: {seen}. Likely cause: {cause}")
 SERVER_RULES = Kind(
     "server_rules",
     "ISL is not the server's count for {requests}, since a server changes a prompt before it counts it: {advice}. "
@@ -87,7 +85,7 @@ BUFFERED = Kind(
 UNKNOWN_ENDING = Kind(
     "unknown_finish_reason",
     "{requests} ({ids}) ended in a way that Tokenlane does not know, and may have been cut short, so OSL and TPOT are "
-    "estimates: {why}. See them apart with --by finish_reason",
+    "estimates: {why}. To leave them out, choose by finish_reason with --where",
 )
 PROMPT_ESTIMATED = Kind("prompt_estimated", "ISL is an estimate for {requests} ({ids}): {why}")
 SUMMARY_DIFFERS = Kind(
@@ -154,11 +152,6 @@ SEVERAL_SWEEPS = Kind(
 )
 WARMUP_TOO_LONG = Kind(
     "warmup_too_long", "the warm-up, {warmup}, leaves no request of {groups}, so they are in no figure; shorten it"
-)
-LONG_PAUSE = Kind(
-    "long_pause",
-    "{where}no request was in flight for {seconds:,.1f} s, which lowers the throughput. If that pause lies between two "
-    "tests, tag each and use --by, or record each in a run directory of its own",
 )
 SLICES_WIDENED = Kind(
     "slices_widened",

@@ -103,7 +103,9 @@ def gate_line(gate: Data) -> str:
     # With enough digits to differ from the limit.
     texts = [number(value * scale), *(f"{value * scale:,.{digits}g}" for digits in (6, 12))]
     text = next((it for it in texts if float(it.replace(",", "")) != round(gate["limit"] * scale, 9)), texts[0])
-    return f"{figure} is {text}{unit}, and must be {_requirement(gate)}"
+    return f"{figure} is {text}{unit}, and must be {_requirement(gate)}" + (
+        f": {gate['reason']}" if gate["reason"] else ""
+    )
 
 
 def gates(data: Data) -> Iterator[Line]:

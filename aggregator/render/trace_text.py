@@ -26,9 +26,14 @@ _PARTS = {
 _EDGE, _ATTEMPTS = 3, 10
 
 
+def _is_said(row: Data, part: str) -> bool:
+    """That nothing was cached is news. That a reply has no reasoning is not."""
+    return part == "cached_tokens" and row[part] is not None
+
+
 def _count(row: Data, name: str) -> str:
     found = ["missing" if row[name] is None else f"{some(row[name], 'token')}, {_SOURCES[row[f'{name}_source']]}"]
-    found += [f"{row[part]:,} {what}" for part, what in _PARTS[name].items() if row[part]]
+    found += [f"{row[part]:,} {what}" for part, what in _PARTS[name].items() if row[part] or _is_said(row, part)]
     if row[f"server_{name}"] is not None and row[f"{name}_source"] != "server":
         found.append(f"the server counted {row[f'server_{name}']:,}")
     return "; ".join(found)

@@ -100,7 +100,7 @@ def compute(order: Order, frame: Frame) -> dict[str, Any]:
     data["definitions"] = {name: _under(frame, name) for name in DEFINITIONS} if settings["definition"] == ALL else None
     judged = figures.with_emptied(frame, data)
     answers, unanswered = capacity.figures(judged, settings)
-    gates = requirements.judge(judged | answers, settings)
+    gates = requirements.judge(judged | answers, frame)
     notices = [
         *disagreements,
         *integrity.of_writers(members, order.own, order.trouble),

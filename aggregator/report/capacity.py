@@ -6,7 +6,7 @@ from typing import Any
 
 from aggregator.model import warnings
 from aggregator.model.options import Settings
-from aggregator.model.separation import LOAD_AMOUNTS, LOAD_TAGS, SAME_LOAD, TEST_NUMBER
+from aggregator.model.separation import DERIVED_TAGS, LOAD_AMOUNTS, LOAD_TAGS
 from aggregator.model.stats import fewest_values
 from aggregator.model.warnings import Notice
 from shards.errors import BadOption
@@ -65,7 +65,7 @@ def _other_sweeps(levels: list[Data]) -> str | None:
     repeats = len({tuple(level["tags"].get(name) for name in loads) for level in levels}) < len(levels)
     for name in varying if loads else ():
         sweeps = sum(size > 1 for size in Counter(level["tags"].get(name) for level in levels).values())
-        if name not in (*LOAD_TAGS, "source", TEST_NUMBER) and (repeats or sweeps > 1):
+        if name not in (*LOAD_TAGS, "source", *DERIVED_TAGS) and (repeats or sweeps > 1):
             return name
     return None
 
@@ -81,8 +81,7 @@ def _levels(data: Data) -> list[Data]:
     levels: list[Data] = [level for level in data["groups"] or data["levels"] if not is_untagged(level)]
     if not data["unpooled"] or len(levels) < 2 or any(level["unpooled"] for level in levels):
         return []
-    loads = [level["throughput"]["concurrency"] or 0 for level in levels]
-    return levels if data["unpooled"]["code"] == warnings.SWEEP.code or max(loads) > SAME_LOAD * min(loads) else []
+    return levels if data["unpooled"]["code"] == warnings.SWEEP.code else []
 
 
 def _named(level: Data) -> Data:

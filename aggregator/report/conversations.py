@@ -7,10 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from aggregator.model.columns import Floats, Ints, coded, equals, numbers, timed, whole
+from aggregator.model.columns import Floats, Ints, coded, equals, numbers, spans, timed, whole
 from aggregator.model.formulas import elapsed_ms
 from aggregator.model.metrics import cache_hit_rate
-from aggregator.model.separation import spans
 from aggregator.model.stats import Figures, summarize
 from aggregator.report import separate
 from aggregator.report.frame import Frame
@@ -32,8 +31,8 @@ def _conversations(frame: Frame) -> Ints:
     found = np.zeros(len(frame.table), np.int64)
     if (ids := _tag(frame, NAMES)) is None:
         return found
-    codes, tests = coded(ids), separate.Tests(frame)
-    for at in tests.each(tests.everything):
+    codes = coded(ids)
+    for at in separate.each(frame):
         at = at[codes[at] > 0]
         found[at] = np.unique(codes[at], return_inverse=True)[1] + found.max(initial=0) + 1
     return found

@@ -18,8 +18,8 @@ from aggregator.model.columns import Floats, Ints, Mask, equals, numbers, replac
 from aggregator.model.definitions import ALL, Definition
 from aggregator.model.evaluate import READ, evaluate
 from aggregator.model.formulas import elapsed_ms
-from aggregator.model.options import Settings
-from aggregator.model.separation import TEST_NUMBER
+from aggregator.model.options import Settings, warmup
+from aggregator.model.separation import DERIVED_TAGS, Tests
 from aggregator.store.table import AS_READ, CHUNK_COLUMNS
 from aggregator.store.union import Member
 from shards.errors import BadOption
@@ -48,6 +48,7 @@ class Frame(msgspec.Struct):
     looked_up: dict[str, pa.ChunkedArray] = {}  # tags, for all the union's rows
     codes: dict[str, Ints] = {}  # by `n`: what `separate.py` and `conversations.py` note before any selection
     known_tags: set[str] = set()
+    tests: Tests | None = None  # among all the requests, before any selection
     # Requests of the warm-up that were still in flight after it. They count in rates, and in nothing else.
     early: Frame | None = None
     held: Chunks | None = None  # an early frame's chunks, with each request's `n` in place of its index
@@ -115,7 +116,7 @@ class Frame(msgspec.Struct):
 
     def parts(self, by: Sequence[str]) -> Iterator[tuple[Tags, Frame]]:
         """Yield each group, with its own requests of the warm-up. Those of another test fall outside its window."""
-        shared = [name for name in by if name != TEST_NUMBER or name in self.known_tags]
+        shared = [name for name in by if name not in DERIVED_TAGS or name in self.known_tags]
         early = {tuple(tags.values()): at for tags, at in self.early.places(shared)} if self.early else {}
         for tags, at in self.places(by):
             part = self.take(at)
@@ -144,7 +145,7 @@ def read(
         unreadable.append(batch.select(["source", "problem"]).filter(bad))
         wanted = ~bad if only is None else np.isin(places, only, kind="table")
         table = evaluate(batch if wanted.all() else batch.filter(wanted), settings["counts"], settings["definition"])
-        if settings["warmup"]:  # a file's own duration is of a whole run, and nothing says how much of it is left
+        if any(warmup(settings)):  # a file's own duration is of a whole run, and nothing says how much of it is left
             table = replaced(table, {"window_ns": pa.nulls(len(table))})
         table = table.append_column("n", [places[wanted]])
         tables.append(table.select(keep) if keep else table)

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from aggregator.model.columns import Mask, equals, numbers, whole
-from aggregator.model.formulas import elapsed_ms
+from aggregator.model import caveats
+from aggregator.model.columns import Floats, Mask, equals, marked, numbers, whole
+from aggregator.model.finish_reasons import AT_LIMIT
+from aggregator.model.formulas import elapsed_ms, first_of
 from aggregator.model.metrics import METRICS, OF_REQUESTS
 from aggregator.model.options import Settings
 from aggregator.report import flow
@@ -16,7 +18,7 @@ from aggregator.report.outcomes import cut_by_the_end
 from shards.errors import BadOption
 from shards.options import unknown
 
-_LIMITED = [name for name in OF_REQUESTS if METRICS[name].better == "lower"]
+LIMITED = [name for name in OF_REQUESTS if METRICS[name].better == "lower"]
 # So that a division's last bit does not put a request over a limit that it is exactly at.
 _ROUNDING = 1 + 1e-12
 _SILENT_MS = 1000  # no shorter silence is a hang
@@ -29,25 +31,42 @@ def limits(settings: Settings) -> dict[str, float]:
     found: dict[str, float] = {}
     for item in filter(None, (given if isinstance(given, str) else ",".join(given)).split(",")):
         name, colon, text = (piece.strip() for piece in item.partition(":"))
-        if colon and name not in _LIMITED:
-            raise unknown("SLO metric", name, _LIMITED)
+        if colon and name not in LIMITED:
+            raise unknown("SLO metric", name, LIMITED)
         try:
             limit = float(text)
         except ValueError:
             limit = math.nan
         if not 0 <= limit < math.inf:
-            known = ", ".join(sorted(_LIMITED))
+            known = ", ".join(sorted(LIMITED))
             raise BadOption(f"bad SLO {item!r}: write METRIC:MILLISECONDS, like ttft_ms:500; known metrics: {known}")
         found[name] = min(limit, found.get(name, limit))
     return found
 
 
-def _within(frame: Frame, name: str, limit: float) -> Mask:
+def _has_one_token(frame: Frame) -> Mask:
+    """Mark the replies that have no TPOT to miss. The server's count may have an end-of-sequence token too."""
+    table = frame.table
+    choices = np.maximum(whole(table, "choices"), 1)
+    ends = np.where(equals(table, "finish_reason", *AT_LIMIT), 0, choices)
+    unsent = np.nan_to_num(numbers(table, "hidden_reasoning_tokens"))
+    tokens = first_of(numbers(table, "client_osl"), numbers(table, "osl") - unsent - ends)
+    has_one: Mask = (tokens <= choices) | marked(table, caveats.NO_OUTPUT)
+    return has_one
+
+
+def judged(frame: Frame, name: str) -> Floats:
+    """Return what a limit on a latency is held against. It is infinite where that was not measured."""
     values = numbers(frame.table, name)
     for other in METRICS[name].stand_ins:
-        values = np.where(np.isnan(values), numbers(frame.table, other), values)
-    met: Mask = (values <= limit * _ROUNDING) | (np.isnan(values) & METRICS[name].met_if_absent)
-    return met
+        values = first_of(values, numbers(frame.table, other))
+    if METRICS[name].per_token:
+        values = np.where(np.isnan(values) & (_has_one_token(frame) | ~equals(frame.table, "status", "ok")), 0, values)
+    return np.where(np.isnan(values), np.inf, values)
+
+
+def _within(frame: Frame, name: str, limit: float) -> Mask:
+    return judged(frame, name) <= limit * _ROUNDING
 
 
 def _in_limits(frame: Frame, among: Mask) -> Mask:

@@ -5,11 +5,15 @@ import re
 from typing import Any
 
 import msgspec
+import numpy as np
 
+from aggregator.model.columns import equals
 from aggregator.model.metrics import METRICS, RATES, STATUSES
 from aggregator.model.options import Settings
-from aggregator.model.stats import percentile_name
-from aggregator.report import goodput
+from aggregator.model.stats import percentile_name, summarize
+from aggregator.model.words import some
+from aggregator.report import figures, goodput
+from aggregator.report.frame import Frame
 from shards.errors import BadOption
 from shards.options import unknown
 
@@ -20,6 +24,8 @@ _STATISTICS = ("count", "total", "mean", "std", "min", "max")
 _OF_PERIODS = ("duration_s", "concurrency", *RATES)
 _OF_SUMS = (*_OF_PERIODS, "total_tokens_per_s", "output_tokens_per_s_per_gpu")
 _OF_LEVELS = ("requests_per_s", "output_tokens_per_s", *_OF_SUMS[-2:], "concurrency", "tokens_per_s_per_user")
+_SPEED = "tokens_per_s_per_user"  # a limit on it is one on TPOT
+_ENDLESS = 1e100  # stands for infinity, between which and a number nothing can be interpolated
 SHARES = ("error_rate", "cache_hit_rate", "goodput.share", "goodput.attainment")
 # Those that only a whole report has.
 _ONCE = (
@@ -106,21 +112,59 @@ def _why_null(part: Data, figure: str) -> str:
     return "the load never held steady" if section == "steady_state" else "no request has this figure"
 
 
-def judge(data: Data, settings: Settings) -> list[Data]:
+def _holds(gate: Requirement, value: float | None) -> bool:
+    # The last bit of a division must not decide.
+    return value is not None and _SIGNS[gate.operator](float(f"{value:.12g}"), gate.limit)
+
+
+def _with_misses(gate: Requirement, frame: Frame) -> tuple[float | None, str | None]:
+    """Work a latency out again, with the requests that its statistics leave out though they missed the limit."""
+    metric, _, statistic = gate.figure.partition(".")
+    is_speed = metric == _SPEED
+    held = goodput.judged(frame, "tpot_ms" if is_speed else metric)
+    is_unknown, ok = np.isinf(held), equals(frame.table, "status", "ok")
+    held = 1000 / held.clip(1 / _ENDLESS) if is_speed else held.clip(max=_ENDLESS)
+    values = figures.values(frame, metric)
+    missed = np.isnan(values) & ~_SIGNS[gate.operator](held, gate.limit) & (ok | ~is_unknown)
+    if not missed.any():
+        return None, None
+    percentiles = [] if gate.percentile is None else [gate.percentile]
+    value = summarize(np.where(missed, held, values), percentiles, frame.definition.percentiles)[statistic]
+    if _holds(gate, value):
+        return None, None
+    if unknown := int((missed & is_unknown).sum()):
+        column = "tpot_ms" if is_speed else metric
+        advice = f"to judge only the others, pass --where '{column} is not null'"
+        return None, f"it was not measured for {some(unknown)}, and so meets no limit; {advice}"
+    return value, f"that includes {some(int(missed.sum()))} cut short or not streamed, with the time waited"
+
+
+def _limits_a_latency(gate: Requirement) -> bool:
+    metric, _, statistic = gate.figure.partition(".")
+    if statistic in ("count", "total", "std"):
+        return False
+    return gate.operator[0] == ">" if metric == _SPEED else gate.operator[0] == "<" and metric in goodput.LIMITED
+
+
+def _verdict(gate: Requirement, part: Data, frame: Frame) -> Data:
+    value, reason = _value(part, gate.figure), None
+    if value is None:
+        reason = _why_null(part, gate.figure)
+    elif _holds(gate, value) and _limits_a_latency(gate):
+        again, reason = _with_misses(gate, frame)
+        value = again if reason else value
+    about = {"figure": gate.figure, "operator": gate.operator, "limit": gate.limit, "tags": part.get("tags", {})}
+    return about | {"value": value, "result": "passed" if _holds(gate, value) else "failed", "reason": reason}
+
+
+def judge(data: Data, frame: Frame) -> list[Data]:
     """Judge the whole and each group. Separate tests have no whole, and are judged one by one."""
-    groups, found = data["groups"] or data["levels"], []
-    for gate in parse(settings):
+    groups, gates, found = data["groups"] or data["levels"], parse(frame.settings), []
+    by = list(groups[0]["tags"]) if groups and gates else []
+    places = {tuple(tags.values()): at for tags, at in frame.places(by)}
+    for gate in gates:
         parts = [data] if gate.figure in _ONCE else groups if data["unpooled"] and groups else [data, *groups]
         for part in parts:
-            value = _value(part, gate.figure)
-            # The last bit of a division must not decide.
-            holds = value is not None and _SIGNS[gate.operator](float(f"{value:.12g}"), gate.limit)
-            about = {
-                "figure": gate.figure,
-                "operator": gate.operator,
-                "limit": gate.limit,
-                "tags": part.get("tags", {}),
-            }
-            reason = _why_null(part, gate.figure) if value is None else None
-            found.append(about | {"value": value, "result": "passed" if holds else "failed", "reason": reason})
+            at = places.get(tuple(part.get("tags", {}).values()))
+            found.append(_verdict(gate, part, frame if at is None else frame.take(at)))
     return found

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aggregator.model.columns import Ints, Mask, equals, timed, whole
-from aggregator.model.options import Settings, nanoseconds
-from aggregator.model.separation import TEST_NUMBER
+from aggregator.model.options import Settings, warmup
+from aggregator.model.separation import DERIVED_TAGS
 from aggregator.model.words import listed
 from aggregator.report import conversations, separate
 from aggregator.report.frame import SOURCE_TAG, Frame, natural, read, with_chunks
@@ -30,7 +30,7 @@ def conditions(settings: Settings) -> Sequence[str]:
 
 
 def check(settings: Settings) -> None:
-    _warmup(settings)
+    warmup(settings)
     for condition in conditions(settings):
         if not _PAIR.fullmatch(condition):
             import duckdb
@@ -45,7 +45,8 @@ def check(settings: Settings) -> None:
 
 def select(members: list[Member], settings: Settings) -> Frame:
     """Choose on a few columns and then read the rest, so that a large table is never in memory twice."""
-    cuts = settings["where"] or settings["warmup"]
+    warms_up = any(warmup(settings))
+    cuts = settings["where"] or warms_up
     frame = read(members, settings, ["n", "source", "status", "start_ns", "end_ns", "e2e_ms"] if cuts else None)
     everything = len(frame.table)
     separate.survey(frame)
@@ -53,11 +54,11 @@ def select(members: list[Member], settings: Settings) -> Frame:
     if "source" in (*settings["by"], *(pair[0] for pair in map(_pair, conditions(settings)) if pair)):
         _refuse_source_tag(frame)
     for condition in conditions(settings):
-        separate.number(frame, [TEST_NUMBER] * (TEST_NUMBER in re.findall(r"\w+", condition)))
+        separate.derive(frame, _derived_tags(condition))
         frame = frame.take(_matches(frame, condition))
-    separate.number(frame, settings["by"])
+    separate.derive(frame, settings["by"])
     matching, groups = len(frame.table), frame.places(settings["by"])
-    if settings["warmup"]:
+    if warms_up:
         frame = _warmed(frame, [at for _, at in groups] or [np.arange(matching)])
     frame.filtered, frame.warmup = everything - matching, matching - len(frame.table)
     frame = frame.again(settings) if cuts else frame
@@ -90,6 +91,10 @@ def _pair(condition: str) -> tuple[str, str, str] | None:
     return (match[1], match[2], match[3] or match[4] or match[5] or "") if match else None
 
 
+def _derived_tags(condition: str) -> list[str]:
+    return [name for name in DERIVED_TAGS if name in re.findall(r"\w+", condition)]
+
+
 def _matches(frame: Frame, condition: str) -> Mask:
     tags = frame.tag_names()
     if not (pair := _pair(condition)):
@@ -116,8 +121,9 @@ def _by_sql(frame: Frame, condition: str, tags: set[str]) -> Mask:
     """The condition sees the `requests` table as a query does, and each tag that it names as a column."""
     from aggregator.store import sql
 
-    if TEST_NUMBER in tags - frame.known_tags and TEST_NUMBER in re.findall(r"\w+", condition):
-        raise BadOption(f"--where {condition!r}: SQL cannot see {TEST_NUMBER}; give it alone, like {TEST_NUMBER}=2")
+    for name in _derived_tags(condition):
+        if name not in frame.known_tags:
+            raise BadOption(f"--where {condition!r}: SQL cannot see {name}; give it alone, like {name}=2")
     words = set(re.findall(r"(?<![\w.])\w+", re.sub(r"'[^']*'", "", condition)))
     if "source" in map(str.lower, words):
         _refuse_source_tag(frame)
@@ -149,24 +155,13 @@ def _by_sql(frame: Frame, condition: str, tags: set[str]) -> Mask:
     return mask
 
 
-def _warmup(settings: Settings) -> tuple[int, int]:
-    """Return the requests and the nanoseconds to cut."""
-    text = str(settings["warmup"] or 0).strip()
-    if text.isdecimal():
-        return int(text), 0
-    if (time := nanoseconds(text)) is None:
-        raise BadOption(f"bad value {settings['warmup']!r} for warmup: give a time, like 30s, or a number of requests")
-    return 0, time
-
-
 def _warmed(frame: Frame, groups: list[Ints]) -> Frame:
     """Cut the warm-up. Each group, and each separate test in it, warms up by itself, as each has its own window."""
-    finder = separate.Tests(frame)
-    tests = [test for group in groups for test in finder.each(group)]
+    tests = separate.each(frame, groups)
     cut, placed = _warming(frame, tests), timed(frame.table)
     starts, ends = whole(frame.table, "start_ns"), whole(frame.table, "end_ns")
     kept, early = frame.take(~cut), np.zeros(len(cut), bool)
-    for at in tests if len(tests) == 1 or separate.unpooled(kept) else [finder.everything]:
+    for at in tests if len(tests) == 1 or separate.unpooled(kept) else [np.arange(len(cut))]:
         at = at[placed[at]]
         if len(opens := starts[at[~cut[at]]]):
             early[at] = cut[at] & (ends[at] > opens.min())
@@ -177,7 +172,7 @@ def _warmed(frame: Frame, groups: list[Ints]) -> Frame:
 
 
 def _warming(frame: Frame, groups: list[Ints]) -> Mask:
-    requests, time = _warmup(frame.settings)
+    requests, time = warmup(frame.settings)
     starts, placed = whole(frame.table, "start_ns"), timed(frame.table)
     if time and len(placed) and not placed.any():
         raise BadOption("a warm-up time needs start times, and the input has none; give a number of requests")

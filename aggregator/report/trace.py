@@ -20,7 +20,10 @@ Data = dict[str, Any]
 _STALLS, _CHARACTERS, _PARTS = 3, 300, 6
 _OF_ATTEMPTS = ("attempt", "status", "ttft_ms", "e2e_ms", "error", "source", "writer")
 # Where the APIs keep what the model reads.
-_PROMPT = ("system", "instructions", "systemInstruction", "messages", "contents", "input", "prompt", "text")
+_PROMPT = (
+    *("system", "instructions", "systemInstruction", "messages", "contents"),
+    *("input", "inputs", "text_input", "prompt", "text"),
+)
 
 
 def _json(value: Any) -> str:

@@ -12,7 +12,7 @@ from aggregator.model.metrics import LATENCIES
 from aggregator.model.stats import fewest_values, percentile_name
 from aggregator.model.warnings import Notice
 from aggregator.model.words import group_name, listed, some
-from aggregator.report import selection, separate, timeline
+from aggregator.report import selection, timeline
 from aggregator.report.frame import Frame
 from aggregator.report.integrity import examples
 
@@ -180,13 +180,6 @@ def _apart(frame: Frame, data: Data) -> Iterator[Notice]:
         where = f"in {group_name(lacking[0]['tags'])}, " if data["groups"] else ""
         more = f" (so too in {some(len(lacking) - 1, 'more group')})" if lacking[1:] else ""
         yield Notice(why["code"], where + why["message"] + more)
-        return
-    tests = separate.Tests(frame)
-    parts = frame.places(frame.settings["by"]) if data["unpooled"] else [({}, tests.everything)]
-    for tags, at in parts:
-        if pause := tests.breaks(at).doubtful_ns:
-            yield warnings.LONG_PAUSE(where=f"in {group_name(tags)}, " * bool(tags), seconds=pause / 1e9)
-            break
 
 
 def _wider_slices(frame: Frame, data: Data) -> Iterator[Notice]:

@@ -4,10 +4,12 @@ import bisect
 
 import pyarrow as pa
 
+from aggregator.model.columns import Ints
 from aggregator.model.record import as_text
-from aggregator.model.row import Row
+from aggregator.model.row import GAVE_UP, Row
+from aggregator.store import given_up
 from aggregator.store.ledger import Ledger, Part
-from aggregator.store.union import Tail
+from aggregator.store.union import Tail, open_members
 from shards import unpatched
 
 _SMALL_TABLES, _SMALL_ROWS = 32, 1024
@@ -26,7 +28,8 @@ class Index:
         self._tables: list[pa.Table] = []
         self._starts: list[int] = []  # the number of each table's first row
         self._latest: dict[str, tuple[int, int]] = {}  # each id's last end, and that row's number
-        self.size = 0
+        self.size = self._judged = 0
+        self._cut: dict[str, Ints] = {}  # as of that size
         self._lock = unpatched.original("_thread", "allocate_lock")()
 
     def refresh(self) -> None:
@@ -55,4 +58,13 @@ class Index:
                 raise KeyError(f"no counted request has the id {id!r}")
             at = bisect.bisect_right(self._starts, found[1]) - 1
             [row] = self._tables[at].slice(found[1] - self._starts[at], 1).to_pylist(maps_as_pydicts="lossy")
+            if row["error_code"] == GAVE_UP and row["seq"] in self._cut_short().get(row["writer"], ()):
+                row |= given_up.CHANGED
         return Row(**row)
+
+    def _cut_short(self) -> dict[str, Ints]:
+        if self._judged != self.size:
+            members = open_members(self._parts)
+            self._cut = {it.account.writer.name: it.cut_short for it in members if it.cut_short is not None}
+            self._judged = self.size
+        return self._cut

@@ -62,10 +62,12 @@ def _dataset(members: list[Member]) -> Any:
         rows = member.account.rows
         constant = (dataset.field("source") == member.source) & (dataset.field("clock_offset_ns") == member.offset_ns)
         spans = rows.spans()
+        changed = np.empty(0) if member.cut_short is None else member.cut_short
         whole = [span for span in spans if rows.pieces[span] == span]
+        whole = [(first, stop) for first, stop in whole if not ((first <= changed) & (changed < stop)).any()]
         paths += [str(rows.path(span)) for span in whole]
         constants += [constant] * len(whole)
-        if len(whole) < len(spans):  # files that overlap
+        if len(whole) < len(spans):  # files that overlap, or are not read as they are stored
             parts += [table.cast(AS_READ) for table in member.tables(AS_READ.names, sorted(set(spans) - set(whole)))]
     form, system = dataset.ParquetFileFormat(page_checksum_verification=True), fs.LocalFileSystem()
     stored = dataset.FileSystemDataset.from_paths(paths, AS_READ, form, system, constants)

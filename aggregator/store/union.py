@@ -5,6 +5,9 @@ from collections.abc import Iterator
 import msgspec
 import pyarrow as pa
 
+from aggregator.model.columns import Ints
+from aggregator.model.separation import Origins
+from aggregator.store import given_up
 from aggregator.store.ledger import Account, Ledger, Part
 from aggregator.store.roster import Origin
 from aggregator.store.rows import Span, cut_at, gaps
@@ -17,12 +20,17 @@ class Member(msgspec.Struct):
     part: Part
     source: str
     offset_ns: int = 0  # puts its monotonic times on the union's axis
+    cut_short: Ints | None = None  # the `seq` of requests that are stored as failed, and read as unfinished
 
     def tables(self, columns: list[str], spans: list[Span] | None = None) -> Iterator[pa.Table]:
         """`columns` may name `source` and `clock_offset_ns`, which are not stored."""
         added = {"source": self.source, "clock_offset_ns": self.offset_ns}
         stored = [name for name in columns if name not in added]
-        for table in self.account.rows.tables(gaps(self.account.spans, []) if spans is None else spans, stored):
+        cut_short = None if given_up.CHANGED.keys().isdisjoint(columns) else self.cut_short
+        read = stored if cut_short is None or "seq" in stored else [*stored, "seq"]
+        for table in self.account.rows.tables(gaps(self.account.spans, []) if spans is None else spans, read):
+            if cut_short is not None:
+                table = given_up.as_unfinished(table, cut_short).select(stored)
             for name in columns:
                 if name in added:
                     table = table.append_column(name, pa.repeat(added[name], len(table)))
@@ -51,17 +59,30 @@ def open_members(parts: list[Part]) -> list[Member]:
     ledgers = [Ledger(part) for part in parts]
     for ledger in ledgers:
         ledger.refresh()
-    return members(ledgers)
+    found = members(ledgers)
+
+    def tables(columns: list[str]) -> Iterator[pa.Table]:
+        for member in found:
+            yield from member.tables(columns)
+
+    cut_short = given_up.cut_short(tables, origins(found))
+    for member in found:
+        member.cut_short = cut_short.get(member.account.writer.name)
+    return found
+
+
+def origins(members: list[Member]) -> Origins:
+    return {it.account.writer.name: (it.source, it.account.writer.origin.session) for it in members}
 
 
 def _progress(account: Account) -> tuple[int, int, bool]:
     return account.writer.written, account.counted, account.writer.state == "closed"
 
 
-def _offsets(origins: list[Origin]) -> dict[str | None, int]:
+def _offsets(known: list[Origin]) -> dict[str | None, int]:
     """Writers of one clock take one anchor, so that a step of the wall clock does not part them."""
     offsets: dict[str | None, int] = {}
-    for origin in origins:
+    for origin in known:
         if origin.wall_offset_ns is not None:
             offsets[origin.clock] = min(origin.wall_offset_ns, offsets.get(origin.clock, origin.wall_offset_ns))
     return offsets

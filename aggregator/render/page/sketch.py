@@ -118,7 +118,7 @@ def _series(name: str, frame: Frame, data: Data, room: int) -> Series:
 def _levels(frame: Frame, data: Data) -> list[tuple[Data, Frame | None]]:
     """The report's groups or levels; else its sources."""
     if own := data["groups"] or data["levels"]:
-        separate.number(frame, by := list(own[0]["tags"]))
+        separate.derive(frame, by := list(own[0]["tags"]))
         frames = [part for _, part in frame.groups(by)] if len(own) <= MOST_LEVELS else [None] * len(own)
         return list(zip(own, frames, strict=True))
     if not 1 < len(pc.unique(frame.tag("source"))) <= MOST_LEVELS:

@@ -59,43 +59,31 @@ def test_a_gross_mismatch_is_the_first_warning_and_stands_out(run_of):
 
 
 @pytest.mark.parametrize(
-    ("lengths", "offsets", "explained"),
+    ("offsets", "expected", "seen"),
     [
-        ([10, 20, 30], [25] * 3, True),
-        ([10, 20, 30], [-4] * 3, True),
-        ([10] * 5, [7] * 5, True),
-        ([10], [1], False),  # this tokenizer adds no BOS
-        ([10, 20, 30, 40, 50, 60, 70], [0, 4, 4, 4, 67, 67, 67], True),
-        ([100, 500, 900], [300] * 3, True),
-        ([200] * 5, [67] * 5, True),  # prompts of a fixed length, whose replies vouch for the tokenizer
-        (range(20, 30), [300] * 10, True),
-        ([200] * 5, [200] * 5, False),
-        ([200] * 5, [-67] * 5, False),  # cut short
-        ([10, 20], [25] * 2, False),  # too few
-        ([100] * 9, [400] * 9, False),  # one prompt, sent again
-        ([100, 101, 102], [300] * 3, False),
-        (range(10, 19), [21, 22, 23] * 3, False),  # nearly constant
-        (range(10, 50), [21] * 39 + [22], False),
-        (range(10, 50), [0, -1] * 20, False),
-        ([10, 20, 30] * 3, [5, 15, 30] * 3, False),  # three prompts, each sent again
+        ([25] * 3, {"template_offset": 3}, "3 of 3 prompts are exactly 25 tokens longer on the server"),
+        ([0, 0, -1, -1], {"template_offset": 2}, "2 of 4 prompts are exactly 1 token shorter"),
+        ([2000] * 9, {"template_offset": 9}, "exactly 2,000 tokens longer"),
+        ([0, 0, 9], {"unexplained": 1}, "the prompt of request 2 (12 against 21) is 9 tokens longer"),
+        ([21, 22, 23] * 3, {"unexplained": 9}, "9 of 9 prompts are from 21 tokens longer to 23 tokens longer"),
+        ([29] * 118 + [0, 5000], {"template_offset": 118, "unexplained": 1}, "118 of 120 prompts are exactly 29"),
     ],
 )
-def test_a_template_offset_needs_evidence(report_of, lengths, offsets, explained):
-    data = report_of(
-        [audited(n, isl, more_in=more) for n, (isl, more) in enumerate(zip(lengths, offsets, strict=True))]
-    )
-    assert ("differ by a constant" in message(data, "count_mismatch")) == explained
-    assert (list(causes(data, "isl")) == ["template_offset"]) == explained
+def test_the_warning_says_what_was_seen(report_of, offsets, expected, seen):
+    data = report_of([audited(n, 10 + n, more_in=more) for n, more in enumerate(offsets)])
+    assert causes(data, "isl") == expected and seen in message(data, "count_mismatch")
 
 
-def test_replies_that_drift_do_not_vouch_for_an_offset(report_of):
-    data = report_of([audited(n, 200, 100, more_in=67, more_out=2) for n in range(5)])
-    assert causes(data, "isl") == {"unexplained": 5}
+@pytest.mark.parametrize(("more", "cause"), [(4, "template_offset"), (13, "unexplained")])
+def test_replies_may_have_only_a_small_offset(report_of, more, cause):
+    data = report_of([audited(n, osl=8, more_out=more) for n in range(5)])
+    assert causes(data, "osl") == {cause: 5} and ("count_mismatch" in codes(data)) == (cause == "unexplained")
 
 
-@pytest.mark.parametrize(("more", "cause"), [(4, "template_offset"), (8, "unexplained")])
-def test_one_reply_sent_again_may_have_only_a_small_offset(report_of, more, cause):
-    assert causes(report_of([audited(n, osl=8, more_out=more) for n in range(5)]), "osl") == {cause: 5}
+@pytest.mark.parametrize(("drifting", "warned"), [(2, False), (9, True)])
+def test_drift_is_a_warning_only_if_it_adds_up(report_of, drifting, warned):
+    data = report_of([audited(n, osl=100, more_out=(6 + n) * (n < drifting)) for n in range(10)])
+    assert causes(data, "osl") == {"retokenization_drift": drifting} and ("count_mismatch" in codes(data)) == warned
 
 
 def test_each_reply_gets_its_own_cause(report_of):
@@ -131,7 +119,7 @@ def test_each_reply_gets_its_own_cause(report_of):
         ([audited(0, more_out=-10)], "text that the stream repeats"),
         ([audited(n, 20 + n, more_in=3 * n + 3) for n in range(9)], "--chat-template"),
         ([audited(n, 60 + n, more_in=-10 - n) for n in range(9)], "cuts prompts at 50 tokens"),
-        ([audited(0, more_in=9)], "takes 3 requests"),
+        ([audited(0, more_in=9)], "the wrong tokenizer or chat template"),
     ],
 )
 def test_a_mismatch_names_its_likely_cause(report_of, records, likely):
@@ -141,7 +129,8 @@ def test_a_mismatch_names_its_likely_cause(report_of, records, likely):
 def test_one_bad_request_among_many_is_named_alone(report_of):
     data = report_of([*(audited(n, 10 + n, more_in=7) for n in range(50)), audited("odd", more_in=90)])
     assert causes(data, "isl") == {"template_offset": 50, "unexplained": 1}
-    assert "ISL of odd (10 against 100)" in message(data, "count_mismatch")
+    assert "request odd (10 against 100) is 90 tokens longer" in message(data, "count_mismatch")
+    data = report_of([*(audited(n, 10 + n) for n in range(50)), audited("odd", more_in=90)])
     assert "in these requests alone" in message(data, "count_mismatch")
 
 

@@ -1,11 +1,11 @@
 """Rates of separate tests are never added or averaged."""
 
-import numpy as np
+import itertools
+
 import pytest
 
 from aggregator import Aggregator, SetupError, compare, open_run
 from aggregator.live.snapshot import Running
-from aggregator.model import separation
 from aggregator.model.options import with_defaults
 from aggregator.store.ledger import Ledger
 from tests.aggregator.report.records import closed_loop, message
@@ -73,21 +73,45 @@ def test_a_sweep_s_rates_are_compared_level_by_level(run_of):
 
 
 def test_two_tests_in_one_file(run_of):
-    run = run_of(closed_loop(2, 10) + closed_loop(3, 10, HOUR))
+    run = run_of(closed_loop(2, 10) + closed_loop(2, 10, 70_000))
     report = run.report()
-    assert has_no_rate(report.to_dict()) and speeds(report.levels) == speeds(run.report(by="test_number").groups) == [
-        2,
-        3,
-    ]
-    assert "3,590.0 s between them" in message(report.to_dict(), "separate_runs")
-    assert speeds([run.report(where="test_number=2", warmup=3)]) == [3]
+    assert has_no_rate(report.to_dict()) and report.peak is None
+    assert speeds(report.levels) == speeds(run.report(by="test_number").groups) == [2, 2]
+    assert "60.0 s between them" in message(report.to_dict(), "separate_runs")
+    assert run.report(where="test_number=2", warmup=4).requests.ok == 16
     with pytest.raises(SetupError, match="give it alone"):
         run.report(where="test_number::int > 1")
 
 
-def test_a_pause_that_may_part_two_tests_is_pointed_out(report_of):
-    data = report_of(closed_loop(2, 10) + closed_loop(2, 10, 70_000))
-    assert data["throughput"]["requests_per_s"] == 0.5 and "60.0 s" in message(data, "long_pause")
+def test_a_short_stall_does_not_part_a_test(report_of):
+    assert report_of(closed_loop(2, 10) + closed_loop(2, 10, 15_000))["throughput"]["requests_per_s"] == 1.6
+
+
+def test_a_sweep_with_no_tags_is_named_by_the_load_measured(run_of):
+    run = run_of([line for n, users in enumerate((4, 1, 16)) for line in closed_loop(users, 10, n * 11_000)])
+    report = run.report(slo="ttft_ms:500")
+    assert [level.tags for level in report.levels] == [{"measured_concurrency": it} for it in ("1", "4", "16")]
+    assert report.unpooled.code == "several_load_levels" and report.capacity.tags == {"measured_concurrency": "16"}
+    assert speeds(report.levels) == speeds(run.report(by="measured_concurrency", warmup="2s").groups) == [1, 4, 16]
+    assert speeds([run.report(where="measured_concurrency=4")]) == [4]
+    assert [gate.a for gate in compare(run, run, fail_on="requests_per_s:5%").gates] == [1, 4, 16]
+
+
+def test_an_untagged_level_that_comes_again_is_numbered(run_of):
+    report = run_of([line for n, users in enumerate((1, 4, 1)) for line in closed_loop(users, 10, n * 11_000)]).report()
+    assert (report.unpooled.by, speeds(report.levels)) == (["measured_concurrency", "test_number"], [1, 1, 4])
+
+
+@pytest.mark.parametrize("tag", ["level", "stage", "run"])
+def test_a_tag_that_states_no_load_names_levels_only_if_they_ran_in_turn(run_of, tag):
+    mixed = [line | {"tags": {tag: n % 2}} for n, line in enumerate(closed_loop(4, 10))]
+    assert speeds([run_of(mixed).report()]) == [4]
+    assert speeds(run_of(sweep(tag=tag)).report().levels) == [1, 2, 4]
+
+
+def test_a_choice_of_requests_makes_no_pause(run_of):
+    lines = [line | {"tags": {"late": 5 <= n < 55}} for n, line in enumerate(closed_loop(1, 60))]
+    assert run_of(lines).report(where="late=false").throughput.duration_s == 60
 
 
 @pytest.mark.parametrize(
@@ -105,7 +129,7 @@ def test_inputs(tiny, tmp_path, users, begin_ms, rate):
     assert rate or (report.unpooled.by, speeds(report.levels)) == (["source"], [2, users])
 
 
-@pytest.mark.parametrize(("begin_ms", "rate"), [(0, 4), (30_000, None), (HOUR, None)])
+@pytest.mark.parametrize(("begin_ms", "rate"), [(0, 4), (10_000, None), (HOUR, None)])
 def test_a_run_directory_that_is_used_twice(tiny, tmp_path, begin_ms, rate):
     for begin in (0, begin_ms):
         with Aggregator(tiny, tmp_path, live="off", shards=0) as agg:
@@ -127,21 +151,21 @@ def test_a_runner_s_snapshot_of_a_sweep(tiny):
         assert has_no_rate(agg.snapshot()) and codes(agg.snapshot()) == ["several_load_levels"]
 
 
-def found(starts_s):
-    start = (np.asarray(starts_s) * 1e9).astype(np.int64)
-    return len(separation.breaks(start, start + 10**9, len(start), lambda: np.zeros(len(start), int)).until) + 1
+def test_a_snapshot_remembers_a_cut_that_has_passed_out_of_view(tiny):
+    with Aggregator(tiny, live="off", shards=0) as agg:
+        for users, begin_s in ((2, 0), (4, 1001)):
+            for second, _ in itertools.product(range(begin_s, begin_s + 1000 * users // 2), range(users)):
+                agg.request({"prompt": "a"}, t_ns=second * 10**9).finish(t_ns=(second + 1) * 10**9)
+            assert agg.drain().to_dict()["unpooled"] == agg.snapshot()["unpooled"]
+        assert codes(agg.snapshot()) == ["several_load_levels"]
 
 
-@pytest.mark.parametrize("mean_s", [0.1, 10, 600, 3600])
-def test_slow_and_random_arrivals_are_one_test(mean_s):
-    random = np.random.default_rng(0)
-    assert found(np.arange(50) * mean_s) == 1
-    assert {found(random.exponential(mean_s, 50).cumsum()) for _ in range(200)} == {1}
+def test_bursts_are_one_test_until_they_are_half_an_hour_apart(run_of):
+    def tests(*starts_s):
+        return len(run_of([line for at in starts_s for line in closed_loop(30, 1, at * 1000)]).report().levels) or 1
 
-
-def test_bursts_are_one_test_until_they_are_half_an_hour_apart():
-    assert [found(np.repeat(np.arange(6) * every_s, 30)) for every_s in (20, 120, 900, 3600)] == [1, 1, 1, 6]
-    assert [found(np.repeat([0, apart_s], 30)) for apart_s in (120, 900)] == [1, 2]
+    assert [tests(0, every_s, 2 * every_s) for every_s in (20, 900, 3600)] == [1, 1, 3]
+    assert [tests(0, 5), tests(0, 120), tests(0, 180, 600)] == [1, 2, 3]
 
 
 @pytest.mark.parametrize(("levels", "warned"), [((1, 2), False), ((1, 2, 2), True), ((2, 2), True)])

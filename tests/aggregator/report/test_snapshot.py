@@ -36,7 +36,7 @@ def test_the_lane_raises_the_wrong_tokenizer_while_the_test_runs(tiny, caplog):
     assert len(said(caplog)) == 1
 
 
-@pytest.mark.parametrize(("name", "first_alarm"), [("smollm2", None), ("qwen3", 3)])
+@pytest.mark.parametrize(("name", "first_alarm"), [("smollm2", None), ("qwen3", 1)])
 def test_the_real_capture_request_by_request(name, first_alarm, caplog):
     alarms = []
     with Aggregator(model(name), live="off", shards=0) as agg:
@@ -48,14 +48,14 @@ def test_the_real_capture_request_by_request(name, first_alarm, caplog):
     assert len(said(caplog)) == bool(first_alarm)
 
 
-def test_an_offset_is_given_time_to_show_and_a_late_mismatch_stays(tiny, caplog):
+def test_a_replys_offset_is_given_time_to_show_and_a_late_mismatch_stays(tiny, caplog):
     with Aggregator(tiny, live="off", shards=0) as agg:
         for n in range(4):
-            replay(agg, audited(n, 10 + n, more_in=25))
+            replay(agg, audited(n, osl=10 + n, more_out=5))
             agg.drain()
         assert said(caplog) == []
-        for scatter, expected in ((0, []), (1, ["count_mismatch"]), (0, ["count_mismatch"])):
-            replay(agg, *(audited(n, 10 + n, osl=2, more_in=25 + scatter * n) for n in range(600)))
+        for more, expected in ((0, []), (25, ["count_mismatch"]), (0, ["count_mismatch"])):
+            replay(agg, *(audited(n, 10 + n, osl=2, more_in=more) for n in range(600)))
             agg.drain()
             assert codes(agg.snapshot()) == expected
 
