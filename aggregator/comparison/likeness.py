@@ -8,7 +8,7 @@ from typing import Any
 from aggregator.model import warnings
 from aggregator.model.warnings import Notice
 from aggregator.model.words import group_name, listed, number
-from aggregator.store.manifest import recount_flags
+from aggregator.store.manifest import SHARED_RULES, is_same_tokenizer, recount_flags
 
 Data = dict[str, Any]
 # Below these, a difference explains little: of a mean length in percent, and of loads and sizes as a ratio.
@@ -19,9 +19,9 @@ _LISTED = 5
 
 def notices(a: Data, b: Data, lengths: dict[str, Data], alone: list[str]) -> Iterator[Notice]:
     """`lengths` has the changes of mean ISL and OSL, and `alone` the groups that only one side has."""
-    if _tokenizer(a) != _tokenizer(b) and a["counts"] == "client":
+    if not _count_alike(a["tokenizer"], b["tokenizer"]) and a["counts"] == "client":
         flags = recount_flags(a["tokenizer"], b["tokenizer"])
-        yield warnings.TOKENIZERS_DIFFER(a=_tokenizer(a, named=True), b=_tokenizer(b, named=True), flags=flags)
+        yield warnings.TOKENIZERS_DIFFER(a=_named(a["tokenizer"]), b=_named(b["tokenizer"]), flags=flags)
     if differences := [*_lengths(lengths), *_loads(a, b), *islice(_levels(a, b), _LISTED)]:
         yield warnings.WORKLOADS_DIFFER(differences="; ".join(differences))
     shares = [1 - side["requests"]["ok"] / side["requests"]["total"] for side in (a, b) if side["requests"]["total"]]
@@ -31,11 +31,14 @@ def notices(a: Data, b: Data, lengths: dict[str, Data], alone: list[str]) -> Ite
         yield warnings.GROUPS_DIFFER(groups=listed(alone, _LISTED, "; "))
 
 
-def _tokenizer(side: Data, named: bool = False) -> str:
+def _count_alike(a: Data, b: Data) -> bool:
     """`--server` is no part of it: each side's ISL is rightly what its own server made of the prompts."""
-    facts = side["tokenizer"]
+    return is_same_tokenizer(a, b) and all(a[rule] == b[rule] for rule in SHARED_RULES)
+
+
+def _named(facts: Data) -> str:
     settings = f"{str(facts['digest'])[:12]}, loader {facts['loader']}, special tokens {facts['special_tokens']}"
-    return f"{facts['name']} ({settings})" if named else settings
+    return f"{facts['name']} ({settings})"
 
 
 def _lengths(lengths: dict[str, Data]) -> Iterator[str]:

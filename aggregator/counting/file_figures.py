@@ -64,7 +64,7 @@ def _pace_what_was_seen(row: Row, outline: Outline, marks: list[str]) -> None:
     """The times are those of the text, so tokens that only the server's count has are no part of TPOT."""
     seen = row.osl if row.osl_source == "client" else outline.likely_osl
     if seen and row.first_ns and row.last_ns and clearly_more(row.server_osl or 0, seen):
-        marks.append(caveats.OVER_TEXT)
+        marks.append(caveats.UNSEEN)
         pace = tpot_ms(elapsed_ms(row.first_ns, row.last_ns), later_tokens(float(seen), None, None))
         row.tpot_ms, row.tpot_source = (pace, "estimate") if pace > 0 else (None, None)
         row.server_tpot_ms, row.server_tpot_source = row.tpot_ms, "estimate"

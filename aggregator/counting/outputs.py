@@ -143,7 +143,7 @@ def paces(reply: Reply, outputs: list[Output], body: Json, end_ns: int) -> Pace:
         seen = output.seen(share, ended, answer_only)
         each = pace.of_choice(seen, stops, ignores_eos)
         if answer_only and share is None and reply.usage.output is not None:  # its count includes the reasoning
-            each.server = Figure(each.client.ms if output.tokens else pace.by_frames(seen), False, pace.UNSEEN_TOKENS)
+            each.server = Figure(each.client.ms if output.tokens else pace.by_frames(seen), False, pace.UNSENT_TOKENS)
         if not exact:
             each.server.exact = False
             each.client.exact &= each.client.code != pace.BY_SERVER

@@ -24,7 +24,7 @@ MAYBE_ASKED = "maybe_requested_length"
 FEWER_CAME = "fewer_tokens_than_listed"
 NOT_RECOUNTED = "not_recounted"
 ONLY_ASKED = "requested_lengths"
-OVER_TEXT = "count_exceeds_text"
+UNSEEN = "unseen_tokens"
 OWN_COUNTS = "unmarked_counts"
 NO_LATENCY = "no_latency"
 NOT_STREAMED = "not_streamed"
@@ -81,7 +81,7 @@ MESSAGES = {
     "marked as the file's, and are not audited",
     FEWER_CAME: "{some} received clearly fewer tokens than the length in the file, which may be the requested maximum. "
     "OSL is the count of the text or, without a tokenizer, an estimate from the number of chunks",
-    OVER_TEXT: "the file's count for {some} is clearly more than its text holds. The tool may have passed over "
+    UNSEEN: "the file's count for {some} is clearly more than its text holds. The tool may have passed over "
     "reasoning, as GuideLLM does before 0.7, so that TTFT runs to the first content. Or the count is only the "
     "requested length. TPOT covers the tokens of the text",
     OWN_COUNTS: "the file does not say whether the counts of {some} are the server's, so they are marked as the "

@@ -13,12 +13,12 @@ import msgspec
 from aggregator.model.formulas import REASONING_MARKERS, elapsed_ms, later_tokens, tpot_ms
 
 # Why a TPOT is an estimate. A row's `caveats` has the code.
-UNCLEAR_CHUNKS, MERGED_TOKENS, UNSEEN_TOKENS = "unclear_chunks", "merged_tokens", "unseen_tokens"
+UNCLEAR_CHUNKS, MERGED_TOKENS, UNSENT_TOKENS = "unclear_chunks", "merged_tokens", "unsent_tokens"
 REASONS = {
     UNCLEAR_CHUNKS: "some chunks have no text, and the stream does not show how many tokens they held",
     MERGED_TOKENS: "the text encodes to under half as many tokens as it had chunks, as a run of spaces does, so each "
     "chunk is assumed to hold one token, and OSL may be too low",
-    UNSEEN_TOKENS: "the server counted tokens that are in no chunk, so it is not known when they were made",
+    UNSENT_TOKENS: "the server counted tokens that are in no chunk, so it is not known when they were made",
 }
 BY_SERVER = "empty_chunks"  # not an estimate, but the server's figure stands in for the client's
 # An empty chunk that comes this many chunk gaps before the next one was sent while the prompt was still being read.
@@ -128,7 +128,7 @@ def _of_server(seen: Seen, times: Sequence[int], server: float | None, spare: fl
     if server is None:
         return Figure()
     if seen.tokens is not None and is_unseen(spare or 0, server):
-        return Figure(_over(times, server, seen.first_tokens), False, UNSEEN_TOKENS)
+        return Figure(_over(times, server, seen.first_tokens), False, UNSENT_TOKENS)
     return Figure(_over(times, server, seen.first_tokens), seen.first_tokens is not None)
 
 

@@ -133,7 +133,7 @@ class _Cuts:
         return kept
 
     def are_short(self) -> Mask:
-        own = np.maximum(self._own_pause[:-1], self._own_pause[1:])
+        own = self._own_pause[:-1].clip(0) + self._own_pause[1:].clip(0)
         allowed = own + np.where(self._handover, 0, _SHORT)
         short: Mask = ~self._long | (self._pause <= allowed) | self._are_regular()
         return short

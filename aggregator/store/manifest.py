@@ -50,7 +50,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
             return f"{manifest.tokenizer.name} ({manifest.tokenizer.digest[:12]})" if manifest.tokenizer else "none"
 
         found = []
-        if (self.tokenizer and self.tokenizer.digest) != (other.tokenizer and other.tokenizer.digest):
+        by_digest = (self.tokenizer and self.tokenizer.digest) == (other.tokenizer and other.tokenizer.digest)
+        if not (by_digest if "server" in rules else is_same_tokenizer(self.counted_with(), other.counted_with())):
             found.append(f"tokenizer digest {digest(self)}, not {digest(other)}")
         for name in rules:
             if getattr(self, name) != getattr(other, name):
@@ -61,6 +62,13 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         """As a report's `tokenizer` has it."""
         facts = {name: getattr(self.tokenizer, name, None) for name in ("name", "digest", "revision")}
         return facts | {name: getattr(self, name) for name in RULES}
+
+
+def is_same_tokenizer(a: Mapping[str, str | None], b: Mapping[str, str | None]) -> bool:
+    """Each server loads a tokenizer in its own way, which may change the digest. Then its name must tell."""
+    if a["digest"] == b["digest"]:
+        return True
+    return a["server"] != b["server"] and (a["name"], a["revision"]) == (b["name"], b["revision"])
 
 
 def recount_flags(a: Mapping[str, str | None], b: Mapping[str, str | None]) -> str:

@@ -29,6 +29,8 @@ _ENDINGS = frozenset({"completed", "incomplete", "failed", "cancelled"})
 _ARGUMENTS = ("arguments", "input", "code", "action", "actions", "operation", "queries", "revised_prompt")
 _ITEM = layout("*", content=layout("text refusal"))
 
+from shards.chat.bodies import call_name
+
 
 class Responses(Dialect):
     """The stream says everything up to four times: a delta counts, or else the whole item."""
@@ -135,6 +137,5 @@ def _is_call(item: Json) -> bool:
 
 
 def _name(item: Json) -> str:
-    """The model calls a tool of a namespace by both names."""
     name = text_of(item, "name") or text_of(item, "type").removesuffix("_call")
-    return f"{item['namespace']}__{name}" if text_of(item, "namespace") else name
+    return call_name(name, text_of(item, "namespace"))

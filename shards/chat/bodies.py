@@ -71,6 +71,11 @@ def _call(id: object, name: str, arguments: Any) -> Body:
     return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
+def call_name(name: str, namespace: str | None) -> str:
+    """The model calls a tool of a namespace by both names."""
+    return f"{namespace}__{name}" if namespace else name
+
+
 def from_responses(body: Body, thought: Callable[[list[str], list[str]], str | None]) -> dict[str, Any]:
     """Return a chat with a message for each item. `thought` makes reasoning of an item's texts and its summaries."""
     messages: list[Message] = [{"role": "system", "content": body["instructions"]}] if body.get("instructions") else []
@@ -81,8 +86,8 @@ def from_responses(body: Body, thought: Callable[[list[str], list[str]], str | N
         if kind == "message":
             messages.append({"role": item["role"], "content": item["content"]})
         elif kind == "function_call":
-            call = _call(item.get("call_id"), item["name"], item["arguments"])
-            messages.append({"role": "assistant", "tool_calls": [call]})
+            name = call_name(item["name"], item.get("namespace"))
+            messages.append({"role": "assistant", "tool_calls": [_call(item.get("call_id"), name, item["arguments"])]})
         elif kind == "function_call_output":
             messages.append({"role": "tool", "content": item["output"], "tool_call_id": item.get("call_id")})
         else:

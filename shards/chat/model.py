@@ -27,6 +27,9 @@ _ENCODERS = {
     "Inkling": "other",
     "HYV4VL": "other",
     "Ergo": "other",
+    "Qwen4Moe": "other",
+    "Alpamayo2Super": "other",
+    "MoonshotKimia": "other",
     "Ernie5_5": "other",
 }
 

@@ -12,7 +12,7 @@ from tests.aggregator.report.records import message
 from tests.fixtures import fixture
 from tests.models import model
 from tests.shards.folders import counter
-from tests.support import codes, tokenlane
+from tests.support import codes, record, tokenlane, write_lines
 
 TEN = approx(10)
 
@@ -60,7 +60,7 @@ def reported(name, **options):
         ("gemini", [{"status": "ok", "osl": 2, "ttft_ms": 100, "isl": 1, "isl_source": "server", "server_osl": 2}]),
         ("ollama", [{"status": "ok", "osl": 1, "server_osl": 2, "ttft_ms": 100, "problem": None}]),
         ("sglang-generate", [{"isl": 1, "osl": 10, "tpot_ms": TEN, "max_tokens": 10}]),
-        ("unknown-api", [{"status": "ok", "osl": None, "error": None}]),
+        ("unknown-api", [{"status": "ok", "osl": 2, "error": None}]),
     ],
 )
 def test_rows(name, expected):
@@ -123,6 +123,7 @@ def test_embeddings_are_complete_without_output(counts):
     assert reported("embedding", counts=counts)["complete"]
 
 
-def test_an_unknown_api_is_uncounted_and_shown(tiny):
-    done = tokenlane("report", fixture("faults/unknown-api.jsonl"), "-t", tiny, status=3)
-    assert 'its first frame begins: {"index": 1, "token"' in done.stderr
+def test_an_unknown_api_is_uncounted_and_shown(tiny, tmp_path):
+    line = record("a", chunks=[{"t_ns": 1, "sse": 'data: {"piece": {"said": " a"}}\n\n'}])
+    done = tokenlane("report", write_lines(tmp_path / "r.jsonl", [line]), "-t", tiny, status=3)
+    assert 'its first frame begins: {"piece": {"said"' in done.stderr

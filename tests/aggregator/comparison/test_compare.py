@@ -167,7 +167,12 @@ def test_each_group_is_judged(against):
         ({"c": "8"}, "failed"),
     ]
     assert against(b, a, where="c=8")["changes"] == data["groups"][1]["changes"]
-    assert "drift" in codes(against(b, a))
+    assert [group["tags"] for group in against(b, a)["groups"]] == [{"measured_concurrency": it} for it in "18"]
+
+
+def test_a_run_that_drifts_is_pointed_out(against):
+    lines = [record(str(n), 1000 * n, tpot_ms=10 + n / 10) for n in range(500)]
+    assert "drift" in codes(against(lines, lines))
 
 
 def test_a_group_that_one_side_lacks_is_not_passed(against):

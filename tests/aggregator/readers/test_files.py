@@ -129,10 +129,10 @@ def test_a_refusal_names_the_cause(tmp_path, content, message):
     [b"", codecs.BOM_UTF8 + b"\r\n", b"[]", gzip.compress(b""), lines([samples.aiperf(0, benchmark_phase="warmup")])],
     ids=["nothing", "blank", "array", "gzip", "warm-up"],
 )
-def test_a_file_without_requests_gives_nulls_and_says_so(tmp_path, caplog, content):
+def test_a_file_without_requests_gives_nulls_and_says_so(tmp_path, content):
     data = load(tmp_path, content).report().to_dict()
     assert data["requests"]["total"] == 0 and data["metrics"]["osl"]["mean"] is None
-    assert "has no measured requests" in caplog.text
+    assert not data["complete"] and [warning["code"] for warning in data["warnings"]] == ["no_requests"]
 
 
 @every_format

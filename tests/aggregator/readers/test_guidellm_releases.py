@@ -16,7 +16,9 @@ from tests.support import chat, codes
 def flat(n, **more):
     offsets = {"start_time": 0, "first_token_time": 0.1, "last_token_time": 0.14, "end_time": 0.15}
     about = {"request_id": f"r{n}", "request_type": "chat_completions", "prompt": "Hi", "output": " a" * 5}
-    return about | {name: EPOCH_S + n + s for name, s in offsets.items()} | {"output_tokens": 5} | more
+    return (
+        about | {name: EPOCH_S + n + s for name, s in offsets.items()} | {"prompt_tokens": 9, "output_tokens": 5} | more
+    )
 
 
 def test_release_0_3(tmp_path, tiny):

@@ -39,7 +39,7 @@ def test_statistics_are_of_ok_requests_and_throughput_has_unfinished_tokens(repo
 def test_a_run_with_no_success_gives_nulls(run_of, lines, code, options):
     report = run_of(lines, **options).report()
     data = json.loads(json.dumps(report.to_dict(), allow_nan=False))
-    assert codes(data) == [code] and data["complete"]
+    assert codes(data) == [code] and data["complete"] == bool(lines)
     assert {value for summary in data["metrics"].values() for value in summary.values()} == {0, None}
     assert data["metrics"]["osl"]["total"] is data["throughput"]["output_tokens_per_s"] is None
     assert f"{len(lines)} total, 0 ok" in str(report)
@@ -54,7 +54,7 @@ def test_chosen_percentiles_apply_everywhere(run_of):
 
 
 def test_goodput(run_of):
-    whole = {"response": {"choices": [{"message": {"content": " a a"}}]}, "chunks": []}
+    whole = {"response": {"choices": [{"message": {"content": " a"}}]}, "chunks": []}
     run = run_of(
         [
             record("at both limits", ttft_ms=500, tpot_ms=50, tokens=11),
@@ -74,7 +74,7 @@ def test_goodput(run_of):
         "cut_short": 1,
         "attainment": 3 / 7,
         "requests_per_s": 3,
-        "output_tokens_per_s": 14,
+        "output_tokens_per_s": 13,
         "missed": {"ttft_ms": 2, "tpot_ms": 1, "failed": 1, "unfinished": 1},
     }
     for slo in (["ttft_ms:500", "tpot_ms:50"], "ttft_ms:500, tpot_ms:50", {"ttft_ms": 500, "tpot_ms": 50}):

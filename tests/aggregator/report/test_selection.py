@@ -97,7 +97,7 @@ def test_a_sweep_has_a_window_and_a_warmup_for_each_level(tiny, tmp_path, monkey
         ({"source": f"c{users}"}, 10 * users) for users in (1, 8, 32)
     ]
     assert codes(data) == ["few_requests"]
-    assert "with 3,084.0 s between them" in message(run.report(warmup=0).to_dict(), "separate_runs")
+    assert "see each with --by source" in message(run.report(warmup=0).to_dict(), "several_load_levels")
     for group in data["groups"]:
         alone = run.report(where=f"source={group.pop('tags')['source']}").to_dict()
         assert group.pop("load") == {}

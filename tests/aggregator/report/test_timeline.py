@@ -71,7 +71,7 @@ def test_steady_state_leaves_out_the_ramp_and_the_straggler(run_of):
 
 
 def test_steady_state_of_one_user_leaves_out_a_straggler(report_of):
-    data = report_of([*closed_loop(1, 20), record("late", 90_000, tpot_ms=9000)])
+    data = report_of([*closed_loop(1, 20), record("late", 20_000, tpot_ms=9000)])
     assert data["steady_state"]["output_tokens_per_s"] == pytest.approx(10)
 
 

@@ -45,7 +45,7 @@ def test_a_steady_loop_has_its_true_rate_after_a_warmup(report_of, warmup):
 def test_groups_and_levels_each_have_their_true_rate(run_of):
     together = run_of([*steady(1, tags={"pool": "a"}), *steady(2, tags={"pool": "b"})]).report(by="pool", warmup="2s")
     assert together.throughput.output_tokens_per_s == pytest.approx(640, rel=0.01)
-    sweep = run_of([*steady(1, tags={"run": 1}), *steady(2, tags={"run": 2})]).report(warmup="2s")
+    sweep = run_of([*steady(1, tags={"load": 1}), *steady(2, tags={"load": 2})]).report(warmup="2s")
     apart = run_of([*steady(1), *steady(2, begin_ms=3_600_000)]).report(warmup="2s")
     parts = [*together.to_dict()["groups"], *sweep.to_dict()["levels"], *apart.to_dict()["levels"]]
     assert len(parts) == 6 and all(is_true(part["throughput"]) and is_true(part["steady_state"]) for part in parts)
