@@ -4,7 +4,8 @@
 tester's file, and `compare` sets two side by side. `TokenCounter` counts texts and chats.
 """
 
-import importlib
+import importlib.util
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -39,6 +40,21 @@ _HOMES = {
     **dict.fromkeys(("instrument", "label"), "aggregator.integrations"),
     "Options": "aggregator.model.options",
 }
+
+
+def _check_packages() -> None:
+    """Tokenlane's other two packages have common names, and a script's own folder is searched first."""
+    for name in ("aggregator", "shards"):
+        spec = importlib.util.find_spec(name)
+        if not spec:
+            continue
+        found = next(iter(spec.submodule_search_locations or ()), spec.origin or name)
+        ours = os.path.join(os.path.dirname(os.path.dirname(__file__)), name)
+        if os.path.realpath(found) != os.path.realpath(ours):
+            raise ImportError(f"{found} hides Tokenlane's own package {name}; rename it")
+
+
+_check_packages()
 
 if not TYPE_CHECKING:  # or a checker would accept any name
 

@@ -94,6 +94,7 @@ class Aggregator:
         self._recorder: Recorder | None = None
         self._last: Recorder | None = None  # outlasts `close`
         self._written: list[str] = []
+        self._family: set[str] = set()  # with the writers of this process's children
         self._running = Running(self._folder.settings)
         self._cache = CacheUse()
         self._index = Index([self._folder.part(self._written)])
@@ -169,7 +170,7 @@ class Aggregator:
         }
 
     def drain(self, timeout: float | None = None) -> Report:
-        """Count every request that has ended, and report on them. Open requests stay open.
+        """Count every request that has ended here or in a child process, and report. Open requests stay open.
 
         If `timeout` seconds pass first, the report is incomplete, and the next drain goes on from there.
         """
@@ -195,7 +196,7 @@ class Aggregator:
         last, folder = self._last, self._folder
         # After a flush, what is queued has ended since the drain began.
         own = Own(last.name, len(last.open), last.dropped, last.queued * self._stuck, last.written) if last else None
-        order = build.Order([folder.part(list(self._written))], folder.settings, trouble, own)
+        order = build.Order([folder.part(list(self._family))], folder.settings, trouble, own)
         try:
             return Report(build.apart(order), folder)
         except OSError as error:
@@ -220,11 +221,12 @@ class Aggregator:
         # While the runner is at work, share the GIL as the lane does.
         pace = Pace(1.0, stop) if shared or (recorder and recorder.open) else None
         preloaded, lane = _taken(self._preloaded), self._lane
-        drain = Drain(self._folder, self._written, pace, preloaded, cache=self._cache, ledger=_taken(self._ledgers))
+        drain = Drain(self._folder, self._family, pace, preloaded, cache=self._cache, ledger=_taken(self._ledgers))
         if lane:
             lane.hurry(True)
         try:
-            drain.run(stop, watch=self._running.update)
+            self._family.update(self._written, self._session.children())
+            drain.run(stop, watch=lambda ledger: self._running.update(ledger, self._written))
             self._ledgers.append(drain.ledger)
         except OSError as error:
             return describe(error)
@@ -307,6 +309,7 @@ class Aggregator:
         self._missed, self._ledgers, self._preloaded = 0, [], []
         self._strays.forked()
         self._written.clear()
+        self._family.clear()
         self._index.reset()
 
 

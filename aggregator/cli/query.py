@@ -3,7 +3,7 @@
 import csv
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from itertools import chain, islice
 from typing import Annotated, Any, Literal
@@ -22,7 +22,7 @@ from shards.text import mend
 
 _BRIEF = "id, status, isl, osl, ttft_ms, tpot_ms, e2e_ms, finish_reason"
 _WHOLE = "* exclude (chunk_ns, chunk_bytes)"
-_TABLE_ROWS = 1000
+_TABLE_ROWS, _PIECE_ROWS = 1000, 256
 _WARMUP = option_table(ReportOptions)["warmup"].help
 _JSON = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
 Rows = Iterable[dict[str, Any]]
@@ -65,7 +65,7 @@ def query(
         )
     only = after_warmup(members, with_defaults({"warmup": warmup}))
     with database.query(members, sql, [] if wanted is None else [mend(wanted)], only) as reader:
-        names, rows = reader.schema.names, chain.from_iterable(map(database.as_dicts, reader))
+        names, rows = reader.schema.names, chain.from_iterable(map(database.as_dicts, _pieces(reader)))
         if wanted is not None:
             if not (found := list(rows)):
                 raise BadQuery(f"no counted request{' after the warm-up' * bool(warmup)} has the id {wanted!r}")
@@ -74,20 +74,26 @@ def query(
     raise typer.Exit(common.INCOMPLETE if backlog or len(unreadable) else 0)
 
 
+def _pieces(batches: Iterable[Any]) -> Iterator[Any]:
+    """A row with its chunks is large as Python's objects, and a table needs few."""
+    for batch in batches:
+        for start in range(0, len(batch), _PIECE_ROWS):
+            yield batch.slice(start, _PIECE_ROWS)
+
+
 def _text(value: Any) -> str:
     return _JSON.encode(value).decode() if isinstance(value, dict | list) else str(value)
 
 
-def _cell(value: Any) -> Any:
-    return terminal.plain("-" if value is None else f"{value:.3f}" if isinstance(value, float) else _text(value))
+def _cell(value: Any) -> str:
+    return terminal.printable("-" if value is None else f"{value:.3f}" if isinstance(value, float) else _text(value))
 
 
 def _table(names: list[str], rows: Rows) -> None:
     shown = list(islice(rows, _TABLE_ROWS + 1))
-    table = terminal.new_table(*names)
-    for row in shown[:_TABLE_ROWS]:
-        table.add_row(*map(_cell, row.values()))
-    terminal.show(table)
+    cells = [list(map(_cell, row.values())) for row in shown[:_TABLE_ROWS]]
+    for line in terminal.table_lines(list(map(terminal.printable, names)), cells):
+        print(line)
     if len(shown) > _TABLE_ROWS:
         common.say(f"warning: the table shows the first {_TABLE_ROWS:,} rows; --format jsonl and csv give all")
 
@@ -96,7 +102,7 @@ def _cards(names: list[str], rows: Rows) -> None:
     card = Table.grid(padding=(0, 2))
     for row in rows:
         for name in names:
-            card.add_row(name, _cell(row[name]))
+            card.add_row(name, terminal.plain(_cell(row[name])))
         card.add_row()
     terminal.show(card)
 

@@ -164,7 +164,9 @@ def ensure(
     settings = with_defaults(chosen)
     loaded = loaded or load(settings, own_figures)
     try:
-        run.mkdir(parents=True, exist_ok=True)
+        # A folder that the user made keeps its mode, so the parts that hold prompts and errors are private too.
+        for folder in (run, run / "writers", run / "rows"):
+            folder.mkdir(0o700, parents=True, exist_ok=True)
         held = files.lock(run / "lock", wait=True)
         assert held
         try:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from aggregator.integrations import aiohttp, fasthttp, httpx, requests
+from aggregator.integrations.warm_up import warm_up
 from aggregator.integrations.watch import Watch
 from shards.errors import BadOption
 
@@ -57,6 +58,7 @@ def _kinds(kind: type) -> list[tuple[str, str]]:
 
 def _adapt(client: Any, watch: Watch) -> None:
     for kind in _kinds(type(client)):
+        warm_up(kind[0])
         if kind in _WRAPPERS:
             return _adapt(getattr(client, _WRAPPERS[kind]), watch)
         if kind in _ADAPTERS:

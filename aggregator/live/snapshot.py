@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from collections.abc import Collection
 from typing import Any
 
 import msgspec
@@ -44,12 +45,12 @@ class Running:
         np.unique([0])
         self.figures = self._figures()
 
-    def update(self, ledger: Ledger) -> None:
-        """Take in the rows that are new."""
+    def update(self, ledger: Ledger, only: Collection[str] | None = None) -> None:
+        """Take in the rows that are new, of all writers or `only` of some."""
         with self._lock:
             before = self._counted
             self._tests.origins = {**self._tests.origins, **origins(members([ledger]))}
-            for table in self._tail.new([ledger]):
+            for table in self._tail.new([ledger], only):
                 for start in range(0, len(table), _STEP_ROWS):
                     self._add(table.slice(start, _STEP_ROWS))
                 if self._log and (notice := self._watch.notice):

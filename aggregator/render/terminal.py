@@ -2,10 +2,13 @@
 
 import io
 import re
+import sys
 import textwrap
+from collections.abc import Iterator
 from typing import Any
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
@@ -31,6 +34,23 @@ def new_table(first: str, *others: str) -> Table:
     for name in others:
         table.add_column(plain(name), justify="right", no_wrap=True)
     return table
+
+
+def table_lines(names: list[str], rows: list[list[str]]) -> Iterator[str]:
+    """Lay printable text out as `new_table` does. rich takes a third of a millisecond for each cell."""
+
+    def width(text: str) -> int:
+        return len(text) if text.isascii() else cell_len(text)
+
+    def line(cells: list[str]) -> str:
+        spaces = [" " * (most - width(cell)) for most, cell in zip(widths, cells, strict=True)]
+        others = [space + cell for space, cell in zip(spaces[1:], cells[1:], strict=True)]
+        return "  ".join([cells[0] + spaces[0], *others])
+
+    widths = [max(map(width, column)) for column in zip(names, *rows, strict=True)]
+    yield (heading := line(names))
+    yield ("─" if (sys.stdout.encoding or "").lower().startswith("utf") else "-") * width(heading)
+    yield from map(line, rows)
 
 
 def wrapped(text: str, label: str = "", style: str = "") -> Text:

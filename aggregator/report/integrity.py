@@ -37,7 +37,8 @@ def tallies(members: list[Member], own: Own | None) -> dict[str, int]:
     failed = min(pending, sum(unit.failed for unit in units))  # a unit may be counted in part
     unfinished = min(pending - failed, sum(unit.unfinished for unit in units))
     ok = pending - failed - unfinished
-    dropped = own.dropped if own else sum(member.account.writer.dropped for member in members)
+    others = [member.account.writer for member in members if not _is_own(member, own)]
+    dropped = sum(writer.dropped for writer in others) + (own.dropped if own else 0)
     return {
         "total": pending,
         "ok": ok,
@@ -50,9 +51,15 @@ def tallies(members: list[Member], own: Own | None) -> dict[str, int]:
     }
 
 
+def _is_own(member: Member, own: Own | None) -> bool:
+    return own is not None and own.writer == member.account.writer.name
+
+
 def _lost(member: Member, own: Own | None) -> int:
     account = member.account
-    return max(account.lost, own.written - account.counted - account.waiting if own and account.writer.fault else 0)
+    if own and _is_own(member, own) and account.writer.fault:
+        return max(account.lost, own.written - account.counted - account.waiting)
+    return account.lost
 
 
 def backlog_notice(members: list[Member], queued: int = 0, trouble: str | None = None) -> Notice | None:
@@ -78,7 +85,7 @@ def of_writers(members: list[Member], own: Own | None, trouble: str | None) -> I
             yield warnings.WRITER_DAMAGED(writer=who, fault=writer.fault)
         elif writer.state == "gone":
             yield warnings.WRITER_DIED(writer=who)
-        elif writer.state == "open" and not own:
+        elif writer.state == "open" and not _is_own(member, own):
             yield warnings.WRITER_OPEN(writer=who)
         if (writer.torn and writer.state != "closed") or lost:
             yield warnings.TORN_RECORD(writer=who, records=some(lost, "record") if lost else "its last record")
@@ -95,7 +102,7 @@ def _empty_inputs(members: list[Member], own: Own | None) -> Iterator[Notice]:
 
 def _has_records(member: Member, own: Own | None) -> bool:
     account = member.account
-    is_queued = bool(own and own.queued and own.writer == account.writer.name)
+    is_queued = bool(own and own.queued and _is_own(member, own))
     return bool(account.counted or account.waiting or account.lost or is_queued)
 
 

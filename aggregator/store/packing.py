@@ -2,7 +2,7 @@
 
 A body's leading blocks of 4 KB that were in an earlier unit become *extents*. The first time that a block is resent, it
 is copied out uncompressed, to be read at little cost. So each has two copies, in two units, and an extent names both:
-damage to one unit costs no record of another.
+damage to one unit costs no record of another. The second begins a page of the disk, so no page has a part of both.
 """
 
 import io
@@ -31,25 +31,22 @@ def pack(records: list[bytes], position: int, places: Places) -> list[bytes]:
     """Return the contents that go at `position` in a segment. Compressing releases the GIL, once."""
     blocks: list[bytes | memoryview] = []
     stored: list[bytes | memoryview] = []
-    size = 0
+    size, padding = 0, -(position + _PREFIX.size) % _BLOCK
     for frame in records:
         if len(frame) < _BLOCK:
             stored.append(frame)
             size += len(frame)
         else:
-            parts = _shortened(frame, position, size, places, blocks)
+            parts = _shortened(frame, position, padding, size, places, blocks)
             stored += parts
             size += sum(map(len, parts))
     compressed = zstandard.ZstdCompressor(1).compress(b"".join(stored))
-    return [
-        _PREFIX.pack(len(blocks) * _BLOCK, len(compressed), xxh3_64_intdigest(compressed)),
-        b"".join(blocks),
-        compressed,
-    ]
+    copied = b"".join([bytes(padding), *blocks]) if blocks else b""
+    return [_PREFIX.pack(len(copied), len(compressed), xxh3_64_intdigest(compressed)), copied, compressed]
 
 
 def _shortened(
-    frame: bytes, unit: int, at: int, places: Places, blocks: list[bytes | memoryview]
+    frame: bytes, unit: int, padding: int, at: int, places: Places, blocks: list[bytes | memoryview]
 ) -> list[bytes | memoryview]:
     length, _, _, size = HEAD.unpack_from(frame)
     view = memoryview(frame)[HEAD.size :]
@@ -61,7 +58,7 @@ def _shortened(
         if origin == unit:
             break
         if place is None:
-            places[key] = origin, offset, (place := unit + _PREFIX.size + len(blocks) * _BLOCK)
+            places[key] = origin, offset, (place := unit + _PREFIX.size + padding + len(blocks) * _BLOCK)
             blocks.append(view[shared : shared + _BLOCK])
         if extents and ((last := extents[-1])[0] + last[1], last[2], last[3] + last[1]) == (place, origin, offset):
             last[1] += _BLOCK

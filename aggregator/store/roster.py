@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+import psutil
 
 from aggregator.store import files, seal
 from aggregator.store.journal import Unit
@@ -23,6 +24,7 @@ class Origin(msgspec.Struct):
     clock: str | None = None  # writers with one clock have one time axis
     wall_offset_ns: int | None = None  # wall-clock time less monotonic time
     session: str | None = None  # shared by writers that had the run open together; a run that is used again has several
+    ancestors: list[int] = []  # the process ids of its parent, of the parent of that, and so on
     units: list[Unit] = []  # of a file that is counted in place
 
 
@@ -32,7 +34,14 @@ def here(session: str | None = None) -> Origin:
     with suppress(FileNotFoundError, PermissionError):
         clock = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         clock += " " + " ".join(Path("/proc/self/timens_offsets").read_text().split())
-    return Origin(None, socket.gethostname(), os.getpid(), clock, time.time_ns() - time.monotonic_ns(), session)
+    offset = time.time_ns() - time.monotonic_ns()
+    return Origin(None, socket.gethostname(), os.getpid(), clock, offset, session, _ancestors())
+
+
+def _ancestors() -> list[int]:
+    with suppress(psutil.Error, OSError):
+        return [process.pid for process in psutil.Process(os.getpid()).parents()]
+    return [os.getppid()]
 
 
 class Session:
@@ -42,6 +51,7 @@ class Session:
         self.id: str | None = None  # a forked child keeps it, even if its parent has left
         self._path = run / "session"
         self._lock: files.Lock | None = None
+        self._origins: dict[str, Origin] = {}
 
     def join(self) -> Origin:
         if not (self._lock and self._lock.held):
@@ -55,6 +65,15 @@ class Session:
             assert self._lock
             self.id = self.id or os.pread(self._lock.descriptor, 32, 0).decode(errors="replace")
         return here(self.id)
+
+    def children(self) -> list[str]:
+        """Name the writers of this session whose processes descend from this one."""
+        run, mine = self._path.parent, (self.id, socket.gethostname())
+        for name in names(run, run / "writers"):
+            if name not in self._origins and (found := origin(run / "writers" / name)):
+                self._origins[name] = found
+        alike = {name: it for name, it in self._origins.items() if (it.session, it.host) == mine}
+        return [name for name, it in alike.items() if os.getpid() in it.ancestors]
 
     def leave(self) -> None:
         if self._lock:

@@ -101,12 +101,23 @@ def query(
             connection.register("derived", _derived(stored.to_table(columns=derived.NEEDS), only))
             rows = "(select * exclude (kept) from rows positional join derived where kept)"
         connection.execute(_VIEWS.format(rows=rows))
-        statements = connection.extract_statements(sql := mend(sql))
-        if len(statements) != 1 or statements[0].type not in _READING:
+        if not _only_reads(connection, sql := mend(sql)):
             raise BadQuery("a query is one SELECT over the tables requests and problems; it cannot change the run")
         reader = stack.enter_context(connection.sql(sql, params=list(parameters) or None).to_arrow_reader(4096))
         schema = pa.schema(zip(_distinct(reader.schema.names), reader.schema.types, strict=True))
         yield pa.RecordBatchReader.from_batches(schema, _batches(reader, schema.names))
+
+
+def _only_reads(connection: duckdb.DuckDBPyConnection, sql: str) -> bool:
+    """DuckDB takes a PIVOT for several statements, since it first makes a type of the values that it finds."""
+    kinds = [statement.type for statement in connection.extract_statements(sql)]
+    if len(kinds) == 1 and kinds[0] in _READING:
+        return True
+    if not re.search(r"\bpivot", sql, re.I):
+        return False
+    # Only a query can stand where a table does.
+    nested = connection.extract_statements(f"from ({sql.rstrip().rstrip(';')}\n)")
+    return [statement.type for statement in nested] == kinds
 
 
 def _distinct(names: list[str]) -> list[str]:

@@ -1,6 +1,6 @@
 """The rows of several parts as one table: each writer once, and all on one time axis."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import msgspec
 import pyarrow as pa
@@ -95,9 +95,11 @@ class Tail:
         self._columns = columns
         self._seen: dict[str, list[Span]] = {}
 
-    def new(self, ledgers: list[Ledger]) -> Iterator[pa.Table]:
+    def new(self, ledgers: list[Ledger], only: Collection[str] | None = None) -> Iterator[pa.Table]:
         for member in members(ledgers):
             name = member.account.writer.name
+            if only is not None and name not in only:
+                continue
             fresh = gaps(member.account.spans, self._seen.get(name, []))
             # A file at a time, so that a failure to read one repeats no other.
             for span in cut_at(member.account.spans, fresh):

@@ -6,6 +6,7 @@ from aggregator.model.reply import Reply, text_of
 from aggregator.streams import plain
 from aggregator.streams.dialect import Dialect, Json
 from aggregator.streams.unread import layout
+from shards.chat.bodies import call_name
 
 # What each delta adds to. A type that is missing here makes the reply uncounted, never short.
 DELTAS = {
@@ -28,8 +29,6 @@ _ENDINGS = frozenset({"completed", "incomplete", "failed", "cancelled"})
 # Where each kind of call keeps what the model wrote.
 _ARGUMENTS = ("arguments", "input", "code", "action", "actions", "operation", "queries", "revised_prompt")
 _ITEM = layout("*", content=layout("text refusal"))
-
-from shards.chat.bodies import call_name
 
 
 class Responses(Dialect):

@@ -135,3 +135,18 @@ def test_a_huge_line_in_a_small_gzip_file_costs_only_itself(tiny, tmp_path):
     keywords = {"preexec_fn": limited(resource.RLIMIT_AS, 3 << 30), "status": 3}
     data = json.loads(tokenlane("report", path, "-t", tiny, "--json", **keywords).stdout)
     assert (data["requests"]["ok"], data["requests"]["unreadable"]) == (2, 1) and "line 2: it is longer" in str(data)
+
+
+def test_a_bad_page_costs_only_the_turns_that_it_holds(tiny, tmp_path):
+    run, chance, messages = tmp_path / "run", random.Random(0), []
+    with Aggregator(tiny, run, live="off", drain_on_exit=False) as agg:
+        for _ in range(16):
+            messages.append({"role": "user", "content": chance.randbytes(5000).hex()})
+            agg.request({"messages": messages}).finish()
+            agg._recorder.flush()
+    files = contents(run)
+    [segment] = [name for name in files if name.suffix == ".seg"]
+    for start in range(0, 12 * 4096, 4096):
+        data = files[segment]
+        restore(run, files | {segment: data[:start] + bytes(4096) + data[start + 4096 :]})
+        assert open_run(run, shards=0).report().requests.ok >= 14, start

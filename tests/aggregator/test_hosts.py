@@ -1,6 +1,8 @@
 """Runners of every make: forked, spawned, daemonic, unguarded, green."""
 
 import json
+import sys
+import textwrap
 
 import pytest
 
@@ -169,3 +171,60 @@ def test_a_child_that_cannot_become_a_writer_drops_requests_until_it_can(tiny, t
     run_script(tmp_path, tiny, source)
     requests = open_run(tmp_path / "run").report().to_dict()["requests"]
     assert (requests["ok"], requests["dropped"]) == (1, 3)
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_a_parents_drain_covers_its_children(tiny, tmp_path, method):
+    source = """
+        def child(start, inherited=None):
+            send_units(inherited or Aggregator(tokenizer, run, live="off"), range(start, start + 19))
+
+        if __name__ == "__main__":
+            with Aggregator(tokenizer, run, live="off") as earlier:
+                send_units(earlier, range(200, 207))
+            with Aggregator(tokenizer, run, live="off") as agg, Aggregator(tokenizer, run, live="off") as other:
+                context, given = multiprocessing.get_context(sys.argv[3]), [agg] * (sys.argv[3] == "fork")
+                children = [context.Process(target=child, args=(19 * n, *given)) for n in range(5)]
+                for process in children:
+                    process.start()
+                for process in children:
+                    process.join()
+                send_units(agg, range(95, 100))
+                send_units(other, range(300, 303))
+                report = agg.drain()
+                print(report.requests.total, report.complete, agg.snapshot()["counted"])
+    """
+    assert run_script(tmp_path, tiny, source, method).split() == ["100", "True", "5"]
+
+
+def test_a_parents_report_is_incomplete_while_a_child_still_records(tiny, tmp_path):
+    source = """
+        def child():
+            send_units(agg, range(10))
+            barrier.wait()
+            barrier.wait()
+
+        fork = multiprocessing.get_context("fork")
+        barrier = fork.Barrier(2)
+        with Aggregator(tokenizer, run, live="off") as agg:
+            (process := fork.Process(target=child)).start()
+            barrier.wait()
+            assert "writer_open" in [warning.code for warning in agg.drain().warnings]
+            barrier.wait()
+            process.join()
+            print(agg.drain().requests.total, agg.drain().complete)
+    """
+    assert run_script(tmp_path, tiny, source).split() == ["10", "True"]
+
+
+@pytest.mark.parametrize("name", ["aggregator", "shards"])
+def test_a_module_of_the_users_that_hides_ours_is_named(tmp_path, name):
+    (tmp_path / f"{name}.py").touch()
+    source = """
+        try:
+            from tokenlane import Aggregator
+        except ImportError as error:
+            print(error)
+    """
+    (runner := tmp_path / "runner.py").write_text(textwrap.dedent(source))
+    assert output(sys.executable, runner).startswith(f"{tmp_path / name}.py hides")

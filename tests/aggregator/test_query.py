@@ -182,3 +182,23 @@ def test_the_manual_names_every_column(run):
     page = (ROOT / "docs/querying.md").read_text()
     columns = [column["column_name"] for column in open_run(run).query("describe requests")]
     assert [name for name in columns if f"`{name}`" not in page] == []
+
+
+def test_a_pivot_is_a_query_and_may_not_hide_a_change(tiny, tmp_path):
+    lines = [record("a"), record("b"), record("c", error="x")]
+    run = open_run(write_lines(tmp_path / "r.jsonl", lines), tokenizer=tiny, shards=0)
+    pivot = "pivot (select status from requests) on status using count(*)"
+    assert run.query(pivot + ";") == run.query(f"with it as ({pivot}) from it") == [{"failed": 1, "ok": 2}]
+    for sql in (
+        f"create table t as {pivot}",
+        f"{pivot}; drop view requests",
+        f"{pivot}); drop view requests; from (from rows",
+    ):
+        with pytest.raises(SetupError):
+            run.query(sql)
+
+
+def test_a_table_lines_up_wide_characters_and_cuts_nothing(tiny, tmp_path):
+    path = write_lines(tmp_path / "r.jsonl", [record("日本", tokens=300), record("b")])
+    heading, _, *rows = tokenlane("query", path, "select id, chunk_bytes from requests", "-t", tiny).stdout.splitlines()
+    assert [len(row) for row in rows] == [len(heading) - 2, len(heading)] and rows[0].count("2") == 300

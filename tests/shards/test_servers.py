@@ -106,10 +106,10 @@ def test_kimi_k3_takes_the_thinking_switch_under_each_name(server):
     assert len(set(without)) == 1 and without[0] < thinking - 50
 
 
-def test_a_model_whose_encoder_is_not_followed_is_an_estimate(tmp_path):
-    folder = variant(
-        tmp_path / "model", files={"config.json": '{"architectures": ["InklingForConditionalGeneration"]}'}
-    )
+@pytest.mark.parametrize("family", ["Inkling", "Qwen4Moe"])
+def test_a_model_whose_encoder_is_not_followed_is_an_estimate(tmp_path, family):
+    config = f'{{"architectures": ["{family}ForConditionalGeneration"]}}'
+    folder = variant(tmp_path / "model", files={"config.json": config})
     [count] = TokenCounter(folder, server="vllm").count([{"messages": HI}])
     assert isinstance(count, Noted) and [note.code for note in count.notes] == ["estimate"]
     run = tmp_path / "run"
