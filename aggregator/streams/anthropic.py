@@ -102,6 +102,10 @@ class Messages(Dialect):
     def _add_usage(self, usage: Json) -> None:
         # The prompt is the sum of three figures, and an event may repeat only some of them.
         keeps = _PROMPT if not any(map(usage.get, _PROMPT)) and any(map(self._usage.get, _PROMPT)) else ()
+        cached = sum(usage.get(name) or 0 for name in _PROMPT[1:])
+        if cached and usage.get("input_tokens") is None and self._usage.keys() & _PROMPT == {"input_tokens"}:
+            # A gateway that knew of no cache at the start has counted the whole prompt there.
+            self._usage["input_tokens"] = max(self._usage["input_tokens"] - cached, 0)
         self._usage |= {name: value for name, value in usage.items() if value is not None and name not in keeps}
         self._reply.usage.update(self._usage)
 

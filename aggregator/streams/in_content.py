@@ -35,9 +35,18 @@ def remove_echo(reply: Reply, body: Json) -> None:
             choice.content = choice.content.after(at + len(sent))
 
 
+def _ends_with_a_copy(channel: Channel) -> bool:
+    """Words that a model says over and over may come so by chance."""
+    joined = channel.joined()
+    said = joined[: len(joined) // 2]
+    return joined == 2 * said and channel.pieces()[-1] == said and joined.find(said, 1) == len(said)
+
+
 def only_new(channel: Channel, server_tokens: int | None) -> Channel:
-    """Where each piece has all the text so far, keep what each adds."""
+    """Leave out text that was sent again: all of it in a last piece, or all so far in each piece."""
     texts = channel.texts
+    if len(channel.times) > _FEWEST_STEPS and texts[0] in texts[-1] and _ends_with_a_copy(channel):
+        return Channel(list(channel.times[:-1]), channel.pieces()[:-1])
     if len(texts) < 2 or not texts[1].startswith(texts[0]) or channel.sizes()[-1] <= channel.sizes()[0]:
         return channel
     pieces = channel.pieces()

@@ -89,7 +89,7 @@ class Chat(Dialect):
         super().__init__(reply, body)
         # Usage that shows up after text which had none closes the stream; it is not per-chunk usage.
         self._usage_by_chunk = True
-        self._has_usage = False
+        self._has_usage = self._ends_with_usage = False
         self._call_ids: dict[tuple[Choice, int], list[str]] = {}
         self._media: list[tuple[Choice, int]] = []
 
@@ -97,6 +97,7 @@ class Chat(Dialect):
         reply, items = self._reply, frame.choices or ()
         before = reply.usage.output or 0
         usage = self._vendors(frame, items[0] if len(items) == 1 else None)
+        self._ends_with_usage = bool(usage and reply.choices and not items)
         if usage:
             self._has_usage = True
             reply.usage.update(usage)
@@ -159,7 +160,8 @@ class Chat(Dialect):
             choice.add_ids(time, len(ids) - echoed)
 
     def close(self) -> None:
-        """Speech beside a text is made from that text, afterwards. Alone, it is the output."""
+        self._reply.ended |= self._ends_with_usage  # some gateways send no other ending
+        # Speech beside a text is made from that text, afterwards. Alone, it is the output.
         if not any(choice.has_output() for choice in self._reply.choices.values()):
             for choice, time in self._media:
                 self._reply.add_audio(choice, time)

@@ -56,6 +56,8 @@ def parse(record: Record, body: Json | None = None) -> Reply:
     for choice in reply.choices.values():
         choice.content = in_content.only_new(choice.content, reply.usage.output)
         choice.reasoning = in_content.only_new(choice.reasoning, reply.usage.output)
+        for call in choice.calls.values():
+            call.arguments = in_content.only_new(call.arguments, None)
     if body and body.get("echo"):
         in_content.remove_echo(reply, body)
     if record.finish_reason:
@@ -163,7 +165,9 @@ class _Reader:
         for error in self._errors:
             reply.fail(error)
         readable = self._close(record)
-        just_stops = not self._cut and not all(dialect.has_ending for dialect in self._dialects)
+        # An ending may be in what could not be read.
+        may_have_ended = reply.unread_ns is not None or not all(dialect.has_ending for dialect in self._dialects)
+        just_stops = may_have_ended and not self._cut
         if readable and not (reply.ended or just_stops or record.finish_reason or record.cancelled):
             reply.fail(STREAM_CUT_MESSAGE, STREAM_CUT)
 
@@ -188,6 +192,8 @@ class _Reader:
         reply = self.reply
         for dialect in self._dialects.values():
             dialect.close()
+        if reply.choices:
+            self._unread.close()
         if reply.choices or not reply.generates:
             reply.foreign = None  # an event of the server's own, beside the reply
         elif reply.foreign:

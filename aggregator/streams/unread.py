@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from aggregator.model.reply import Reply
+from aggregator.model.reply import Channel, Reply
 from shards.text import mend
 
 # The fields of an object that a dialect knows. Each has the layout of what it holds, or None if that is all known.
@@ -54,12 +54,24 @@ class Unread:
 
     def _found(self, time: int, text: str, path: str) -> None:
         first, since = self._labels.setdefault(path, (text, time))
-        if (text == first and _LABEL.fullmatch(text)) or self._is_copy(text):
+        if (text == first and _LABEL.fullmatch(text)) or self._is_copy(time, text):
             return
+        self._give_up(since, path)
+
+    def close(self) -> None:
+        """An answer of one word may be in such a field."""
+        if self._labels and not any(it.content.texts or it.calls for it in self._reply.choices.values()):
+            path, (_, since) = next(iter(self._labels.items()))
+            self._give_up(since, path)
+
+    def _give_up(self, since: int, path: str) -> None:
         field = mend(path[1:_PATH_LENGTH])
         self._reply.cannot_read(since, f"not all text is accounted for: Tokenlane does not read the field {field}")
 
-    def _is_copy(self, text: str) -> bool:
+    def _is_copy(self, time: int, text: str) -> bool:
+        """A frame may repeat its own text under another name, and a last frame most of what came before."""
         choices = self._reply.choices.values()
         channels = [part for choice in choices for part in (choice.reasoning, *choice.answers()) if part.texts]
-        return any(part.texts[-1].endswith(text) for part in channels) or any(text in it.joined() for it in channels)
+        if any(part.times[-1] == time and part.texts[-1].endswith(text) for part in channels):
+            return True
+        return any(text in whole and 2 * len(text) > len(whole) for whole in map(Channel.joined, channels))

@@ -1,6 +1,11 @@
 """A file's figure keeps its own name, and a file is held to its own summary."""
 
+import base64
 import json
+import pickle
+import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 from pytest import approx
@@ -155,3 +160,42 @@ def test_vllm_embeddings(tmp_path, counts):
     run = load(tmp_path, [about | arrays], counts=counts)
     assert rows(run, "status, isl, osl, e2e_ms") == [("ok", 9, None, 200), ("failed", 9, None, 0)]
     assert run.report().complete and run.report().throughput.requests_per_s == 0.5
+
+
+def test_aiperfs_total_shows_reasoning_that_was_counted_apart():
+    assert means(fault("aiperf-additive-reasoning.jsonl", "server")[1], "osl", "tpot_ms") == (60, approx(10))
+
+
+def test_aiperfs_errors_have_their_http_status():
+    assert {error["kind"] for error in fault("aiperf-status.jsonl")[1]["errors"]} == {"HTTP 429", "HTTP 503"}
+
+
+def test_a_stream_of_only_an_error_is_no_success_though_guidellm_lists_it_so():
+    data = fault("guidellm-error-as-success.json")[1]
+    assert (data["metrics"]["osl"]["total"], *means(data, "e2e_ms")) == (10, approx(190, abs=0.01))
+
+
+def test_the_lengths_that_guidellm_asked_for_are_not_the_servers():
+    run, data = fault("guidellm-requested.json")
+    assert "count_mismatch" not in codes(data) and "requested_lengths" in codes(data)
+    assert set(rows(run, "server_isl, server_osl, file_isl, file_osl")) == {(None, None, 64, 32)}
+
+
+@pytest.mark.parametrize("name", ["inference-perf-0.4.json", "inference-perf-0.5.json", "evalscope-0.17.db"])
+def test_the_files_of_older_releases(name):
+    data = fault(name)[1]
+    assert means(data, "osl", "ttft_ms", "tpot_ms") == (10, approx(100, abs=0.01), approx(10, abs=0.01))
+    assert data["complete"] and "no_output_times" not in codes(data)
+    assert "evalscope" not in name or means(data, "isl") == (31,)
+
+
+def test_a_pickled_request_is_data_and_is_never_run(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    path = shutil.copy(fixture("faults/evalscope-0.17.db"), tmp_path)
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("update result set request = ?", [base64.b64encode(pickle.dumps(Trap())).decode()])
+    data = open_run(path, tokenizer=model("smollm2"), shards=0).report().to_dict()
+    assert "never run" in str(data["warnings"]) and not (tmp_path / "ran").exists()
