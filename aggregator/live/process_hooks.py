@@ -37,6 +37,9 @@ class _Handler(int):
         handler.function, handler.action = function, None
         return handler
 
+    def __bool__(self) -> bool:
+        return True
+
     def __call__(self, number: int, frame: object) -> None:
         threads.ending = True
         try:

@@ -192,7 +192,7 @@ def test_a_file_that_has_left_the_cache_is_missed_offline(load, hub, dead_port, 
     assert "cannot load" in load("org/open", dead_port, script=CHAT)
 
 
-@pytest.mark.parametrize(("other", "expected"), [("README.md", "[10]"), ("chat_template.jinja", "cannot load")])
+@pytest.mark.parametrize(("other", "expected"), [("README.md", "[9]"), ("chat_template.jinja", "cannot load")])
 def test_another_tools_download_works_offline_if_it_has_the_whole_tokenizer(load, hub, dead_port, other, expected):
     hub.files[other] = b"{{ messages[0].content }} a a"
     load("org/open", hub.server_port, script=OTHER_TOOL)

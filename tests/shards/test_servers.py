@@ -167,9 +167,9 @@ def test_the_audit_names_the_server_whose_rules_agree(smol, tmp_path, server, lo
     assert "server_rules" in codes(data) and "count_mismatch" not in codes(data)
 
 
-def test_the_audit_of_a_long_run_says_that_it_took_a_sample(tmp_path, tiny):
+def test_the_audit_of_a_long_run_checks_every_prompt(tmp_path, tiny):
     request = {"prompt": " a" * 9, "truncate_prompt_tokens": 4}
     records = [record(str(n), request=request, usage={"prompt_tokens": 4}) for n in range(600)]
     isl = report(write_lines(tmp_path / "r.jsonl", records), "-t", tiny)["audit"]["isl"]
     assert [(cause["cause"], cause["requests"]) for cause in isl["causes"]] == [("server_rules", 600)]
-    assert isl["causes"][0]["advice"] == "`--server vllm` makes all 267 that were checked agree"
+    assert isl["causes"][0]["advice"] == "`--server vllm` makes all 600 agree"

@@ -74,4 +74,5 @@ def test_a_caller_that_drops_a_stream_has_finished_only_at_its_last_frame(server
                     reads = session.post(server.url + path, json=body, stream=True).iter_content(None)
                 assert [next(reads) for _ in server.reply] == server.reply
                 del reads
-    assert rows("id, status") == [(path, status) for path in STREAMS for status in ("ok", "unfinished")]
+    found = rows("id, status = 'ok', coalesce(error_code, 'client_gave_up')")
+    assert found == [(path, ok, "client_gave_up") for path in STREAMS for ok in (True, False)]
