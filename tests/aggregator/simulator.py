@@ -190,7 +190,7 @@ def _request(reply):
         "completions": {"prompt": "Hi", **reply.settings},
         "ids": {"token_ids": [1], "sampling_params": reply.settings},
         "responses": {"input": "Hi"},
-        "gemini": {"contents": [{"parts": [{"text": "Hi"}]}]},
+        "gemini": {"contents": [{"parts": [{"text": "Hi"}]}], "generationConfig": {"candidateCount": len(reply.made)}},
         "sglang": {"text": "Hi", "sampling_params": reply.settings},
     }.get(reply.dialect, chat | reply.settings)
 
