@@ -142,6 +142,25 @@ class TokenCounter:
                 noted.notes = said
         return sums[: len(inputs)]
 
+    def _as_servers(self, request: Request, count: int, servers: list[str]) -> list[int | TokenError]:
+        """Count a request again as other servers would. `count` is ours, which spares encoding the same text again."""
+        with self._lock:
+            ours = self._prompts(request)
+        found: list[int | TokenError] = []
+        for server in servers:
+            try:
+                with self._lock:
+                    theirs = self._prompts(Request(request.body, server))
+            except TokenError as error:
+                found.append(error.with_traceback(None))
+                continue
+            is_cut = any(prompt.limit is not None for prompt in (*ours, *theirs))
+            if is_cut or [it.segments for it in ours] != [it.segments for it in theirs]:
+                found += self._count([Request(request.body, server)])
+            else:
+                found.append(count + sum(it.tokens for it in theirs) - sum(it.tokens for it in ours))
+        return found
+
     def _prompts(self, item: Any) -> list[Prompt]:
         prompts = self._read(item)
         for prompt in prompts:

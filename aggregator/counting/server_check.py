@@ -1,19 +1,31 @@
 """Where ISL is not the server's count, find out which server's rules would give that count. The audit reports it."""
 
 from aggregator.counting.measure import Measurement
-from shards import gil
 from shards.counter import TokenCounter
 from shards.inputs import Request
 from shards.options import SERVERS
 
 
-def check(measured: list[Measurement], counter: TokenCounter) -> None:
-    others = [server for server in SERVERS if server not in (counter._server, "none")]
-    for item in measured:
-        row = item.row
-        differs = row.server_isl not in (None, row.isl) and (row.status, row.isl_source) == ("ok", "client")
-        if differs and isinstance(item.prompt, Request):
-            counts = counter._count([Request(item.prompt.body, server) for server in others])
-            agreeing = [server for server, count in zip(others, counts, strict=True) if count == row.server_isl]
-            row.isl_agrees_with = " ".join(agreeing)
-            gil.share()
+class ServerCheck:
+    """Of one unit. A prompt is spared only if one of its shape differed by as much, and no server explained that."""
+
+    def __init__(self, counter: TokenCounter) -> None:
+        self._counter = counter
+        self._others = [server for server in SERVERS if server not in (counter._server, "none")]
+        self._unexplained: set[tuple[object, ...]] = set()
+
+    def add(self, item: Measurement) -> None:
+        row, prompt = item.row, item.prompt
+        if row.isl is None or row.server_isl is None or row.isl == row.server_isl:
+            return
+        if (row.status, row.isl_source) != ("ok", "client") or not isinstance(prompt, Request):
+            return
+        messages = prompt.body.get("messages")
+        case = (row.server_isl - row.isl, len(messages) if isinstance(messages, list) else 0, *prompt.body)
+        if case in self._unexplained:
+            return
+        counts = self._counter._as_servers(prompt, row.isl, self._others)
+        agreeing = [server for server, count in zip(self._others, counts, strict=True) if count == row.server_isl]
+        row.isl_agrees_with = " ".join(agreeing)
+        if not agreeing:
+            self._unexplained.add(case)

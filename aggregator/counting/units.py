@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from aggregator.counting import server_check
 from aggregator.counting.measure import NO_TOKENIZER, Measurement
+from aggregator.counting.server_check import ServerCheck
 from aggregator.counting.shared_prefixes import LONG, SharedPrefixes
 from aggregator.model.record import Record
 from aggregator.model.row import Row
@@ -109,13 +109,13 @@ class UnitCounter:
         return CacheUse(cache.asked - asked, cache.spared - spared)
 
     def rows(self, piece: Piece, pause: Callable[[], None] | None = None) -> pa.Table:
-        table = TableBuilder()
+        table, check = TableBuilder(), ServerCheck(self._counter) if self._counter else None
         for found in _batches(records(piece, self._prefixes), 0 if pause else _BATCH_BYTES):
             batch: list[Any] = []
             waiting = [self._begin(piece, seq, record, batch) for seq, record in found]
             if pause:
                 pause()
-            self._finish(waiting, [] if piece.blame else batch, table)
+            self._finish(waiting, [] if piece.blame else batch, table, check)
             if pause:
                 pause()
         return table.build(pause)
@@ -134,15 +134,17 @@ class UnitCounter:
             row.status, row.problem = "unreadable", mend(f"request {row.id}: {describe(error)}")
             return row
 
-    def _finish(self, waiting: list[Measurement | Row], batch: list[Any], table: TableBuilder) -> None:
+    def _finish(
+        self, waiting: list[Measurement | Row], batch: list[Any], table: TableBuilder, check: ServerCheck | None
+    ) -> None:
         counts: Counts = self._counter._count(batch) if self._counter else [NO_TOKENIZER] * len(batch)
         measured = [item for item in waiting if isinstance(item, Measurement)]
         for measurement in measured:
             if measurement.reply.foreign and not self.job.keep_text:
                 measurement.reply.foreign = "(not kept)"
             measurement.finish(counts)
-        if self._counter:
-            server_check.check(measured, self._counter)
+            if check:
+                check.add(measurement)
         for item in waiting:
             if isinstance(item, Row):
                 table.add(item, [], [])

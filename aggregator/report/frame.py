@@ -47,7 +47,7 @@ class Frame(msgspec.Struct):
     refused: str | None = None  # why the selection that was asked for was not made
     looked_up: dict[str, pa.ChunkedArray] = {}  # tags, for all the union's rows
     codes: dict[str, Ints] = {}  # by `n`: what `separate.py` and `conversations.py` note before any selection
-    known_tags: set[str] = set()
+    known_tags: set[str] = set()  # the names of those that are stored
     tests: Tests | None = None  # among all the requests, before any selection
     # Requests of the warm-up that were still in flight after it. They count in rates, and in nothing else.
     early: Frame | None = None
@@ -75,8 +75,6 @@ class Frame(msgspec.Struct):
             yield batch[name].combine_chunks()
 
     def tag_names(self) -> set[str]:
-        if not self.known_tags:
-            self.known_tags.update(*(pc.unique(tags.keys).to_pylist() for tags in self.stored("tags")))
         return self.known_tags.union(self.looked_up, ["source"])
 
     def tag(self, name: str) -> pa.ChunkedArray:
@@ -137,8 +135,11 @@ def read(
 ) -> Frame:
     """`keep` names the columns that are wanted, and `only` has the `n` of the requests that are."""
     backends: set[str] = set()
+    tags: set[str] = set()
     tables, unreadable, start = [], [], 0
-    for batch in _batches(members, READ):
+    for batch in _batches(members, READ if only is not None else [*READ, "tags"]):
+        if only is None:
+            tags.update(*(pc.unique(chunk.keys).to_pylist() for chunk in batch["tags"].chunks))
         places = np.arange(start, start := start + len(batch))
         backends.update(pc.unique(batch["backend"]).drop_null().to_pylist())
         bad = equals(batch, "status", "unreadable")
@@ -151,7 +152,7 @@ def read(
         tables.append(table.select(keep) if keep else table)
         if only is not None and start > only.max(initial=-1):
             break
-    return Frame(members, settings, pa.concat_tables(tables), pa.concat_tables(unreadable), backends)
+    return Frame(members, settings, pa.concat_tables(tables), pa.concat_tables(unreadable), backends, known_tags=tags)
 
 
 def _batches(members: list[Member], names: list[str]) -> Iterator[pa.Table]:

@@ -37,6 +37,9 @@ def remove_echo(reply: Reply, body: Json) -> None:
 
 def _ends_with_a_copy(channel: Channel) -> bool:
     """Words that a model says over and over may come so by chance."""
+    earlier = len(channel.times) - 1
+    if not _FEWEST_STEPS <= earlier <= (channel.packed[-1] if channel.packed else len(channel.texts[-1])):
+        return False
     joined = channel.joined()
     said = joined[: len(joined) // 2]
     return joined == 2 * said and channel.pieces()[-1] == said and joined.find(said, 1) == len(said)
@@ -45,9 +48,11 @@ def _ends_with_a_copy(channel: Channel) -> bool:
 def only_new(channel: Channel, server_tokens: int | None) -> Channel:
     """Leave out text that was sent again: all of it in a last piece, or all so far in each piece."""
     texts = channel.texts
-    if len(channel.times) > _FEWEST_STEPS and texts[0] in texts[-1] and _ends_with_a_copy(channel):
+    if len(texts) < 2:
+        return channel
+    if _ends_with_a_copy(channel):
         return Channel(list(channel.times[:-1]), channel.pieces()[:-1])
-    if len(texts) < 2 or not texts[1].startswith(texts[0]) or channel.sizes()[-1] <= channel.sizes()[0]:
+    if not texts[1].startswith(texts[0]) or channel.sizes()[-1] <= channel.sizes()[0]:
         return channel
     pieces = channel.pieces()
     if not all(later.startswith(earlier) for earlier, later in pairwise(pieces)):
