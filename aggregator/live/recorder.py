@@ -226,6 +226,7 @@ class Recorder:
         self._wake()
         handled = self._handled
         while not self._thread.wait(PATIENCE_S):
-            if handled == (handled := self._handled):
+            before, handled = handled, self._handled
+            if handled == before:
                 log.warning("the disk has not answered for %d s; the run will be reported as incomplete", PATIENCE_S)
                 return

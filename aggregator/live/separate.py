@@ -2,11 +2,9 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from aggregator.model.columns import tag_values, whole
-from aggregator.model.separation import LOAD_TAGS, Origins, Requests, Tests, Unpooled
-from shards import gil
+from aggregator.model.columns import whole
+from aggregator.model.separation import LOAD_TAGS, Origins, Tests, Traffic, Unpooled, load_tags
 
 _KEPT = 2048  # rows
 # The latest rows may lack requests that started among them, and are still in flight or not yet counted.
@@ -25,9 +23,8 @@ class Latest:
         if self._earlier:
             return
         new = evaluated.select(["start_ns", "end_ns", "e2e_ms"]).append_column("writer", rows["writer"])
-        tags = rows["tags"].combine_chunks()
-        for name in gil.sharing(set(pc.unique(tags.keys).to_pylist()).intersection(LOAD_TAGS)):
-            new = new.append_column(name, tag_values(tags, name))
+        for name, values in load_tags(rows["tags"]).items():
+            new = new.append_column(name, values)
         known = new if self._rows is None else pa.concat_tables([self._rows, new], promote_options="default")
         self._rows = known.combine_chunks()
         if len(known) >= 2 * _KEPT:
@@ -38,7 +35,7 @@ class Latest:
     def _among(self, count: int) -> Unpooled | None:
         assert self._rows is not None
         tags = {name: self._rows[name] for name in LOAD_TAGS if name in self._rows.column_names}
-        return Tests.of(Requests.of(self._rows, self.origins, tags)).unpooled(np.arange(count), ())
+        return Tests.of(Traffic.of(self._rows, self.origins, tags)).unpooled(np.arange(count), ())
 
     def unpooled(self) -> Unpooled | None:
         return self._earlier or (None if self._rows is None else self._among(len(self._rows)))

@@ -202,7 +202,8 @@ def _seen(side: Side, wrong: Mask, noun: str, nouns: str, ids: Ids) -> list[str]
 
 def _likely_cause(isl: Side, osl: Side, prompts: Mask, replies: Mask) -> str:
     client, server = isl.client[prompts], isl.server[prompts]
-    if prompts.any() and server.min() == server.max() < client.min() < client.max():
+    is_one_length, were_several = len(np.unique(server)) == 1, len(np.unique(client)) > 1
+    if is_one_length and were_several and (server < client).all():
         return f"the server cuts prompts at {server[0]:,.0f} tokens; shorten them or raise its limit"
     if isl.has("template_offset").any() and not replies.any():
         return (

@@ -49,10 +49,10 @@ _FUNCTION_TYPES = ("function", "custom")
 _OF_TOOLS = frozenset(
     {"type", "name", "description", "parameters", "input_schema", "functionDeclarations", "function_declarations"}
 )
-_WITH_MEDIA = frozenset({"messages", "input", "inputs", "contents", "content", "parts", "system", "model"})
+_WITH_MEDIA = frozenset({"messages", "input", "inputs", "contents", "content", "parts", "system", "model", "prompt"})
 _MEDIA = re.compile(r"ur[li]s?$|^(?:image|video|audio|file|model)s?$", re.I)
 _NOT_MEDIA = frozenset({"input", "arguments", "args", "response", "json", "tool_calls", "tools"})
-_OF_MESSAGES = frozenset({"content", "parts", "images"})
+_OF_MESSAGES = frozenset({"content", "parts"})
 _URL = re.compile(r"([a-z][a-z0-9+]{1,15}://)(?:([^/?#]*)@)?([^?#]*)(.*)", re.I | re.S)
 _OPENS_URL = re.compile(rb'"[a-z][a-z0-9+]{1,15}:\\?/', re.I)
 _WITHHELD = b'"***"'
@@ -135,7 +135,8 @@ def _may_have_signed_url(body: bytes) -> bool:
         while at >= 0:
             if _OPENS_URL.match(body, body.rfind(b'"', 0, at)):
                 return True
-            at = body.find(mark, body.find(b'"', at))
+            closing = body.find(b'"', at)
+            at = -1 if closing < 0 else body.find(mark, closing)
     return False
 
 
@@ -202,7 +203,9 @@ def _unsigned(name: str, value: Any, withheld: list[str]) -> Any:
     if isinstance(value, list):
         return [_unsigned(name, item, withheld) for item in gil.sharing(value)]
     if isinstance(value, dict):
-        names = value.keys() & _OF_MESSAGES if "role" in value else value.keys() - _NOT_MEDIA
+        names = value.keys() - _NOT_MEDIA
+        if "role" in value:
+            names = {inner for inner in names if inner in _OF_MESSAGES or _MEDIA.search(inner)}
         return value | {inner: _unsigned(inner, value[inner], withheld) for inner in names}
     if isinstance(value, str) and _MEDIA.search(name) and (url := _URL.match(value)):
         scheme, user, place, query = url.groups()

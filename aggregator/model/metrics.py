@@ -10,12 +10,13 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from aggregator.model.columns import Floats, between, equals, numbers, present, whole
+from aggregator.model.columns import Floats, Mask, between, equals, numbers, present, whole
 from aggregator.model.formulas import first_of, is_all_sent, per_second
 from aggregator.model.stats import Summary
 
 Formula = Callable[[pa.Table], Floats]
 STATUSES = ("ok", "failed", "unfinished")
+_SILENT_MS = 1000  # no shorter silence is a hang
 
 
 class Metric(msgspec.Struct, frozen=True):
@@ -148,3 +149,9 @@ def cache_hit_rate(rows: pa.Table) -> float | None:
     cached, prompt = numbers(rows, "cached_tokens"), first_of(numbers(rows, "server_isl"), numbers(rows, "isl"))
     known = equals(rows, "status", "ok") & (cached >= 0) & (prompt > 0)
     return float(cached[known].sum() / prompt[known].sum()) if known.any() else None
+
+
+def hung(silent_ms: Floats, ok_ms: Floats) -> Mask:
+    """Mark the requests that ended on a silence longer than any that succeeded took in all."""
+    found: Mask = silent_ms > np.nanmax(ok_ms, initial=_SILENT_MS)
+    return found

@@ -25,7 +25,7 @@ _NEIGHBOURS = 32  # more waits than these would hardly tell their pace better
 _TICK = 1e6  # a timer is no finer, so a shorter wait is no evidence
 
 
-class Timeline(msgspec.Struct):
+class Arrivals(msgspec.Struct):
     """Requests in order of start. The codes are small numbers."""
 
     start: Ints
@@ -53,7 +53,7 @@ def idle_times(start: Ints, end: Ints) -> Ints:
     return np.append(-1, start[1:] - np.maximum.accumulate(end)[:-1])
 
 
-def _waits(line: Timeline) -> Floats:
+def _waits(line: Arrivals) -> Floats:
     """Return how long after the last start or end each request started. In a closed loop that is about 0."""
     ends = np.append(line.start[0], np.sort(line.end))
     last_end = ends[ends.searchsorted(line.start[1:], "right") - 1]
@@ -61,7 +61,7 @@ def _waits(line: Timeline) -> Floats:
     return np.append(0, waits + _TICK)
 
 
-def _long_pauses(line: Timeline, idle: Ints) -> Mask:
+def _long_pauses(line: Arrivals, idle: Ints) -> Mask:
     """Mark the pauses that random arrivals, at the pace of the requests just before or just after, would not leave.
 
     If m random waits add up to S, another is longer than P with the chance (1 + P/S)^-m. Ends come as often as starts,
@@ -89,7 +89,7 @@ def _handovers(owners: Ints) -> Mask:
     return np.append(False, np.maximum.accumulate(last[owners])[:-1] < places[1:])
 
 
-def loads(line: Timeline, firsts: Ints) -> Loads:
+def loads(line: Arrivals, firsts: Ints) -> Loads:
     """Measure the stretches that begin with these requests, each while it was sending, or until its first reply."""
     gil.share()
     begins = line.start[firsts]
@@ -111,7 +111,7 @@ def loads(line: Timeline, firsts: Ints) -> Loads:
 class _Cuts:
     """Each array that a method returns has an entry for each cut, which lies between two stretches."""
 
-    def __init__(self, line: Timeline, idle: Ints, long: Mask, handovers: Mask) -> None:
+    def __init__(self, line: Arrivals, idle: Ints, long: Mask, handovers: Mask) -> None:
         self.at = np.flatnonzero(long | handovers)
         self._line, self._firsts = line, np.append(0, self.at)
         self._pause, self._long, self._handover = idle[self.at], long[self.at], handovers[self.at]
@@ -121,16 +121,23 @@ class _Cuts:
         self._all_at_once = last_start <= np.minimum.reduceat(line.end, self._firsts)
 
     def keep_load(self) -> Mask:
-        """A burst is too brief to show a load. So bursts may have any size, unless they only grow, as levels do."""
+        """A burst is too brief to show a load. So bursts may have any size, unless they go in steps."""
         measured, before = loads(self._line, self._firsts), np.arange(len(self.at))
         kept = measured.are_same(before, before + 1)
         kept |= self._long & (self._pause <= np.minimum(self._own_pause[:-1], self._own_pause[1:]))
-        if (np.diff(measured.mean) > 0).all():
+        if self._are_steps(measured.mean):
             return kept
         is_burst = self._all_at_once | (measured.error > _SAME * measured.mean)
         on_and_off = is_burst | (self._own_pause >= _PAUSE)
         kept |= (is_burst[:-1] | is_burst[1:]) & ((on_and_off[:-1] & on_and_off[1:]) | ~self._long)
         return kept
+
+    def _are_steps(self, load: Floats) -> bool:
+        """Tell whether loads only grow or only shrink, as a sweep's do. A smaller last batch is no step."""
+        steps = np.diff(load.round(3))
+        if self._all_at_once.all():
+            return bool((steps >= 0).all() or (len(steps) > 1 and (steps < 0).all()))
+        return bool((steps > 0).all())
 
     def are_short(self) -> Mask:
         own = self._own_pause[:-1].clip(0) + self._own_pause[1:].clip(0)
@@ -156,7 +163,7 @@ class _Cuts:
         return reused
 
 
-def first_requests(line: Timeline, load_is_stated: bool, others_ran: Callable[[Ints, Ints], Mask]) -> Ints:
+def first_requests(line: Arrivals, load_is_stated: bool, others_ran: Callable[[Ints, Ints], Mask]) -> Ints:
     """Return the place of each test's first request. `others_ran` tells whether another level ran between two times."""
     gil.share()
     idle = idle_times(line.start, line.end)

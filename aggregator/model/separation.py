@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aggregator.model import pauses, warnings
-from aggregator.model.columns import WALL_NS, Floats, Ints, Mask, coded, present, spans, timed, whole
+from aggregator.model.columns import WALL_NS, Floats, Ints, Mask, coded, present, spans, tag_values, timed, whole
 from shards import gil
 
 LOAD_AMOUNTS = ("concurrency", "max_concurrency", "streams", "users", "rate", "request_rate", "qps", "rps", "load")
@@ -51,6 +51,12 @@ def _is_sweep(values: int, requests: int) -> bool:
     return 1 < values <= min(max(FEW_LEVELS, requests // _A_LEVEL), MOST_LEVELS)
 
 
+def load_tags(tags: pa.ChunkedArray) -> dict[str, pa.ChunkedArray]:
+    """Return a column for each load tag that some row has."""
+    names = {name for chunk in tags.chunks for name in pc.unique(chunk.keys).to_pylist()}.intersection(LOAD_TAGS)
+    return {name: pa.chunked_array([tag_values(chunk, name) for chunk in tags.chunks]) for name in gil.sharing(names)}
+
+
 def _split(at: Ints, codes: Ints) -> list[Ints]:
     if not len(at) or codes.min() == codes.max():
         return [at]
@@ -62,7 +68,7 @@ def _distinct(codes: Ints) -> int:
     return int(np.count_nonzero(np.bincount(codes)))
 
 
-class Requests(msgspec.Struct):
+class Traffic(msgspec.Struct):
     """An entry for each request. Names are coded as small numbers, with 0 for none."""
 
     start: Ints
@@ -92,10 +98,10 @@ class Requests(msgspec.Struct):
         end, undated = whole(rows, "end_ns"), ~present(rows, "start_ns")
         return cls(start, end, placed, undated, writer, sources, sessions, sources * has_own_clock, codes)
 
-    def timeline(self, at: Ints) -> pauses.Timeline:
+    def arrivals(self, at: Ints) -> pauses.Arrivals:
         """`at` is in order of start."""
         writer = self.writer[at]
-        return pauses.Timeline(self.start[at], self.end[at], writer, self.sources[writer], self.sessions[writer])
+        return pauses.Arrivals(self.start[at], self.end[at], writer, self.sources[writer], self.sessions[writer])
 
     def in_order(self, at: Ints) -> Ints:
         at = at[self.placed[at]]
@@ -127,15 +133,19 @@ class Requests(msgspec.Struct):
         return True
 
 
+def _unmeasured(tests: int) -> pauses.Loads:
+    return pauses.Loads(np.full(tests, np.nan), np.full(tests, np.nan))
+
+
 class Tests(msgspec.Struct):
     """The tests among some requests. Methods take and return indices into `requests`."""
 
-    requests: Requests
+    requests: Traffic
     test: Ints  # for each request, a code of the test that it belongs to within its level
     loads: pauses.Loads  # by that code; NaN where it was not measured
 
     @classmethod
-    def of(cls, requests: Requests) -> Self:
+    def of(cls, requests: Traffic) -> Self:
         everything = np.arange(len(requests.start))
         levels = requests.levels(everything)[1]
         all_starts = np.sort(requests.start[requests.placed]) if len(levels) > 1 else requests.start[:0]
@@ -146,25 +156,21 @@ class Tests(msgspec.Struct):
 
         # Nothing says that a file without start times ran together with another, so each is a test.
         test = requests.sources[requests.writer]
-        undated = np.full(requests.sources.max(initial=0) + 1, np.nan)
-        means, errors = [undated], [undated]
+        loads = [_unmeasured(requests.sources.max(initial=0) + 1)]
         for level in levels:
             gil.share()
             at, dated = requests.in_order(level), level[~requests.undated[level]]
-            test[dated] = sum(map(len, means))
+            test[dated] = sum(len(it.mean) for it in loads)
             if not len(at):
-                means.append(undated[:1])
-                errors.append(undated[:1])
+                loads.append(_unmeasured(1))
                 continue
-            line = requests.timeline(at)
+            line = requests.arrivals(at)
             is_stated = any(requests.tags[name][at].all() for name in LOAD_AMOUNTS if name in requests.tags)
             firsts = pauses.first_requests(line, is_stated, others_ran)
             test[dated] += line.start[firsts[1:]].searchsorted(requests.start[dated], "right")
-            is_cut = len(firsts) > 1
-            measured = pauses.loads(line, firsts) if is_cut else pauses.Loads(undated[:1], undated[:1])
-            means.append(measured.mean)
-            errors.append(measured.error)
-        return cls(requests, test, pauses.Loads(np.concatenate(means), np.concatenate(errors)))
+            loads.append(pauses.loads(line, firsts) if len(firsts) > 1 else _unmeasured(1))
+        mean, error = np.concatenate([it.mean for it in loads]), np.concatenate([it.error for it in loads])
+        return cls(requests, test, pauses.Loads(mean, error))
 
     def in_turn(self, at: Ints) -> list[Ints]:
         """Return the tests of one level, in order of time."""

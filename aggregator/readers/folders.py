@@ -21,7 +21,11 @@ _BINARY = re.compile(rb"[\x00-\x06\x0e-\x1a]")
 _OPENS_AN_OBJECT = re.compile(rb'[^\w{]*\{[\s\0]*"')
 _MAY_BE_READ = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*[{\[]|^SQLite", re.MULTILINE)
 # Settings and datasets have none of these fields.
-_OF_A_RESULT = re.compile(r"(?i)(start|end)_?(ns|ms|s|time)|.*latenc.*|ttfts?|chunks|requests?|responses|results")
+_OF_A_RESULT = re.compile(
+    r"(?i)(start|end)_?(ns|ms|s|time)|.*latenc.*|(ttft|tpot|e2e).*"
+    r"|status|error|chunks|requests?|responses|results"
+)
+_OF_A_DATASET = re.compile(r"(?i)prompt|messages|conversations?|turns|texts?|input|question|instruction|hash_ids")
 
 
 def entries(folder: Path, seen: set[Path]) -> Iterator[Path]:
@@ -75,7 +79,10 @@ def _is_no_result(path: Path, suffixes: set[str], head: bytes, survey: Survey) -
         return "summary" in path.name.lower() or _has_json_twin(path)
     if survey.keys and not survey.damaged:
         is_log = bool(suffixes & _LOGS) and "start_ns" not in survey.keys
-        return is_log or not any(map(_OF_A_RESULT.fullmatch, survey.keys))
+        if is_log or any(map(_OF_A_RESULT.fullmatch, survey.keys)):
+            return is_log
+        # One object may be settings. Line upon line of them is a dataset, or may be requests.
+        return suffixes.isdisjoint({".jsonl", ".ndjson"}) or any(map(_OF_A_DATASET.fullmatch, survey.keys))
     if suffixes & _DATA:
         return head.strip() == b"{}"
     if _OPENS_AN_OBJECT.match(head):

@@ -89,6 +89,7 @@ SUMMARIES = (
     Summary("AIPerf", ("request_latency", "input_config"), _AIPERF_ADVICE),
     Summary("AIPerf", ("schema_version", "data"), _AIPERF_ADVICE),
     Summary("AIPerf", ("endpoint_url", "timestamp_ns", "metrics"), _AIPERF_ADVICE),
+    Summary("AIPerf", ("timestamp_ns", "telemetry_data"), _AIPERF_ADVICE),
     Summary("MLPerf endpoints", ("config", "results"), _EVENTS),
     Summary("MLPerf endpoints", ("n_pending_tasks", "metrics"), _EVENTS),
     Summary("MLPerf endpoints", ("n_samples_issued",), _EVENTS),

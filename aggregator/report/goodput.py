@@ -10,7 +10,7 @@ from aggregator.model import caveats
 from aggregator.model.columns import Floats, Mask, equals, marked, numbers, whole
 from aggregator.model.finish_reasons import AT_LIMIT
 from aggregator.model.formulas import elapsed_ms, first_of
-from aggregator.model.metrics import METRICS, OF_REQUESTS
+from aggregator.model.metrics import METRICS, OF_REQUESTS, hung
 from aggregator.model.options import Settings
 from aggregator.report import flow
 from aggregator.report.frame import Frame
@@ -21,7 +21,6 @@ from shards.options import unknown
 LIMITED = [name for name in OF_REQUESTS if METRICS[name].better == "lower"]
 # So that a division's last bit does not put a request over a limit that it is exactly at.
 _ROUNDING = 1 + 1e-12
-_SILENT_MS = 1000  # no shorter silence is a hang
 
 
 def limits(settings: Settings) -> dict[str, float]:
@@ -76,12 +75,10 @@ def _in_limits(frame: Frame, among: Mask) -> Mask:
 
 
 def _hung(frame: Frame) -> Mask:
-    """Mark the requests that ended on a silence longer than any that succeeded took in all."""
     table = frame.table
     open_ms = elapsed_ms(whole(table, "start_ns"), whole(table, "end_ns"))
-    slowest = np.nanmax(numbers(table, "e2e_ms")[equals(table, "status", "ok")], initial=_SILENT_MS)
-    hung: Mask = open_ms - np.nan_to_num(numbers(table, "last_ms")) > slowest
-    return hung
+    silent_ms = open_ms - np.nan_to_num(numbers(table, "last_ms"))
+    return hung(silent_ms, numbers(table, "e2e_ms")[equals(table, "status", "ok")])
 
 
 def met(frame: Frame) -> Mask:

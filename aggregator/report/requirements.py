@@ -121,7 +121,8 @@ def _with_misses(gate: Requirement, frame: Frame) -> tuple[float | None, str | N
     """Work a latency out again, with the requests that its statistics leave out though they missed the limit."""
     metric, _, statistic = gate.figure.partition(".")
     is_speed = metric == _SPEED
-    held = goodput.judged(frame, "tpot_ms" if is_speed else metric)
+    column = "tpot_ms" if is_speed else metric
+    held = goodput.judged(frame, column)
     is_unknown, ok = np.isinf(held), equals(frame.table, "status", "ok")
     held = 1000 / held.clip(1 / _ENDLESS) if is_speed else held.clip(max=_ENDLESS)
     values = figures.values(frame, metric)
@@ -133,7 +134,6 @@ def _with_misses(gate: Requirement, frame: Frame) -> tuple[float | None, str | N
     if _holds(gate, value):
         return None, None
     if unknown := int((missed & is_unknown).sum()):
-        column = "tpot_ms" if is_speed else metric
         advice = f"to judge only the others, pass --where '{column} is not null'"
         return None, f"it was not measured for {some(unknown)}, and so meets no limit; {advice}"
     return value, f"that includes {some(int(missed.sum()))} cut short or not streamed, with the time waited"

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from aggregator.model import separation
 from aggregator.model.columns import Floats, Ints, whole
-from aggregator.model.separation import LOAD_AMOUNTS, LOAD_TAGS, MEASURED, TEST_NUMBER, Requests, Tests, Unpooled
+from aggregator.model.separation import LOAD_AMOUNTS, LOAD_TAGS, MEASURED, TEST_NUMBER, Tests, Traffic, Unpooled
 from aggregator.report.frame import Frame, Tags
 from aggregator.store.union import origins
 
@@ -28,7 +28,7 @@ def survey(frame: Frame) -> None:
     if len(frame.members) > 1:
         rows = rows.append_column("writer", pa.chunked_array(frame.stored("writer")).take(frame.table["n"]))
     tags = {name: frame.tag(name) for name in frame.tag_names().intersection(LOAD_TAGS)}
-    frame.tests = Tests.of(Requests.of(rows, origins(frame.members), tags))
+    frame.tests = Tests.of(Traffic.of(rows, origins(frame.members), tags))
     frame.codes[_SURVEYED] = by_row(frame, np.arange(len(rows)))
 
 

@@ -24,6 +24,8 @@ def picture(url):
 def test_of_an_unknown_field_only_the_name_is_kept_and_of_a_media_url_no_query(tiny, tmp_path):
     bodies = [chat(**{name: value}) for name in NAMES for value in (KEY, {"inner": [KEY]})]
     bodies += [picture(f"https://host/a.png?{name}={KEY}") for name in ("X-Amz-Signature", "sig")]
+    signed = f"https://host/a.png?sig={KEY}"
+    bodies += [{"prompt": [{"image": signed}]}, {"messages": [{"role": "user", "image_urls": [signed]}]}]
     with Aggregator(tiny, tmp_path, live="off", shards=0) as agg:
         agg.request(chat(top_k=41), id="plain").finish()
         for number, body in enumerate(bodies):
@@ -78,3 +80,12 @@ def test_a_request_that_has_ended_keeps_nothing(tiny, end):
         held, _ = tracemalloc.get_traced_memory()
         tracemalloc.stop()
     assert held < 2**20
+
+
+def test_a_body_that_is_cut_anywhere_loses_no_request(tiny):
+    body = json.dumps(chat("Why? a@b", key=KEY, tools=[{"type": "mcp", "url": f"https://a:{KEY}@b/?c"}]))
+    with Aggregator(tiny, live="off", shards=0) as agg:
+        for length in range(len(body) + 1):
+            agg.request(body[:length]).fail("refused")
+        assert agg.drain().requests.failed == len(body) + 1
+    assert KEY.encode() not in b"".join(stored(agg.run_dir))

@@ -47,9 +47,10 @@ def test_a_linked_folder_is_read_once(folder, tiny, tmp_path):
         ("c2.jsonl", BAD[:20], ""),
         ("c2.jsonl", b"", "no requests"),
         ("c2.csv", b"id,ttft\n1,5\n", ""),
+        ("c2.jsonl", b'{"id": "a", "took": 5}\n{"id": "b", "took": 6}\n', ""),
         ("c2.jsonl", None, "broken link"),
     ],
-    ids=["UTF-16", "zstd", "cut", "empty", "a table", "a broken link"],
+    ids=["UTF-16", "zstd", "cut", "empty", "a table", "unknown lines", "a broken link"],
 )
 def test_a_file_that_cannot_be_read_is_named_and_the_gate_does_not_pass(folder, tiny, name, content, cause):
     if content is None:
@@ -67,6 +68,7 @@ def test_what_is_plainly_no_result_is_passed_over(folder, tiny):
         "server.log": b"INFO started\n",
         "README.md": b"# Notes\n",
         "config.json": b'{"model": "m", "users": 4}',
+        "dataset.jsonl": b'{"prompt": "Hi", "max_tokens": 4}\n',
         "summary.csv": b"mean\n1\n",
         ".DS_Store": b"\0\0\0\1Bud1",
     }

@@ -73,7 +73,7 @@ def firsts(start_s, end_s):
     order = start_s.argsort(kind="stable")
     start, end = ((times[order] * 1e9).astype(np.int64) for times in (start_s, end_s))
     one = np.zeros(len(start), np.int64)
-    return list(pauses.first_requests(pauses.Timeline(start, end, one, one, one), False, lambda since, _: since < 0))
+    return list(pauses.first_requests(pauses.Arrivals(start, end, one, one, one), False, lambda since, _: since < 0))
 
 
 @pytest.mark.parametrize(
@@ -96,11 +96,12 @@ def open_levels(chance):
     return levels, spread(chance, 5, 3600)
 
 
-def growing_bursts(chance):
-    return [opened(chance, np.zeros(size), 5) for size in (8, 16, 32, 64)], spread(chance, 1, 3600)
+def bursts_in_steps(chance):
+    sizes = (8, 16, 32, 64)[:: chance.choice([1, -1])]
+    return [opened(chance, np.zeros(size), 5) for size in sizes], spread(chance, 1, 3600)
 
 
-@pytest.mark.parametrize("shape", [closed_levels, open_levels, growing_bursts])
+@pytest.mark.parametrize("shape", [closed_levels, open_levels, bursts_in_steps])
 def test_a_sweep_is_cut_into_its_levels(shape):
     wrong = []
     for seed in SEEDS:

@@ -129,3 +129,17 @@ def test_a_timeout_is_an_error_but_the_end_of_the_test_is_none(tiny, tmp_path):
         {"status": "failed", "error_code": "client_gave_up", "n": 8},
     ]
     assert run.show("cut1").to_dict()["request"]["status"] == run.get("cut1").status == "unfinished"
+
+
+@pytest.mark.parametrize(("answered_s", "failed"), [(1, 80), (29.9, 0)], ids=["timeouts", "the test's end"])
+def test_requests_that_had_hung_fail_though_nothing_follows_them(tiny, answered_s, failed):
+    with Aggregator(tiny, live="off", shards=0) as agg:
+        for number in range(100):
+            request = agg.request({"prompt": "a"}, t_ns=0)
+            if number < 20:
+                request.finish(t_ns=answered_s * 10**9)
+                continue
+            if not failed:
+                request.chunk(" a", t_ns=29 * 10**9)
+            request._stop(30 * 10**9, on_purpose=False)
+        assert (agg.drain().requests.failed, agg.drain().requests.unfinished) == (failed, 80 - failed)
