@@ -83,13 +83,19 @@ def starred(match: re.Match[str]) -> str:
     return match[0][:kept] + "*" * (len(match[0]) - kept)
 
 
+def _escaped(text: str) -> set[str]:
+    plain = json.dumps(text)[1:-1]
+    return {plain, plain.replace("/", r"\/"), json.dumps(text, ensure_ascii=False)[1:-1], repr(text)[1:-1]}
+
+
 def _spellings(secrets: Sequence[str]) -> list[str]:
     """Return the ways in which an error may write them, the longest first."""
     found = set(secrets)
     for secret in gil.sharing(secrets):
-        escaped = json.dumps(secret)[1:-1]
-        found |= {escaped, escaped.replace("/", r"\/"), json.dumps(secret, ensure_ascii=False)[1:-1]}
-        found.update(_RUN.findall(secret))
+        if not _RUN.fullmatch(secret):
+            once = _escaped(secret)
+            found.update(once, *map(_escaped, once))  # twice, where a message quotes the body's JSON
+            found.update(_RUN.findall(secret))
     return sorted(found, key=len, reverse=True)
 
 

@@ -47,6 +47,19 @@ class Loads(msgspec.Struct):
         same: Mask = np.abs(self.mean[first] - self.mean[second]) <= allowed
         return same
 
+    def are_vague(self) -> Mask:
+        return self.error > _SAME * self.mean
+
+    def stay_the_same(self) -> Mask:
+        """Compare each with the next. Small steps add up, so a series of like ones must also end as it began."""
+        before = np.arange(len(self.mean) - 1)
+        same = self.are_same(before, before + 1)
+        firsts = np.flatnonzero(np.append(True, ~same))
+        lasts = np.append(firsts[1:], len(self.mean)) - 1
+        holds = self.are_same(firsts, lasts) | self.are_vague()[firsts] | self.are_vague()[lasts]
+        kept: Mask = same & holds[firsts.searchsorted(before, "right") - 1]
+        return kept
+
 
 def idle_times(start: Ints, end: Ints) -> Ints:
     """Return how long nothing was in flight before each start, in order of start. It is negative if something was."""
@@ -122,12 +135,12 @@ class _Cuts:
 
     def keep_load(self) -> Mask:
         """A burst is too brief to show a load. So bursts may have any size, unless they go in steps."""
-        measured, before = loads(self._line, self._firsts), np.arange(len(self.at))
-        kept = measured.are_same(before, before + 1)
+        measured = loads(self._line, self._firsts)
+        kept = measured.stay_the_same()
         kept |= self._long & (self._pause <= np.minimum(self._own_pause[:-1], self._own_pause[1:]))
         if self._are_steps(measured.mean):
             return kept
-        is_burst = self._all_at_once | (measured.error > _SAME * measured.mean)
+        is_burst = self._all_at_once | measured.are_vague()
         on_and_off = is_burst | (self._own_pause >= _PAUSE)
         kept |= (is_burst[:-1] | is_burst[1:]) & ((on_and_off[:-1] & on_and_off[1:]) | ~self._long)
         return kept

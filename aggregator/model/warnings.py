@@ -182,7 +182,11 @@ FAILURES_DIFFER = Kind(
     "{a:.1%} of A's requests failed or were unfinished, and {b:.1%} of B's. Latencies leave them out, so compare "
     "goodput too, with --slo",
 )
-GROUPS_DIFFER = Kind("groups_differ", "only one side has {groups}; group by a tag whose values both runs share")
+GROUPS_DIFFER = Kind(
+    "groups_differ",
+    "only one side has {groups}; group by a tag whose values both runs share, or pair tests in order of time with "
+    "--by test_number",
+)
 DRIFT = Kind(
     "drift",
     "{side}'s {metric} moves so much over the run that the intervals are wide; "

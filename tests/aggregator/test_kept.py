@@ -89,3 +89,13 @@ def test_a_body_that_is_cut_anywhere_loses_no_request(tiny):
             agg.request(body[:length]).fail("refused")
         assert agg.drain().requests.failed == len(body) + 1
     assert KEY.encode() not in b"".join(stored(agg.run_dir))
+
+
+@pytest.mark.parametrize("odd", ["\\", '"', "ä", "/'"])
+def test_a_value_is_found_in_an_error_that_quotes_the_body(tiny, tmp_path, odd):
+    body = chat(own=f"Zq7hunter{odd}Xk9hidden")
+    with Aggregator(tiny, tmp_path, live="off", shards=0) as agg:
+        for quoted in (json.dumps(body), str(body)):
+            agg.request(body).finish(response={"error": {"message": f"bad: {quoted}"}}, status=401)
+    kept = b"".join(stored(tmp_path))
+    assert b"bad: " in kept and b"Zq7hunter" not in kept and b"Xk9hidden" not in kept

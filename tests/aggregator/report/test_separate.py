@@ -176,3 +176,9 @@ def test_files_without_wall_times_are_warned_of_only_if_a_rate_joins_them(tmp_pa
     ]
     report = open_run(*files, tokenizer=model("smollm2")).report()
     assert ("no_clock_anchor" in codes(report.to_dict())) == warned
+
+
+@pytest.mark.parametrize("levels", [range(20, 33, 2), range(8, 13)])
+def test_a_sweep_in_small_steps_is_not_joined_step_by_step(run_of, levels):
+    run = run_of([line for n, users in enumerate(levels) for line in closed_loop(users, 5, n * 8000)])
+    assert speeds(run.report().levels) == list(levels)
