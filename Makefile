@@ -1,8 +1,9 @@
 # Every target first sets up what it needs in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
-LOWEST := tests/shards/test_{exactness,counter,chat,hub,sandbox,shortcuts}.py tests/aggregator/{counting,report} \
-	tests/aggregator/test_{definitions,frames,query,rows,stored}.py tests/aggregator/integrations/test_proxy.py
+LOWEST := tests/shards/{test_counter,engines/test_exactness,chat/test_{chat,sandbox,shortcuts},tokenizers/test_hub}.py \
+	tests/aggregator/{figures,report} tests/aggregator/{counting/test_units,cli/test_query,integrations/test_proxy}.py \
+	tests/aggregator/{render/test_layout,store/test_{frames,rows,stored}}.py
 SHELL := bash
 SOURCES := pyproject.toml setup.py $(wildcard native/*)
 CHECKED := -std=c11 -O1 -g -Wall -Wextra -Wpedantic -Werror -fsanitize=address,undefined -fno-sanitize-recover=all
@@ -29,7 +30,7 @@ sanitize: .venv/.dev
 	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
 		PYTHONMALLOC=malloc PYTHONSAFEPATH=1 PYTHONPATH=$(CURDIR)/build/checked \
 		$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -o "pythonpath=build/checked ." \
-		tests/shards/test_native.py tests/aggregator/streams/test_laws.py $(ONLY)
+		tests/shards/engines/test_native.py tests/aggregator/streams/test_laws.py $(ONLY)
 
 # It needs clang with libFuzzer. `make -j3 fuzz` runs the three at once.
 fuzz: fuzz-kernel fuzz-scanner fuzz-loader
@@ -54,7 +55,7 @@ e2e: .venv/.dev
 	E2E=1 $(BIN)/pytest tests/e2e
 
 soak: .venv/.dev
-	SOAK=1 $(BIN)/pytest -s tests/aggregator/test_soak.py
+	SOAK=1 $(BIN)/pytest -s tests/aggregator/drain/test_soak.py
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

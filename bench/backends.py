@@ -12,9 +12,9 @@ import statistics
 import time
 
 from bench import corpus
-from shards import TokenCounter
 from shards.pool import cores
 from tests.models import model
+from tokenlane import TokenCounter
 
 FAMILIES = {
     "qwen3": "Qwen3",

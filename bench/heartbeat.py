@@ -12,9 +12,9 @@ import time
 
 import numpy as np
 
-from aggregator import Aggregator
 from bench import corpus, wire, workloads
 from tests.models import model
+from tokenlane import Aggregator
 
 SECONDS = 10
 

@@ -22,7 +22,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
-from aggregator import Aggregator
+from tokenlane import Aggregator
 
 SIZES = (100_000, 1_000_000)
 GROWTH_MB, REPORT_MB = 50, 1000
@@ -70,7 +70,7 @@ def runner(tokenizer: str, run: str, requests: int) -> tuple[float, float, float
 
 def reporter(run: str, requests: int) -> tuple[float, float]:
     start = time.monotonic()
-    done = subprocess.run([sys.executable, "-m", "aggregator", "report", run, "--json"], capture_output=True)
+    done = subprocess.run([sys.executable, "-m", "tokenlane", "report", run, "--json"], capture_output=True)
     seconds = time.monotonic() - start
     check(json.loads(done.stdout), requests)
     return seconds, megabytes(resource.getrusage(resource.RUSAGE_CHILDREN))

@@ -7,8 +7,8 @@ import time
 from aggregator.api.run import Run
 from aggregator.api.sources import Sources
 from bench.baseline import chunk_texts
-from shards import TokenCounter
 from tests.models import model
+from tokenlane import TokenCounter
 
 seeds = itertools.count(1)
 

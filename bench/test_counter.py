@@ -7,8 +7,8 @@ import pytest
 from bench import corpus
 from bench.baseline import Baseline
 from bench.sides import seeds, timed
-from shards import TokenCounter
 from tests.models import model
+from tokenlane import TokenCounter
 
 
 def new_texts(count, chars):

@@ -10,9 +10,9 @@ from collections import defaultdict
 
 import pytest
 
-from aggregator import Aggregator
 from bench import workloads
 from tests.models import ROOT, model
+from tokenlane import Aggregator
 
 
 def python(*arguments):
@@ -61,7 +61,7 @@ def test_heartbeat(all_cores, show, hold, workload):
     hold("drain after the run (s)", runs["thread"]["drain_s"])
 
 
-@pytest.mark.parametrize("statement", ["import aggregator", "from aggregator import Aggregator"])
+@pytest.mark.parametrize("statement", ["import tokenlane", "from tokenlane import Aggregator"])
 def test_import(tmp_path, show, hold, statement):
     code = f"from time import perf_counter as now; start = now(); {statement}; print(now() - start)"
     milliseconds = min(python("-X", f"pycache_prefix={tmp_path}", "-c", code) for _ in range(9)) * 1e3

@@ -5,8 +5,8 @@ from collections import defaultdict
 import pytest
 
 from aggregator.api.sources import Sources
-from aggregator.counting.drain import Drain
 from aggregator.counting.units import SETUP
+from aggregator.drain.backlog import Drain
 from aggregator.report import build
 from bench import workloads
 from bench.sides import seeds, timed, tokenlane

@@ -8,13 +8,12 @@ from collections import defaultdict
 
 import pytest
 
-from aggregator import Aggregator
 from bench import corpus, wire
 from bench.baseline import frame_texts
 from bench.sides import seeds, timed, tokenlane
 from bench.test_workloads import baseline
-from shards import TokenCounter
 from tests.models import model
+from tokenlane import Aggregator, TokenCounter
 
 
 @pytest.mark.parametrize("shape", wire.SHAPES)

@@ -37,6 +37,8 @@ from shards.tokenizers.binding import bind
 if TYPE_CHECKING:
     from shards.chat.renderer import Renderer
 
+Input = str | Mapping[str, Any] | Request | Turn | Prompt | Verbatim
+
 log = logging.getLogger("tokenlane")
 _KINDS = frozenset({"text", "token_ids", "segments", "messages"})
 _REQUESTS = frozenset({"prompt", "input", "instructions"})
@@ -53,16 +55,16 @@ class TokenCounter:
 
     def __init__(self, tokenizer: StrPath, **options: Unpack[CountOptions]) -> None:
         self._load(os.fspath(tokenizer), filled(CountOptions, chosen(CountOptions, options)))
-        if self._backend.warning:
-            log.warning("%s", self._backend.warning)
+        if self.warning:
+            log.warning("%s", self.warning)
 
     def _load(self, name: str, options: CountOptions) -> None:
         from shards.chat.model import Model
         from shards.chat.renderer import Renderer
         from shards.chat.servers.table import SERVERS
 
-        self._server = options["server"] or "none"
-        self._binding = binding = bind(name, options, SERVERS[self._server].loading)
+        self.server = options["server"] or "none"
+        self._binding = binding = bind(name, options, SERVERS[self.server].loading)
         self._backend = backends.Backend(options["backend"], name, binding.vocabulary)
         self._recognize = options["special_tokens"] == "recognize"
         self._model = model = Model(binding, date := today(options), bool(options["chat_template"]))
@@ -77,15 +79,22 @@ class TokenCounter:
         self._lock = threading.Lock()
         _counters.add(self)
         self.digest = binding.digest()
+        self.name = binding.name
         self.backend = self._backend.name
-        self._recipe = Recipe(binding.location, {**options, "revision": binding.revision, "date": date}, self.digest)
+        self.warning = self._backend.warning  # why the backend that was asked for gave way
+        self.runs_model_code = bool(binding.sources)
+        self.recipe = Recipe(binding.location, {**options, "revision": binding.revision, "date": date}, self.digest)
 
     @property
     def cache_hit_rate(self) -> float | None:
         """The share of all characters so far that the prefix cache spared the engine. None with `no_cache`."""
         return self._cache.spared / (self._cache.asked or 1) if self._cache else None
 
-    def count(self, inputs: Iterable[str | Mapping[str, Any]]) -> list[int | TokenError]:
+    def cache_use(self) -> tuple[int, int]:
+        """Return how many characters have been counted, and how many of them the prefix cache spared the engine."""
+        return (self._cache.asked, self._cache.spared) if self._cache else (0, 0)
+
+    def count(self, inputs: Iterable[Input]) -> list[int | TokenError]:
         """Return a count or an error for each input, in order. One bad input costs only itself.
 
         An input is a text, `{"text"}`, `{"token_ids"}`, `{"segments": [[text, allow_special], ...]}`, or the body of a
@@ -93,9 +102,7 @@ class TokenCounter:
         """
         if isinstance(inputs, str | bytes | Mapping):
             raise TypeError("count takes a list of inputs")
-        return self._count(list(inputs))  # listed before the lock, since a generator may use this counter too
-
-    def _count(self, inputs: list[Any]) -> list[int | TokenError]:
+        inputs = list(inputs)  # before the lock, since a generator may use this counter too
         # A sum for each input, and then one for each prompt that has a limit of its own.
         sums: list[int | TokenError] = [0] * len(inputs)
         texts: tuple[list[str], list[str]] = ([], [])
@@ -142,7 +149,7 @@ class TokenCounter:
                 noted.notes = said
         return sums[: len(inputs)]
 
-    def _as_servers(self, request: Request, count: int, servers: list[str]) -> list[int | TokenError]:
+    def count_as(self, request: Request, count: int, servers: list[str]) -> list[int | TokenError]:
         """Count a request again as other servers would. `count` is ours, which spares encoding the same text again."""
         with self._lock:
             ours = self._prompts(request)
@@ -156,7 +163,7 @@ class TokenCounter:
                 continue
             is_cut = any(prompt.limit is not None for prompt in (*ours, *theirs))
             if is_cut or [it.segments for it in ours] != [it.segments for it in theirs]:
-                found += self._count([Request(request.body, server)])
+                found += self.count([Request(request.body, server)])
             else:
                 found.append(count + sum(it.tokens for it in theirs) - sum(it.tokens for it in ours))
         return found
@@ -178,7 +185,7 @@ class TokenCounter:
 
     def _read(self, item: Any) -> list[Prompt]:
         if type(item) is Request:
-            return self._renderers[item.server or self._server].request(item.body)
+            return self._renderers[item.server or self.server].request(item.body)
         if type(item) is Turn:
             return [self._renderers["none"].turn(item.body)]
         if type(item) is Prompt:
@@ -192,7 +199,7 @@ class TokenCounter:
         kinds = set() if "input" in keys and isinstance(item.get("text"), dict) else keys & _KINDS
         if kinds == {"messages"} or (not kinds and keys & _REQUESTS):
             try:
-                return self._renderers[self._server].request(item)
+                return self._renderers[self.server].request(item)
             except TokenError as error:
                 raise TokenError("invalid_input", error.message) if error.code == "not_kept" else error from None
         if len(kinds) != 1:
@@ -231,6 +238,34 @@ class TokenCounter:
         entries: dict[int, bytes | Control] = dict(vocabulary.tokens())
         entries |= {index: Control(name) for name, index in vocabulary.controls.items()}
         return [(index, entries[index]) for index in sorted(entries)]
+
+    def added_tokens(self) -> list[str]:
+        """Name the tokens at which transformers cuts a text before a wrapper such as Kimi's sees it."""
+        binding = self._binding
+        if binding.named and binding.code is not None:
+            return list(binding.code.added_tokens_encoder)
+        return list(binding.named)
+
+    def describe(self) -> dict[str, Any]:
+        """Return what `tokenlane inspect --json` prints, but for the name."""
+        binding = self._binding
+        verdicts = {"reference": "usable: it defines the right count"}
+        for name in backends.FAST:
+            fast = name == self.backend or backends.load_fast(name, binding.vocabulary, lambda: self._backend.reference)
+            verdicts[name] = f"not usable: it {fast}" if isinstance(fast, str) else "usable: it passes the probes"
+        [chat] = self.count([{"messages": [{"role": "user", "content": "Hi"}]}])
+        source = "the model's code" if binding.code else f"Jinja ({', '.join(binding.templates)})"
+        if encoder := self._renderers[self.server].rules.encoder:
+            source = f"the {encoder} encoder"
+        return {
+            "family": binding.family,
+            "revision": binding.revision,
+            "digest": self.digest,
+            "vocabulary": {"tokens": len(self.inventory()), "special": len(binding.vocabulary.controls)},
+            "template": chat.message if isinstance(chat, TokenError) else f'{source}; a chat of "Hi" is {chat} tokens',
+            "backend": self.backend,
+            "backends": verdicts,
+        }
 
 
 _counters: weakref.WeakSet[TokenCounter] = weakref.WeakSet()

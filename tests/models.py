@@ -69,8 +69,8 @@ def model(name):
     if name in MORE:
         return str(more("tokenizers") / name)
     if name in HUB:
-        from shards import SetupError
         from shards.tokenizers import hub
+        from tokenlane import SetupError
 
         try:
             return str(hub.fetch(HUB[name], None, True))

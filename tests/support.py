@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 MS = 1_000_000
-COMMAND = [sys.executable, "-m", "aggregator"]
+COMMAND = [sys.executable, "-m", "tokenlane"]
 
 
 def tokenlane(*arguments, status=0, **keywords):

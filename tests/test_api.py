@@ -1,27 +1,22 @@
 """The public face: the names that were released, their types, their reprs, and the codes that programs decide by."""
 
-import importlib
 import re
 import subprocess
 import sys
 
 import pytest
 
-from aggregator.model import caveats
-from aggregator.model.warnings import WARNINGS
+from aggregator.model.codes import Code, Kind
 from tests.models import ROOT
 from tests.support import record, write_lines
 from tokenlane import Aggregator, SetupError, TokenCounter, compare, open_run
 
-# Every `__all__` of release 0.1.0. A name that is here stays here.
+# What the manual of release 0.1.0 imports.
 RELEASED = {
-    "aggregator": ["Aggregator", "Comparison", "Report", "Request", "Row", "Run", "SetupError", "compare", "open_run"],
-    "aggregator.integrations": ["instrument", "label"],
-    "aggregator.integrations.prometheus": ["Collector", "Server", "serve"],
-    "aggregator.report.frame": [
-        *("ALL", "Chunks", "Floats", "Frame", "Ints", "Mask", "chunks", "equals", "numbers", "read")
-    ],
-    "shards": ["Control", "SetupError", "TokenCounter", "TokenError"],
+    "tokenlane": "Aggregator Comparison Control Noted Options Report Request Row Run SetupError TokenCounter "
+    "TokenError compare instrument label open_run",
+    "aggregator.integrations.mlperf": "BatchTokenizer",
+    "aggregator.integrations.prometheus": "Collector Server serve",
 }
 
 
@@ -33,18 +28,11 @@ def python(*arguments, **keywords):
 def test_a_released_name_stays_where_it_was(module):
     found = {}
     exec(f"from {module} import *", found)
-    assert [name for name in RELEASED[module] if name not in found] == []
+    assert [name for name in RELEASED[module].split() if name not in found] == []
 
 
-@pytest.mark.parametrize("module", ["aggregator", "aggregator.integrations", "shards"])
-def test_tokenlane_has_the_same_objects(module):
-    old, new = map(importlib.import_module, (module, "tokenlane"))
-    assert [name for name in RELEASED[module] if getattr(new, name) is not getattr(old, name)] == []
-
-
-@pytest.mark.parametrize("module", ["aggregator", "tokenlane"])
-def test_the_command_runs_as_a_module(tiny, module):
-    done = python("-m", module, "count", "-t", tiny, input='{"text": "Hi a"}')
+def test_the_command_runs_as_a_module(tiny):
+    done = python("-m", "tokenlane", "count", "-t", tiny, input='{"text": "Hi a"}')
     assert (done.returncode, done.stdout) == (0, '{"tokens": 2}\n'), done.stderr
 
 
@@ -147,7 +135,11 @@ def test_every_setup_code_has_its_mistake():
     assert {code for code, _ in MISTAKES} == setup_codes()
 
 
-@pytest.mark.parametrize("codes", [WARNINGS, caveats.MESSAGES, setup_codes()], ids=["warnings", "caveats", "errors"])
-def test_every_code_is_in_the_manual(codes):
-    manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
-    assert codes and sorted(code for code in codes if f"`{code}`" not in manual) == []
+def test_the_manual_lists_every_code_and_no_other():
+    listed = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/reference/codes.md").read_text(), re.M)
+    assert set(listed) == set(Code) | setup_codes()
+
+
+def test_the_manual_says_which_codes_make_a_report_incomplete():
+    section = (ROOT / "docs/reference/codes.md").read_text().split("## Incomplete")[1].split("\n## ")[0]
+    assert set(re.findall(r"^\| `(\w+)` \|", section, re.M)) == {code for code in Code if code.kind is Kind.INCOMPLETE}

@@ -38,7 +38,6 @@ def test_installed_elsewhere(tmp_path, source):
     assert ("C compiler" in run(scripts / "tokenlane", "inspect", options[1], cwd=tmp_path)) == bool(compiler)
 
 
-@pytest.mark.parametrize("package", ["tokenlane", "aggregator"])
-def test_importing_loads_no_heavy_library(package):
-    loaded = run(sys.executable, "-c", f"import sys; from {package} import *; print(*sys.modules)").split()
+def test_importing_loads_no_heavy_library():
+    loaded = run(sys.executable, "-c", "import sys; from tokenlane import *; print(*sys.modules)").split()
     assert not HEAVY & set(loaded)

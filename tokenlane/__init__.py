@@ -9,10 +9,18 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from aggregator import Aggregator, Comparison, Report, Request, Row, Run, compare, open_run
-    from aggregator.integrations import instrument, label
+    from aggregator.api.aggregator import Aggregator
+    from aggregator.api.comparison import Comparison, compare
+    from aggregator.api.report import Report
+    from aggregator.api.run import Run, open_run
+    from aggregator.integrations.clients import instrument
+    from aggregator.integrations.watch import label
+    from aggregator.live.request import Request
     from aggregator.model.options import Options
-    from shards import Control, Noted, SetupError, TokenCounter, TokenError
+    from aggregator.model.row import Row
+    from shards.counter import TokenCounter
+    from shards.errors import SetupError, TokenError
+    from shards.inputs import Control, Noted
 
 __all__ = [
     "Aggregator",
@@ -35,10 +43,22 @@ __all__ = [
 
 # Each name loads on first use, so that a program which only counts pays for nothing else.
 _HOMES = {
-    **dict.fromkeys(__all__, "aggregator"),
-    **dict.fromkeys(("Control", "Noted", "SetupError", "TokenCounter", "TokenError"), "shards"),
-    **dict.fromkeys(("instrument", "label"), "aggregator.integrations"),
+    "Aggregator": "aggregator.api.aggregator",
+    "Comparison": "aggregator.api.comparison",
+    "Control": "shards.inputs",
+    "Noted": "shards.inputs",
     "Options": "aggregator.model.options",
+    "Report": "aggregator.api.report",
+    "Request": "aggregator.live.request",
+    "Row": "aggregator.model.row",
+    "Run": "aggregator.api.run",
+    "SetupError": "shards.errors",
+    "TokenCounter": "shards.counter",
+    "TokenError": "shards.errors",
+    "compare": "aggregator.api.comparison",
+    "instrument": "aggregator.integrations.clients",
+    "label": "aggregator.integrations.watch",
+    "open_run": "aggregator.api.run",
 }
 
 

@@ -25,7 +25,7 @@ from shards.errors import BadRun, CannotWrite, SetupError, describe
 from shards.options import StrPath
 
 if TYPE_CHECKING:
-    from aggregator.counting.run_folder import RunFolder
+    from aggregator.drain.run_folder import RunFolder
     from aggregator.live.lane import Lane
     from aggregator.store.ledger import Ledger
     from shards.pool.preloaded import Preloaded
@@ -60,13 +60,13 @@ class Aggregator:
         import multiprocessing.util  # noqa: F401
 
         from aggregator.api import figures  # noqa: F401
-        from aggregator.counting import run_folder
+        from aggregator.api.index import Index
         from aggregator.counting.units import SETUP, CacheUse
+        from aggregator.drain import run_folder
         from aggregator.live import lane
         from aggregator.live.snapshot import Running
         from aggregator.report import build
         from aggregator.store.files import Scratch
-        from aggregator.store.index import Index
         from aggregator.store.roster import Session
         from shards.pool.preloaded import Preloaded
 
@@ -204,7 +204,7 @@ class Aggregator:
 
     def _count(self, timeout: float | None, interrupted: Callable[[], bool], shared: bool = False) -> str | None:
         """Return why rows cannot be stored, if they cannot. `shared` says that the runner goes on meanwhile."""
-        from aggregator.counting.drain import Drain
+        from aggregator.drain.backlog import Drain
         from aggregator.live.lane import Pace
 
         deadline = math.inf if timeout is None else time.monotonic() + timeout

@@ -4,10 +4,10 @@ from typing import Any, Literal, get_type_hints
 
 from msgspec import Struct, convert
 
-from aggregator.model.metrics import Metrics
-from aggregator.model.separation import Unpooled as Unpooled
-from aggregator.model.stats import Summary
-from aggregator.model.warnings import Notice as Notice
+from aggregator.figures.metrics import Metrics
+from aggregator.figures.separation import Unpooled as Unpooled
+from aggregator.figures.stats import Summary
+from aggregator.model.codes import Notice as Notice
 
 Tags = dict[str, str | None]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from typing import TYPE_CHECKING, Any
 
-from aggregator.model.words import number
+from aggregator.figures.words import number
 from shards.options import StrPath
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
         Totals,
         Unpooled,
     )
-    from aggregator.model.metrics import Metrics
+    from aggregator.figures.metrics import Metrics
     from aggregator.report.build import Built
 
 

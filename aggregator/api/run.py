@@ -42,7 +42,7 @@ class Run:
     """The union of some runs and files. `open_run` makes one."""
 
     def __init__(self, sources: Sources) -> None:
-        from aggregator.store.index import Index
+        from aggregator.api.index import Index
 
         self._sources = sources
         self._index = Index(sources.parts())
@@ -56,10 +56,10 @@ class Run:
         return self._index.find(id)
 
     def _members(self) -> list[Member]:
+        from aggregator.figures.given_up import open_members
         from aggregator.report.integrity import backlog_notice
-        from aggregator.store import union
 
-        members = union.open_members(self._sources.parts())
+        members = open_members(self._sources.parts())
         if notice := backlog_notice(members):
             log.warning("%s", notice.message)
         return members

@@ -10,13 +10,14 @@ from aggregator.api.run import Run
 from aggregator.api.sources import Sources, reusable
 from aggregator.comparison.build import Side, compute
 from aggregator.comparison.gates import Gate, parse
-from aggregator.counting import run_folder
-from aggregator.model.definitions import ALL
+from aggregator.drain import run_folder
+from aggregator.figures.definitions import ALL
+from aggregator.figures.given_up import open_members
 from aggregator.model.options import ReportOptions, with_defaults
 from aggregator.model.record import as_text
 from aggregator.report import goodput, requirements
 from aggregator.report.build import Built
-from aggregator.store import manifest, union
+from aggregator.store import manifest
 from shards.errors import BadOption
 from shards.options import StrPath, table
 
@@ -47,7 +48,7 @@ class Sides:
         if isinstance(opened, Report):
             order, members = opened._built.order.under(self._shaping), opened._built.members
         else:
-            members = union.open_members((order := opened.order(self._shaping)).parts)
+            members = open_members((order := opened.order(self._shaping)).parts)
         if isinstance(given, Run | Report):
             return Side(", ".join(sorted({member.source for member in members})) or "an empty run", order, members)
         return Side(as_text(os.fspath(given)), order, members)

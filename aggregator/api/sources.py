@@ -9,16 +9,17 @@ from typing import Any
 
 import msgspec
 
-from aggregator.counting import run_folder
-from aggregator.counting.drain import Drain
-from aggregator.counting.run_folder import RunFolder
 from aggregator.counting.units import CacheUse
+from aggregator.drain import run_folder
+from aggregator.drain.backlog import Drain
+from aggregator.drain.run_folder import RunFolder
+from aggregator.figures.given_up import open_members
 from aggregator.model.options import Settings, with_defaults
 from aggregator.model.record import as_text
 from aggregator.readers import records
 from aggregator.readers.inputs import Found, find
 from aggregator.report import build
-from aggregator.store import imports, manifest, union
+from aggregator.store import imports, manifest
 from aggregator.store.files import Scratch
 from aggregator.store.ledger import Ledger, Part
 from shards.counter import TokenCounter
@@ -141,7 +142,7 @@ class Sources:
             return not (target.run / "writers" / name).exists()
 
         if out:
-            for member in union.open_members(self.parts()):
+            for member in open_members(self.parts()):
                 if is_new(member.account.writer.name):
                     imports.copy_writer(target.part(), member)
             self.sources = []

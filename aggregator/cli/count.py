@@ -10,7 +10,7 @@ import msgspec
 import typer
 
 from aggregator.cli import common
-from aggregator.counting import lines
+from aggregator.drain import lines
 from aggregator.model.options import ShardOptions, TokenizerOption, with_defaults
 from shards.counter import TokenCounter
 from shards.errors import BadOption

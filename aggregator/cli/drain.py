@@ -29,7 +29,7 @@ def drain(
     """Count a run's backlog, and report. Any number of drains may share a run."""
     from aggregator.api.sources import Sources
     from aggregator.cli.follow import Follower
-    from aggregator.counting import run_folder
+    from aggregator.drain import run_folder
     from aggregator.report import build
     from aggregator.store import manifest
 

@@ -12,10 +12,10 @@ from rich.table import Table
 
 from aggregator.cli import common
 from aggregator.cli.progress import Progress
+from aggregator.figures.words import number, some
 from aggregator.live.snapshot import Running
-from aggregator.model import warnings
+from aggregator.model.codes import Code
 from aggregator.model.options import Settings
-from aggregator.model.words import number, some
 from aggregator.render import report_text, terminal
 from aggregator.render.terminal import plain
 from aggregator.store.ledger import Ledger
@@ -56,8 +56,8 @@ class Follower(Progress):
         figures, accounts = self._running.figures, ledger.accounts.values()
         self._writers = Counter(account.writer.state for account in accounts)
         dropped = sum(account.writer.dropped for account in accounts)
-        notices = [warnings.DROPPED(requests=some(dropped))] * bool(dropped)
-        notices += [warnings.WRITER_DIED(writer="a writer")] * bool(self._writers["gone"])
+        notices = [Code.DROPPED(requests=some(dropped))] * bool(dropped)
+        notices += [Code.WRITER_DIED(writer="a writer")] * bool(self._writers["gone"])
         backlog = sum(account.waiting for account in accounts)
         self._snapshot = figures | {
             "backlog": backlog,

@@ -65,7 +65,7 @@ def proxy(
     """Stand between any runner and its server, and record. Ctrl-C, SIGTERM or SIGHUP stops it and reports."""
     from aggregator.api.sources import Sources
     from aggregator.cli.follow import Follower
-    from aggregator.counting import run_folder
+    from aggregator.drain import run_folder
     from aggregator.integrations.proxy import config, sockets
     from aggregator.integrations.proxy.workers import Workers
     from aggregator.report import build

@@ -39,16 +39,16 @@ def query(
 ) -> None:
     """Show a run's rows: all, one request's, or those of a DuckDB query."""
     from aggregator.api.sources import Sources
+    from aggregator.figures.given_up import open_members
     from aggregator.report.integrity import backlog_notice
     from aggregator.report.selection import after_warmup
     from aggregator.store import sql as database
-    from aggregator.store import union
 
     if sql is not None and wanted is not None:
         raise BadOption("give SQL or --id, not both")
     sources = Sources([run], options)
     sources.count(temporary=True)
-    members = union.open_members(sources.parts())
+    members = open_members(sources.parts())
     if backlog := backlog_notice(members):
         common.say(f"warning: {backlog.message}")
     # A stored run's bad input was reported when it was counted; a file's is met here.

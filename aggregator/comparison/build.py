@@ -10,9 +10,8 @@ from aggregator.comparison import estimates, failures, gates, likeness, noise
 from aggregator.comparison.estimates import NOT_POOLED, Estimates, NoInterval
 from aggregator.comparison.gates import Gate
 from aggregator.comparison.noise import Estimate
-from aggregator.model import warnings
-from aggregator.model.warnings import Notice
-from aggregator.model.words import group_name
+from aggregator.figures.words import group_name
+from aggregator.model.codes import Code, Notice
 from aggregator.report import build
 from aggregator.store.union import Member
 from shards.errors import SetupError
@@ -44,7 +43,7 @@ class _Measured(msgspec.Struct):
 def _level_tags(data: dict[str, Any]) -> list[str]:
     """Return the tags by which a sweep's levels can be paired with another's. No two share the names of files."""
     tags = list(data["levels"][0]["tags"]) if data["levels"] else []
-    return tags if tags and data["unpooled"]["code"] == warnings.SWEEP.code and "source" not in tags else []
+    return tags if tags and data["unpooled"]["code"] == Code.SEVERAL_LOAD_LEVELS and "source" not in tags else []
 
 
 def _keys(groups: list[dict[str, str | None]]) -> list[_Key]:
@@ -124,21 +123,21 @@ def _drift(a: _Measured, b: _Measured) -> Iterator[Notice]:
         for metric in ("tpot_ms", "ttft_ms", "e2e_ms"):
             estimate, count = side.overall[f"{metric}.mean"][1], side.data["metrics"][metric]["count"]
             if isinstance(estimate, Estimate) and estimate.worth < min(_DRIFTING, count / _DRIFTING):
-                yield warnings.DRIFT(side=name, metric=metric)
+                yield Code.DRIFT(side=name, metric=metric)
                 break
 
 
 def _gate_warnings(judged: list[dict[str, Any]], grouped: bool) -> Iterator[Notice]:
     for gate in judged:
         if gate["result"] == "unjudged":
-            yield warnings.GATE_UNJUDGED(gate=gates.gate_name(gate), why=gate["reason"])
+            yield Code.GATE_UNJUDGED(gate=gates.gate_name(gate), why=gate["reason"])
         if gate["result"] != "passed" or gate["figure"] == gates.ERROR_RATE:
             continue
         _, most = gates.worsening(gate["figure"], gate["interval_pct"])
         # Where there are groups, theirs are the intervals that tell.
         if most > gate["limit_pct"] + _ROUNDING and (gate["tags"] or not grouped):
             where = f" at {group_name(gate['tags'])}" if gate["tags"] else ""
-            yield warnings.GATE_INCONCLUSIVE(figure=gate["figure"] + where, most=most, limit=gate["limit_pct"])
+            yield Code.GATE_INCONCLUSIVE(figure=gate["figure"] + where, most=most, limit=gate["limit_pct"])
 
 
 def compute(first: Side, second: Side, wanted: list[Gate]) -> dict[str, Any]:
@@ -156,7 +155,7 @@ def compute(first: Side, second: Side, wanted: list[Gate]) -> dict[str, Any]:
         *_gate_warnings(judged, bool(groups)),
     ]
     own = [{**w, "side": name} for name, side in (("a", a), ("b", b)) for w in side.data["warnings"]]
-    own = [warning for warning in own if not (paired and warning["code"] == warnings.SWEEP.code)]
+    own = [warning for warning in own if not (paired and warning["code"] == Code.SEVERAL_LOAD_LEVELS)]
     return {
         "format": FORMAT,
         "complete": a.data["complete"] and b.data["complete"],

@@ -8,11 +8,11 @@ import numpy as np
 
 from aggregator.comparison import gates, noise
 from aggregator.comparison.noise import Estimate, Sample
-from aggregator.model.columns import Ints, equals, timed, whole
-from aggregator.model.metrics import METRICS, RATES
-from aggregator.model.stats import fewest_values, percentile_name
+from aggregator.figures.metrics import METRICS, RATES
+from aggregator.figures.stats import fewest_values, percentile_name
 from aggregator.report import figures, flow, goodput
 from aggregator.report.frame import Frame, chunks
+from aggregator.store.columns import Ints, equals, timed, whole
 
 # The intervals of a random million are a little wider than those of all, and take 50 MB.
 _GAPS = 1_000_000

@@ -11,9 +11,9 @@ import numpy as np
 from scipy import special
 
 from aggregator.comparison import noise
-from aggregator.model.columns import Mask, equals, timed, whole
 from aggregator.report.frame import Frame
 from aggregator.report.outcomes import cut_by_the_end
+from aggregator.store.columns import Mask, equals, timed, whole
 
 KINDS = ("failed", "cancelled")
 _CHANCE = (1 - noise.CONFIDENCE) / 2

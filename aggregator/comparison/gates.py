@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from aggregator.model import metrics
-from aggregator.model.metrics import METRICS
-from aggregator.model.stats import percentile_name
-from aggregator.model.words import group_name
+from aggregator.figures import metrics
+from aggregator.figures.metrics import METRICS
+from aggregator.figures.stats import percentile_name
+from aggregator.figures.words import group_name
 from shards.errors import BadOption
 from shards.options import unknown
 

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from aggregator.model import warnings
-from aggregator.model.warnings import Notice
-from aggregator.model.words import group_name, listed, number
+from aggregator.figures.words import group_name, listed, number
+from aggregator.model.codes import Code, Notice
 from aggregator.store.manifest import SHARED_RULES, is_same_tokenizer, recount_flags
 
 Data = dict[str, Any]
@@ -21,14 +20,14 @@ def notices(a: Data, b: Data, lengths: dict[str, Data], alone: list[str]) -> Ite
     """`lengths` has the changes of mean ISL and OSL, and `alone` the groups that only one side has."""
     if not _count_alike(a["tokenizer"], b["tokenizer"]) and a["counts"] == "client":
         flags = recount_flags(a["tokenizer"], b["tokenizer"])
-        yield warnings.TOKENIZERS_DIFFER(a=_named(a["tokenizer"]), b=_named(b["tokenizer"]), flags=flags)
+        yield Code.TOKENIZERS_DIFFER(a=_named(a["tokenizer"]), b=_named(b["tokenizer"]), flags=flags)
     if differences := [*_lengths(lengths), *_loads(a, b), *islice(_levels(a, b), _LISTED)]:
-        yield warnings.WORKLOADS_DIFFER(differences="; ".join(differences))
+        yield Code.WORKLOADS_DIFFER(differences="; ".join(differences))
     shares = [1 - side["requests"]["ok"] / side["requests"]["total"] for side in (a, b) if side["requests"]["total"]]
     if len(shares) == 2 and abs(shares[0] - shares[1]) >= _FAILURES:
-        yield warnings.FAILURES_DIFFER(a=shares[0], b=shares[1])
+        yield Code.FAILURES_DIFFER(a=shares[0], b=shares[1])
     if alone:
-        yield warnings.GROUPS_DIFFER(groups=listed(alone, _LISTED, "; "))
+        yield Code.GROUPS_DIFFER(groups=listed(alone, _LISTED, "; "))
 
 
 def _count_alike(a: Data, b: Data) -> bool:

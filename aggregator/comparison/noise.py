@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 from scipy import fft, special
 
-from aggregator.model.columns import Floats
+from aggregator.store.columns import Floats
 
 CONFIDENCE = 0.95
 # Few requests, ties and skew each cost a little coverage, so the intervals aim higher than they promise.

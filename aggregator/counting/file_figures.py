@@ -1,12 +1,10 @@
 """Complete a row from what a tool's file says of a reply whose stream it did not keep."""
 
 from aggregator.counting.row_times import set_chunk_times, set_tpot
-from aggregator.model import caveats
-from aggregator.model.formulas import elapsed_ms, later_tokens, tpot_ms
-from aggregator.model.record import Outline, clearly_more
+from aggregator.figures.formulas import later_tokens, tpot_ms
+from aggregator.model.codes import Code
+from aggregator.model.record import Outline, clearly_more, elapsed_ms
 from aggregator.model.row import Row
-
-_NOTHING_CAME = "the file lists it as completed, but has no chunk and no text for it, so its length cannot be trusted"
 
 
 def apply(row: Row, outline: Outline, counted: bool) -> tuple[list[int], list[int]]:
@@ -15,11 +13,11 @@ def apply(row: Row, outline: Outline, counted: bool) -> tuple[list[int], list[in
     if counted:
         _count(row, outline, marks)
     times = _time(row, outline)
-    if caveats.NO_GAPS in marks and not outline.partial:
+    if Code.NO_CHUNK_TIMES in marks and not outline.partial:
         _pace_what_was_seen(row, outline, marks)
-    if caveats.CONTENT_ONLY in marks:
+    if Code.CONTENT_CHUNKS_ONLY in marks:
         _add_what_was_not_kept(row, marks)
-    marks += [caveats.NO_DURATION] * (caveats.NO_START in marks and outline.window_ns is None)
+    marks += [Code.NO_DURATION] * (Code.NO_START_TIMES in marks and outline.window_ns is None)
     row.caveats = " ".join(marks) or None
     if not times:
         return [], []
@@ -36,27 +34,27 @@ def _files_osl(row: Row, outline: Outline) -> tuple[int | None, str | None]:
 def _count(row: Row, outline: Outline, marks: list[str]) -> None:
     """The file's figures stand in where it has no text."""
     row.file_isl, row.file_osl = outline.isl, outline.osl
-    if row.isl is None and outline.isl is not None and caveats.NO_PROMPT in marks:
+    if row.isl is None and outline.isl is not None and Code.NO_PROMPT_TEXT in marks:
         row.isl, row.isl_source = outline.isl, "file"
     length, source = _files_osl(row, outline)
-    if caveats.NO_OUTPUT in marks:
+    if Code.NO_OUTPUT in marks:
         row.osl = row.osl_source = None
     elif row.osl is None:
-        if caveats.NO_REPLY in marks or caveats.MAYBE_ASKED in marks:
+        if Code.NO_REPLY_TEXT in marks or Code.MAYBE_REQUESTED_LENGTH in marks:
             row.osl, row.osl_source = length, source
-        if caveats.MAYBE_ASKED in marks and caveats.NO_REPLY not in marks:
-            marks.append(caveats.NOT_RECOUNTED)
+        if Code.MAYBE_REQUESTED_LENGTH in marks and Code.NO_REPLY_TEXT not in marks:
+            marks.append(Code.NOT_RECOUNTED)
     # A chunk has a token at least.
     elif outline.partial and length and clearly_more(max(len(outline.times), row.server_osl or 0), row.osl):
         row.osl, row.osl_source = length, source
-        marks.append(caveats.PARTIAL_REPLY)
+        marks.append(Code.PARTIAL_REPLY_TEXT)
     if outline.partial:
         row.reasoning_tokens = row.tool_call_tokens = None
     if row.reasoning_tokens is None:
         row.reasoning_tokens = outline.reasoning
-    if caveats.NOTHING_CAME in marks:
-        row.problem = _NOTHING_CAME
-    elif row.isl is not None and (row.osl is not None or caveats.NO_OUTPUT in marks) and row.e2e_ms is not None:
+    if Code.NO_CHUNK_OR_TEXT in marks:
+        row.problem = Code.NO_CHUNK_OR_TEXT.message
+    elif row.isl is not None and (row.osl is not None or Code.NO_OUTPUT in marks) and row.e2e_ms is not None:
         row.problem = None
 
 
@@ -64,7 +62,7 @@ def _pace_what_was_seen(row: Row, outline: Outline, marks: list[str]) -> None:
     """The times are those of the text, so tokens that only the server's count has are no part of TPOT."""
     seen = row.osl if row.osl_source == "client" else outline.likely_osl
     if seen and row.first_ns and row.last_ns and clearly_more(row.server_osl or 0, seen):
-        marks.append(caveats.UNSEEN)
+        marks.append(Code.UNSEEN_TOKENS)
         pace = tpot_ms(elapsed_ms(row.first_ns, row.last_ns), later_tokens(float(seen), None, None))
         row.tpot_ms, row.tpot_source = (pace, "estimate") if pace > 0 else (None, None)
         row.server_tpot_ms, row.server_tpot_source = row.tpot_ms, "estimate"
@@ -73,7 +71,7 @@ def _pace_what_was_seen(row: Row, outline: Outline, marks: list[str]) -> None:
 def _add_what_was_not_kept(row: Row, marks: list[str]) -> None:
     """OSL takes in the reasoning and calls that only the server counted. TPOT stays that of the timed content."""
     if row.osl is not None and clearly_more(row.server_osl or 0, row.osl):
-        marks.append(caveats.PARTIAL_REPLY)
+        marks.append(Code.PARTIAL_REPLY_TEXT)
         row.osl, row.osl_source = row.server_osl, "server"
         row.reasoning_tokens = row.tool_call_tokens = None
         row.tpot_source = row.tpot_source and "estimate"
@@ -83,25 +81,25 @@ def _time(row: Row, outline: Outline) -> list[int]:
     """Replace the row's timing with the outline's, and return the chunks' times if all are known."""
     times, marks, start, end = sorted(set(outline.times)), outline.caveats, row.start_ns or 0, row.end_ns or 0
     row.chunks = row.first_ns = row.last_ns = row.ttft_ms = row.first_answer_ms = row.tpot_ms = row.tpot_source = None
-    if caveats.NO_START in marks or caveats.SAMPLED in marks:
+    if Code.NO_START_TIMES in marks or Code.SAMPLED_REQUESTS in marks:
         row.start_ns, row.end_ns, row.window_ns = None, None, outline.window_ns
-    if caveats.NO_LATENCY in marks:
+    if Code.NO_LATENCY in marks:
         row.e2e_ms = None
-    if caveats.NO_FIRST_TEXT in marks or outline.first_tokens or not times:
+    if Code.NO_FIRST_CHUNK_TEXT in marks or outline.first_tokens or not times:
         row.first_chunk_tokens = outline.first_tokens
     if times and times[0] < start:
         row.e2e_ms, row.problem = None, "its first chunk is before its start; the clock may have been set back"
     if not times or row.e2e_ms is None:
         return []
-    last = end if caveats.NO_LAST_TIME in marks else times[-1]
+    last = end if Code.NO_LAST_CHUNK_TIME in marks else times[-1]
     set_chunk_times(row, start, times[0], last, outline.answer_ns)
     span = elapsed_ms(times[0], last)
     if outline.partial and row.osl is not None and clearly_more(len(times), row.osl):
         # No count covers all these chunks, so each is taken as one token.
         row.tpot_ms, row.tpot_source = tpot_ms(span, len(times) - 1.0), "estimate"
     else:
-        set_tpot(row, span, caveats.NO_LAST_TIME in marks or caveats.UNTIMED in marks)
-    if caveats.NO_GAPS in marks:
+        set_tpot(row, span, Code.NO_LAST_CHUNK_TIME in marks or Code.UNTIMED_OUTPUT in marks)
+    if Code.NO_CHUNK_TIMES in marks:
         return []
     row.chunks = len(times)
     return times

@@ -4,7 +4,8 @@ A figure that breaks one is an estimate or is missing, and the row's note says w
 accounted for, needs a reply's frames, so `streams.unread` checks it while they are read.
 """
 
-from aggregator.model import caveats, finish_reasons
+from aggregator.model import finish_reasons
+from aggregator.model.codes import Code
 from aggregator.model.row import Row, remark
 
 # Text may encode to more tokens than were generated, and a count may leave out the markers around reasoning.
@@ -32,19 +33,19 @@ def _doubt_output(row: Row) -> None:
 def _parts_fit(row: Row, choices_asked: int | None) -> None:
     prompt = row.server_isl or row.isl
     if row.cached_tokens and prompt and row.cached_tokens > prompt:
-        remark(row, caveats.PARTS_DO_NOT_FIT, f"{row.cached_tokens:,} cached tokens in a prompt of {prompt:,}")
+        remark(row, Code.PARTS_DO_NOT_FIT, f"{row.cached_tokens:,} cached tokens in a prompt of {prompt:,}")
         row.cached_tokens = None
         if row.isl_source == "server":
             row.isl_source = "estimate"
     thoughts, output = row.server_reasoning_tokens, row.server_osl
     if thoughts and output is not None and thoughts > output:
-        remark(row, caveats.PARTS_DO_NOT_FIT, f"{thoughts:,} reasoning tokens in an output of {output:,}")
+        remark(row, Code.PARTS_DO_NOT_FIT, f"{thoughts:,} reasoning tokens in an output of {output:,}")
         row.server_reasoning_tokens = None
         row.server_tpot_source = row.server_tpot_source and "estimate"
         if row.osl_source == "server":
             _doubt_output(row)
     if row.choices and choices_asked and row.choices > choices_asked:
-        remark(row, caveats.PARTS_DO_NOT_FIT, f"{row.choices:,} choices where `n` asked for {choices_asked:,}")
+        remark(row, Code.PARTS_DO_NOT_FIT, f"{row.choices:,} choices where `n` asked for {choices_asked:,}")
         _doubt_output(row)
 
 
@@ -60,7 +61,7 @@ def _witnesses_agree(row: Row) -> None:
     else:
         return
     if seen > _FAR_LONGER * allowed + _SPARE_TOKENS:
-        remark(row, caveats.TEXT_TOO_LONG, f"{seen:,} tokens of text where {witness} allows {allowed:,}")
+        remark(row, Code.TEXT_TOO_LONG, f"{seen:,} tokens of text where {witness} allows {allowed:,}")
         _doubt_output(row)
 
 
@@ -70,12 +71,12 @@ def _times_are_possible(row: Row) -> None:
     if tpot is None or tpot >= _FASTEST_TPOT_MS or row.first_ns is None or row.last_ns is None:
         return
     if (row.last_ns - row.first_ns) / 1e6 < (row.ttft_ms or 0):
-        remark(row, caveats.BUFFERED)
+        remark(row, Code.BUFFERED_CHUNKS)
         row.tpot_ms = row.tpot_source = row.server_tpot_ms = None
         row.server_tpot_source = "estimate"  # or `--counts server` would work it out again
 
 
 def _success_is_seen(row: Row) -> None:
     if row.status == "ok" and row.finish_reason and not finish_reasons.is_finished(row.finish_reason):
-        remark(row, caveats.UNKNOWN_ENDING, f"the finish reason is {row.finish_reason[:_REASON_LENGTH]!r}")
+        remark(row, Code.UNKNOWN_FINISH_REASON, f"the finish reason is {row.finish_reason[:_REASON_LENGTH]!r}")
         _doubt_output(row)

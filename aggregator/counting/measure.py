@@ -11,12 +11,12 @@ from aggregator.counting import file_figures, laws, outputs
 from aggregator.counting.outputs import Output
 from aggregator.counting.recounts import RECOUNTS
 from aggregator.counting.row_times import set_chunk_times
-from aggregator.model import caveats, credentials
+from aggregator.figures.tpot import Pace
+from aggregator.model.codes import Code
 from aggregator.model.finish_reasons import AT_LIMIT
-from aggregator.model.formulas import elapsed_ms
-from aggregator.model.pace import BY_SERVER, Pace
-from aggregator.model.record import Record
-from aggregator.model.row import CLIENT_ERROR, GAVE_UP, HTTP_ERROR, Row, remark
+from aggregator.model.record import Record, elapsed_ms
+from aggregator.model.row import Row, remark
+from aggregator.store import credentials
 from aggregator.streams import dialects
 from aggregator.streams.dialect import choices_asked, sampling
 from aggregator.streams.parse import parse
@@ -27,7 +27,6 @@ from shards.text import mend
 NO_TOKENIZER = TokenError("no_tokenizer", "there is no tokenizer")
 # The codes of what no client can count, for which the server's figure stands in.
 _ONLY_THE_SERVER = frozenset({"not_text", "held_by_server", "not_kept", NO_TOKENIZER.code})
-_GAVE_UP = "the client gave up before the reply had ended, as on a timeout"
 _LATE_NS, _LATE_SHARE = 20_000_000, 0.05
 _ROUNDING_NS, _LONGEST_NS = 1_000_000, 365 * 86400 * 10**9
 
@@ -74,10 +73,12 @@ class Measurement:
         row.server_isl, row.server_osl = usage.input, usage.output
         row.server_reasoning_tokens, row.cached_tokens = usage.reasoning, usage.cached
         row.finish_reason, row.http_status, row.tags = reply.finish_reason, record.status, record.tags
-        row.error, row.error_code = (record.error, CLIENT_ERROR) if record.error else (reply.error, reply.error_code)
+        row.error, row.error_code = (
+            (record.error, Code.CLIENT_ERROR) if record.error else (reply.error, reply.error_code)
+        )
         row.error = row.error and credentials.from_error(row.error, self._body)
         if (record.status or 0) >= 400:
-            detail, row.error_code = row.error or reply.problem, HTTP_ERROR
+            detail, row.error_code = row.error or reply.problem, Code.HTTP_ERROR
             row.status, row.error = "failed", f"HTTP {record.status}: {detail}" if detail else f"HTTP {record.status}"
         elif record.cancelled and not reply.error:
             row.status = "unfinished"
@@ -105,7 +106,7 @@ class Measurement:
             self._against_request(asked or 1)
         laws.enforce(row, asked)
         if record.gave_up and row.status == "unfinished":
-            row.status, row.error_code, row.error = "failed", GAVE_UP, _GAVE_UP
+            row.status, row.error_code, row.error = "failed", Code.CLIENT_GAVE_UP, Code.CLIENT_GAVE_UP.message
         for recount in self._recounts:
             recount(row, counts)
 
@@ -124,16 +125,19 @@ class Measurement:
             return
         row.isl, row.isl_source = int(count), "client"
         for note in count.notes if isinstance(count, Noted) else ():
-            row.isl_source = "estimate" if note.code == ESTIMATE else row.isl_source
-            remark(row, caveats.PROMPT_ESTIMATED if note.code == ESTIMATE else note.code, note.message)
+            if note.code == ESTIMATE:
+                row.isl_source = "estimate"
+                remark(row, Code.PROMPT_ESTIMATED, note.message)
+            else:
+                remark(row, Code.MESSAGE_DROPPED, note.message)
 
     def _output(self, counts: Counts) -> None:
         row, reply = self.row, self.reply
         if not reply.generates:
-            remark(row, caveats.NO_OUTPUT)
+            remark(row, Code.NO_OUTPUT)
             return
         if reply.foreign:
-            remark(row, caveats.UNKNOWN_API, f"its first frame begins: {reply.foreign}")
+            remark(row, Code.UNKNOWN_API, f"its first frame begins: {reply.foreign}")
         try:
             if reply.problem:
                 raise TokenError("unreadable", reply.problem)
@@ -160,8 +164,8 @@ class Measurement:
                 first += ids[min(ids)]
             elif not (output.times and output.choice.proofs and output.choice.proofs[0] < output.times[0]):
                 first += tokens.first
-            if output.inline and caveats.INLINE_REASONING not in (row.caveats or ""):
-                remark(row, caveats.INLINE_REASONING)
+            if output.inline and Code.INLINE_REASONING not in (row.caveats or ""):
+                remark(row, Code.INLINE_REASONING)
         row.osl, row.reasoning_tokens, row.tool_call_tokens = osl, reasoning, called
         row.osl_source, row.first_chunk_tokens = "estimate" if rewritten else "client", first
 
@@ -180,7 +184,7 @@ class Measurement:
             row.scheduled_ns = None
         row.e2e_ms = elapsed_ms(start, record.end_ns)
         if record.late_ns > _LATE_NS and record.late_ns > _LATE_SHARE * (record.end_ns - start):
-            remark(row, caveats.PROXY_LATE)
+            remark(row, Code.PROXY_LATE)
         if times and pace:
             self.times, self.sizes, row.chunks = times, sizes, len(times)
             answers = [time for output in self._outputs if (time := output.answer_ns) is not None]
@@ -197,7 +201,7 @@ class Measurement:
         row, rewritten = self.row, self.row.osl_source == "estimate"
         own = pace.server if row.osl_source == "server" else pace.client
         if row.osl is not None and own.ms > 0:
-            whose = "server" if own.code == BY_SERVER else row.osl_source
+            whose = "server" if own.code == Code.EMPTY_CHUNKS else row.osl_source
             row.tpot_ms, row.tpot_source = own.ms, whose if own.exact and not rewritten else "estimate"
         row.server_tpot_ms = pace.server.ms if pace.server.ms > 0 and not self.reply.problem else None
         row.server_tpot_source = "server" if pace.server.exact and not rewritten else "estimate"
@@ -211,9 +215,9 @@ class Measurement:
         if self.reply.api and asked > 1:
             row.requested_choices = asked
             if len(self._outputs) < asked:
-                remark(row, caveats.MISSING_CHOICES)
+                remark(row, Code.MISSING_CHOICES)
         if row.max_tokens and sampling(self._body).get("ignore_eos"):
             # The text alone may be short of the limit, since special tokens have none.
             made = row.osl if row.server_osl is None and row.finish_reason not in (None, *AT_LIMIT) else row.server_osl
             if made is not None and made < row.max_tokens * max(len(self._outputs), 1):
-                remark(row, caveats.STOPPED_EARLY)
+                remark(row, Code.STOPPED_EARLY)

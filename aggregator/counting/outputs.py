@@ -5,9 +5,10 @@ from typing import Any
 import msgspec
 
 from aggregator.counting import calls
-from aggregator.model import formulas, pace
+from aggregator.figures import formulas, tpot
+from aggregator.figures.tpot import Figure, Pace, Seen
+from aggregator.model.codes import Code
 from aggregator.model.finish_reasons import AT_LIMIT
-from aggregator.model.pace import Figure, Pace, Seen
 from aggregator.model.reply import Channel, Choice, Numbers, Reply, merge_chunks
 from aggregator.streams import in_content
 from aggregator.streams.dialect import Json, sampling
@@ -108,7 +109,7 @@ def _is_summary(reply: Reply, outputs: list[Output]) -> bool:
         return not formulas.is_all_sent(counted, seen)
     seen = sum(it.tokens.all if it.tokens else sum(it.sizes) for it in outputs)
     seen += sum(len(it.choice.proofs) + len(it.choice.empties) + _CALL_WRAPPER * len(it.choice.calls) for it in outputs)
-    return pace.is_unseen(reply.usage.output - seen, reply.usage.output)
+    return tpot.is_unseen(reply.usage.output - seen, reply.usage.output)
 
 
 def _shares(reply: Reply, outputs: list[Output], answer_only: bool) -> tuple[list[float | None], bool]:
@@ -135,23 +136,23 @@ def paces(reply: Reply, outputs: list[Output], body: Json, end_ns: int) -> Pace:
     found = []
     for output, share in zip(outputs, shares, strict=True):
         if output.ids:
-            found.append(Pace(figure := pace.by_ids(output.ids), figure, sorted(output.ids.keys() - output.times)))
+            found.append(Pace(figure := tpot.by_ids(output.ids), figure, sorted(output.ids.keys() - output.times)))
             continue
         choice = output.choice
         all_shown = choice.shown is not None and choice.shown == (choice.running if outputs[1:] else reply.usage.output)
         ended = None if all_shown or reply.finish_reason in (None, *AT_LIMIT) else choice.finish_ns or end_ns
         seen = output.seen(share, ended, answer_only)
-        each = pace.of_choice(seen, stops, ignores_eos)
+        each = tpot.of_choice(seen, stops, ignores_eos)
         if answer_only and share is None and reply.usage.output is not None:  # its count includes the reasoning
-            each.server = Figure(each.client.ms if output.tokens else pace.by_frames(seen), False, pace.UNSENT_TOKENS)
+            each.server = Figure(each.client.ms if output.tokens else tpot.by_frames(seen), False, Code.UNSENT_TOKENS)
         if not exact:
             each.server.exact = False
-            each.client.exact &= each.client.code != pace.BY_SERVER
+            each.client.exact &= each.client.code != Code.EMPTY_CHUNKS
         found.append(each)
     if len(found) == 1:
         return found[0]
     blanks = [time for each in found for time in each.blanks]
-    return Pace(pace.mean([each.client for each in found]), pace.mean([each.server for each in found]), blanks)
+    return Pace(tpot.mean([each.client for each in found]), tpot.mean([each.server for each in found]), blanks)
 
 
 def chunks(outputs: list[Output], blanks: list[int]) -> tuple[Numbers, Numbers]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from aggregator.counting.calls import turn
-from aggregator.model import caveats
+from aggregator.model.codes import Code
 from aggregator.model.record import Record
 from aggregator.model.reply import Channel, Choice
 from aggregator.model.row import Row
@@ -102,7 +102,7 @@ def mlperf(record: Record, batch: list[Any]) -> Fill:
     choices = [(choice, times[0]) for choice in parse(record).choices.values() if (times := choice.chunks()[0])]
     whole = [_add(batch, _mlperf_inputs(choice, None)) for choice, _ in choices]
     later = [_add(batch, _mlperf_inputs(choice, first)) for choice, first in choices]
-    knows_first = not (record.outline and caveats.NO_FIRST_TEXT in record.outline.caveats)
+    knows_first = not (record.outline and Code.NO_FIRST_CHUNK_TEXT in record.outline.caveats)
 
     def fill(row: Row, counts: Counts) -> None:
         if row.osl and row.osl_source in ("client", "estimate"):

@@ -1,12 +1,13 @@
 """Write a row's latencies, whether its times come from a stream or from a tool's file."""
 
-from aggregator.model import formulas
+from aggregator.figures import formulas
+from aggregator.model.record import elapsed_ms
 from aggregator.model.row import Row
 
 
 def set_chunk_times(row: Row, start_ns: int, first_ns: int, last_ns: int, answer_ns: int | None) -> None:
-    row.first_ns, row.last_ns, row.ttft_ms = first_ns, last_ns, formulas.elapsed_ms(start_ns, first_ns)
-    row.first_answer_ms = None if answer_ns is None else formulas.elapsed_ms(start_ns, answer_ns)
+    row.first_ns, row.last_ns, row.ttft_ms = first_ns, last_ns, elapsed_ms(start_ns, first_ns)
+    row.first_answer_ms = None if answer_ns is None else elapsed_ms(start_ns, answer_ns)
 
 
 def set_tpot(row: Row, span_ms: float, guessed: bool = False) -> None:

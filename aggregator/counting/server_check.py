@@ -11,7 +11,7 @@ class ServerCheck:
 
     def __init__(self, counter: TokenCounter) -> None:
         self._counter = counter
-        self._others = [server for server in SERVERS if server not in (counter._server, "none")]
+        self._others = [server for server in SERVERS if server not in (counter.server, "none")]
         self._unexplained: set[tuple[object, ...]] = set()
 
     def add(self, item: Measurement) -> None:
@@ -24,7 +24,7 @@ class ServerCheck:
         case = (row.server_isl - row.isl, len(messages) if isinstance(messages, list) else 0, *prompt.body)
         if case in self._unexplained:
             return
-        counts = self._counter._as_servers(prompt, row.isl, self._others)
+        counts = self._counter.count_as(prompt, row.isl, self._others)
         agreeing = [server for server, count in zip(self._others, counts, strict=True) if count == row.server_isl]
         row.isl_agrees_with = " ".join(agreeing)
         if not agreeing:

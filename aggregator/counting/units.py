@@ -90,15 +90,14 @@ class UnitCounter:
         table.add(Row(id="", status="ok"), [], [])
         table.build()
         if self._counter:
-            self._counter._count([Request({"messages": [{"role": "user", "content": ""}]}, name) for name in SERVERS])
+            self._counter.count([Request({"messages": [{"role": "user", "content": ""}]}, name) for name in SERVERS])
 
     def run(self, piece: Piece, pause: Callable[[], None] | None = None) -> Any:
         """Store a whole unit's rows and return its CacheUse, or return a smaller piece's rows.
 
         `pause` is called between small steps of work.
         """
-        cache = (self._counter and self._counter._cache) or CacheUse()
-        asked, spared = cache.asked, cache.spared
+        before = self._cache_use()
         try:
             table = self.rows(piece, pause)
             if not piece.whole:
@@ -106,7 +105,11 @@ class UnitCounter:
             land(self.job, piece.unit, table)
         except OSError as error:
             return Stalled(describe(error))
-        return CacheUse(cache.asked - asked, cache.spared - spared)
+        after = self._cache_use()
+        return CacheUse(after.asked - before.asked, after.spared - before.spared)
+
+    def _cache_use(self) -> CacheUse:
+        return CacheUse(*self._counter.cache_use()) if self._counter else CacheUse()
 
     def rows(self, piece: Piece, pause: Callable[[], None] | None = None) -> pa.Table:
         table, check = TableBuilder(), ServerCheck(self._counter) if self._counter else None
@@ -137,7 +140,7 @@ class UnitCounter:
     def _finish(
         self, waiting: list[Measurement | Row], batch: list[Any], table: TableBuilder, check: ServerCheck | None
     ) -> None:
-        counts: Counts = self._counter._count(batch) if self._counter else [NO_TOKENIZER] * len(batch)
+        counts: Counts = self._counter.count(batch) if self._counter else [NO_TOKENIZER] * len(batch)
         measured = [item for item in waiting if isinstance(item, Measurement)]
         for measurement in measured:
             if measurement.reply.foreign and not self.job.keep_text:

@@ -5,7 +5,7 @@ from time import monotonic_ns
 
 from aggregator.integrations.inflate import Inflater
 from aggregator.live.request import ON_PURPOSE, Request
-from aggregator.model.credentials import Headers
+from aggregator.store.credentials import Headers
 from aggregator.streams.dialects import ENDINGS
 from aggregator.streams.parse import is_whole
 from shards.errors import describe

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 from typing import Any, Protocol, Self
 
-from aggregator.model.metrics import METRICS, STATUSES
-from aggregator.model.stats import percentile_names
+from aggregator.figures.metrics import METRICS, STATUSES
+from aggregator.figures.stats import percentile_names
 from shards.errors import BadOption, MissingPackage
 
 try:

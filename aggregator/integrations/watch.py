@@ -19,8 +19,8 @@ import msgspec
 
 from aggregator.integrations.exchange import Exchange
 from aggregator.live.request import Request
-from aggregator.model import echoes
-from aggregator.model.credentials import Headers
+from aggregator.store import echoes
+from aggregator.store.credentials import Headers
 from aggregator.streams.dialects import is_generation
 from shards.errors import describe
 

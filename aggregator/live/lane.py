@@ -15,9 +15,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from aggregator.counting import units
-from aggregator.counting.drain import Drain, Stop
-from aggregator.counting.run_folder import RunFolder
 from aggregator.counting.units import CacheUse
+from aggregator.drain.backlog import Drain, Stop
+from aggregator.drain.run_folder import RunFolder
 from aggregator.live import threads
 from aggregator.live.recorder import PATIENCE_S
 from aggregator.live.snapshot import Running

@@ -19,10 +19,10 @@ import msgspec
 
 from aggregator.live import threads
 from aggregator.live.strays import Strays
-from aggregator.model.credentials import Headers
 from aggregator.model.record import Record
 from aggregator.store import frames, journal, roster
 from aggregator.store.appender import Appender
+from aggregator.store.credentials import Headers
 from shards import gil, unpatched
 from shards.errors import describe
 

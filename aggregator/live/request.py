@@ -11,8 +11,9 @@ from types import TracebackType
 from typing import Any, Self
 
 from aggregator.live.recorder import Entry, Recorder
-from aggregator.model.record import Record, as_json, as_tags, as_text, body_json, is_given
+from aggregator.model.record import Record, as_text
 from aggregator.store import frames
+from aggregator.store.capture import as_json, as_tags, body_json, is_given
 from shards.errors import describe
 from shards.inputs import MAX_BYTES, too_large
 from shards.text import ANY, dumps, loads

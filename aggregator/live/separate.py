@@ -3,8 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
-from aggregator.model.columns import whole
-from aggregator.model.separation import LOAD_TAGS, Origins, Tests, Traffic, Unpooled, load_tags
+from aggregator.figures.separation import LOAD_TAGS, Tests, Traffic, Unpooled, load_tags
+from aggregator.store.columns import whole
+from aggregator.store.union import Origins
 
 _KEPT = 2048  # rows
 # The latest rows may lack requests that started among them, and are still in flight or not yet counted.

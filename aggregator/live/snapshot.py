@@ -9,15 +9,15 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from aggregator.figures import audit
+from aggregator.figures.evaluate import READ, evaluate
+from aggregator.figures.formulas import REASONING_MARKERS
+from aggregator.figures.metrics import METRICS, RATES, rates, tally, total
+from aggregator.figures.stats import Histogram
 from aggregator.live.separate import Latest
-from aggregator.model import audit
-from aggregator.model.columns import equals, numbers, timed, whole
-from aggregator.model.evaluate import READ, evaluate
-from aggregator.model.formulas import REASONING_MARKERS
-from aggregator.model.metrics import METRICS, RATES, rates, tally, total
+from aggregator.model.codes import Notice
 from aggregator.model.options import ReportOptions
-from aggregator.model.stats import Histogram
-from aggregator.model.warnings import Notice
+from aggregator.store.columns import equals, numbers, timed, whole
 from aggregator.store.ledger import Ledger
 from aggregator.store.table import AS_READ
 from aggregator.store.union import Tail, members, origins

@@ -1,1 +1,1 @@
-"""What the figures mean: records, rows, options, and the formulas and tables that every layer above shares."""
+"""The types that every layer shares: a record, a reply, a row, the options and the codes."""

@@ -1,23 +1,41 @@
 """A request as it happened, before any parsing. The recorder and every reader make these."""
 
-import io
-import sys
 from array import array
-from collections.abc import Mapping
 from typing import Annotated, Any
 
 import msgspec
 
-from aggregator.model import credentials, echoes
-from aggregator.model.reads import Packed
 from shards.errors import describe
 from shards.text import dumps, mend
 
 # Any difference of two still fits a 64-bit column.
 Time = Annotated[int, msgspec.Meta(gt=-(1 << 62), lt=1 << 62)]
 Status = Annotated[int, msgspec.Meta(ge=0, le=999)]
-# Runners pass their client's keyword arguments as the body. These are the types of "not given" in openai and anthropic.
-_NOT_GIVEN = frozenset({"NotGiven", "Omit"})
+_FEWEST_PACKED = 16  # reads
+
+
+class Packed(msgspec.Struct, array_like=True, gc=False):
+    """A long stream's reads as three columns, which compress well and need no Python object for each read."""
+
+    steps: bytes  # an int64 for each read: its time, less that of the one before
+    sizes: bytes  # a uint32 for each read
+    data: memoryview  # all of them, joined
+
+
+def pack(times: list[int], reads: list[Any]) -> Packed | None:
+    """Return None unless the reads are many, and all are bytes, and every time is one that a record may have."""
+    import numpy as np
+
+    if len(reads) < _FEWEST_PACKED or type(reads[0]) is not bytes or len(times) != len(reads):
+        return None
+    try:
+        data, steps = b"".join(reads), np.frombuffer(array("q", times), np.int64)
+    except (TypeError, OverflowError):
+        return None
+    if max(-int(steps.min()), int(steps.max())) >= 1 << 62:
+        return None
+    steps[1:] -= steps[:-1].copy()
+    return Packed(steps.tobytes(), array("I", list(map(len, reads))).tobytes(), memoryview(data))
 
 
 class Outline(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
@@ -25,7 +43,7 @@ class Outline(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
 
     times: list[Time] = []  # of each output chunk, unless a caveat says that they are just the first and the last
     answer_ns: Time | None = None  # of the first chunk that is not reasoning
-    caveats: list[str] = []  # codes of `model.caveats`
+    caveats: list[str] = []  # of `model.codes`
     window_ns: Time | None = None
     partial: bool = False  # the parts may lack reasoning and tool calls
     # The tool's own counts.
@@ -67,51 +85,11 @@ class Record(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
     unreadable: str | None = None  # set alone: this stands for input that is no request, and says why
 
 
-def as_json(value: Any) -> bytes:
-    """Capture a value that may be JSON already."""
-    if isinstance(value, bytes | bytearray | memoryview):
-        return bytes(value)
-    return mend(value).encode() if isinstance(value, str) else dumps(value)
-
-
 def as_sent(body: dict[str, Any]) -> dict[str, Any]:
     """Return the body that a client sends for these keyword arguments."""
     if isinstance(extra := body.get("extra_body"), dict):
         return {key: value for key, value in (body | extra).items() if key != "extra_body"}
     return body
-
-
-def body_json(body: Any) -> bytes:
-    if not isinstance(body, dict | Mapping):
-        return as_json(body)
-    try:
-        return dumps(sent := as_sent(dict(body)))
-    except TypeError:
-        if isinstance(shape := sent.get("response_format"), type) and (openai := sys.modules.get("openai")):
-            schema = openai.pydantic_function_tool(shape)["function"]["parameters"]  # as its `parse` sends it
-            described = {"schema": schema, "name": shape.__name__, "strict": True}
-            sent["response_format"] = {"type": "json_schema", "json_schema": described}
-        return dumps({key: _given(value) for key, value in sent.items() if _is_sent(key, value)})
-
-
-def is_given(value: Any) -> bool:
-    return value is not None and type(value).__name__ not in _NOT_GIVEN
-
-
-def _given(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _given(item) for key, item in value.items() if type(item).__name__ not in _NOT_GIVEN}
-    return list(map(_given, value)) if isinstance(value, list | tuple) else value
-
-
-def _is_sent(key: str, value: Any) -> bool:
-    """What is not JSON, such as a timeout, is for the client itself, unless it is part of the prompt."""
-    try:
-        return type(value).__name__ not in _NOT_GIVEN and (
-            key in credentials.PROMPT_FIELDS or bool(dumps(_given(value)))
-        )
-    except TypeError:
-        return False
 
 
 def as_text(value: Any) -> str:
@@ -128,21 +106,6 @@ def as_text(value: Any) -> str:
         return f"<{type(value).__name__}>"
 
 
-def as_tags(tags: Mapping[Any, Any] | None) -> dict[str, str]:
-    given = ((as_text(key), as_text(value)) for key, value in dict(tags or {}).items() if value is not None)
-    return {name: credentials.from_tag(name, value) for name, value in given}
-
-
-def remove_credentials(record: Record, secrets: list[str]) -> None:
-    """From all that came back, and cut long errors short. `secrets` were sent with the body, which is clean."""
-    body, refused = record.request if type(record.request) is bytes else b"", (record.status or 0) >= 400
-    record.error = record.error and echoes.from_text(record.error, secrets)
-    if record.response:
-        record.response, _ = echoes.from_reply(record.response, [], secrets, body, refused)
-    if packed := record.reads:
-        data, sizes = echoes.from_reply(bytes(packed.data), array("I", packed.sizes), secrets, body, refused)
-        record.reads = Packed(packed.steps, array("I", sizes).tobytes(), memoryview(data))
-    elif record.parts and (reads := [part for part in record.parts if type(part) is bytes]):
-        data, sizes = echoes.from_reply(b"".join(reads), list(map(len, reads)), secrets, body, refused)
-        cleaned = map(io.BytesIO(data).read, sizes)
-        record.parts = [next(cleaned) if type(part) is bytes else part for part in record.parts]
+def elapsed_ms(since_ns: Any, until_ns: Any) -> Any:
+    """TTFT, E2E and every other latency. Times are integers, since a float loses a Unix time's last digits."""
+    return (until_ns - since_ns) / 1e6

@@ -12,8 +12,8 @@ from typing import Any, cast
 import msgspec
 
 from aggregator.model import finish_reasons
+from aggregator.model.codes import Code
 from aggregator.model.record import as_text
-from aggregator.model.row import SERVER_ERROR
 from aggregator.model.usage import Usage
 from shards.text import BAD_JSON, mend
 
@@ -215,7 +215,7 @@ class Reply:
         choice.proofs.append(time)
         self.has_text = False
 
-    def fail(self, error: Any, code: str = SERVER_ERROR) -> None:
+    def fail(self, error: Any, code: Code = Code.SERVER_ERROR) -> None:
         """Keep the first error, by its message where it has one."""
         if isinstance(error, bytes):
             try:
@@ -225,7 +225,7 @@ class Reply:
         while isinstance(error, dict) and (inner := error.get("message") or error.get("error") or error.get("detail")):
             error = inner
         if not self.error:
-            self.error, self.error_code = as_text(error or "the server sent an error")[:2000], code
+            self.error, self.error_code = as_text(error or Code.SERVER_ERROR.message)[:2000], code
 
     def cannot_read(self, time: int, why: str) -> None:
         if self.unread_ns is None:

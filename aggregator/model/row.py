@@ -2,12 +2,6 @@
 
 import msgspec
 
-# Why a request failed: its status, an error in its reply, one that its runner or file gave, or a stream that stopped.
-HTTP_ERROR, SERVER_ERROR, CLIENT_ERROR, STREAM_CUT = "http_error", "server_error", "client_error", "stream_cut"
-NO_CHOICE = "no_choice"  # or a reply that ended without one
-GAVE_UP = "client_gave_up"  # or a client that stopped waiting, while its test went on
-STREAM_CUT_MESSAGE = "the stream stopped with neither a finish reason nor [DONE]"
-
 
 class Row(msgspec.Struct, kw_only=True, gc=False):
     """One row of the `requests` table. A value that does not exist is None, never 0."""
@@ -50,7 +44,7 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     last_ns: int | None = None
     end_ns: int | None = None
     tags: dict[str, str] = {}
-    caveats: str | None = None  # codes of `model.caveats`, between spaces
+    caveats: str | None = None  # of `model.codes`, between spaces
     window_ns: int | None = None  # how long its run took, where its file has that and no start times
     file_isl: int | None = None  # as the tool that wrote its file counted
     file_osl: int | None = None

@@ -8,9 +8,10 @@ from typing import Any
 
 import msgspec
 
-from aggregator.model import caveats
-from aggregator.model.record import Outline, Record, Status, Time, as_tags, as_text
+from aggregator.model.codes import Code
+from aggregator.model.record import Outline, Record, Status, Time, as_text
 from aggregator.readers import base
+from aggregator.store.capture import as_tags
 
 # By AIPerf's names for its units.
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "sec": 1.0, "s": 1.0}
@@ -115,7 +116,7 @@ def _figures(line: _Figures) -> Record | None:
     if line.error and not record.cancelled and not _EXCEPTION.fullmatch(str(line.error.get("type"))):
         record.status = base.http_error(line.error.get("code"))
     outline = record.outline = Outline(
-        caveats=[caveats.NO_PROMPT, caveats.NO_REPLY, caveats.NO_FIRST_TEXT],
+        caveats=[Code.NO_PROMPT_TEXT, Code.NO_REPLY_TEXT, Code.NO_FIRST_CHUNK_TEXT],
         isl=count("error_isl" if line.error else "input_sequence_length"),
         osl=count("output_sequence_length"),
         reasoning=count("reasoning_token_count"),
@@ -124,7 +125,7 @@ def _figures(line: _Figures) -> Record | None:
         outline.times = list(accumulate(spans("inter_chunk_latency"), initial=record.start_ns + first[0]))
         if len(outline.times) == 1 and (last := spans("request_latency")) and last != first:
             outline.times.append(record.start_ns + last[0])
-            outline.caveats.append(caveats.NO_GAPS)
+            outline.caveats.append(Code.NO_CHUNK_TIMES)
     outline.answer_ns = next((record.start_ns + span for span in spans("time_to_first_output_token")), None)
     record.usage = base.usage(
         count("usage_prompt_tokens"),

@@ -16,10 +16,11 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from aggregator.model import caveats, tool_summary
-from aggregator.model.record import Outline, Record, as_tags
-from aggregator.readers import base
+from aggregator.model.codes import Code
+from aggregator.model.record import Outline, Record
+from aggregator.readers import base, tool_summary
 from aggregator.readers.cursor import GZIP_ERRORS, Cursor, Damage, is_gzip, opened
+from aggregator.store.capture import as_tags
 from aggregator.streams.parse import parse
 from shards.errors import describe
 from shards.text import dumps
@@ -99,7 +100,7 @@ def _stream(record: Record, frames: list[bytes], times: list[int]) -> None:
     # It drops the closing frame, and keeps its time as the request's end.
     record.parts, record.times = [*frames, b"data: [DONE]\n\n"], [record.end_ns] * (len(frames) + 1)
     if sum(timed) != len(times):
-        record.outline = Outline(times=times, caveats=[caveats.NO_FIRST_TEXT] * bool(times))
+        record.outline = Outline(times=times, caveats=[Code.NO_FIRST_CHUNK_TEXT] * bool(times))
         return
     for index, before in enumerate(accumulate(timed)):
         if timed[index] or before < len(times):
@@ -124,7 +125,7 @@ def _record(row: _Row, latest_ns: int) -> Record:
     elif messages:
         record.response = messages[-1]
     if row.completed_time <= 0:
-        record.outline = Outline(caveats=[caveats.NO_LATENCY])
+        record.outline = Outline(caveats=[Code.NO_LATENCY])
     # Where the server sent no usage, these are EvalScope's own counts.
     if row.success and (not streamed or base.under(body, "stream_options", "include_usage")):
         record.usage = base.usage(row.prompt_tokens, row.completion_tokens)

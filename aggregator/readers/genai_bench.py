@@ -7,10 +7,11 @@ from typing import Any
 
 import msgspec
 
-from aggregator.model import caveats, tool_summary
-from aggregator.model.record import Outline, Record, as_tags, as_text
-from aggregator.readers import base
+from aggregator.model.codes import Code
+from aggregator.model.record import Outline, Record, as_text
+from aggregator.readers import base, tool_summary
 from aggregator.readers.cursor import Cursor
+from aggregator.store.capture import as_tags
 
 REQUESTS = "individual_request_metrics"
 _SECONDS = {"s": 1.0, "ms": 1e-3}
@@ -64,7 +65,9 @@ class _Run:
 
 
 def _record(run: _Run, request: _Request) -> Record:
-    marks = [caveats.NO_PROMPT, caveats.NO_START, caveats.OWN_COUNTS] + [caveats.LEVELS] * (run.number > 1)
+    marks = [Code.NO_PROMPT_TEXT, Code.NO_START_TIMES, Code.UNMARKED_COUNTS] + [Code.SEVERAL_LOAD_LEVELS] * (
+        run.number > 1
+    )
     outline = Outline(caveats=marks, window_ns=run.window_ns(), isl=request.num_input_tokens)
     tags = as_tags({"run": run.number, **{ours: run.aggregate(theirs) for ours, theirs in _TAGS.items()}})
     record = Record(end_ns=base.ns((request.e2e_latency or 0) * run.seconds()), tags=tags, outline=outline)
@@ -72,17 +75,17 @@ def _record(run: _Run, request: _Request) -> Record:
         record.error = as_text(request.error_message or f"genai-bench lists it as failed, with the code {code}")
         # Other codes are from an error inside a stream.
         record.status = base.http_error(code)
-        outline.caveats += [caveats.NO_LATENCY] * (request.e2e_latency is None)
+        outline.caveats += [Code.NO_LATENCY] * (request.e2e_latency is None)
     elif request.ttft is None or request.e2e_latency is None:
         raise ValueError("it has no error_code, and lacks ttft or e2e_latency")
     elif request.ttft > request.e2e_latency:
         raise ValueError("its ttft is longer than its e2e_latency")
     elif not request.num_output_tokens:  # embeddings, reranking, images and speech
-        outline.caveats.append(caveats.NO_OUTPUT)
+        outline.caveats.append(Code.NO_OUTPUT)
     else:
         outline.times = [base.ns(request.ttft * run.seconds())]
         outline.osl, outline.reasoning = request.num_output_tokens, request.num_reasoning_tokens
-        outline.caveats += [caveats.NO_REPLY, caveats.NO_FIRST_TEXT, caveats.NO_LAST_TIME, caveats.NO_GAPS]
+        outline.caveats += [Code.NO_REPLY_TEXT, Code.NO_FIRST_CHUNK_TEXT, Code.NO_LAST_CHUNK_TIME, Code.NO_CHUNK_TIMES]
     return base.timed(record)
 
 

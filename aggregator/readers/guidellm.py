@@ -8,11 +8,12 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from aggregator.model import caveats, tool_summary
-from aggregator.model.record import Outline, Record, as_tags, as_text
-from aggregator.readers import base, guidellm_requests
+from aggregator.model.codes import Code
+from aggregator.model.record import Outline, Record, as_text
+from aggregator.readers import base, guidellm_requests, tool_summary
 from aggregator.readers.cursor import Cursor
 from aggregator.readers.guidellm_requests import Request
+from aggregator.store.capture import as_tags
 
 KEEP_ALL = "run GuideLLM without sample_size (before 0.7, without --sample-requests or --output-sampling)"
 _STATUSES = ("successful", "incomplete", "errored")
@@ -130,12 +131,14 @@ def _record(level: _Level, status: str, several: bool, entry: dict[str, Any]) ->
         return None
     # A sample has no place in time, where it would pass for the whole load.
     origin = base.ns(span[0]) * level.is_sample
-    outline = Outline(caveats=[caveats.LEVELS] * several + [caveats.SAMPLED] * level.is_sample)
+    outline = Outline(caveats=[Code.SEVERAL_LOAD_LEVELS] * several + [Code.SAMPLED_REQUESTS] * level.is_sample)
     if (first := timings.first_token_iteration) is not None:
         outline.times = [base.ns(time) - origin for time in (first, timings.last_token_iteration or first)]
-        outline.caveats += [caveats.NO_FIRST_TEXT, caveats.NO_GAPS] + [caveats.TPOT_FROM_FIRST] * level.is_flat
+        outline.caveats += [Code.NO_FIRST_CHUNK_TEXT, Code.NO_CHUNK_TIMES] + [
+            Code.TPOT_FROM_FIRST_TOKEN
+        ] * level.is_flat
         if first < level.window[0] and not _ALL_FIRST_TOKENS.match(level.release):
-            outline.caveats.append(caveats.FROM_WARM_UP)
+            outline.caveats.append(Code.BEGAN_IN_WARM_UP)
     if (answer := timings.first_output_token_iteration) is not None:
         outline.answer_ns = base.ns(answer) - origin
     paced = level.strategy("type_") not in _UNSCHEDULED and not level.is_sample
@@ -153,7 +156,7 @@ def _record(level: _Level, status: str, several: bool, entry: dict[str, Any]) ->
         ),
         outline=outline,
     )
-    outline.caveats += [caveats.NO_PROMPT] * (record.request is None)
+    outline.caveats += [Code.NO_PROMPT_TEXT] * (record.request is None)
     ended = status == "successful"
     if ended and request.is_only_an_error():
         record.error, ended = _ONLY_AN_ERROR, False
@@ -169,7 +172,7 @@ def _reply(record: Record, outline: Outline, level: _Level, request: Request, en
         outline.isl, outline.osl = prompt, written
     elif level.lacks_usage:
         outline.isl, outline.osl = prompt, written
-        outline.caveats += [caveats.ONLY_ASKED] * bool(prompt or written)
+        outline.caveats += [Code.REQUESTED_LENGTHS] * bool(prompt or written)
     else:
         cached = {"cached_tokens": request.input_metrics.cached_tokens}
         record.usage = base.usage(prompt, written, prompt_tokens_details=cached)
@@ -178,10 +181,10 @@ def _reply(record: Record, outline: Outline, level: _Level, request: Request, en
     if any(reply.values()):
         record.times, record.parts = [record.end_ns], [reply]
     elif _NO_OUTPUT.search(str(request.request_type or level.fact("config", "backend", "request_format"))):
-        outline.caveats.append(caveats.NO_OUTPUT)
+        outline.caveats.append(Code.NO_OUTPUT)
     elif written or chunks:
         outline.osl = outline.osl if written else chunks
-        outline.caveats.append(caveats.NO_REPLY)
+        outline.caveats.append(Code.NO_REPLY_TEXT)
     else:
         record.parts = []
 

@@ -10,9 +10,10 @@ from typing import Any
 
 import msgspec
 
-from aggregator.model import caveats
-from aggregator.model.record import Outline, Record, as_tags, as_text
+from aggregator.model.codes import Code
+from aggregator.model.record import Outline, Record, as_text
 from aggregator.readers import base
+from aggregator.store.capture import as_tags
 from aggregator.streams.parse import parse
 from shards.text import dumps
 
@@ -66,9 +67,9 @@ def _stream(record: Record, outline: Outline, text: str, chunks: list[str]) -> N
             timed, untimed = timed + content, untimed or (other and not content)
         record.times.append(times[min(max(timed, 1), len(times)) - 1] if times else record.end_ns)
     if timed and not times:
-        outline.caveats.append(caveats.NO_TIMES)
+        outline.caveats.append(Code.NO_OUTPUT_TIMES)
     elif untimed or timed != len(times):
-        outline.caveats.append(caveats.UNTIMED)
+        outline.caveats.append(Code.UNTIMED_OUTPUT)
 
 
 def _frames(record: Record, outline: Outline, text: str, times: list[int]) -> None:
@@ -78,11 +79,11 @@ def _frames(record: Record, outline: Outline, text: str, times: list[int]) -> No
         record.parts, record.times, record.outline = list(map(base.sse, frames)), times, None
         return
     outline.times = [times[0], times[max(len(times) - 2, 0)]]  # the last is that of [DONE]
-    outline.caveats += [caveats.FRAME_TIMES, caveats.NO_FIRST_TEXT, caveats.NO_GAPS]
+    outline.caveats += [Code.FRAME_TIMES_ONLY, Code.NO_FIRST_CHUNK_TEXT, Code.NO_CHUNK_TIMES]
     if frames:
         record.parts, record.times = [base.sse(text)], [record.end_ns]
     else:
-        outline.caveats.append(caveats.NO_REPLY)
+        outline.caveats.append(Code.NO_REPLY_TEXT)
 
 
 def _record(entry: _Entry) -> Record:
@@ -105,7 +106,7 @@ def _record(entry: _Entry) -> Record:
     outline = record.outline = Outline(
         times=times,
         answer_ns=times[0] if times else None,
-        caveats=[caveats.NO_PROMPT] * (record.request is None),
+        caveats=[Code.NO_PROMPT_TEXT] * (record.request is None),
         isl=None if isl is None else msgspec.convert(isl, base.Count, strict=False),
         osl=reply.output_tokens,
     )
@@ -116,9 +117,9 @@ def _record(entry: _Entry) -> Record:
         _frames(record, outline, text, list(map(base.ns, info.output_token_times)))
     elif text or chunks:
         _stream(record, outline, text or "".join(f"data: {chunk}\n\n" for chunk in [*chunks, "[DONE]"]), chunks)
-        outline.caveats += [caveats.CONTENT_ONLY] * (not text)
+        outline.caveats += [Code.CONTENT_CHUNKS_ONLY] * (not text)
     elif not entry.error:
-        outline.caveats += [caveats.NO_REPLY, caveats.NO_FIRST_TEXT] + [caveats.NO_TIMES] * (not entry.info)
+        outline.caveats += [Code.NO_REPLY_TEXT, Code.NO_FIRST_CHUNK_TEXT] + [Code.NO_OUTPUT_TIMES] * (not entry.info)
     return base.timed(record)
 
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import msgspec
 
-from aggregator.model import caveats
-from aggregator.model.record import Outline, Record, Time, as_tags, as_text
+from aggregator.model.codes import Code
+from aggregator.model.record import Outline, Record, Time, as_text
 from aggregator.readers import base
+from aggregator.store.capture import as_tags
 
 _START, _STOP = "session.start_performance_tracking", "session.stop_performance_tracking"
 
@@ -76,11 +77,11 @@ def _complete(record: Record, times: list[int], event: _Event) -> None:
         if times and not event.data.reasoning:
             outline.answer_ns = times[0]
         if times and not first and any(rest.values()):
-            outline.caveats.append(caveats.NO_FIRST_TEXT)
+            outline.caveats.append(Code.NO_FIRST_CHUNK_TEXT)
         if len(times) == 1 and any(rest.values()):
-            outline.caveats += caveats.NO_LAST_TIME, caveats.NO_GAPS
+            outline.caveats += Code.NO_LAST_CHUNK_TIME, Code.NO_CHUNK_TIMES
         elif times and rest["tool_calls"]:  # even stream_all_chunks stamps no call's chunk but a reply's first
-            outline.caveats.append(caveats.NO_LAST_TIME)
+            outline.caveats.append(Code.NO_LAST_CHUNK_TIME)
     base.timed(record)
 
 

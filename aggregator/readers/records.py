@@ -12,9 +12,10 @@ from typing import Any
 
 import msgspec
 
-from aggregator.model.record import Record, Status, Time, as_json, as_tags, as_text
+from aggregator.model.record import Record, Status, Time, as_text
 from aggregator.readers import base
 from aggregator.readers.cursor import is_gzip
+from aggregator.store.capture import as_json, as_tags
 from aggregator.store.journal import UNIT_BYTES, UNIT_RECORDS, Unit
 from shards.errors import describe
 from shards.inputs import MAX_BYTES

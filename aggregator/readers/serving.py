@@ -12,10 +12,11 @@ from typing import Any
 
 import msgspec
 
-from aggregator.model import caveats
-from aggregator.model.record import Outline, Record, as_tags, as_text
+from aggregator.model.codes import Code
+from aggregator.model.record import Outline, Record, as_text
 from aggregator.readers import base
 from aggregator.readers.cursor import Cursor, Damage
+from aggregator.store.capture import as_tags
 from shards.errors import describe
 
 _LEVEL = ("request_rate", "max_concurrency", "label", "tag")
@@ -63,18 +64,18 @@ def outlined(slot: Slot, run: Run, embedding: bool) -> tuple[Record, Outline]:
     # A failure may have no message, but it never has a length.
     error = slot.errors or (None if slot.output_lens or embedding else "the file lists it as failed, with no reason")
     times = [start + base.ns(time) for time in accumulate(_gaps(slot), initial=slot.ttfts)] if slot.ttfts else []
-    outline = Outline(times=[] if embedding else times, caveats=[caveats.NO_PROMPT], partial=True)
+    outline = Outline(times=[] if embedding else times, caveats=[Code.NO_PROMPT_TEXT], partial=True)
     record = Record(start_ns=start, error=error and as_text(error), outline=outline)
     record.end_ns = max([start + base.ns(slot.latencies or 0), *times[-1:]])
     if slot.generated_texts:
         record.times, record.parts = [record.end_ns], [slot.generated_texts]
     elif not error:
-        outline.caveats.append(caveats.NO_OUTPUT if embedding else caveats.NO_REPLY if times else caveats.NOTHING_CAME)
-    outline.caveats += [caveats.NO_FIRST_TEXT] * bool(outline.times)
+        outline.caveats.append(Code.NO_OUTPUT if embedding else Code.NO_REPLY_TEXT if times else Code.NO_CHUNK_OR_TEXT)
+    outline.caveats += [Code.NO_FIRST_CHUNK_TEXT] * bool(outline.times)
     if slot.latencies is None:
-        outline.caveats.append(caveats.NO_END if times else caveats.NO_LATENCY)
+        outline.caveats.append(Code.NO_END_TIMES if times else Code.NO_LATENCY)
     if slot.start_times is None:
-        outline.caveats.append(caveats.NO_START)
+        outline.caveats.append(Code.NO_START_TIMES)
         outline.window_ns = base.duration_ns(run.get("duration"))
     return record, outline
 
@@ -106,7 +107,7 @@ def _records(run: Run, arrays: dict[str, list[Any]], number: int, reading: Readi
             record = reading.record(msgspec.convert(dict(zip(arrays, items, strict=True)), Slot, strict=False))
             record.tags = tags
             if record.outline and number > 1:
-                record.outline.caveats.append(caveats.LEVELS)
+                record.outline.caveats.append(Code.SEVERAL_LOAD_LEVELS)
             yield base.timed(record)
         except base.MISSHAPEN as error:
             yield base.unreadable(f"run {number}, request {index + 1}: {describe(error)}")

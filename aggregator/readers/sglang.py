@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from aggregator.model import caveats, tool_summary
+from aggregator.model.codes import Code
 from aggregator.model.record import Outline, Record, clearly_more
-from aggregator.readers import base, serving
+from aggregator.readers import base, serving, tool_summary
 from aggregator.readers.serving import Reading, Run, Slot
 
 # These read the server's running count from every chunk, and split each gap evenly over the chunk's tokens.
@@ -52,25 +52,27 @@ def _record(run: Run, facts: _Facts, slot: Slot) -> Record:
         _own_counts(outline, facts, slot.input_lens, length)
     if outline.times and not facts.streamed:  # its TTFT is the time to the whole reply
         outline.times = []
-        outline.caveats = [code for code in outline.caveats if code not in (caveats.NO_FIRST_TEXT, caveats.NO_END)]
-        outline.caveats.append(caveats.NOT_STREAMED)
+        outline.caveats = [
+            code for code in outline.caveats if code not in (Code.NO_FIRST_CHUNK_TEXT, Code.NO_END_TIMES)
+        ]
+        outline.caveats.append(Code.NOT_STREAMED)
     elif native and len(outline.times) > 1:
         if length and length >= len(outline.times):
             outline.first_tokens = length - (len(outline.times) - 1)
-            outline.caveats.remove(caveats.NO_FIRST_TEXT)
+            outline.caveats.remove(Code.NO_FIRST_CHUNK_TEXT)
         outline.times = [outline.times[0], outline.times[-1]]
-        outline.caveats.append(caveats.NO_GAPS)
+        outline.caveats.append(Code.NO_CHUNK_TIMES)
     return record
 
 
 def _own_counts(outline: Outline, facts: _Facts, isl: int, length: int | None) -> None:
     """Where no usage came, the file has the lengths that were asked for, and nothing marks them."""
     outline.isl, outline.osl = isl, length
-    outline.caveats.append(caveats.MAYBE_ASKED if length else caveats.OWN_COUNTS)
+    outline.caveats.append(Code.MAYBE_REQUESTED_LENGTH if length else Code.UNMARKED_COUNTS)
     likely = round(len(outline.times) * facts.tokens_a_chunk)
     if length and not facts.lengths_arrived and clearly_more(length, likely):
         outline.likely_osl = likely
-        outline.caveats.append(caveats.FEWER_CAME)
+        outline.caveats.append(Code.FEWER_TOKENS_THAN_LISTED)
 
 
 def _reading(run: Run) -> Reading:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from aggregator.model import caveats, tool_summary
+from aggregator.model.codes import Code
 from aggregator.model.record import Record
-from aggregator.readers import base, serving
+from aggregator.readers import base, serving, tool_summary
 from aggregator.readers.serving import Reading, Run, Slot
 
 # `--metadata` goes among the run's own fields, always as text. These are the texts that are not from it.
@@ -23,7 +23,7 @@ def _record(run: Run, pooling: bool, slot: Slot) -> Record:
     record.usage = base.usage(slot.input_lens, None if record.error else written)
     if slot.queue_times is not None and slot.start_times is not None:
         record.scheduled_ns = record.start_ns - base.ns(slot.queue_times)
-        outline.caveats += [caveats.ALL_QUEUED] * (str(run.get("request_rate")) == "inf")
+        outline.caveats += [Code.QUEUED_AT_ONCE] * (str(run.get("request_rate")) == "inf")
     return record
 
 

@@ -9,8 +9,8 @@ from rich.text import Text
 
 from aggregator.comparison.estimates import NOT_POOLED
 from aggregator.comparison.gates import ERROR_RATE, RATES
-from aggregator.model.metrics import LATENCIES, METRICS
-from aggregator.model.words import group_name, number, percent
+from aggregator.figures.metrics import LATENCIES, METRICS
+from aggregator.figures.words import group_name, number, percent
 from aggregator.render import conclusions, report_text, terminal
 from aggregator.render.terminal import plain
 

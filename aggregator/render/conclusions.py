@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from aggregator.model.metrics import METRICS
-from aggregator.model.words import group_name, listed, number, share, some
+from aggregator.figures.metrics import METRICS
+from aggregator.figures.words import group_name, listed, number, share, some
 from aggregator.report.capacity import is_untagged
 from aggregator.report.requirements import SHARES
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from rich.table import Table
 
-from aggregator.model.stats import middle_and_tail
-from aggregator.model.words import number, share
+from aggregator.figures.stats import middle_and_tail
+from aggregator.figures.words import number, share
 from aggregator.render.terminal import new_table
 
 _TURNS_SHOWN = 12

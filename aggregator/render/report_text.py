@@ -11,12 +11,12 @@ from rich.measure import Measurement
 from rich.table import Table
 from rich.text import Text
 
-from aggregator.model import warnings
-from aggregator.model.audit import CAUSES
-from aggregator.model.definitions import ALL
-from aggregator.model.metrics import LATENCIES, METRICS, RATES, Metric
-from aggregator.model.stats import middle_and_tail, percentile_names
-from aggregator.model.words import group_name, number, share
+from aggregator.figures.audit import CAUSES
+from aggregator.figures.definitions import ALL
+from aggregator.figures.metrics import LATENCIES, METRICS, RATES, Metric
+from aggregator.figures.stats import middle_and_tail, percentile_names
+from aggregator.figures.words import group_name, number, share
+from aggregator.model.codes import Code
 from aggregator.render import conclusions, conversation_text, terminal
 from aggregator.render.conclusions import Line
 from aggregator.render.terminal import WIDTH, new_table, plain, wrapped
@@ -53,7 +53,7 @@ def sections(data: Data) -> list[Section]:
         parts += conversation_text.tables(data["conversations"])
     if data["definitions"]:
         parts += _definitions(data["definitions"])
-    if warnings.COUNT_MISMATCH.code in codes:
+    if Code.COUNT_MISMATCH in codes:
         parts.append(Text("COUNT MISMATCH: the client and the server disagree; see the warning", "bold red"))
     if not data["complete"]:
         parts.append(Text("INCOMPLETE: see the warnings", "bold red"))
@@ -93,7 +93,7 @@ def per_second(rates: Data) -> str:
 def no_rates(data: Data) -> str:
     """Say why figures that are `unpooled` have no throughput, and where to find each test's."""
     why = data["unpooled"]
-    what = "a sweep" if why["code"] == warnings.SWEEP.code else "separate tests"
+    what = "a sweep" if why["code"] == Code.SEVERAL_LOAD_LEVELS else "separate tests"
     if any(not part["unpooled"] for part in data.get("groups") or data.get("levels") or ()):
         return f"none for {what} as a whole; the table of levels has each"
     return f"none for {what} as a whole; see each with {' '.join(f'--by {tag}' for tag in why['by'])}"

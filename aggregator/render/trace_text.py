@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.table import Table
 
-from aggregator.model.words import group_name, number, some
+from aggregator.figures.words import group_name, number, some
 from aggregator.render.conclusions import Line
 from aggregator.render.report_text import lines
 from aggregator.render.terminal import new_table, plain, wrapped

@@ -10,10 +10,11 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from aggregator.model import audit, warnings
-from aggregator.model.definitions import DEFINITIONS
+from aggregator.figures import audit
+from aggregator.figures.definitions import ALL, DEFINITIONS
+from aggregator.figures.given_up import open_members
+from aggregator.model.codes import Code, Notice
 from aggregator.model.options import Settings, with_defaults
-from aggregator.model.warnings import Notice
 from aggregator.report import (
     capacity,
     figures,
@@ -25,9 +26,8 @@ from aggregator.report import (
     timeline,
     trust,
 )
-from aggregator.report.frame import ALL, Frame, natural
+from aggregator.report.frame import Frame, natural
 from aggregator.report.integrity import Own
-from aggregator.store import union
 from aggregator.store.ledger import Part
 from aggregator.store.union import Member
 from shards.errors import BadOption, SetupError, WorkerFailed
@@ -76,7 +76,7 @@ def check(settings: Settings) -> None:
 
 def load(order: Order, members: list[Member] | None = None) -> Frame:
     """Read the requests that a report is about. `members` are the order's, as they were at some time."""
-    members = union.open_members(order.parts) if members is None else members
+    members = open_members(order.parts) if members is None else members
     settings = requirements.with_percentiles(order.settings)
     try:
         frame = selection.select(members, settings)
@@ -157,7 +157,7 @@ def _tokenizer(parts: list[Part], frame: Frame) -> dict[str, str | None]:
 
 def _fallbacks(parts: list[Part]) -> list[Notice]:
     reasons = {part.manifest.tokenizer.warning for part in parts if part.manifest.tokenizer}
-    return [warnings.BACKEND_FALLBACK(why=reason) for reason in sorted(filter(None, reasons))]
+    return [Code.BACKEND_FALLBACK(why=reason) for reason in sorted(filter(None, reasons))]
 
 
 def here(order: Order, members: list[Member] | None = None) -> Built:
@@ -167,7 +167,7 @@ def here(order: Order, members: list[Member] | None = None) -> Built:
 
 def apart(order: Order) -> Built:
     """As `here`, but a large report takes a shard's memory and not the caller's."""
-    members = union.open_members(order.parts)
+    members = open_members(order.parts)
     if order.settings["shards"] == 0 or sum(member.account.counted for member in members) <= _ROWS_IN_PROCESS:
         return here(order, members)
     pool = Pool([cores.Block(tuple(cores.usable(order.settings["cpus"])), 1)], "builtins:bool", None)

@@ -4,11 +4,10 @@ import math
 from collections import Counter
 from typing import Any
 
-from aggregator.model import warnings
+from aggregator.figures.separation import DERIVED_TAGS, LOAD_AMOUNTS, LOAD_TAGS
+from aggregator.figures.stats import fewest_values
+from aggregator.model.codes import Code, Notice
 from aggregator.model.options import Settings
-from aggregator.model.separation import DERIVED_TAGS, LOAD_AMOUNTS, LOAD_TAGS
-from aggregator.model.stats import fewest_values
-from aggregator.model.warnings import Notice
 from shards.errors import BadOption
 
 Data = dict[str, Any]
@@ -81,7 +80,7 @@ def _levels(data: Data) -> list[Data]:
     levels: list[Data] = [level for level in data["groups"] or data["levels"] if not is_untagged(level)]
     if not data["unpooled"] or len(levels) < 2 or any(level["unpooled"] for level in levels):
         return []
-    return levels if data["unpooled"]["code"] == warnings.SWEEP.code else []
+    return levels if data["unpooled"]["code"] == Code.SEVERAL_LOAD_LEVELS else []
 
 
 def _named(level: Data) -> Data:
@@ -139,7 +138,7 @@ def figures(data: Data, settings: Settings) -> tuple[Data, list[Notice]]:
     if not (levels := by_load(_levels(data))):
         return found, []
     if tag := _other_sweeps(levels):
-        return found, [warnings.SEVERAL_SWEEPS(tag=tag)]
+        return found, [Code.SEVERAL_SWEEPS(tag=tag)]
     failing = ({**_named(it), "error_rate": it["error_rate"]} for it in levels if it["requests"]["failed"])
     found |= {"peak": _peak(levels), "failures_begin": next(failing, None)}
     return found | {"capacity": data["goodput"] and _capacity(levels, target(settings))}, []

@@ -7,12 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from aggregator.model.columns import Floats, Ints, coded, equals, numbers, spans, timed, whole
-from aggregator.model.formulas import elapsed_ms
-from aggregator.model.metrics import cache_hit_rate
-from aggregator.model.stats import Figures, summarize
+from aggregator.figures.metrics import cache_hit_rate
+from aggregator.figures.stats import Figures, summarize
+from aggregator.model.record import elapsed_ms
 from aggregator.report import separate
 from aggregator.report.frame import Frame
+from aggregator.store.columns import Floats, Ints, coded, equals, numbers, spans, timed, whole
 
 NAMES = ("conversation", "conversation_id", "session", "session_id")
 TURN_NAMES = ("turn", "turn_index")

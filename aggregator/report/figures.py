@@ -8,12 +8,22 @@ import msgspec
 import numpy as np
 import pyarrow.compute as pc
 
-from aggregator.model.columns import Floats, equals, numbers, present, timed, whole
-from aggregator.model.metrics import MAIN, METRICS, OF_REQUESTS, RATES, cache_hit_rate, error_rate, rates, tally, total
-from aggregator.model.stats import Figures, Histogram, summarize
+from aggregator.figures.metrics import (
+    MAIN,
+    METRICS,
+    OF_REQUESTS,
+    RATES,
+    cache_hit_rate,
+    error_rate,
+    rates,
+    tally,
+    total,
+)
+from aggregator.figures.stats import Figures, Histogram, summarize
 from aggregator.report import conversations, flow, outcomes, separate, timeline
 from aggregator.report.frame import Chunks, Frame, Tags, chunks
 from aggregator.report.goodput import goodput
+from aggregator.store.columns import Floats, equals, numbers, present, timed, whole
 
 BRIEF = ("n", "source", "status", "problem", "start_ns", "end_ns", "window_ns", *MAIN)
 # Forty megabytes of gaps.

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from aggregator.model.columns import Floats, equals, numbers, timed, whole
-from aggregator.model.metrics import RATES
+from aggregator.figures.metrics import RATES
 from aggregator.report.frame import Chunks, Frame
+from aggregator.store.columns import Floats, equals, numbers, timed, whole
 
 # The rows of `Flow.amounts`.
 AMOUNTS = (*RATES, "busy_ns", "failed")

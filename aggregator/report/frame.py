@@ -13,19 +13,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aggregator.model import definitions
-from aggregator.model.columns import Floats, Ints, Mask, equals, numbers, replaced, tag_values, whole
-from aggregator.model.definitions import ALL, Definition
-from aggregator.model.evaluate import READ, evaluate
-from aggregator.model.formulas import elapsed_ms
+from aggregator.figures import definitions
+from aggregator.figures.definitions import Definition
+from aggregator.figures.evaluate import READ, evaluate
+from aggregator.figures.separation import DERIVED_TAGS, Tests
 from aggregator.model.options import Settings, warmup
-from aggregator.model.separation import DERIVED_TAGS, Tests
+from aggregator.model.record import elapsed_ms
+from aggregator.store.columns import Floats, Ints, Mask, equals, replaced, tag_values, whole
 from aggregator.store.table import AS_READ, CHUNK_COLUMNS
 from aggregator.store.union import Member
 from shards.errors import BadOption
 from shards.options import unknown
-
-__all__ = ["ALL", "Chunks", "Floats", "Frame", "Ints", "Mask", "chunks", "equals", "numbers", "read"]
 
 _BATCH_ROWS, _BATCH_BYTES = 1 << 15, 16 << 20
 _MOST_GROUPS = 1000

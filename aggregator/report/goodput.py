@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from aggregator.model import caveats
-from aggregator.model.columns import Floats, Mask, equals, marked, numbers, whole
+from aggregator.figures.formulas import first_of
+from aggregator.figures.metrics import METRICS, OF_REQUESTS, hung
+from aggregator.model.codes import Code
 from aggregator.model.finish_reasons import AT_LIMIT
-from aggregator.model.formulas import elapsed_ms, first_of
-from aggregator.model.metrics import METRICS, OF_REQUESTS, hung
 from aggregator.model.options import Settings
+from aggregator.model.record import elapsed_ms
 from aggregator.report import flow
 from aggregator.report.frame import Frame
 from aggregator.report.outcomes import cut_by_the_end
+from aggregator.store.columns import Floats, Mask, equals, marked, numbers, whole
 from shards.errors import BadOption
 from shards.options import unknown
 
@@ -50,7 +51,7 @@ def _has_one_token(frame: Frame) -> Mask:
     ends = np.where(equals(table, "finish_reason", *AT_LIMIT), 0, choices)
     unsent = np.nan_to_num(numbers(table, "hidden_reasoning_tokens"))
     tokens = first_of(numbers(table, "client_osl"), numbers(table, "osl") - unsent - ends)
-    has_one: Mask = (tokens <= choices) | marked(table, caveats.NO_OUTPUT)
+    has_one: Mask = (tokens <= choices) | marked(table, Code.NO_OUTPUT)
     return has_one
 
 

@@ -7,12 +7,11 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aggregator.model import warnings
-from aggregator.model.columns import WALL_NS, equals
-from aggregator.model.warnings import Notice
-from aggregator.model.words import listed, some
+from aggregator.figures.words import listed, some
+from aggregator.model.codes import Code, Notice
 from aggregator.report import separate
 from aggregator.report.frame import Frame
+from aggregator.store.columns import WALL_NS, equals
 from aggregator.store.union import Member
 
 _LISTED = 50
@@ -66,29 +65,29 @@ def backlog_notice(members: list[Member], queued: int = 0, trouble: str | None =
     if not (pending := sum(member.account.waiting for member in members) + queued):
         return None
     cause = f", since rows cannot be stored ({trouble})" if trouble else ""
-    return warnings.BACKLOG(requests=some(pending), cause=cause)
+    return Code.BACKLOG(requests=some(pending), cause=cause)
 
 
 def of_writers(members: list[Member], own: Own | None, trouble: str | None) -> Iterator[Notice]:
     if backlog := backlog_notice(members, own.queued if own else 0, trouble):
         yield backlog
     if dropped := tallies(members, own)["dropped"]:
-        yield warnings.DROPPED(requests=some(dropped))
+        yield Code.DROPPED(requests=some(dropped))
     if own and own.open:
-        yield warnings.OPEN_REQUESTS(requests=some(own.open))
+        yield Code.OPEN_REQUESTS(requests=some(own.open))
     yield from _empty_inputs(members, own)
     for member in members:
         writer, lost = member.account.writer, _lost(member, own)
         who = f"writer {writer.name[:8]} of {member.source}"
         who += f" (pid {writer.origin.pid} on {writer.origin.host})" if writer.origin.pid else ""
         if writer.fault:
-            yield warnings.WRITER_DAMAGED(writer=who, fault=writer.fault)
+            yield Code.WRITER_DAMAGED(writer=who, fault=writer.fault)
         elif writer.state == "gone":
-            yield warnings.WRITER_DIED(writer=who)
+            yield Code.WRITER_DIED(writer=who)
         elif writer.state == "open" and not _is_own(member, own):
-            yield warnings.WRITER_OPEN(writer=who)
+            yield Code.WRITER_OPEN(writer=who)
         if (writer.torn and writer.state != "closed") or lost:
-            yield warnings.TORN_RECORD(writer=who, records=some(lost, "record") if lost else "its last record")
+            yield Code.TORN_RECORD(writer=who, records=some(lost, "record") if lost else "its last record")
 
 
 def _empty_inputs(members: list[Member], own: Own | None) -> Iterator[Notice]:
@@ -97,7 +96,7 @@ def _empty_inputs(members: list[Member], own: Own | None) -> Iterator[Notice]:
     empty = sorted({member.source for member in members} - filled)
     if filled and empty:
         names = listed(empty, _LISTED)
-        yield warnings.NO_REQUESTS(why=f"there are no requests in {names}; check that the test ran, or leave it out")
+        yield Code.NO_REQUESTS(why=f"there are no requests in {names}; check that the test ran, or leave it out")
 
 
 def _has_records(member: Member, own: Own | None) -> bool:
@@ -108,18 +107,18 @@ def _has_records(member: Member, own: Own | None) -> bool:
 
 def of_rows(frame: Frame) -> Iterator[Notice]:
     for row in frame.unreadable.slice(0, _LISTED).to_pylist():
-        yield warnings.UNREADABLE(what=row["source"], why=row["problem"])
+        yield Code.UNREADABLE(what=row["source"], why=row["problem"])
     if (more := len(frame.unreadable) - _LISTED) > 0:
-        yield warnings.UNREADABLE(what=f"{some(more, 'more record')} cannot be read", why=_ALL)
+        yield Code.UNREADABLE(what=f"{some(more, 'more record')} cannot be read", why=_ALL)
     table = frame.table.select(["id", "problem", "note"]).filter(equals(frame.table, "status", "ok"))
     table = table.filter(pc.is_valid(table["problem"]))
     causes = pc.value_counts(table["problem"])
     for cause in causes[:_LISTED].to_pylist():
         rows = table.filter(pc.equal(table["problem"], cause["values"]))
         why = "; ".join([cause["values"], *rows["note"].drop_null()[:1].to_pylist()])
-        yield warnings.UNCOUNTED(what=f"{some(cause['counts'])} ({examples(rows['id'])})", why=why)
+        yield Code.UNCOUNTED(what=f"{some(cause['counts'])} ({examples(rows['id'])})", why=why)
     if (more := len(causes) - _LISTED) > 0:
-        yield warnings.UNCOUNTED(what=f"requests lack a figure for {some(more, 'more reason')}", why=_ALL)
+        yield Code.UNCOUNTED(what=f"requests lack a figure for {some(more, 'more reason')}", why=_ALL)
 
 
 def examples(ids: pa.ChunkedArray) -> str:
@@ -133,9 +132,9 @@ def of_clocks(frame: Frame) -> Iterator[Notice]:
         clocks[member.account.writer.origin.clock].add(member.source)
     files = clocks.pop(None, set())
     if len(clocks) > 1:
-        yield warnings.CLOCK_SKEW(clocks=len(clocks))
+        yield Code.CLOCK_SKEW(clocks=len(clocks))
     if files and "source" not in frame.settings["by"] and pc.count_distinct(frame.table["source"]).as_py() > 1:
         early = frame.table["source"].filter(pc.less(frame.table["start_ns"], WALL_NS))
         loose = sorted(files.intersection(pc.unique(early).to_pylist()))
         if loose and not separate.is_sweep_of_inputs(frame):
-            yield warnings.NO_CLOCK_ANCHOR(sources=", ".join(loose))
+            yield Code.NO_CLOCK_ANCHOR(sources=", ".join(loose))

@@ -5,9 +5,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aggregator.model.audit import EXAMPLES
-from aggregator.model.columns import Mask, equals, numbers, timed, whole
-from aggregator.model.row import STREAM_CUT
+from aggregator.figures.audit import EXAMPLES
+from aggregator.model.codes import Code
+from aggregator.store.columns import Mask, equals, numbers, timed, whole
 
 _KINDS = 20
 _GIST_LENGTH = 80
@@ -32,7 +32,7 @@ def _kinds(failed: pa.Table, text: pa.ChunkedArray) -> pa.ChunkedArray:
     """A kind quotes nothing of the server's, whose errors may repeat a prompt."""
     status = pc.binary_join_element_wise("HTTP", failed["http_status"].cast(pa.string()), " ")
     kinds = pc.if_else(numbers(failed, "http_status") >= 400, status, None)
-    kinds = pc.if_else(equals(failed, "error_code", STREAM_CUT), "stream cut short", kinds)
+    kinds = pc.if_else(equals(failed, "error_code", Code.STREAM_CUT), "stream cut short", kinds)
     kinds = pc.coalesce(kinds, pc.struct_field(pc.extract_regex(text, _NAMED), "kind"))
     for kind, pattern in _PHRASES.items():
         kinds = pc.coalesce(kinds, pc.if_else(pc.match_substring_regex(text, pattern, ignore_case=True), kind, None))

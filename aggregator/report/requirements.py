@@ -7,13 +7,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from aggregator.model.columns import equals
-from aggregator.model.metrics import METRICS, RATES, STATUSES
+from aggregator.figures.metrics import METRICS, RATES, STATUSES
+from aggregator.figures.stats import percentile_name, summarize
+from aggregator.figures.words import some
 from aggregator.model.options import Settings
-from aggregator.model.stats import percentile_name, summarize
-from aggregator.model.words import some
 from aggregator.report import figures, goodput
 from aggregator.report.frame import Frame
+from aggregator.store.columns import equals
 from shards.errors import BadOption
 from shards.options import unknown
 

@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aggregator.model.columns import Ints, Mask, equals, timed, whole
+from aggregator.figures.separation import DERIVED_TAGS
+from aggregator.figures.words import listed
 from aggregator.model.options import Settings, warmup
-from aggregator.model.separation import DERIVED_TAGS
-from aggregator.model.words import listed
 from aggregator.report import conversations, separate
 from aggregator.report.frame import SOURCE_TAG, Frame, natural, read, with_chunks
 from aggregator.store import derived
+from aggregator.store.columns import Ints, Mask, equals, timed, whole
 from aggregator.store.table import AS_READ
 from aggregator.store.union import Member
 from shards.errors import BadOption, SetupError

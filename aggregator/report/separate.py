@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aggregator.model import separation
-from aggregator.model.columns import Floats, Ints, whole
-from aggregator.model.separation import LOAD_AMOUNTS, LOAD_TAGS, MEASURED, TEST_NUMBER, Tests, Traffic, Unpooled
+from aggregator.figures import separation
+from aggregator.figures.separation import LOAD_AMOUNTS, LOAD_TAGS, MEASURED, TEST_NUMBER, Tests, Traffic, Unpooled
 from aggregator.report.frame import Frame, Tags
+from aggregator.store.columns import Floats, Ints, whole
 from aggregator.store.union import origins
 
 _SURVEYED = "surveyed"  # the key of `Frame.codes` that has each row's index in `Frame.tests`

@@ -11,14 +11,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aggregator.model import tool_summary, warnings
-from aggregator.model.columns import equals, whole
-from aggregator.model.metrics import MAIN
-from aggregator.model.tool_summary import FIGURES, ToolSummary
-from aggregator.model.warnings import Notice
-from aggregator.model.words import listed, number
+from aggregator.figures.metrics import MAIN
+from aggregator.figures.words import listed, number
+from aggregator.model.codes import Code, Notice
+from aggregator.readers import tool_summary
+from aggregator.readers.tool_summary import FIGURES, ToolSummary
 from aggregator.report import figures
 from aggregator.report.frame import Frame, read
+from aggregator.store.columns import equals, whole
 from aggregator.store.union import Member
 
 _TOLERANCE = 0.01
@@ -46,7 +46,7 @@ def notices(frame: Frame) -> Iterator[Notice]:
                 if differences := list(_differences(summary, under(summary.definition).take(np.arange(first, end)))):
                     found.append(f"in run {summary.run}, " * (len(firsts) > 1) + ", and ".join(differences))
         if found:
-            yield warnings.SUMMARY_DIFFERS(
+            yield Code.SUMMARY_DIFFERS(
                 source=member.source, definition=summary.definition, differences=listed(found, _RUNS_NAMED, "; ")
             )
 

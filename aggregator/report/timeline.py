@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from aggregator.model.columns import Floats
-from aggregator.model.metrics import RATES, rates
+from aggregator.figures.metrics import RATES, rates
 from aggregator.model.options import Settings, nanoseconds
 from aggregator.report import flow
 from aggregator.report.frame import Chunks, Frame
+from aggregator.store.columns import Floats
 from shards.errors import BadOption
 
 _USUAL_SLICES, MOST_SLICES = 100, 10_000

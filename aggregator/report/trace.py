@@ -5,9 +5,8 @@ from itertools import pairwise
 from typing import Any
 
 from aggregator.counting import units
-from aggregator.model import pace
-from aggregator.model.formulas import elapsed_ms
-from aggregator.model.record import Record, as_text
+from aggregator.model.codes import GUESSES
+from aggregator.model.record import Record, as_text, elapsed_ms
 from aggregator.model.reply import Choice
 from aggregator.store import sql
 from aggregator.store.union import Member
@@ -87,7 +86,7 @@ def _tpot(row: Data) -> Data | None:
     span = elapsed_ms(row["first_ns"], row["last_ns"]) if single else None
     tokens = (row["osl"] or 0) - (row["first_chunk_tokens"] or 1)
     plain = span and round(span / row["tpot_ms"], 6) == tokens
-    reasons = [pace.REASONS[code] for code in (row["caveats"] or "").split() if code in pace.REASONS]
+    reasons = [Code(code).message for code in (row["caveats"] or "").split() if code in GUESSES]
     return {"span_ms": span, "tokens": tokens if plain else None, "reasons": reasons}
 
 

@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from aggregator.model import caveats, pace, warnings
-from aggregator.model.columns import Mask, equals, marked, numbers, present
-from aggregator.model.metrics import LATENCIES
-from aggregator.model.stats import fewest_values, percentile_name
-from aggregator.model.warnings import Notice
-from aggregator.model.words import group_name, listed, some
+from aggregator.figures.metrics import LATENCIES
+from aggregator.figures.stats import fewest_values, percentile_name
+from aggregator.figures.words import group_name, listed, some
+from aggregator.model.codes import GUESSES, IN_DOUBT, Code, Kind, Notice
 from aggregator.report import selection, timeline
 from aggregator.report.frame import Frame
 from aggregator.report.integrity import examples
+from aggregator.store.columns import Mask, equals, marked, numbers, present
 
 Data = dict[str, Any]
 _SHORT = 0.5  # of the length asked for, in at least half of the replies
@@ -23,18 +22,18 @@ _TOKENS_A_CHUNK = 2
 _LATE_MS, _LATE_OF_TTFT, _LATE_SHARE = 10, 0.05, 0.01
 _GROUPS_NAMED = 5
 _CAVEATS = {
-    "ISL": [caveats.NO_PROMPT, caveats.PROMPT_ESTIMATED, caveats.PARTS_DO_NOT_FIT],
-    "OSL": [caveats.NO_REPLY, caveats.PARTIAL_REPLY, caveats.FEWER_CAME, *caveats.IN_DOUBT],
-    "TPOT": [pace.BY_SERVER, caveats.NO_FIRST_TEXT, caveats.NO_LAST_TIME, caveats.UNTIMED, *caveats.IN_DOUBT],
+    "ISL": [Code.NO_PROMPT_TEXT, Code.PROMPT_ESTIMATED, Code.PARTS_DO_NOT_FIT],
+    "OSL": [Code.NO_REPLY_TEXT, Code.PARTIAL_REPLY_TEXT, Code.FEWER_TOKENS_THAN_LISTED, *IN_DOUBT],
+    "TPOT": [Code.EMPTY_CHUNKS, Code.NO_FIRST_CHUNK_TEXT, Code.NO_LAST_CHUNK_TIME, Code.UNTIMED_OUTPUT, *IN_DOUBT],
 }
 
 
 def notices(frame: Frame, data: Data) -> Iterator[Notice]:
     """`data` has the frame's figures and groups."""
     if frame.refused:
-        yield warnings.SELECTION_REFUSED(why=frame.refused)
+        yield Code.SELECTION_REFUSED(why=frame.refused)
     of_load = _nothing, _behind, _few, _short, _large_chunks
-    for rule in (*of_load, _hidden, _estimates, _caveats, _noted, _unended, _apart, _wider_slices):
+    for rule in (*of_load, _hidden, _estimates, _caveats, _unended, _apart, _wider_slices):
         yield from rule(frame, data)
 
 
@@ -42,23 +41,23 @@ def _nothing(frame: Frame, data: Data) -> Iterator[Notice]:
     requests = data["requests"]
     if frame.emptied:
         groups = listed(list(map(group_name, frame.emptied)), _GROUPS_NAMED, "; ")
-        yield warnings.WARMUP_TOO_LONG(warmup=frame.settings["warmup"], groups=groups)
+        yield Code.WARMUP_TOO_LONG(warmup=frame.settings["warmup"], groups=groups)
     if not requests["total"]:
         empty = "the input has no requests; check the path, and that the runner ends each request that it starts"
-        yield warnings.NO_REQUESTS(why=selection.why_empty(frame) if frame.filtered or frame.warmup else empty)
+        yield Code.NO_REQUESTS(why=selection.why_empty(frame) if frame.filtered or frame.warmup else empty)
     elif not requests["ok"]:
         advice = "see the errors" if data["errors"] else "give requests longer to finish"
-        yield warnings.NONE_OK(failed=requests["failed"], unfinished=requests["unfinished"], advice=advice)
+        yield Code.NONE_OK(failed=requests["failed"], unfinished=requests["unfinished"], advice=advice)
 
 
 def _behind(frame: Frame, data: Data) -> Iterator[Notice]:
-    delay = numbers(frame.table, "send_delay_ms")[~marked(frame.table, caveats.ALL_QUEUED)]
+    delay = numbers(frame.table, "send_delay_ms")[~marked(frame.table, Code.QUEUED_AT_ONCE)]
     if not len(delay := delay[~np.isnan(delay)]):
         return
     metrics = data["metrics"]
     allowed = max(_LATE_MS, _LATE_OF_TTFT * (metrics["ttft_ms"]["mean"] or 0))
     if (late := int((delay > allowed).sum())) > _LATE_SHARE * len(delay):
-        yield warnings.BEHIND_SCHEDULE(late=late, requests=some(len(delay)), allowed=allowed, worst=delay.max())
+        yield Code.BEHIND_SCHEDULE(late=late, requests=some(len(delay)), allowed=allowed, worst=delay.max())
 
 
 def _few(frame: Frame, data: Data) -> Iterator[Notice]:
@@ -77,7 +76,7 @@ def _few(frame: Frame, data: Data) -> Iterator[Notice]:
     else:
         return
     weak = [percentile_name(percentile) for percentile in percentiles if fewest_values(percentile) > fewest]
-    yield warnings.FEW_REQUESTS(percentiles=", ".join(weak), there_are=where, needed=most)
+    yield Code.FEW_REQUESTS(percentiles=", ".join(weak), there_are=where, needed=most)
 
 
 def _short(frame: Frame, data: Data) -> Iterator[Notice]:
@@ -88,7 +87,7 @@ def _short(frame: Frame, data: Data) -> Iterator[Notice]:
     short = known & (got < _SHORT * asked)
     if short.any() and 2 * short.sum() >= known.sum():
         reasons = ", ".join(f"{reason} {count:,}" for reason, count in data["finish_reasons"].items())
-        yield warnings.SHORT_REPLIES(
+        yield Code.SHORT_REPLIES(
             short=short.sum(),
             requests=some(int(known.sum())),
             asked=asked[short].mean(),
@@ -105,13 +104,13 @@ def _large_chunks(frame: Frame, data: Data) -> Iterator[Notice]:
     # Servers hold a call back until they have parsed it.
     known = equals(table, "status", "ok") & (chunks > 0) & (tokens > 0) & ~(numbers(table, "tool_call_tokens") > 0)
     if known.any() and (each := tokens[known].sum() / chunks[known].sum()) >= _TOKENS_A_CHUNK:
-        yield warnings.LARGE_CHUNKS(each=each)
+        yield Code.LARGE_CHUNKS(each=each)
 
 
 def _hidden(frame: Frame, data: Data) -> Iterator[Notice]:
     if total := data["metrics"]["hidden_reasoning_tokens"]["total"]:
         osl = "OSL includes them" if frame.settings["counts"] == "server" else "--counts server adds them to OSL"
-        yield warnings.HIDDEN_REASONING(tokens=some(total, "reasoning token"), osl=osl)
+        yield Code.HIDDEN_REASONING(tokens=some(total, "reasoning token"), osl=osl)
 
 
 def _estimates(frame: Frame, data: Data) -> Iterator[Notice]:
@@ -131,8 +130,8 @@ def _estimates(frame: Frame, data: Data) -> Iterator[Notice]:
 
     if estimated := taken_from("estimate"):
         timed_so = estimated.get("TPOT", np.zeros(len(table), bool))
-        explained = marked(table, *pace.REASONS)
-        reasons = {text: (timed_so & marked(table, code)).any() for code, text in pace.REASONS.items()}
+        explained = marked(table, *GUESSES)
+        reasons = {code.message: (timed_so & marked(table, code)).any() for code in GUESSES}
         reasons |= {
             "the server rewrites tool calls before it sends them": any((m & called).any() for m in estimated.values()),
             "where a first chunk cannot be counted, as without a tokenizer, it is assumed to hold one token": (
@@ -140,27 +139,19 @@ def _estimates(frame: Frame, data: Data) -> Iterator[Notice]:
             ).any(),
         }
         why = "; ".join(reason for reason, applies in reasons.items() if applies) or "the input lacks their text"
-        yield warnings.ESTIMATES(figures=each(estimated, "an estimate"), why=why)
+        yield Code.ESTIMATES(figures=each(estimated, "an estimate"), why=why)
     # Other tools' definitions take the server's counts by design.
     if frame.settings["counts"] == "client" and not frame.definition.rewrite and (taken := taken_from("server")):
-        yield warnings.SERVER_COUNTS(figures=each(taken, "the server's count"))
+        yield Code.SERVER_COUNTS(figures=each(taken, "the server's count"))
 
 
 def _caveats(frame: Frame, data: Data) -> Iterator[Notice]:
-    marks = pc.value_counts(frame.table["caveats"].drop_null()).to_pylist()
-    for notice in caveats.warnings((mark["values"], mark["counts"]) for mark in marks):
-        if notice.code != warnings.SWEEP.code:  # `_apart` speaks of a sweep, whatever its input
-            yield notice
-
-
-def _noted(frame: Frame, data: Data) -> Iterator[Notice]:
-    of_requests = warnings.MESSAGE_DROPPED, warnings.PROMPT_ESTIMATED, warnings.MISSING_CHOICES, warnings.STOPPED_EARLY
-    of_laws = warnings.PARTS_DO_NOT_FIT, warnings.TEXT_TOO_LONG, warnings.BUFFERED, warnings.UNKNOWN_ENDING
-    for kind in (*of_requests, *of_laws):
-        if (mask := marked(frame.table, kind.code)).any():
-            rows = frame.table.select(["id", "note"]).filter(mask)
+    marks = " ".join(pc.unique(frame.table["caveats"]).drop_null().to_pylist()).split()
+    for code in Code:
+        if code.kind is Kind.CAVEAT and code in marks:
+            rows = frame.table.select(["id", "note"]).filter(marked(frame.table, code))
             why = "; ".join(pc.unique(rows["note"].drop_null())[:_GROUPS_NAMED].to_pylist())
-            yield kind(requests=some(len(rows)), ids=examples(rows["id"]), why=why)
+            yield code(requests=some(len(rows)), ids=examples(rows["id"]), why=why)
 
 
 def _unended(frame: Frame, data: Data) -> Iterator[Notice]:
@@ -170,7 +161,7 @@ def _unended(frame: Frame, data: Data) -> Iterator[Notice]:
     if (ok & given).any() and (ok & ~given).any():
         usual = pc.is_in(table["source"], pc.unique(table["source"].filter(ok & given))).to_numpy()
         if len(ids := table["id"].filter(ok & ~given & usual)):
-            yield warnings.NO_FINISH_REASON(requests=some(len(ids)), ids=examples(ids))
+            yield Code.NO_FINISH_REASON(requests=some(len(ids)), ids=examples(ids))
 
 
 def _apart(frame: Frame, data: Data) -> Iterator[Notice]:
@@ -185,4 +176,4 @@ def _apart(frame: Frame, data: Data) -> Iterator[Notice]:
 def _wider_slices(frame: Frame, data: Data) -> Iterator[Notice]:
     width, window = timeline.asked_width(frame.settings), data["throughput"]["duration_s"]
     if width and window and window * 1e9 / width > timeline.MOST_SLICES:
-        yield warnings.SLICES_WIDENED(width=data["slices"][0]["duration_s"], most=timeline.MOST_SLICES)
+        yield Code.SLICES_WIDENED(width=data["slices"][0]["duration_s"], most=timeline.MOST_SLICES)

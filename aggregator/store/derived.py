@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from aggregator.model.columns import WALL_NS, coded, equals, ordinals, shifts, timed, whole
+from aggregator.store.columns import WALL_NS, coded, equals, ordinals, shifts, timed, whole
 
 NAMES = ("attempt", "in_flight")
 NEEDS = ["id", "status", "writer", "seq", "source", "start_ns", "end_ns", "e2e_ms", "clock_offset_ns"]

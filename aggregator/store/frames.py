@@ -5,8 +5,9 @@ import struct
 
 import msgspec
 
-from aggregator.model import credentials, reads
-from aggregator.model.record import Record, remove_credentials
+from aggregator.model.record import Record, pack
+from aggregator.store import credentials
+from aggregator.store.capture import remove_credentials
 from shards.errors import describe
 from shards.text import dumps
 
@@ -27,7 +28,7 @@ def encode(record: Record) -> tuple[bytes, int]:
     body = b""
     if type(record.request) is bytes and record.request:
         body, record = record.request, msgspec.structs.replace(record, request=None)
-    if record.parts and (packed := reads.pack(record.times, record.parts)):
+    if record.parts and (packed := pack(record.times, record.parts)):
         record = msgspec.structs.replace(record, times=[], parts=None, reads=packed)
     try:
         rest = _ENCODER.encode(record)

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import msgspec
 
-from aggregator.model import credentials
-from aggregator.model.record import Record, body_json, remove_credentials
-from aggregator.store import frames, journal, roster
+from aggregator.model.record import Record
+from aggregator.store import credentials, frames, journal, roster
 from aggregator.store.appender import Appender
+from aggregator.store.capture import body_json, remove_credentials
 from aggregator.store.journal import Unit
 from aggregator.store.ledger import Part
 from aggregator.store.roster import Origin

@@ -10,8 +10,8 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from aggregator.model.columns import Ints, equals, whole
 from aggregator.store import derived, files
+from aggregator.store.columns import Ints, equals, whole
 from aggregator.store.rows import QUERIES
 from aggregator.store.table import AS_READ
 from aggregator.store.union import Member

@@ -10,7 +10,8 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aggregator.model.row import STREAM_CUT, STREAM_CUT_MESSAGE, Row
+from aggregator.model.codes import Code
+from aggregator.model.row import Row
 
 _TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), dict[str, str]: pa.map_(pa.string(), pa.string())}
 _FIELDS = [
@@ -27,7 +28,7 @@ AS_READ = pa.schema([*SCHEMA, ("source", pa.string()), ("clock_offset_ns", pa.in
 def absent_column(rows: pa.Table, name: str) -> pa.Array:
     """Stand in for a column that was added after these rows were stored."""
     if name == "error_code" and "error" in rows.column_names:  # the first release marked this one by its sentence
-        return pc.if_else(pc.equal(rows["error"], STREAM_CUT_MESSAGE), STREAM_CUT, None)
+        return pc.if_else(pc.equal(rows["error"], Code.STREAM_CUT.message), Code.STREAM_CUT, None)
     return pa.nulls(len(rows), SCHEMA.field(name).type)
 
 

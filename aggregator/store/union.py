@@ -1,16 +1,29 @@
 """The rows of several parts as one table: each writer once, and all on one time axis."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 import msgspec
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from aggregator.model.columns import Ints
-from aggregator.model.separation import Origins
-from aggregator.store import given_up
+from aggregator.store.columns import Ints, whole
 from aggregator.store.ledger import Account, Ledger, Part
 from aggregator.store.roster import Origin
 from aggregator.store.rows import Span, cut_at, gaps
+
+Origins = Mapping[str, tuple[str, str | None]]  # each writer's source and session
+AS_UNFINISHED = {"status": "unfinished", "error": None, "error_code": None}
+
+
+def _as_unfinished(table: pa.Table, seqs: Ints) -> pa.Table:
+    """`table` has `seq`, and is of one writer."""
+    mask = np.isin(whole(table, "seq"), seqs)
+    for name, value in AS_UNFINISHED.items():
+        if name in table.column_names and mask.any():
+            column = pc.if_else(mask, pa.scalar(value, pa.string()), table[name])
+            table = table.set_column(table.schema.get_field_index(name), table.field(name), column)
+    return table
 
 
 class Member(msgspec.Struct):
@@ -26,11 +39,11 @@ class Member(msgspec.Struct):
         """`columns` may name `source` and `clock_offset_ns`, which are not stored."""
         added = {"source": self.source, "clock_offset_ns": self.offset_ns}
         stored = [name for name in columns if name not in added]
-        cut_short = None if given_up.CHANGED.keys().isdisjoint(columns) else self.cut_short
+        cut_short = None if AS_UNFINISHED.keys().isdisjoint(columns) else self.cut_short
         read = stored if cut_short is None or "seq" in stored else [*stored, "seq"]
         for table in self.account.rows.tables(gaps(self.account.spans, []) if spans is None else spans, read):
             if cut_short is not None:
-                table = given_up.as_unfinished(table, cut_short).select(stored)
+                table = _as_unfinished(table, cut_short).select(stored)
             for name in columns:
                 if name in added:
                     table = table.append_column(name, pa.repeat(added[name], len(table)))
@@ -53,22 +66,6 @@ def members(ledgers: list[Ledger]) -> list[Member]:
             writer.origin.clock, likeliest if writer.fault and not writer.origin.source else 0
         )
     return list(found.values())
-
-
-def open_members(parts: list[Part]) -> list[Member]:
-    ledgers = [Ledger(part) for part in parts]
-    for ledger in ledgers:
-        ledger.refresh()
-    found = members(ledgers)
-
-    def tables(columns: list[str]) -> Iterator[pa.Table]:
-        for member in found:
-            yield from member.tables(columns)
-
-    cut_short = given_up.cut_short(tables, origins(found))
-    for member in found:
-        member.cut_short = cut_short.get(member.account.writer.name)
-    return found
 
 
 def origins(members: list[Member]) -> Origins:

@@ -6,13 +6,13 @@ from typing import Any
 
 import msgspec
 
-from aggregator.model.reads import Reads, pack
-from aggregator.model.record import Record
+from aggregator.model.codes import Code
+from aggregator.model.record import Record, pack
 from aggregator.model.reply import Reply
-from aggregator.model.row import NO_CHOICE, STREAM_CUT, STREAM_CUT_MESSAGE
 from aggregator.streams import in_content, json_values, openai, plain, repeats, sse
 from aggregator.streams.dialect import Dialect, Json, choices_asked
 from aggregator.streams.dialects import DIALECTS
+from aggregator.streams.repeats import Reads
 from aggregator.streams.unread import Unread, layout
 from shards.errors import describe
 from shards.text import ANY, BAD_JSON, loads
@@ -81,7 +81,7 @@ def _judge_silence(record: Record, reply: Reply) -> None:
     if record.parts is None or reply.usage.output:
         reply.has_text = False
     elif 200 <= (record.status or 0) < 400 and not (reply.ended or record.cancelled or record.outline):
-        reply.fail(STREAM_CUT_MESSAGE, STREAM_CUT)
+        reply.fail(Code.STREAM_CUT.message, Code.STREAM_CUT)
 
 
 def is_whole(received: bytes) -> bool:
@@ -169,7 +169,7 @@ class _Reader:
         may_have_ended = reply.unread_ns is not None or not all(dialect.has_ending for dialect in self._dialects)
         just_stops = may_have_ended and not self._cut
         if readable and not (reply.ended or just_stops or record.finish_reason or record.cancelled):
-            reply.fail(STREAM_CUT_MESSAGE, STREAM_CUT)
+            reply.fail(Code.STREAM_CUT.message, Code.STREAM_CUT)
 
     def response(self, record: Record, body: bytes) -> None:
         reply = self.reply
@@ -197,9 +197,9 @@ class _Reader:
         if reply.choices or not reply.generates:
             reply.foreign = None  # an event of the server's own, beside the reply
         elif reply.foreign:
-            reply.problem = "the reply is in no API that Tokenlane reads"
+            reply.problem = Code.UNKNOWN_API.message
         elif reply.ended and not (reply.problem or record.cancelled or (reply.streamed and record.response)):
-            reply.fail("the reply ended without a single choice", NO_CHOICE)
+            reply.fail(Code.NO_CHOICE.message, Code.NO_CHOICE)
         return not reply.foreign
 
     def _frames(self, frames: sse.Frames) -> plain.Shape | None:

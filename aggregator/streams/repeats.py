@@ -1,9 +1,13 @@
 """The fastest path: events that repeat the one before but for its text are read in C, by native/frames.c."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable
+from itertools import pairwise
 
-from aggregator.model.reads import Reads
+import numpy as np
+
+from aggregator.model.record import Packed
 from aggregator.model.reply import Reply
 from aggregator.streams import plain, sse
 from shards.text import BAD_JSON
@@ -19,6 +23,25 @@ else:
 _EVENT = re.compile(rb"(?:(?:event: ?(?!error\r?\n)[\w.]+\r?\n)?data: ?([^\r\n]*)|:[^\r\n]*)\r?\n(\r?)\n")
 # An event that is read here, alone, costs as much as this many on the general path. It stops when that has not paid.
 _COST, _CREDIT = 8, 64
+
+
+class Reads:
+    __slots__ = ("data", "ends", "times")
+
+    def __init__(self, packed: Packed) -> None:
+        self.data = packed.data
+        self.times = np.add.accumulate(np.frombuffer(packed.steps, np.int64)).data
+        self.ends = np.add.accumulate(np.frombuffer(packed.sizes, np.uint32).astype(np.int64)).data
+
+    def time_at(self, size: int) -> int:
+        """Return when this many bytes had come."""
+        return self.times[bisect_left(self.ends, size)]
+
+    def after(self, size: int) -> tuple[list[int], list[bytes]]:
+        """Return the times and the reads, without their first bytes."""
+        first, rest = bisect_right(self.ends, size) if size else 0, bytes(self.data[size:])
+        ends = [end - size for end in self.ends[first:].tolist()]
+        return self.times[first:].tolist(), [rest[start:stop] for start, stop in pairwise([0, *ends])]
 
 
 def add(reply: Reply, reads: Reads, add_frames: Callable[[sse.Frames], plain.Shape | None]) -> int:

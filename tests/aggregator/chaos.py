@@ -20,8 +20,8 @@ from collections import Counter
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from aggregator import Aggregator, SetupError, open_run
 from tests.aggregator.runs import send
+from tokenlane import Aggregator, SetupError, open_run
 
 REQUESTS, PROCESSES = 24, 3
 BEGUN, ENDED = 1, 2

@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 import zstandard
 
-from aggregator import Aggregator, open_run
 from tests.support import MS, chat, frame, tokenlane
+from tokenlane import Aggregator, open_run
 
 WORDS = ["Hi", " one", " two", " three", " world", " é", "日本", "\n", " 12", "<|im_end|>"]
 FACTS = "id, status, isl, osl, ttft_ms, tpot_ms, e2e_ms, finish_reason, error, problem, tags, chunk_ns, chunk_bytes"
@@ -22,7 +22,7 @@ _SABOTAGE = """
 import os, resource, signal, time
 from shards.counter import TokenCounter
 
-count = TokenCounter._count
+count = TokenCounter.count
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 def sabotaged(self, inputs):
@@ -37,7 +37,7 @@ def sabotaged(self, inputs):
         time.sleep(0.05)
     return count(self, inputs)
 
-TokenCounter._count = sabotaged
+TokenCounter.count = sabotaged
 """
 
 

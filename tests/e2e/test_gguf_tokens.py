@@ -8,12 +8,12 @@ import subprocess
 import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
-from shards import TokenCounter
 from shards.engines.probes import ALPHABETS
 from shards.tokenizers.formats.gguf_splits import SPLITS
 from tests.e2e.conftest import _install
 from tests.models import cached, more
 from tests.shards import ggufs
+from tokenlane import TokenCounter
 
 # These came after the build of llama.cpp that conda-forge has.
 NEWER = {"glm5", "mellum2"}

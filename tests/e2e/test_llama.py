@@ -9,9 +9,8 @@ import httpx
 import openai
 import pytest
 
-from aggregator import Aggregator
-from aggregator.integrations import instrument, label
 from tests.models import ROOT, model
+from tokenlane import Aggregator, instrument, label
 
 # llama.cpp's server sometimes drops a connection that is used again.
 FRESH = {"Connection": "close"}

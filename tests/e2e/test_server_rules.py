@@ -8,11 +8,9 @@ import httpx
 import openai
 import pytest
 
-from aggregator import Aggregator
-from aggregator.integrations import instrument, label
-from shards import TokenCounter
 from tests.e2e.conftest import serve
 from tests.e2e.test_llama import FRESH, USER
+from tokenlane import Aggregator, TokenCounter, instrument, label
 
 SCHEMA = {"type": "object", "properties": {"lat": {"type": "number", "minimum": -90.0}}, "required": ["lat"]}
 TOOLS = [

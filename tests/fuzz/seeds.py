@@ -3,11 +3,11 @@
 import sys
 from pathlib import Path
 
-from shards import TokenCounter
 from shards.engines import probes
 from shards.engines.native import compiler, grammars
 from tests.models import SHARED, model
 from tests.support import frame
+from tokenlane import TokenCounter
 
 
 def main(folder):

@@ -5,12 +5,12 @@ import json
 from pathlib import Path
 from unittest import mock
 
-from shards import TokenCounter, TokenError
 from shards.engines import backends
 from shards.options import CountOptions, filled
 from shards.tokenizers.binding import bind
 from shards.tokenizers.loading import AS_PUBLISHED
 from tests.models import model
+from tokenlane import TokenCounter, TokenError
 
 BACKENDS = ("native", "fastokens", "basetenkenizer", "reference")
 NINE = ("smollm2", "qwen3", "deepseek-v3", "llama-3.1", "gpt-oss", "gemma-3", "mistral-7b", "kimi-k2", "kimi-k3")

@@ -7,8 +7,8 @@ import threading
 import time
 import warnings
 
-from shards import SetupError
 from shards.pool import cores
+from tokenlane import SetupError
 
 
 def refuse(reason):

@@ -10,10 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from shards import Control, TokenCounter, TokenError, inputs
+from shards import inputs
 from tests.models import ROOT, model
 from tests.shards.folders import BACKENDS, HI, counter, original, outcomes, variant
 from tests.small_tokenizers import SIZE
+from tokenlane import Control, TokenCounter, TokenError
 
 END = Control("<|im_end|>")
 

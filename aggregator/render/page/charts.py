@@ -7,12 +7,12 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from aggregator.model.columns import Floats
-from aggregator.model.metrics import LATENCIES, METRICS, RATES
-from aggregator.model.stats import middle_and_tail
-from aggregator.model.words import number
+from aggregator.figures.metrics import LATENCIES, METRICS, RATES
+from aggregator.figures.stats import middle_and_tail
+from aggregator.figures.words import number
 from aggregator.render.page.canvas import DASHED, GREY, Chart, chart, colours, draw_limit, from_zero
 from aggregator.render.page.sketch import DRAWN, Series, is_wide
+from aggregator.store.columns import Floats
 
 _AGAINST_LENGTH = [("isl", "ttft_ms"), ("isl", "tpot_ms"), ("osl", "e2e_ms")]
 

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 from matplotlib.axes import Axes
 
-from aggregator.model.metrics import LATENCIES, METRICS
-from aggregator.model.stats import middle_and_tail
+from aggregator.figures.metrics import LATENCIES, METRICS
+from aggregator.figures.stats import middle_and_tail
 from aggregator.render.page.canvas import DASHED, GOOD, GREY, Chart, chart, colours, draw_limit, from_zero
 from aggregator.render.page.sketch import MOST_LEVELS, Data, Sketch
 from aggregator.render.terminal import printable

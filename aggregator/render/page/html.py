@@ -9,11 +9,11 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from aggregator.model import audit
-from aggregator.model.definitions import DEFINITIONS
-from aggregator.model.metrics import LATENCIES, METRICS
-from aggregator.model.stats import middle_and_tail
-from aggregator.model.words import group_name, number, percent, share
+from aggregator.figures import audit
+from aggregator.figures.definitions import DEFINITIONS
+from aggregator.figures.metrics import LATENCIES, METRICS
+from aggregator.figures.stats import middle_and_tail
+from aggregator.figures.words import group_name, number, percent, share
 from aggregator.render import comparison_text, conclusions, conversation_text, report_text, terminal
 from aggregator.render.page import canvas, charts, curves, sketch
 from aggregator.render.page.sketch import Data, Sketch

@@ -7,15 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aggregator.model import warnings
-from aggregator.model.columns import Floats, equals, numbers, timed, whole
-from aggregator.model.metrics import METRICS
-from aggregator.model.separation import FEW_LEVELS
-from aggregator.model.words import group_name, some
+from aggregator.figures.metrics import METRICS
+from aggregator.figures.separation import FEW_LEVELS
+from aggregator.figures.words import group_name, some
+from aggregator.model.codes import Code
 from aggregator.render.page import redact
 from aggregator.report import build, figures, outcomes, separate
 from aggregator.report.capacity import by_load
 from aggregator.report.frame import Frame
+from aggregator.store.columns import Floats, equals, numbers, timed, whole
 
 Data = dict[str, Any]
 DRAWN = sorted((name for name, it in METRICS.items() if it.main or it.drawn), key=lambda n: METRICS[n].unit == "tokens")
@@ -156,15 +156,15 @@ def _warnings(frame: Frame, data: Data) -> list[Data]:
     """Those about single records may quote them, and are written afresh."""
     found, there = [], "the terminal's report says why"
     if unreadable := data["requests"]["unreadable"]:
-        found.append(warnings.UNREADABLE(what=f"{some(unreadable, 'record')} cannot be read", why=there))
+        found.append(Code.UNREADABLE(what=f"{some(unreadable, 'record')} cannot be read", why=there))
     problems = frame.table["problem"]
     causes = outcomes.commonest(problems.filter(equals(frame.table, "status", "ok")))
     for cause, count in causes[:_PROBLEMS]:
         why = redact.vetted(cause, frame, pc.index(problems, cause).as_py()) or there
-        found.append(warnings.UNCOUNTED(what=f"{some(count)} without a figure", why=why))
+        found.append(Code.UNCOUNTED(what=f"{some(count)} without a figure", why=why))
     if len(causes) > _PROBLEMS:
-        found.append(warnings.UNCOUNTED(what="more requests lack a figure", why=there))
-    afresh = warnings.UNREADABLE.code, warnings.UNCOUNTED.code
+        found.append(Code.UNCOUNTED(what="more requests lack a figure", why=there))
+    afresh = Code.UNREADABLE, Code.UNCOUNTED
     return [*(warning for warning in data["warnings"] if warning["code"] not in afresh), *msgspec.to_builtins(found)]
 
 

@@ -7,9 +7,8 @@ import subprocess
 
 import pytest
 
-from aggregator.counting import lines as counting
+from aggregator.drain import lines as counting
 from aggregator.model.options import with_defaults
-from shards import SetupError, TokenCounter
 from shards.counter import Recipe
 from shards.options import CountOptions, filled
 from shards.pool import cores, scheduler
@@ -18,6 +17,7 @@ from tests.fixtures import fixture
 from tests.models import HUB, model
 from tests.shards.folders import variant
 from tests.support import COMMAND, chat, read_lines, tokenlane, write_lines
+from tokenlane import SetupError, TokenCounter
 
 
 def answers(done):

@@ -2,10 +2,10 @@
 
 import json
 
-from shards import TokenCounter
 from tests.models import model
 from tests.shards.folders import variant
 from tests.support import tokenlane
+from tokenlane import TokenCounter
 
 
 def test_the_facts_are_the_counters(tiny):

@@ -19,10 +19,10 @@ import pytest
 from prometheus_client import CollectorRegistry
 from prometheus_client.parser import text_string_to_metric_families
 
-from aggregator import Aggregator, SetupError
 from aggregator.integrations.prometheus import Collector, serve
 from aggregator.store import journal
 from tests.support import COMMAND, MS, chat, tokenlane
+from tokenlane import Aggregator, SetupError
 
 # Stands in for long work: the command, with no wait before it shows progress, and a refresh after each unit.
 IMPATIENT = """

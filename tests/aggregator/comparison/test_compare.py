@@ -2,11 +2,11 @@ import json
 
 import pytest
 
-from aggregator import Aggregator, SetupError, compare, open_run
 from tests.aggregator.comparison.simulated import records, run
 from tests.fixtures import fixture
 from tests.models import model
 from tests.support import MS, chat, codes, record, tokenlane, write_lines
+from tokenlane import Aggregator, SetupError, compare, open_run
 
 
 @pytest.fixture(scope="module")

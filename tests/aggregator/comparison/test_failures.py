@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from aggregator import compare, open_run
 from aggregator.comparison import failures
 from tests.aggregator.comparison.simulated import records
 from tests.support import record, write_lines
+from tokenlane import compare, open_run
 
 GATES = ["requests_per_s:5%", "ttft_ms.p50:5%"]
 

@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from aggregator import Aggregator
 from aggregator.readers import records
 from tests.support import chat, record, tokenlane, write_lines
+from tokenlane import Aggregator
 
 
 def lines_of(path, workers=2):

@@ -2,8 +2,8 @@ import threading
 
 import pytest
 
-from aggregator import Aggregator, Request, open_run
 from tests.aggregator.integrations.server import serve
+from tokenlane import Aggregator, Request, open_run
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ from functools import partial
 
 import pytest
 
-from aggregator.integrations import instrument, label
 from tests.aggregator.integrations.drivers import ASYNC, DRIVERS
 from tests.aggregator.integrations.server import CHAT, A
 from tests.support import chat, frame
+from tokenlane import instrument, label
 
 PATH = "/v1/chat/completions"
 

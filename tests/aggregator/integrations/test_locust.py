@@ -6,14 +6,14 @@ import sys
 
 import pytest
 
-from aggregator import open_run
 from tests.aggregator.integrations.server import free_port
 from tests.support import tokenlane
+from tokenlane import open_run
 
 LOCUSTFILE = """
 import locust
-from aggregator import Aggregator
-from aggregator.integrations import instrument, label
+from tokenlane import Aggregator
+from tokenlane import instrument, label
 
 class Chat(locust.{user}):
     @locust.task

@@ -15,11 +15,10 @@ import openai
 import pytest
 import requests
 
-from aggregator import SetupError
-from aggregator.integrations import instrument, label
 from aggregator.integrations.inflate import Inflater
 from tests.aggregator.integrations.server import CHAT, WHOLE
 from tests.support import chat
+from tokenlane import SetupError, instrument, label
 
 PATH = "/v1/chat/completions"
 

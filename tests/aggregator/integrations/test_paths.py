@@ -4,9 +4,9 @@ import json
 
 import requests
 
-from aggregator.integrations import instrument, label
 from tests.aggregator.integrations.drivers import DRIVERS
 from tests.support import chat
+from tokenlane import instrument, label
 
 
 def sse(*frames, end="\n\n"):

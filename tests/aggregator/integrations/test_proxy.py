@@ -17,11 +17,11 @@ import pytest
 import trustme
 import zstandard
 
-from aggregator import open_run
 from tests.aggregator.integrations.server import CHAT, A, free_port
 from tests.aggregator.runs import stored
 from tests.processes import running, started, until
 from tests.support import COMMAND, chat, codes, tokenlane
+from tokenlane import open_run
 
 PATH = "/v1/chat/completions"
 BODY = json.dumps(chat(stream=True)).encode()

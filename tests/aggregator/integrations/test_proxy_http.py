@@ -13,7 +13,6 @@ import httpx
 import psutil
 import pytest
 
-from aggregator import open_run
 from tests.aggregator.integrations.server import CHAT, A
 from tests.aggregator.integrations.test_proxy import (
     BODY,
@@ -29,6 +28,7 @@ from tests.aggregator.integrations.test_proxy import (
     read,
 )
 from tests.support import codes
+from tokenlane import open_run
 
 WHOLE = STREAM + chunked(*CHAT, b"")
 GET = b"GET / HTTP/1.1\r\nHost: x\r\n\r\n"

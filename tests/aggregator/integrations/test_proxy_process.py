@@ -15,12 +15,12 @@ import httpx
 import psutil
 import pytest
 
-from aggregator import open_run
 from aggregator.integrations.proxy import sockets
 from tests.aggregator.integrations.server import free_port
 from tests.aggregator.integrations.test_proxy import BODY, PATH, proxy
 from tests.processes import running, started
 from tests.support import COMMAND
+from tokenlane import open_run
 
 
 def send(url, count):

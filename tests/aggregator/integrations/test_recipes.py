@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from aggregator import open_run
 from tests.fixtures import fixture
 from tests.models import HUB, ROOT, model
 from tests.support import tokenlane
+from tokenlane import open_run
 
 SECTIONS = dict(re.findall(r"^### (.+)\n((?s:.*?))(?=^##|\Z)", (ROOT / "docs/recipes.md").read_text(), re.M))
 RUNNERS = ("httpx", "openai", "aiohttp", "Locust", "By hand")

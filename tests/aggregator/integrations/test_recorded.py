@@ -8,8 +8,6 @@ from contextlib import contextmanager, suppress
 import httpx
 import pytest
 
-from aggregator import open_run
-from aggregator.integrations import instrument
 from tests.aggregator.integrations.drivers import ASYNC
 from tests.aggregator.integrations.test_paths import sse
 from tests.aggregator.integrations.test_proxy import PATH, proxy
@@ -17,6 +15,7 @@ from tests.aggregator.runs import stored
 from tests.aggregator.streams.events import messages_stream
 from tests.processes import output, script
 from tests.support import chat, report
+from tokenlane import instrument, open_run
 
 KEY = "Zq7hunter2hunter2"
 

@@ -10,9 +10,9 @@ import requests
 from geventhttpclient.useragent import UserAgent
 from urllib3 import Retry
 
-from aggregator.integrations import instrument, label
 from tests.aggregator.integrations.server import CHAT
 from tests.support import chat
+from tokenlane import instrument, label
 
 PATH = "/v1/chat/completions"
 

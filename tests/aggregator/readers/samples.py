@@ -6,8 +6,8 @@ import pickle
 import sqlite3
 from contextlib import closing
 
-from aggregator import open_run
 from tests.support import MS, chat, frame, record
+from tokenlane import open_run
 
 EPOCH_S = 1_800_000_000
 OFFSETS_MS = (100, 110, 120, 130, 140)

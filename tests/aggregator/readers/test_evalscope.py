@@ -8,9 +8,9 @@ import os
 import pytest
 from pytest import approx
 
-from aggregator import open_run
 from tests.aggregator.readers.samples import evalscope, evalscope_row, pickled, rows
 from tests.support import chat, codes
+from tokenlane import open_run
 
 TIMES = "status, osl, ttft_ms, tpot_ms, e2e_ms"
 HEALTHY = ("ok", 5, approx(100), approx(10), approx(150))

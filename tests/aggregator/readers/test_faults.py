@@ -10,13 +10,12 @@ from contextlib import closing
 import pytest
 from pytest import approx
 
-from aggregator import open_run
-from shards import TokenCounter
 from tests.aggregator.readers import samples
 from tests.aggregator.readers.samples import load, rows
 from tests.fixtures import fixture
 from tests.models import model
 from tests.support import codes
+from tokenlane import TokenCounter, open_run
 
 # How a file may be counted.
 WAYS = {"tokenizer": (True, "client"), "no tokenizer": (False, "client"), "server": (False, "server")}

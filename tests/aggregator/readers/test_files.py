@@ -6,12 +6,11 @@ import json
 
 import pytest
 
-from aggregator import open_run
 from aggregator.readers import formats, inputs
-from shards import SetupError
 from tests.aggregator.readers import samples
 from tests.aggregator.readers.samples import SAMPLES, lines, load, rows
 from tests.support import codes, report, tokenlane
+from tokenlane import SetupError, open_run
 
 SAVED = {
     "bom": lambda entries: codecs.BOM_UTF8 + lines(entries),

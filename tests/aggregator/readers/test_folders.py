@@ -6,8 +6,8 @@ import json
 import pytest
 import zstandard
 
-from aggregator import open_run
 from tests.support import codes, record, report, write_lines
+from tokenlane import open_run
 
 BAD = "".join(json.dumps(record(f"b{n}", 60_000 + n, status=503)) + "\n" for n in range(20)).encode()
 

@@ -6,11 +6,11 @@ import json
 import pytest
 from pytest import approx
 
-from aggregator import open_run
 from tests.aggregator.readers import samples
 from tests.aggregator.readers.samples import EPOCH_S, benchmark, guidellm_request, load, rows
 from tests.models import shared
 from tests.support import chat, codes
+from tokenlane import open_run
 
 
 def flat(n, **more):

@@ -5,10 +5,10 @@ import json
 
 import pytest
 
-from aggregator import open_run
 from tests.fixtures import fixture
 from tests.models import model
 from tests.support import codes, read_lines
+from tokenlane import open_run
 
 CLOSE = 1e-4
 PERCENTILES = (50, 90, 95, 99)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from aggregator.model import pauses
+from aggregator.figures import pauses
 
 SEEDS = range(60)
 

@@ -1,10 +1,10 @@
 import pytest
 
-from aggregator import open_run
 from tests.aggregator.report.records import audited, message, usage
 from tests.fixtures import fixture
 from tests.models import model
 from tests.support import MS, codes, read_lines, write_lines
+from tokenlane import open_run
 
 CAPTURE = "runs/llama-server/requests.jsonl"
 

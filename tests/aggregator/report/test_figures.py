@@ -4,13 +4,13 @@ import random
 import numpy as np
 import pytest
 
-from aggregator import SetupError
-from aggregator.model.definitions import DEFINITIONS
-from aggregator.model.stats import Histogram, summarize
+from aggregator.figures.definitions import DEFINITIONS
+from aggregator.figures.stats import Histogram, summarize
 from aggregator.report import build, figures, frame
 from tests.aggregator.readers import samples
 from tests.aggregator.report.records import audited, closed_loop, usage
 from tests.support import MS, codes, record
+from tokenlane import SetupError
 
 PERCENTILES = (50, 90, 95, 99)
 EVERYTHING = {"slo": "ttft_ms:1", "by": "source", "warmup": "0s", "slice": 1, "definition": "all", "where": "isl > 0"}

@@ -4,10 +4,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
-from aggregator import Aggregator, SetupError, open_run
-from aggregator.model.columns import tag_values
+from aggregator.store.columns import tag_values
 from tests.aggregator.report.records import closed_loop, message
 from tests.support import chat, codes, record, report, tokenlane, write_lines
+from tokenlane import Aggregator, SetupError, open_run
 
 ODD = "o'd\"d; [red]\x1b[2J"
 # Each has a power of two as its OSL, so that a total names a set.

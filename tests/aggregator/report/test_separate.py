@@ -4,7 +4,6 @@ import itertools
 
 import pytest
 
-from aggregator import Aggregator, SetupError, compare, open_run
 from aggregator.live.snapshot import Running
 from aggregator.model.options import with_defaults
 from aggregator.store.ledger import Ledger
@@ -12,6 +11,7 @@ from tests.aggregator.report.records import closed_loop, message
 from tests.aggregator.report.test_snapshot import replay
 from tests.models import model
 from tests.support import codes, write_lines
+from tokenlane import Aggregator, SetupError, compare, open_run
 
 HOUR = 3_600_000
 

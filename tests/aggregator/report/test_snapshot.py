@@ -3,11 +3,11 @@ import time
 
 import pytest
 
-from aggregator import Aggregator
 from tests.aggregator.report.records import audited, message, usage
 from tests.fixtures import fixture
 from tests.models import model
 from tests.support import codes, read_lines
+from tokenlane import Aggregator
 
 
 def replay(agg, *lines):

@@ -5,12 +5,12 @@ import asyncio
 import pytest
 from pytest import approx
 
-from aggregator import Aggregator, compare, open_run
+from tests.aggregator.counting.test_faults import opened, reported
 from tests.aggregator.report.records import closed_loop, message
-from tests.aggregator.test_faults import opened, reported
 from tests.fixtures import fixture
 from tests.models import model
 from tests.support import MS, codes, read_lines, record, report, tokenlane, write_lines
+from tokenlane import Aggregator, compare, open_run
 
 
 def fault(name):

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from aggregator import compare
 from tests.support import MS, record
+from tokenlane import compare
 
 USERS, TOKENS, STEP_MS = 16, 20, 50
 # Each user gets a token at every step, so these hold at any time but the ramps.

@@ -10,11 +10,11 @@ import tempfile
 from contextlib import chdir
 from pathlib import Path
 
-from aggregator import Aggregator, open_run
 from aggregator.store import seal
 from aggregator.store.manifest import FORMAT
 from tests.aggregator.runs import facts, send_units, undisturbed
 from tests.models import model
+from tokenlane import Aggregator, open_run
 
 HISTORY = " one two three" * 1500
 

@@ -2,8 +2,8 @@ import itertools
 
 import pytest
 
-from aggregator import Aggregator
 from tests.support import MS, chat
+from tokenlane import Aggregator
 
 
 @pytest.fixture(scope="module")

@@ -5,10 +5,9 @@ from anthropic.types.message_create_params import MessageCreateParamsBase
 from openai.types.responses.response_create_params import ResponseCreateParamsBase
 from pydantic import TypeAdapter
 
-from aggregator import Aggregator
-from shards import TokenCounter
 from tests.models import model
 from tests.support import frame
+from tokenlane import Aggregator, TokenCounter
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
 FUNCTION = {"name": "weather", "description": "Look it up.", "parameters": SCHEMA}

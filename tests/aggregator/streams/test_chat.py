@@ -6,11 +6,10 @@ import pytest
 from openai.types.chat import ChatCompletion
 from openai.types.chat.chat_completion_chunk import ChoiceDelta
 
-from aggregator import Aggregator
 from aggregator.streams.openai import Delta
-from shards import TokenCounter
 from tests.models import model
 from tests.support import MS, chat, frame
+from tokenlane import Aggregator, TokenCounter
 
 DONE = b"data: [DONE]\n\n"
 STOP = frame("stop") + DONE

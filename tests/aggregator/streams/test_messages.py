@@ -3,8 +3,8 @@ from anthropic.types import RawContentBlockDelta, RawMessageStreamEvent
 from anthropic.types.beta import BetaRawContentBlockDelta, BetaRawMessageStreamEvent
 
 from aggregator.streams import anthropic
-from shards import TokenCounter
 from tests.aggregator.streams.events import block, block_delta, message, message_end, messages_stream, published
+from tokenlane import TokenCounter
 
 OPENING, A, CLOSING = messages_stream(" a")
 CALL = {"type": "tool_use", "id": "t", "name": "f", "input": {}}

@@ -7,10 +7,10 @@ from functools import partial
 
 import pytest
 
-from aggregator import open_run
 from tests.fixtures import fixture
 from tests.models import model, shared
 from tests.support import read_lines, write_lines
+from tokenlane import open_run
 
 FIGURES = "id, status, osl, osl_source, tpot_ms, tpot_source, problem"
 MUTATIONS = {

@@ -2,8 +2,8 @@ import pytest
 from openai.types.responses import ResponseStreamEvent
 
 from aggregator.streams.responses import DELTAS
-from shards import TokenCounter
 from tests.aggregator.streams.events import output_message, published, response, responses_event, responses_stream
+from tokenlane import TokenCounter
 
 OPENING, A, _, CLOSING = responses_stream(" a", " a")
 CALL = {"type": "function_call", "id": "item0", "call_id": "c0", "name": "f", "arguments": '{"a": 1}'}

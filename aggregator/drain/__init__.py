@@ -1,0 +1,1 @@
+"""Who counts which unit of a run: this process, shards or a Dask cluster."""

@@ -1,0 +1,274 @@
+"""The audit: why the client's count of a request differs from the server's, and a warning where nothing explains it.
+
+The final report judges all its requests, and the live lane its latest, by the same rules.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from aggregator.figures.formulas import REASONING_MARKERS
+from aggregator.figures.words import some
+from aggregator.model.codes import Code, Notice
+from aggregator.model.finish_reasons import AT_LIMIT
+from aggregator.store.columns import Floats, Ints, Mask, equals, numbers, whole
+from shards import gil
+from shards.options import SERVERS
+
+EXAMPLES = 5
+CAUSES = {
+    "end_of_sequence": "end-of-sequence token",
+    "server_rules": "the server's way of building prompts",
+    "template_offset": "constant offset",
+    "hidden_reasoning": "hidden reasoning",
+    "reasoning_markers": "reasoning markers",
+    "tool_call_rewriting": "tool-call rewriting",
+    "retokenization_drift": "retokenization drift",
+    "unexplained": "unexplained",
+}
+_CODES = {cause: code for code, cause in enumerate(["absent", "equal", *CAUSES])}
+
+# A model may emit tokens that encoding their text would not give. One reply may drift far, but not all of them.
+_DRIFT_TOKENS, _DRIFT, _DRIFT_IN_ALL = 2, 0.15, 0.03
+_CALL_WRAPPER = 32
+_TOKENIZER = "name the server's own tokenizer with -t, and the server with --server"
+
+Ids = Callable[[list[int]], Sequence[str]]
+
+
+class Facts(NamedTuple):
+    """An entry for each request. The client's counts are NaN where they cannot be compared."""
+
+    isl: Floats
+    server_isl: Floats
+    osl: Floats
+    server_osl: Floats
+    hidden: Floats
+    reasoning: Floats
+    called: Floats
+    choices: Floats
+    stopped: Floats  # 1 if the model may have ended the reply itself
+    agrees: Floats  # a bit for each of SERVERS whose rules give the server's ISL; NaN where that was not checked
+
+
+def facts(table: pa.Table) -> Facts:
+    """`table` is as `evaluate` returns it."""
+    ok = equals(table, "status", "ok")
+    return Facts(
+        np.where(ok, numbers(table, "client_isl"), np.nan),
+        numbers(table, "server_isl"),
+        np.where(ok, numbers(table, "client_osl"), np.nan),
+        numbers(table, "server_osl"),
+        numbers(table, "hidden_reasoning_tokens"),
+        numbers(table, "reasoning_tokens"),
+        numbers(table, "tool_call_tokens"),
+        np.maximum(whole(table, "choices"), 1.0),
+        np.where(equals(table, "finish_reason", *AT_LIMIT), 0.0, 1.0),
+        _agreements(table["isl_agrees_with"]),
+    )
+
+
+def _agreements(names: pa.ChunkedArray) -> Floats:
+    bits = np.full(len(names), np.nan)
+    if names.null_count < len(names):
+        checked = np.flatnonzero(names.is_valid().to_numpy())
+        bits[checked] = [
+            sum(1 << SERVERS.index(it) for it in each.split() if it in SERVERS)
+            for each in names.drop_null().to_pylist()
+        ]
+    return bits
+
+
+class Side(msgspec.Struct):
+    """The verdict on each request's ISL, or on its OSL."""
+
+    client: Floats
+    server: Floats
+    codes: Ints
+    advice: str | None = None  # which server's rules account for the differences
+
+    def has(self, cause: str) -> Mask:
+        mask: Mask = self.codes == _CODES[cause]
+        return mask
+
+    @property
+    def compared(self) -> Mask:
+        return ~self.has("absent")
+
+    def worst(self, among: Mask) -> list[int]:
+        at = np.flatnonzero(among)
+        order = (-np.abs(self.server[at] - self.client[at])).argsort(kind="stable")
+        return [int(index) for index in at[order[:EXAMPLES]]]
+
+
+def _side(client: Floats, server: Floats, causes: dict[str, Mask]) -> Side:
+    """A request takes the first cause that fits it."""
+    codes = np.full(len(client), _CODES["unexplained"])
+    for cause, fits in reversed(({"absent": np.isnan(client + server), "equal": client == server} | causes).items()):
+        codes[fits] = _CODES[cause]
+    return Side(client, server, codes)
+
+
+def _offset(excess: Floats, among: Mask) -> Mask:
+    """Mark the requests that differ by exactly the same amount, if they are several and most of those `among`."""
+    amounts, counts = np.unique(excess[among], return_counts=True)
+    if counts.max(initial=0) <= max(1, counts.sum() / 2):
+        return np.zeros(len(excess), bool)
+    found: Mask = among & (excess == amounts[counts.argmax()])
+    return found
+
+
+def _advice(agrees: Ints, differing: int) -> str:
+    """Name the servers whose rules account for the most prompts."""
+    fits = {server: np.count_nonzero(agrees >> place & 1) for place, server in enumerate(SERVERS)}
+    most = max(fits.values())
+    flags = " or ".join(f"`--server {server}`" for server, count in fits.items() if count == most)
+    share = f"all {most:,}" if most == differing else f"{most:,} of the {differing:,}"
+    return f"{flags} makes {share} agree"
+
+
+def judge_isl(known: Facts) -> Side:
+    """The server encodes the very text that the client did, so only what it adds can explain a difference."""
+    gil.share()
+    excess = known.server_isl - known.isl
+    differs = np.abs(excess) > 0
+    explained = differs & (known.agrees > 0)
+    causes = {"server_rules": explained, "template_offset": _offset(excess, differs & ~explained)}
+    side = _side(known.isl, known.server_isl, causes)
+    if explained.any():
+        side.advice = _advice(known.agrees[explained].astype(int), int(differs.sum()))
+    return side
+
+
+def judge_osl(known: Facts) -> Side:
+    gil.share()
+    difference, ends = known.server_osl - known.osl, known.choices * known.stopped
+    excess = difference - np.minimum(np.maximum(difference, 0), ends)
+    size = np.abs(excess)
+    drift = np.maximum(_DRIFT_TOKENS * known.choices, _DRIFT * known.osl)
+    markers = REASONING_MARKERS * known.choices
+    rewriting = np.where(known.called > 0, _CALL_WRAPPER * known.choices + known.called, 0)
+    causes = {
+        "end_of_sequence": excess == 0,
+        "hidden_reasoning": (known.hidden > 0) & (np.abs(excess - known.hidden) <= drift + markers + rewriting),
+        "tool_call_rewriting": (known.called > 0) & (size <= drift + markers + rewriting),
+        "reasoning_markers": (known.reasoning > 0) & (excess > 0) & (excess <= drift + markers),
+    }
+    gil.share()
+    left = (size > 0) & ~np.any(list(causes.values()), axis=0)
+    # Such as an empty <think> block that the server strips.
+    causes["template_offset"] = _offset(excess, left) & (size <= markers)
+    causes["retokenization_drift"] = size <= drift
+    return _side(known.osl, known.server_osl, causes)
+
+
+def _wrong_replies(osl: Side) -> Mask:
+    """Mark those that are unexplained, and those that drift if that adds up to too much."""
+    size = np.abs(osl.server - osl.client)
+    far = osl.has("retokenization_drift") & (size > _DRIFT_TOKENS + 1)  # beside the end of the sequence
+    is_too_much = size[far].sum() > _DRIFT_IN_ALL * osl.client[osl.compared].sum()
+    wrong: Mask = osl.has("unexplained") | (far & is_too_much)
+    return wrong
+
+
+def _longer(excess: float) -> str:
+    return f"{some(abs(int(excess)), 'token')} {'longer' if excess > 0 else 'shorter'}"
+
+
+def _seen(side: Side, wrong: Mask, noun: str, nouns: str, ids: Ids) -> list[str]:
+    """Say how these requests differ: those that do so alike, and then the others."""
+    excess, total, found = side.server - side.client, np.count_nonzero(side.compared), []
+
+    def examples(among: Mask) -> str:
+        at = side.worst(among)
+        pairs = zip(ids(at), side.client[at].tolist(), side.server[at].tolist(), strict=True)
+        return ", ".join(f"{id} ({client:,.0f} against {server:,.0f})" for id, client, server in pairs)
+
+    if (alike := _offset(excess, wrong)).any():
+        how = f"exactly {_longer(excess[alike][0])} on the server"
+        found.append(f"{alike.sum():,} of {total:,} {nouns} are {how}, such as {examples(alike)}")
+    others = wrong & ~alike
+    if others.sum() == 1:
+        found.append(f"the {noun} of request {examples(others)} is {_longer(excess[others][0])} on the server")
+    elif others.any():
+        how = f"from {_longer(excess[others].min())} to {_longer(excess[others].max())} on the server"
+        found.append(f"{others.sum():,} of {total:,} {nouns} are {how}, such as {examples(others)}")
+    return found
+
+
+def _likely_cause(isl: Side, osl: Side, prompts: Mask, replies: Mask) -> str:
+    client, server = isl.client[prompts], isl.server[prompts]
+    is_one_length, were_several = len(np.unique(server)) == 1, len(np.unique(client)) > 1
+    if is_one_length and were_several and (server < client).all():
+        return f"the server cuts prompts at {server[0]:,.0f} tokens; shorten them or raise its limit"
+    if isl.has("template_offset").any() and not replies.any():
+        return (
+            "a system prompt or a chat template of the server's own; give its template with --chat-template, "
+            f"{_TOKENIZER}"
+        )
+    if 2 * np.count_nonzero(prompts | replies) < np.count_nonzero(isl.compared | osl.compared):
+        return (
+            "something in these requests alone, since most agree, such as text that only the server's tokenizer "
+            "splits so; see one with: tokenlane show RUN ID"
+        )
+    if not prompts.any() and isl.compared.any():
+        if (osl.server > osl.client)[replies].all():
+            return (
+                "tokens that the server generates and does not send, such as reasoning that its usage does not name, "
+                "or special tokens under ignore_eos; if the tokenizer is right, --counts server includes them"
+            )
+        return f"text that the stream repeats, or the wrong tokenizer; {_TOKENIZER}"
+    return f"the wrong tokenizer or chat template; {_TOKENIZER}, or give its template with --chat-template"
+
+
+def wrong_prompts(isl: Side) -> Mask:
+    """That a prompt's difference is constant does not say what causes it."""
+    return isl.has("unexplained") | isl.has("template_offset")
+
+
+def mismatch(isl: Side, osl: Side, ids: Ids) -> Notice | None:
+    prompts, replies = wrong_prompts(isl), _wrong_replies(osl)
+    if not (prompts.any() or replies.any()):
+        return None
+    gil.share()
+    seen = _seen(isl, prompts, "prompt", "prompts", ids) + _seen(osl, replies, "reply", "replies", ids)
+    gil.share()
+    return Code.COUNT_MISMATCH(seen="; ".join(seen), cause=_likely_cause(isl, osl, prompts, replies))
+
+
+def audit(table: pa.Table) -> tuple[dict[str, Any], list[Notice]]:
+    """Return the report's `audit`, and its warnings."""
+    known = facts(table)
+    isl, osl = judge_isl(known), judge_osl(known)
+
+    def ids(at: list[int]) -> list[str]:
+        return [table["id"][index].as_py() for index in at]
+
+    def summary(side: Side) -> dict[str, Any]:
+        compared, excess = side.compared, side.server - side.client
+        return {
+            "compared": int(compared.sum()),
+            "equal": int(side.has("equal").sum()),
+            "client_tokens": int(side.client[compared].sum()) if compared.any() else None,
+            "server_tokens": int(side.server[compared].sum()) if compared.any() else None,
+            "causes": [
+                {
+                    "cause": cause,
+                    "requests": int(fits.sum()),
+                    "tokens": int(excess[fits].sum()),
+                    "examples": ids(side.worst(fits)),
+                    **({"advice": side.advice} if cause == "server_rules" else {}),
+                }
+                for cause in CAUSES
+                if (fits := side.has(cause)).any()
+            ],
+        }
+
+    notices = [mismatch(isl, osl, ids)]
+    # Under a wrong tokenizer, a few prompts fit some server's rules by chance.
+    if (explained := int(isl.has("server_rules").sum())) > isl.has("unexplained").sum():
+        notices.append(Code.SERVER_RULES(requests=some(explained), advice=isl.advice))
+    return {"isl": summary(isl), "osl": summary(osl)}, list(filter(None, notices))

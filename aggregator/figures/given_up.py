@@ -1,0 +1,63 @@
+"""A request that its client gave up on is stored as failed. If its test ended then, it is read as unfinished."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from aggregator.figures.formulas import first_of
+from aggregator.figures.metrics import hung
+from aggregator.figures.separation import Tests, Traffic, load_tags
+from aggregator.model.codes import Code
+from aggregator.store import union
+from aggregator.store.columns import Ints, Mask, between, equals, numbers, replaced, shifts, whole
+from aggregator.store.ledger import Ledger, Part
+from aggregator.store.union import Member, Origins
+
+_NEEDS = ["writer", "seq", "status", "error_code", "start_ns", "last_ns", "end_ns", "e2e_ms", "clock_offset_ns", "tags"]
+# A runner that stops takes a while to cancel all its requests, and may begin a few more meanwhile.
+_STOPPING_NS, _BEGUN_NS = 10**9, 10**8
+
+
+def _at_the_end(requests: Traffic, at: Ints, is_cut: Mask) -> Ints:
+    """Return the requests of one test after which it did not go on."""
+    start, end = requests.start[at], requests.end[at]
+    ran = ~is_cut[at] | (end - start > _BEGUN_NS)
+    is_followed = end <= start[ran].max() if ran.any() else np.zeros(len(at), bool)
+    found: Ints = at[~is_followed & (end >= end.max() - _STOPPING_NS)]
+    return found
+
+
+def _cut_short(rows: pa.Table, origins: Origins) -> Mask:
+    """Mark the requests that the end of a test cut short."""
+    shift = shifts(rows)
+    times = {name: pc.add(rows[name], shift) for name in ("start_ns", "end_ns")}
+    requests = Traffic.of(replaced(rows, times), origins, load_tags(rows["tags"]))
+    gave_up = equals(rows, "error_code", Code.CLIENT_GAVE_UP)
+    is_cut = gave_up | equals(rows, "status", "unfinished")
+    e2e_ms = numbers(rows, "e2e_ms")
+    silent_ms = first_of(between(rows, "last_ns", "end_ns"), e2e_ms)
+    ok = equals(rows, "status", "ok")
+    found = np.zeros(len(rows), bool)
+    for at in Tests.of(requests).each(np.flatnonzero(requests.placed)):
+        if gave_up[at].any():
+            last = _at_the_end(requests, at, is_cut)
+            found[last] = ~hung(silent_ms[last], e2e_ms[at[ok[at]]])  # or it timed out, with nothing left to send
+    found &= gave_up
+    return found
+
+
+def open_members(parts: list[Part]) -> list[Member]:
+    """Return the writers of some runs as they are now, each knowing which of its requests to read as unfinished."""
+    ledgers = [Ledger(part) for part in parts]
+    for ledger in ledgers:
+        ledger.refresh()
+    members = union.members(ledgers)
+    if any(
+        equals(table, "error_code", Code.CLIENT_GAVE_UP).any() for it in members for table in it.tables(["error_code"])
+    ):
+        rows = pa.concat_tables(table for it in members for table in it.tables(_NEEDS))
+        rows = rows.filter(_cut_short(rows, union.origins(members)))
+        for member in members:
+            own = equals(rows, "writer", member.account.writer.name)
+            member.cut_short = whole(rows, "seq")[own] if own.any() else None
+    return members

@@ -1,0 +1,191 @@
+"""Find where one test ends and the next begins, from the times of requests alone.
+
+Cut at each unusually long pause, and where one writer ends before the next begins. Then join neighbours again if their
+load is the same and the pause is short. docs/reports.md tells the rule, under "Separate tests".
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import msgspec
+import numpy as np
+
+from aggregator.store.columns import Floats, Ints, Mask
+from shards import gil
+
+_S = 10**9
+_PAUSE = _S // 2  # a runner or a server may stall for less
+_CHANCE = 1e-6
+_SAME = 0.1
+_SHORT = 10 * _S
+_BETWEEN_BURSTS = 1800 * _S  # at most
+
+_NEIGHBOURS = 32  # more waits than these would hardly tell their pace better
+_TICK = 1e6  # a timer is no finer, so a shorter wait is no evidence
+
+
+class Arrivals(msgspec.Struct):
+    """Requests in order of start. The codes are small numbers."""
+
+    start: Ints
+    end: Ints
+    writer: Ints
+    source: Ints
+    session: Ints  # 0 if it is not known
+
+
+class Loads(msgspec.Struct):
+    """For each of some stretches, the mean number of requests in flight, and its standard error."""
+
+    mean: Floats
+    error: Floats
+
+    def are_same(self, first: Ints, second: Ints) -> Mask:
+        chance = 2 * np.hypot(self.error[first], self.error[second])
+        allowed = _SAME * np.minimum(self.mean[first], self.mean[second]) + chance
+        same: Mask = np.abs(self.mean[first] - self.mean[second]) <= allowed
+        return same
+
+    def are_vague(self) -> Mask:
+        return self.error > _SAME * self.mean
+
+    def stay_the_same(self) -> Mask:
+        """Compare each with the next. Small steps add up, so a series of like ones must also end as it began."""
+        before = np.arange(len(self.mean) - 1)
+        same = self.are_same(before, before + 1)
+        firsts = np.flatnonzero(np.append(True, ~same))
+        lasts = np.append(firsts[1:], len(self.mean)) - 1
+        holds = self.are_same(firsts, lasts) | self.are_vague()[firsts] | self.are_vague()[lasts]
+        kept: Mask = same & holds[firsts.searchsorted(before, "right") - 1]
+        return kept
+
+
+def idle_times(start: Ints, end: Ints) -> Ints:
+    """Return how long nothing was in flight before each start, in order of start. It is negative if something was."""
+    return np.append(-1, start[1:] - np.maximum.accumulate(end)[:-1])
+
+
+def _waits(line: Arrivals) -> Floats:
+    """Return how long after the last start or end each request started. In a closed loop that is about 0."""
+    ends = np.append(line.start[0], np.sort(line.end))
+    last_end = ends[ends.searchsorted(line.start[1:], "right") - 1]
+    waits = line.start[1:] - np.maximum(last_end, line.start[:-1])
+    return np.append(0, waits + _TICK)
+
+
+def _long_pauses(line: Arrivals, idle: Ints) -> Mask:
+    """Mark the pauses that random arrivals, at the pace of the requests just before or just after, would not leave.
+
+    If m random waits add up to S, another is longer than P with the chance (1 + P/S)^-m. Ends come as often as starts,
+    so a wait is half of the time between two starts.
+    """
+    long = np.zeros(len(idle), bool)
+    at = np.flatnonzero(idle >= _PAUSE)
+    if not len(at):
+        return long
+    total = _waits(line).cumsum()
+    for count in gil.sharing(range(1, _NEIGHBOURS + 1)):
+        for first in (at - count, at + 1):
+            exists = (first > 0) & (first + count <= len(idle))
+            pause, begin = at[exists], first[exists]
+            waited = total[begin + count - 1] - total[begin - 1]
+            long[pause] |= (1 + idle[pause] / (2 * waited)) ** -count < _CHANCE
+    return long
+
+
+def _handovers(owners: Ints) -> Mask:
+    """Mark each request from which on no earlier owner has another."""
+    places = np.arange(len(owners))
+    last = np.zeros(owners.max() + 1, np.int64)
+    np.maximum.at(last, owners, places)
+    return np.append(False, np.maximum.accumulate(last[owners])[:-1] < places[1:])
+
+
+def loads(line: Arrivals, firsts: Ints) -> Loads:
+    """Measure the stretches that begin with these requests, each while it was sending, or until its first reply."""
+    gil.share()
+    begins = line.start[firsts]
+    stops = np.maximum(np.maximum.reduceat(line.start, firsts), np.minimum.reduceat(line.end, firsts))
+    events = np.append(line.start, line.end)
+    order = events.argsort(kind="stable")
+    times = events[order]
+    in_flight = np.where(order < len(line.start), 1.0, -1.0).cumsum()[:-1]
+    stretch = begins.searchsorted(times[:-1], "right") - 1
+    lasts = (np.minimum(times[1:], stops[stretch]) - times[:-1]).clip(0)
+    weights = lasts / np.maximum(stops - begins, 1)[stretch]
+    mean = np.bincount(stretch, weights * in_flight, len(firsts)).astype(float)
+    variance = np.bincount(stretch, weights * (in_flight - mean[stretch]) ** 2, len(firsts))
+    # The number in flight is new about once in each request's time, which is requests / mean times in all.
+    requests = np.diff(firsts, append=len(line.start))
+    return Loads(mean, np.sqrt(variance * mean / requests))
+
+
+class _Cuts:
+    """Each array that a method returns has an entry for each cut, which lies between two stretches."""
+
+    def __init__(self, line: Arrivals, idle: Ints, long: Mask, handovers: Mask) -> None:
+        self.at = np.flatnonzero(long | handovers)
+        self._line, self._firsts = line, np.append(0, self.at)
+        self._pause, self._long, self._handover = idle[self.at], long[self.at], handovers[self.at]
+        self._own_pause = np.maximum.reduceat(np.where(long | handovers, 0, idle), self._firsts)
+        last_start = np.maximum.reduceat(line.start, self._firsts)
+        self._sending = last_start - line.start[self._firsts]
+        self._all_at_once = last_start <= np.minimum.reduceat(line.end, self._firsts)
+
+    def keep_load(self) -> Mask:
+        """A burst is too brief to show a load. So bursts may have any size, unless they go in steps."""
+        measured = loads(self._line, self._firsts)
+        kept = measured.stay_the_same()
+        kept |= self._long & (self._pause <= np.minimum(self._own_pause[:-1], self._own_pause[1:]))
+        if self._are_steps(measured.mean):
+            return kept
+        is_burst = self._all_at_once | measured.are_vague()
+        on_and_off = is_burst | (self._own_pause >= _PAUSE)
+        kept |= (is_burst[:-1] | is_burst[1:]) & ((on_and_off[:-1] & on_and_off[1:]) | ~self._long)
+        return kept
+
+    def _are_steps(self, load: Floats) -> bool:
+        """Tell whether loads only grow or only shrink, as a sweep's do. A smaller last batch is no step."""
+        steps = np.diff(load.round(3))
+        if self._all_at_once.all():
+            return bool((steps >= 0).all() or (len(steps) > 1 and (steps < 0).all()))
+        return bool((steps > 0).all())
+
+    def are_short(self) -> Mask:
+        own = self._own_pause[:-1].clip(0) + self._own_pause[1:].clip(0)
+        allowed = own + np.where(self._handover, 0, _SHORT)
+        short: Mask = ~self._long | (self._pause <= allowed) | self._are_regular()
+        return short
+
+    def _are_regular(self) -> Mask:
+        """A pause between bursts outlasts their sending, and one writer makes another like it."""
+        earlier, later = self._pause[:-1], self._pause[1:]
+        shorter = np.minimum(earlier, later)
+        alike = np.abs(later - earlier) < _SHORT + _SAME * shorter
+        alike &= (self._sending[1:-1] < shorter) & (shorter < _BETWEEN_BURSTS)
+        regular = np.zeros(len(self.at), bool)
+        regular[:-1] |= alike & ~self._handover[1:]
+        regular[1:] |= alike & ~self._handover[:-1]
+        return regular
+
+    def reuse_a_run(self) -> Mask:
+        before, after = self._line.session[self.at - 1], self._line.session[self.at]
+        same_run = self._line.source[self.at - 1] == self._line.source[self.at]
+        reused: Mask = same_run & (before != after)
+        return reused
+
+
+def first_requests(line: Arrivals, load_is_stated: bool, others_ran: Callable[[Ints, Ints], Mask]) -> Ints:
+    """Return the place of each test's first request. `others_ran` tells whether another level ran between two times."""
+    gil.share()
+    idle = idle_times(line.start, line.end)
+    long = _long_pauses(line, idle)
+    handovers = _handovers(line.writer) & (idle >= 0)
+    if not (long | handovers).any():
+        return np.zeros(1, np.int64)
+    cuts = _Cuts(line, idle, long, handovers)
+    until = line.start[cuts.at]
+    joined = cuts.are_short() & (load_is_stated or cuts.keep_load())
+    joined &= ~cuts.reuse_a_run() & ~others_ran(until - idle[cuts.at], until)
+    return np.append(0, cuts.at[~joined])

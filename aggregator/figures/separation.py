@@ -1,0 +1,226 @@
+"""Which requests are separate tests, whose rates are never added or averaged. Reports and live figures both ask here.
+
+Tags part the levels of a sweep, and `pauses.py` parts each level into the tests that ran at different times.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Self
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from aggregator.figures import pauses
+from aggregator.model.codes import Code
+from aggregator.store.columns import WALL_NS, Floats, Ints, Mask, coded, present, spans, tag_values, timed, whole
+from aggregator.store.union import Origins
+from shards import gil
+
+LOAD_AMOUNTS = ("concurrency", "max_concurrency", "streams", "users", "rate", "request_rate", "qps", "rps", "load")
+LOAD_TAGS = (*LOAD_AMOUNTS, "level", "stage", "run")
+# Tags that are not stored: a report works them out.
+TEST_NUMBER, MEASURED = "test_number", "measured_concurrency"
+DERIVED_TAGS = (TEST_NUMBER, MEASURED)
+FEW_LEVELS, MOST_LEVELS = 50, 1000
+_A_LEVEL = 10  # requests
+
+
+class Unpooled(msgspec.Struct, frozen=True):
+    """Why some requests have no rate or timeline in common. `by` has the tags that tell their tests apart."""
+
+    code: str
+    message: str
+    by: list[str]
+
+
+def _unpooled(code: Code, by: Sequence[str], **values: object) -> Unpooled:
+    by = list(dict.fromkeys(by))
+    return Unpooled(code.value, code(flags=" ".join(f"--by {tag}" for tag in by), **values).message, by)
+
+
+def _sweep(levels: int, by: Sequence[str]) -> Unpooled:
+    return _unpooled(Code.SEVERAL_LOAD_LEVELS, by, levels=levels)
+
+
+def _is_sweep(values: int, requests: int) -> bool:
+    """Judge a load tag by its number of values. One that changes with almost every request names no levels."""
+    return 1 < values <= min(max(FEW_LEVELS, requests // _A_LEVEL), MOST_LEVELS)
+
+
+def load_tags(tags: pa.ChunkedArray) -> dict[str, pa.ChunkedArray]:
+    """Return a column for each load tag that some row has."""
+    names = {name for chunk in tags.chunks for name in pc.unique(chunk.keys).to_pylist()}.intersection(LOAD_TAGS)
+    return {name: pa.chunked_array([tag_values(chunk, name) for chunk in tags.chunks]) for name in gil.sharing(names)}
+
+
+def _split(at: Ints, codes: Ints) -> list[Ints]:
+    if not len(at) or codes.min() == codes.max():
+        return [at]
+    order = codes.argsort(kind="stable")
+    return np.split(at[order], np.flatnonzero(np.diff(codes[order])) + 1)
+
+
+def _distinct(codes: Ints) -> int:
+    return int(np.count_nonzero(np.bincount(codes)))
+
+
+class Traffic(msgspec.Struct):
+    """An entry for each request. Names are coded as small numbers, with 0 for none."""
+
+    start: Ints
+    end: Ints
+    placed: Mask  # whether it has a place in time
+    undated: Mask  # whether its input has no start times
+    writer: Ints
+    # By the code of a writer:
+    sources: Ints
+    sessions: Ints
+    clocks: Ints
+    tags: dict[str, Ints]  # the load tags that have several values
+
+    @classmethod
+    def of(cls, rows: pa.Table, origins: Origins, tags: Mapping[str, pa.ChunkedArray]) -> Self:
+        """`rows` has `start_ns` and `end_ns` on the shared axis, `e2e_ms` and, if there are several, `writer`."""
+        start, placed = whole(rows, "start_ns"), timed(rows)
+        writer = np.zeros(len(rows), np.int64)
+        if len(origins) > 1:
+            writer = pc.index_in(rows["writer"], pa.array(list(origins), pa.string())).to_numpy()
+        sources = coded(pa.chunked_array([[source for source, _ in origins.values()]], pa.string()))
+        sessions = coded(pa.chunked_array([[session for _, session in origins.values()]], pa.string()))
+        # An input whose times are not on the wall clock may have a clock of its own.
+        has_own_clock = np.bincount(writer[placed & (start < WALL_NS)], minlength=len(sources)) > 0
+        codes = {name: coded(tags[name]) for name in LOAD_TAGS if name in tags}
+        codes = {name: own for name, own in codes.items() if _is_sweep(own.max(initial=0), len(own))}
+        end, undated = whole(rows, "end_ns"), ~present(rows, "start_ns")
+        return cls(start, end, placed, undated, writer, sources, sessions, sources * has_own_clock, codes)
+
+    def arrivals(self, at: Ints) -> pauses.Arrivals:
+        """`at` is in order of start."""
+        writer = self.writer[at]
+        return pauses.Arrivals(self.start[at], self.end[at], writer, self.sources[writer], self.sessions[writer])
+
+    def in_order(self, at: Ints) -> Ints:
+        at = at[self.placed[at]]
+        ordered: Ints = at[self.start[at].argsort(kind="stable")]
+        return ordered
+
+    def levels(self, at: Ints) -> tuple[list[str], list[Ints]]:
+        """Return the fewest load tags that tell the levels apart, and the levels."""
+        names, found = [], [at]
+        for name in sorted(self.tags, key=lambda name: (name not in LOAD_AMOUNTS, -_distinct(self.tags[name][at]))):
+            gil.share()
+            codes = self.tags[name]
+            finer = [part for level in found for part in _split(level, codes[level])]
+            if len(finer) > len(found) and (name in LOAD_AMOUNTS or all(self._in_turn(codes, it) for it in found)):
+                names.append(name)
+                found = finer
+        # A tag that states the load is left out if another tells the same levels apart, and more.
+        alone = [name for name in names if _distinct(self.tags[name][at]) == len(found)]
+        return alone[:1] or names, found
+
+    def _in_turn(self, codes: Ints, at: Ints) -> bool:
+        """Tell whether a tag's values ran one after another. Their edges may overlap, but not their middle halves."""
+        at = self.in_order(at[codes[at] > 0])
+        for timed_alike in _split(at, self.clocks[self.writer[at]]):
+            values = [self.start[own] for own in _split(timed_alike, codes[timed_alike]) if len(own)]
+            middles = sorted((starts[len(starts) // 4], starts[-1 - len(starts) // 4]) for starts in values)
+            if any(later[0] < earlier[1] for earlier, later in pairwise(middles)):
+                return False
+        return True
+
+
+def _unmeasured(tests: int) -> pauses.Loads:
+    return pauses.Loads(np.full(tests, np.nan), np.full(tests, np.nan))
+
+
+class Tests(msgspec.Struct):
+    """The tests among some requests. Methods take and return indices into `requests`."""
+
+    requests: Traffic
+    test: Ints  # for each request, a code of the test that it belongs to within its level
+    loads: pauses.Loads  # by that code; NaN where it was not measured
+
+    @classmethod
+    def of(cls, requests: Traffic) -> Self:
+        everything = np.arange(len(requests.start))
+        levels = requests.levels(everything)[1]
+        all_starts = np.sort(requests.start[requests.placed]) if len(levels) > 1 else requests.start[:0]
+
+        def others_ran(since: Ints, until: Ints) -> Mask:
+            ran: Mask = all_starts.searchsorted(until) > all_starts.searchsorted(since, "right")
+            return ran
+
+        # Nothing says that a file without start times ran together with another, so each is a test.
+        test = requests.sources[requests.writer]
+        loads = [_unmeasured(requests.sources.max(initial=0) + 1)]
+        for level in levels:
+            gil.share()
+            at, dated = requests.in_order(level), level[~requests.undated[level]]
+            test[dated] = sum(len(it.mean) for it in loads)
+            if not len(at):
+                loads.append(_unmeasured(1))
+                continue
+            line = requests.arrivals(at)
+            is_stated = any(requests.tags[name][at].all() for name in LOAD_AMOUNTS if name in requests.tags)
+            firsts = pauses.first_requests(line, is_stated, others_ran)
+            test[dated] += line.start[firsts[1:]].searchsorted(requests.start[dated], "right")
+            loads.append(pauses.loads(line, firsts) if len(firsts) > 1 else _unmeasured(1))
+        mean, error = np.concatenate([it.mean for it in loads]), np.concatenate([it.error for it in loads])
+        return cls(requests, test, pauses.Loads(mean, error))
+
+    def in_turn(self, at: Ints) -> list[Ints]:
+        """Return the tests of one level, in order of time."""
+        return _split(at, self.test[at])
+
+    def each(self, at: Ints) -> list[Ints]:
+        return [test for level in self.requests.levels(at)[1] for test in self.in_turn(level)]
+
+    def measured(self, at: Ints) -> Floats:
+        """Return the load of each request's test: a whole number, or under 1 its first digit."""
+        load = self.loads.mean[self.test[at]]
+        scale = 10.0 ** np.ceil(-np.log10(np.where(load > 0, load, 1))).clip(0)
+        rounded: Floats = np.round(load * scale) / scale
+        return rounded
+
+    def unpooled(self, at: Ints, by: Sequence[str]) -> Unpooled | None:
+        """`by` has the tags that the requests are grouped by already."""
+        tags, levels = self.requests.levels(at)
+        tests = [self.in_turn(level) for level in levels]
+        repeated = [own for own in tests if len(own) > 1]
+        apart = ["source" if all(map(self._are_inputs, repeated)) else TEST_NUMBER] if repeated else []
+        if tags:
+            return _sweep(len(levels), [*by, *tags, *apart])
+        if not repeated:
+            return None
+        firsts = np.array([test[0] for test in tests[0]])
+        if not self._loads_differ(self.test[firsts]):
+            return _unpooled(Code.SEPARATE_RUNS, [*by, *apart], tests=len(firsts), why=self._how_far(tests[0]))
+        if apart == ["source"]:
+            return _sweep(len(firsts), [*by, *apart])
+        named = len(np.unique(self.measured(firsts)))
+        return _sweep(len(firsts), [*by, MEASURED, *(apart if named < len(firsts) else [])])
+
+    def _loads_differ(self, tests: Ints) -> bool:
+        tests = tests[self.loads.mean[tests] >= 0]
+        tests = tests[self.loads.mean[tests].argsort()]
+        return len(tests) > 1 and not self.loads.are_same(tests[:1], tests[-1:])[0]
+
+    def sources(self, at: Ints) -> int:
+        """Count the inputs that these requests come from."""
+        return _distinct(self.requests.sources[self.requests.writer[at]])
+
+    def _are_inputs(self, tests: list[Ints]) -> bool:
+        return sum(map(self.sources, tests)) == self.sources(np.concatenate(tests)) == len(tests)
+
+    def _how_far(self, tests: list[Ints]) -> str:
+        at = np.concatenate(tests)
+        at = at[self.requests.placed[at]]
+        found, first, last = spans(self.test[at], self.requests.start[at], self.requests.end[at])
+        if len(found) < len(tests):
+            return "as nothing says when each ran"
+        order = first.argsort()
+        return f"with {pauses.idle_times(first[order], last[order]).clip(0).sum() / 1e9:,.1f} s between them"

@@ -1,0 +1,74 @@
+"""Turn the values that a runner or a file gives into those that a record may keep."""
+
+import io
+import sys
+from array import array
+from collections.abc import Mapping
+from typing import Any
+
+from aggregator.model.record import Packed, Record, as_sent, as_text
+from aggregator.store import credentials, echoes
+from shards.text import dumps, mend
+
+# Runners pass their client's keyword arguments as the body. These are the types of "not given" in openai and anthropic.
+_NOT_GIVEN = frozenset({"NotGiven", "Omit"})
+
+
+def as_json(value: Any) -> bytes:
+    """Capture a value that may be JSON already."""
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    return mend(value).encode() if isinstance(value, str) else dumps(value)
+
+
+def body_json(body: Any) -> bytes:
+    if not isinstance(body, dict | Mapping):
+        return as_json(body)
+    try:
+        return dumps(sent := as_sent(dict(body)))
+    except TypeError:
+        if isinstance(shape := sent.get("response_format"), type) and (openai := sys.modules.get("openai")):
+            schema = openai.pydantic_function_tool(shape)["function"]["parameters"]  # as its `parse` sends it
+            described = {"schema": schema, "name": shape.__name__, "strict": True}
+            sent["response_format"] = {"type": "json_schema", "json_schema": described}
+        return dumps({key: _given(value) for key, value in sent.items() if _is_sent(key, value)})
+
+
+def is_given(value: Any) -> bool:
+    return value is not None and type(value).__name__ not in _NOT_GIVEN
+
+
+def _given(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _given(item) for key, item in value.items() if type(item).__name__ not in _NOT_GIVEN}
+    return list(map(_given, value)) if isinstance(value, list | tuple) else value
+
+
+def _is_sent(key: str, value: Any) -> bool:
+    """What is not JSON, such as a timeout, is for the client itself, unless it is part of the prompt."""
+    try:
+        return type(value).__name__ not in _NOT_GIVEN and (
+            key in credentials.PROMPT_FIELDS or bool(dumps(_given(value)))
+        )
+    except TypeError:
+        return False
+
+
+def as_tags(tags: Mapping[Any, Any] | None) -> dict[str, str]:
+    given = ((as_text(key), as_text(value)) for key, value in dict(tags or {}).items() if value is not None)
+    return {name: credentials.from_tag(name, value) for name, value in given}
+
+
+def remove_credentials(record: Record, secrets: list[str]) -> None:
+    """From all that came back, and cut long errors short. `secrets` were sent with the body, which is clean."""
+    body, refused = record.request if type(record.request) is bytes else b"", (record.status or 0) >= 400
+    record.error = record.error and echoes.from_text(record.error, secrets)
+    if record.response:
+        record.response, _ = echoes.from_reply(record.response, [], secrets, body, refused)
+    if packed := record.reads:
+        data, sizes = echoes.from_reply(bytes(packed.data), array("I", packed.sizes), secrets, body, refused)
+        record.reads = Packed(packed.steps, array("I", sizes).tobytes(), memoryview(data))
+    elif record.parts and (reads := [part for part in record.parts if type(part) is bytes]):
+        data, sizes = echoes.from_reply(b"".join(reads), list(map(len, reads)), secrets, body, refused)
+        cleaned = map(io.BytesIO(data).read, sizes)
+        record.parts = [next(cleaned) if type(part) is bytes else part for part in record.parts]

@@ -1,0 +1,128 @@
+"""The kernel against the reference, and its cache on disk. `make sanitize` runs these under ASan and UBSan."""
+
+import json
+import random
+import sys
+
+import pytest
+
+from shards import differ
+from shards.engines.native import compiler, grammars
+from tests.models import ARCHIVED, MORE, SMALL, model
+from tests.processes import output
+from tests.shards.folders import original, variant
+from tests.support import tokenlane
+from tokenlane import TokenCounter
+
+LEFT = {"mistral-7b", "mistral-spm-v3", "sentencepiece", "small-prepend"}  # they put a space before each text
+
+
+def differences(loaded):
+    assert loaded.backend == "native"
+    engines = {"native": loaded._backend.fast}
+    found = differ.compare(loaded._binding, loaded._backend.reference, engines, seed=2, long=False)["native"]
+    assert found.doubted == found.raised == 0
+    return found.differences
+
+
+@pytest.mark.parametrize("name", [name for name in (*SMALL, "smollm2", "gpt2", *ARCHIVED, *MORE) if name not in LEFT])
+def test_it_is_the_default_and_agrees_with_the_reference(name):
+    assert differences(TokenCounter(model(name))) == []
+
+
+def random_merges(rng, alphabet):
+    """Return merges in any order, several to a token, and tokens that no merge makes."""
+    tokens, merges = list(alphabet), []
+    while len(merges) < 150:
+        if len(token := (pair := rng.choices(tokens, k=2))[0] + pair[1]) < 9 and pair not in merges:
+            tokens += [token] * (token not in tokens)
+            merges.append(pair)
+    rng.shuffle(merges)
+    return tokens + ["".join(rng.choices(alphabet, k=rng.choice([2, 3, 20]))) for _ in range(9)], merges
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_merges_in_any_order_on_both_paths(tmp_path, seed):
+    rng, bpe = random.Random(seed), original()["model"]
+    # Beside a, b and a space are the bytes of é and 中.
+    tokens, merges = random_merges(rng, [*"abĠ", *("Ã©ä¸Ń" if seed % 3 else "")])
+    vocab = {
+        token: id for id, token in enumerate(dict.fromkeys([*(it for it in bpe["vocab"] if len(it) == 1), *tokens]))
+    }
+    # The reference drops a byte that has no token, and merges across it. Here: U+001D, and a byte of 丰 or 文.
+    vocab = {token: id for token, id in vocab.items() if token not in ("ĝ", *["", "°", "æ"][seed // 2])}
+    changed = {"model": bpe | {"vocab": vocab, "merges": merges, "ignore_merges": bool(seed % 2)}, "added_tokens": []}
+    loaded = TokenCounter(variant(tmp_path, changed, {"eos_token": None}))
+    texts = ["".join(rng.choices("aaabbé中中中 \x1d丰文", k=rng.choice([2, 3, 9, 40, 300]))) for _ in range(1500)]
+    texts += [token.decode(errors="ignore") for _, token in loaded._binding.vocabulary.tokens()]
+    for loaded._backend.fast.vectors in (True, False):
+        assert loaded._backend.fast.count(texts, True) == loaded._backend.reference.count(texts, True)
+
+
+@pytest.mark.parametrize("pattern", list(grammars.KNOWN)[::7], ids=lambda pattern: str(len(pattern)))
+def test_patterns_that_no_shared_tokenizer_has(tmp_path, pattern):
+    """Every pair of common bytes merges, so a wrong split changes the count."""
+    spec, alphabet = original(), "aAsS'1/.ĠĊ~Ì"
+    spec["pre_tokenizer"]["pretokenizers"][0]["pattern"] = {"Regex": pattern}
+    for left in alphabet:
+        for right in alphabet:
+            if spec["model"]["vocab"].setdefault(left + right, size := len(spec["model"]["vocab"])) == size:
+                spec["model"]["merges"].append([left, right])
+    assert differences(TokenCounter(variant(tmp_path, spec))) == []
+
+
+@pytest.mark.parametrize("name", ["small-nfc", "small-fallback"])
+def test_a_long_piece_and_a_long_run_of_marks(name):
+    loaded = TokenCounter(model(name), no_cache=True)
+    texts = ["the" * 100_000, "e" + "\u0301\u0323" * 30_000, "中文" * 30_000]
+    assert loaded.count(texts) == loaded._backend.reference.count(texts, True)
+
+
+def test_another_pipeline_goes_to_the_next_backend_and_inspect_says_why(caplog):
+    assert TokenCounter(folder := model("small-prepend")).backend == "fastokens" and not caplog.messages
+    assert TokenCounter(folder, backend="native").backend == "fastokens" and "fastokens counts instead" in caplog.text
+    assert "neither byte-level" in json.loads(tokenlane("inspect", folder, "--json").stdout)["backends"]["native"]
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOKENLANE_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def test_cached_tables_need_no_reference_and_are_mapped(tiny, cache, monkeypatch):
+    digest = TokenCounter(tiny).digest
+    code = (
+        "import sys, tokenlane; it = tokenlane.TokenCounter(sys.argv[1]); "
+        "print(it.count(['Hi a', 'Hi\\ud800']), it.digest, {'tokenizers', 'fastokens', 'numpy'} & set(sys.modules), "
+        "'/tables-' in open('/proc/self/maps').read())"
+    )
+    assert output(sys.executable, "-c", code, tiny) == f"[2, 4] {digest} set() True\n"
+
+
+def test_a_changed_tokenizer_gets_its_own_tables(tmp_path, cache):
+    folder = variant(tmp_path / "model")
+    before = TokenCounter(folder).count(["Hello"])
+    (folder / "tokenizer.json").write_text(json.dumps(original() | {"model": original()["model"] | {"merges": []}}))
+    assert (before, TokenCounter(folder).count(["Hello"])) == ([1], [5])
+
+
+@pytest.mark.parametrize("harm", ["flip", "cut", "empty", "swap", "unwritable"])
+def test_a_bad_cache_costs_no_count(tiny, cache, harm):
+    first, files = TokenCounter(tiny), sorted(cache.iterdir())
+    contents = [path.read_bytes() for path in files]
+    for place, (path, data) in enumerate(zip(files, contents, strict=True)):
+        flipped = data[:-9] + bytes([data[-9] ^ 1]) + data[-8:]
+        path.unlink()  # the first counter has it mapped
+        if harm == "unwritable":
+            path.mkdir()
+        else:
+            path.write_bytes({"flip": flipped, "cut": data[:-8], "empty": b"", "swap": contents[place - 1]}[harm])
+    second = TokenCounter(tiny)
+    assert (second.backend, second.digest, second.count(["Hi a"])) == ("native", first.digest, [2])
+    assert harm == "unwritable" or [path.read_bytes() for path in files] == contents
+
+
+def test_tables_that_fail_a_probe_are_not_kept(tiny, cache, monkeypatch):
+    monkeypatch.setattr(compiler, "_trie", lambda *_: [])
+    assert TokenCounter(tiny).backend == "fastokens" and not list(cache.glob("tables-*"))
