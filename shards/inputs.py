@@ -35,7 +35,8 @@ class Note(msgspec.Struct, frozen=True):
 
 
 # The codes of notes: the count is right but lacks something that was sent, or it may not be the server's.
-DROPPED, ESTIMATE = "message_dropped", "estimate"
+DROPPED = "message_dropped"
+ESTIMATE = "estimate"
 
 
 class Noted(int):

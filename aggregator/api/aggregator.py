@@ -81,7 +81,8 @@ class Aggregator:
         def prepare() -> RunFolder:
             prepared = run_folder.create(self.run_dir, chosen, durable=not self._scratch)
             prepared.counter().warm()
-            prepared.scratch, prepared.embedded = self._scratch, True
+            prepared.scratch = self._scratch
+            prepared.embedded = True
             return prepared
 
         self._folder = lane.load_pinned(prepare, chosen.get("cpus")) if self._live == "thread" else prepare()
@@ -118,7 +119,8 @@ class Aggregator:
 
         with self._lock:
             if not self._recorder:
-                keep_text, durable = self._folder.manifest.keep_text, not self._scratch
+                keep_text = self._folder.manifest.keep_text
+                durable = not self._scratch
                 recorder = Recorder(self.run_dir, keep_text, durable, self._strays, self._missed, self._session)
                 self._written[:] = [recorder.name]
                 self._recorder = self._last = recorder
@@ -157,7 +159,9 @@ class Aggregator:
 
     def snapshot(self) -> dict[str, Any]:
         """Return running figures and the backlog. It reads no file and waits for nothing."""
-        last, figures, missed = self._last, self._running.figures, self._missed or 0
+        last = self._last
+        figures = self._running.figures
+        missed = self._missed or 0
         opened, ended, dropped = (len(last.open), last.ended, last.dropped) if last else (0, missed, missed)
         return {
             **figures,
@@ -193,7 +197,8 @@ class Aggregator:
         trouble = self._count(timeout, interrupted, shared)
         if interrupted():
             raise InterruptedError  # nobody waits for the report
-        last, folder = self._last, self._folder
+        last = self._last
+        folder = self._folder
         # After a flush, what is queued has ended since the drain began.
         own = Own(last.name, len(last.open), last.dropped, last.queued * self._stuck, last.written) if last else None
         order = build.Order([folder.part(list(self._family))], folder.settings, trouble, own)
@@ -212,15 +217,18 @@ class Aggregator:
         def stop() -> bool:
             return time.monotonic() >= deadline or interrupted()
 
-        recorder, self._stuck = self._last, False
+        recorder = self._last
+        self._stuck = False
         # Even a deadline that has passed leaves a sound disk the time to take what has ended.
-        since, written = time.monotonic(), recorder and recorder.written
+        since = time.monotonic()
+        written = recorder and recorder.written
         while recorder and not (self._stuck or recorder.flush(0.05)):
             waited = time.monotonic() - since
             self._stuck = (stop() and waited > 1) or (recorder.written == written and waited > PATIENCE_S)
         # While the runner is at work, share the GIL as the lane does.
         pace = Pace(1.0, stop) if shared or (recorder and recorder.open) else None
-        preloaded, lane = _taken(self._preloaded), self._lane
+        preloaded = _taken(self._preloaded)
+        lane = self._lane
         drain = Drain(self._folder, self._family, pace, preloaded, cache=self._cache, ledger=_taken(self._ledgers))
         if lane:
             lane.hurry(True)
@@ -259,7 +267,8 @@ class Aggregator:
 
     def _seal(self) -> None:
         with self._lock:
-            self._closed, self._recorder = True, None
+            self._closed = True
+            self._recorder = None
         if self._last:
             try:
                 self._last.close()
@@ -304,9 +313,12 @@ class Aggregator:
         if self._recorder:
             self._recorder.disown()
             self._forget_exit()
-        self._lock, self._running = unpatched.original("_thread", "RLock")(), Running(self._folder.settings)
+        self._lock = unpatched.original("_thread", "RLock")()
+        self._running = Running(self._folder.settings)
         self._recorder = self._last = self._lane = None
-        self._missed, self._ledgers, self._preloaded = 0, [], []
+        self._missed = 0
+        self._ledgers = []
+        self._preloaded = []
         self._strays.forked()
         self._written.clear()
         self._family.clear()

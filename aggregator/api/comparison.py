@@ -30,7 +30,9 @@ class Comparison:
     def __init__(self, data: dict[str, Any], a: Report, b: Report) -> None:
         from aggregator.api import figures
 
-        self._data, self.a, self.b = data, a, b
+        self._data = data
+        self.a = a
+        self.b = b
         vars(self).update(figures.attributes(Comparison, data))
 
     def to_dict(self) -> dict[str, Any]:

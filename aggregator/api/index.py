@@ -13,7 +13,8 @@ from aggregator.store.ledger import Ledger, Part
 from aggregator.store.union import AS_UNFINISHED, Tail
 from shards import unpatched
 
-_SMALL_TABLES, _SMALL_ROWS = 32, 1024
+_SMALL_TABLES = 32
+_SMALL_ROWS = 1024
 
 
 class Index:

@@ -61,7 +61,8 @@ class Report:
         """`keep` is whatever keeps the temporary folders that the rows are in."""
         from aggregator.api import figures
 
-        self._built, self._keep = built, keep
+        self._built = built
+        self._keep = keep
         vars(self).update(figures.attributes(Report, built.data))
 
     def to_dict(self) -> dict[str, Any]:
@@ -98,7 +99,9 @@ class Report:
         return "\n".join([terminal.as_text(report_text.render(data)), *terminal.warning_lines(data)])
 
     def __repr__(self) -> str:
-        ttft, tpot, speed = self.metrics.ttft_ms.mean, self.metrics.tpot_ms.mean, self.throughput.output_tokens_per_s
+        ttft = self.metrics.ttft_ms.mean
+        tpot = self.metrics.tpot_ms.mean
+        speed = self.throughput.output_tokens_per_s
         rate = "no pooled throughput" if self.unpooled else f"{number(speed)} tokens/s out"
         return (
             f"<Report, {'complete' if self.complete else 'INCOMPLETE'}: {self.requests.ok:,} of "

@@ -29,7 +29,8 @@ class Sides:
     """Opening refuses whatever would fail later. Then come `count` and `compare`."""
 
     def __init__(self, a: Given, b: Given, chosen: dict[str, Any], fail_on: str | Iterable[str], recount: bool) -> None:
-        self._given, self._gates = (a, b), parse(fail_on)
+        self._given = (a, b)
+        self._gates = parse(fail_on)
         self._opened = _prepare(a, b, chosen, self._gates, recount)
         self._shaping = _shaping(chosen)
 
@@ -46,7 +47,8 @@ class Sides:
 
     def _side(self, given: Given, opened: Sources | Report) -> Side:
         if isinstance(opened, Report):
-            order, members = opened._built.order.under(self._shaping), opened._built.members
+            order = opened._built.order.under(self._shaping)
+            members = opened._built.members
         else:
             members = open_members((order := opened.order(self._shaping)).parts)
         if isinstance(given, Run | Report):

@@ -107,7 +107,8 @@ class Sources:
 
     def _agree(self) -> None:
         for source in self.sources[1:]:
-            first, other = self.sources[0].folder.manifest, source.folder.manifest
+            first = self.sources[0].folder.manifest
+            other = source.folder.manifest
             if differences := other.differences(first, manifest.SHARED_RULES):
                 flags = manifest.recount_flags(first.counted_with(), other.counted_with())
                 raise BadRun(

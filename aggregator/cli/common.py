@@ -16,7 +16,9 @@ from aggregator.render import terminal
 from shards.errors import BadOption
 from shards.options import Option, table
 
-GATE_FAILED, BAD_USAGE, INCOMPLETE = 1, 2, 3
+GATE_FAILED = 1
+BAD_USAGE = 2
+INCOMPLETE = 3
 Chosen = dict[str, Any]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 _PROMETHEUS = "Serve running figures at /metrics meanwhile, on loopback unless a host is given."

@@ -28,18 +28,24 @@ def count(
     if settings["tokenizer"] is None:
         raise BadOption("a tokenizer is needed: name the model's with -t")
     loaded = TokenCounter(settings["tokenizer"], **filled(CountOptions, settings))
-    total, failed, first, noted, first_note = 0, 0, "", 0, ""
+    total = 0
+    failed = 0
+    first = ""
+    noted = 0
+    first_note = ""
     for results in lines.answers(loaded, cast(io.BufferedReader, file), os.fstat(file.fileno()).st_size, settings):
         printed = []
         for number, result in results:
             if isinstance(result, Noted):
-                noted, first_note = noted + 1, first_note or f"line {number}: {result.notes[0].message}"
+                noted = noted + 1
+                first_note = first_note or f"line {number}: {result.notes[0].message}"
                 printed.append(json.dumps({"tokens": result, "notes": msgspec.to_builtins(result.notes)}))
             elif isinstance(result, int):
                 printed.append(f'{{"tokens": {result}}}')
             else:
                 message = f"line {number}: {result.message}"
-                failed, first = failed + 1, first or message
+                failed = failed + 1
+                first = first or message
                 printed.append(json.dumps({"error": {"code": result.code, "message": message}}))
         total += len(printed)
         sys.stdout.write("\n".join(printed) + "\n")

@@ -31,7 +31,8 @@ class Follower(Progress):
         super().__init__()
         # The view is the point of following, so it does not wait to see whether the work is long.
         self._due = 0 if self.on_terminal else self._due
-        self._name, self._running = name, Running(settings)
+        self._name = name
+        self._running = Running(settings)
         self._writers: Counter[str] = Counter()
         self._snapshot: dict[str, Any] = self._running.figures | {"backlog": 0, "dropped": 0}
         self._output: deque[tuple[float, float]] = deque(maxlen=_SECONDS_SHOWN + 1)
@@ -53,7 +54,8 @@ class Follower(Progress):
 
     def __call__(self, ledger: Ledger) -> None:
         self._running.update(ledger)
-        figures, accounts = self._running.figures, ledger.accounts.values()
+        figures = self._running.figures
+        accounts = ledger.accounts.values()
         self._writers = Counter(account.writer.state for account in accounts)
         dropped = sum(account.writer.dropped for account in accounts)
         notices = [Code.DROPPED(requests=some(dropped))] * bool(dropped)
@@ -77,7 +79,8 @@ class Follower(Progress):
 
     def line(self) -> str | None:
         """An idle run adds nothing to a log."""
-        metrics, rates = self._snapshot["metrics"], self._snapshot["throughput"]
+        metrics = self._snapshot["metrics"]
+        rates = self._snapshot["throughput"]
         ttft, tpot = (number(metrics[name]["mean"]) for name in ("ttft_ms", "tpot_ms"))
         figures = f"mean TTFT {ttft} ms, TPOT {tpot} ms; {number(rates['output_tokens_per_s'])} tokens/s out"
         codes = "".join(f"; warning: {warning['code']}" for warning in self._snapshot["warnings"])
@@ -93,7 +96,8 @@ class Follower(Progress):
         return f"{bars} {number(sum(rates[-5:]) / len(rates[-5:]))} tokens/s"
 
     def picture(self) -> RenderableType:
-        snapshot, lines = self._snapshot, Table.grid(padding=(0, 2))
+        snapshot = self._snapshot
+        lines = Table.grid(padding=(0, 2))
         lines.add_row("Requests", self._requests())
         rates = (
             report_text.no_rates(snapshot) if snapshot["unpooled"] else report_text.per_second(snapshot["throughput"])

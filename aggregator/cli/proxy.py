@@ -77,7 +77,8 @@ def proxy(
     signals = _SIGNALS if under_nohup else (*_SIGNALS, signal.SIGHUP)
     for number in signals:  # so that a temporary run is removed, however early one comes
         signal.signal(number, signal.default_int_handler)
-    address, tags = config.address(upstream), config.tags(tag or [])
+    address = config.address(upstream)
+    tags = config.tags(tag or [])
     build.check(with_defaults(options))
     page.check(html, run=out)
     listeners = sockets.listeners(*common.address(listen, "--listen"), workers)

@@ -22,7 +22,8 @@ from shards.text import mend
 
 _BRIEF = "id, status, isl, osl, ttft_ms, tpot_ms, e2e_ms, finish_reason"
 _WHOLE = "* exclude (chunk_ns, chunk_bytes)"
-_TABLE_ROWS, _PIECE_ROWS = 1000, 256
+_TABLE_ROWS = 1000
+_PIECE_ROWS = 256
 _WARMUP = option_table(ReportOptions)["warmup"].help
 _JSON = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
 Rows = Iterable[dict[str, Any]]
@@ -65,7 +66,8 @@ def query(
         )
     only = after_warmup(members, with_defaults({"warmup": warmup}))
     with database.query(members, sql, [] if wanted is None else [mend(wanted)], only) as reader:
-        names, rows = reader.schema.names, chain.from_iterable(map(database.as_dicts, _pieces(reader)))
+        names = reader.schema.names
+        rows = chain.from_iterable(map(database.as_dicts, _pieces(reader)))
         if wanted is not None:
             if not (found := list(rows)):
                 raise BadQuery(f"no counted request{' after the warm-up' * bool(warmup)} has the id {wanted!r}")

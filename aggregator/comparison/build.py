@@ -61,7 +61,8 @@ def _measure(side: Side) -> _Measured:
         raise type(error)(f"{side.name}: {error}") from None
     groups = data["groups"] or (data["levels"] if _level_tags(data) else [])
     parts = frame.groups(list(groups[0]["tags"])) if groups else []
-    frames, figures = [frame, *(part for _, part in parts)], [data, *groups]
+    frames = [frame, *(part for _, part in parts)]
+    figures = [data, *groups]
     keys: list[_Key] = [(), *_keys([group["tags"] for group in groups])]
     found = dict(zip(keys, estimates.each(frames, figures), strict=True))
     counts = [failures.counts(part, not own["unpooled"]) for part, own in zip(frames, figures, strict=True)]
@@ -121,7 +122,8 @@ def _gates(wanted: list[Gate], scopes: list[dict[str, Any]]) -> Iterator[dict[st
 def _drift(a: _Measured, b: _Measured) -> Iterator[Notice]:
     for name, side in (("A", a), ("B", b)):
         for metric in ("tpot_ms", "ttft_ms", "e2e_ms"):
-            estimate, count = side.overall[f"{metric}.mean"][1], side.data["metrics"][metric]["count"]
+            estimate = side.overall[f"{metric}.mean"][1]
+            count = side.data["metrics"][metric]["count"]
             if isinstance(estimate, Estimate) and estimate.worth < min(_DRIFTING, count / _DRIFTING):
                 yield Code.DRIFT(side=name, metric=metric)
                 break
@@ -141,7 +143,8 @@ def _gate_warnings(judged: list[dict[str, Any]], grouped: bool) -> Iterator[Noti
 
 
 def compute(first: Side, second: Side, wanted: list[Gate]) -> dict[str, Any]:
-    a, b = _measure(first), _measure(second)
+    a = _measure(first)
+    b = _measure(second)
     paired = _level_tags(a.data) == _level_tags(b.data) != []
     if not (paired or a.data["selection"]["by"]):
         a.groups = b.groups = {}

@@ -42,7 +42,8 @@ def _of(frame: Frame, data: dict[str, Any], order: Ints, gaps: tuple[Sample | No
         sample, count = gaps if METRICS[metric].of_gaps else _sample(frame, metric, order)
         found[f"{metric}.mean"] = summary["mean"], sample.mean(summary["mean"]) if sample else _few(count)
         for percent in frame.settings["percentiles"]:
-            value, needed = summary[percentile_name(percent)], max(noise.FEWEST, fewest_values(percent))
+            value = summary[percentile_name(percent)]
+            needed = max(noise.FEWEST, fewest_values(percent))
             result: Estimate | NoInterval = NoInterval("extreme", "an extreme has no interval")
             if 0 < percent < 100:
                 result = sample.percentile(percent, value) if sample and len(sample) >= needed else _few(count, needed)
@@ -58,7 +59,8 @@ def _few(count: int, needed: int = noise.FEWEST) -> NoInterval:
 
 def _sample(frame: Frame, metric: str, order: Ints) -> tuple[Sample | None, int]:
     """Return also how many requests have the metric."""
-    values, weights = figures.values(frame, metric), figures.weights(frame, metric)
+    values = figures.values(frame, metric)
+    weights = figures.weights(frame, metric)
     order = order[~np.isnan(values[order] if weights is None else (values + weights)[order])]
     if len(order) < noise.FEWEST:
         return None, len(order)
@@ -66,7 +68,8 @@ def _sample(frame: Frame, metric: str, order: Ints) -> tuple[Sample | None, int]
 
 
 def _gaps(frames: list[Frame], orders: list[Ints]) -> Iterator[tuple[Sample | None, int]]:
-    oks, ranks = [equals(frame.table, "status", "ok") for frame in frames], [np.argsort(order) for order in orders]
+    oks = [equals(frame.table, "status", "ok") for frame in frames]
+    ranks = [np.argsort(order) for order in orders]
     share = _GAPS / max(1, np.maximum(whole(frames[0].table, "chunks") - 1, 0).sum())
     random = np.random.default_rng(0)
     kept = [[(np.empty(0), np.empty(0, np.int64))] for _ in frames]

@@ -27,10 +27,12 @@ class Count(msgspec.Struct, frozen=True):
 
 def count(bad: Mask) -> Count:
     """`bad` is in order of time."""
-    found, requests = int(bad.sum()), len(bad)
+    found = int(bad.sum())
+    requests = len(bad)
     if not 1 < found < requests or requests < noise.FEWEST:
         return Count(found, requests)
-    error, share = noise.margin(bad.astype(float), requests - 1) / noise.NORMAL, found / requests
+    error = noise.margin(bad.astype(float), requests - 1) / noise.NORMAL
+    share = found / requests
     return Count(found, requests, float(np.clip(error**2 * requests / (share * (1 - share)), 1, found)))
 
 
@@ -65,7 +67,8 @@ def change(a: dict[str, Count], b: dict[str, Count]) -> dict[str, dict[str, floa
 
 def as_change(a: dict[str, Count], b: dict[str, Count]) -> dict[str, Any]:
     """Return the error rate in the shape of any other change. Its test is exact, and gives no interval."""
-    first, second = a.get("failed", Count()), b.get("failed", Count())
+    first = a.get("failed", Count())
+    second = b.get("failed", Count())
     before, after = (side.bad / side.requests if side.requests else None for side in (first, second))
     found = {"a": before, "b": after, "change_pct": None, "interval_pct": None}
     if before is None or after is None:

@@ -38,7 +38,8 @@ def _gate(text: str) -> Gate:
         return Gate(ERROR_RATE, 0)
     if not (match := re.fullmatch(rf"\s*([^:\s]+)\s*:\s*{_NUMBER}\s*%\s*", str(text))):
         raise BadOption(f"bad gate {text!r}: give a figure and a percentage, like tpot_ms.p50:5%")
-    figure, limit = match[1], float(match[2])
+    figure = match[1]
+    limit = float(match[2])
     if figure == ERROR_RATE:
         if limit >= 100:
             raise BadOption(f"the gate {text!r} could never fail: an error rate cannot rise by more than 100 points")

@@ -11,7 +11,9 @@ from aggregator.store.manifest import SHARED_RULES, is_same_tokenizer, recount_f
 
 Data = dict[str, Any]
 # Below these, a difference explains little: of a mean length in percent, and of loads and sizes as a ratio.
-_LENGTH_PCT, _LOAD, _SIZE = 5, 1.25, 2
+_LENGTH_PCT = 5
+_LOAD = 1.25
+_SIZE = 2
 _FAILURES = 0.01
 _LISTED = 5
 

@@ -19,17 +19,21 @@ CONFIDENCE = 0.95
 # Few requests, ties and skew each cost a little coverage, so the intervals aim higher than they promise.
 _AIM = 0.97
 # A percentile of many requests needs less: its interval is the widest of three already.
-_PERCENTILE_AIM, _MANY = 0.96, 200
+_PERCENTILE_AIM = 0.96
+_MANY = 200
 # Fewer than this cannot bracket even a median at that confidence.
 FEWEST = 8
-_WAVES, _BLOCKS = 64, 512
+_WAVES = 64
+_BLOCKS = 512
 # A spectrum is flat up to a wave, its corner, and then falls to a floor. Half the prior is on a flat one.
 _CORNERS, _FLOORS = np.meshgrid(np.geomspace(3, 4 * _WAVES, 16), [0, 0.03, 0.1, 0.3])
-_CORNERS, _FLOORS = np.append(_CORNERS, 1)[:, None], np.append(_FLOORS, 1)[:, None]
+_CORNERS = np.append(_CORNERS, 1)[:, None]
+_FLOORS = np.append(_FLOORS, 1)[:, None]
 _SPECTRA = _FLOORS + (1 - _FLOORS) / (1 + (np.arange(1, _WAVES + 1) / _CORNERS) ** 2)
 _PRIOR = np.append(np.ones(len(_SPECTRA) - 1), len(_SPECTRA) - 1)
 NORMAL = float(special.ndtri((1 + CONFIDENCE) / 2))
-_STRAGGLERS, _TURNS = 5, 16
+_STRAGGLERS = 5
+_TURNS = 16
 
 
 class Estimate(msgspec.Struct, frozen=True):
@@ -64,7 +68,8 @@ class Sample:
         self._waves = (requests or len(values)) - 1
         self._count = float(self._weights.sum() ** 2 / (self._weights**2).sum())
         order = np.argsort(values)
-        self._sorted, ordered = values[order], self._weights[order]
+        self._sorted = values[order]
+        ordered = self._weights[order]
         self._scores = special.ndtri((ordered.cumsum() - ordered / 2) / len(values))
         self._doubt_of_median = self._doubt(0.5, float(np.interp(0, self._scores, self._sorted)))
 
@@ -96,7 +101,8 @@ class Sample:
 
     def _at(self, shares: Sequence[float]) -> list[float]:
         """Past the last value, a tail goes on as a log-normal one through the median and that value would."""
-        values, scores = self._sorted, self._scores
+        values = self._sorted
+        scores = self._scores
         middle = float(np.interp(0, scores, values))
         found = []
         for score in special.ndtri(np.clip(shares, 1e-9, 1 - 1e-9)):
@@ -110,11 +116,13 @@ class Sample:
 
 def rate(value: float, starts: Floats, ends: Floats, amounts: Floats) -> Estimate:
     """Bound a throughput, from each request's amount and its times since the window's start."""
-    window, blocks = float(ends.max()), min(len(ends), _BLOCKS)
+    window = float(ends.max())
+    blocks = min(len(ends), _BLOCKS)
     # Two views of the work's flow, each of which mistakes a shape that every run has for noise; the calmer one stands.
     # Completions come in waves from a closed loop, and work in flight thins out as a queue grows.
     flows = [(np.histogram(ends, blocks, weights=amounts)[0], len(ends) // 2)]
-    life, last_start = float(np.median(ends - starts)), float(starts.max())
+    life = float(np.median(ends - starts))
+    last_start = float(starts.max())
     if last_start - life > window / 3:  # else the run is mostly filling and emptying
         flow = np.diff(done_by(np.linspace(life, last_start, blocks + 1), starts, ends, amounts))
         # Spreading a request over its life erases the waves that are shorter than that.
@@ -154,5 +162,6 @@ def change(a: Estimate, b: Estimate) -> Estimate:
         return math.log(max(bound / estimate.value, 1e-6))
 
     ratio = b.value / a.value
-    down, up = math.hypot(reach(b, b.low), reach(a, a.high)), math.hypot(reach(b, b.high), reach(a, a.low))
+    down = math.hypot(reach(b, b.low), reach(a, a.high))
+    up = math.hypot(reach(b, b.high), reach(a, a.low))
     return Estimate(ratio - 1, ratio * math.exp(-down) - 1, ratio * math.exp(up) - 1)

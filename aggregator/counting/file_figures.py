@@ -33,20 +33,24 @@ def _files_osl(row: Row, outline: Outline) -> tuple[int | None, str | None]:
 
 def _count(row: Row, outline: Outline, marks: list[str]) -> None:
     """The file's figures stand in where it has no text."""
-    row.file_isl, row.file_osl = outline.isl, outline.osl
+    row.file_isl = outline.isl
+    row.file_osl = outline.osl
     if row.isl is None and outline.isl is not None and Code.NO_PROMPT_TEXT in marks:
-        row.isl, row.isl_source = outline.isl, "file"
+        row.isl = outline.isl
+        row.isl_source = "file"
     length, source = _files_osl(row, outline)
     if Code.NO_OUTPUT in marks:
         row.osl = row.osl_source = None
     elif row.osl is None:
         if Code.NO_REPLY_TEXT in marks or Code.MAYBE_REQUESTED_LENGTH in marks:
-            row.osl, row.osl_source = length, source
+            row.osl = length
+            row.osl_source = source
         if Code.MAYBE_REQUESTED_LENGTH in marks and Code.NO_REPLY_TEXT not in marks:
             marks.append(Code.NOT_RECOUNTED)
     # A chunk has a token at least.
     elif outline.partial and length and clearly_more(max(len(outline.times), row.server_osl or 0), row.osl):
-        row.osl, row.osl_source = length, source
+        row.osl = length
+        row.osl_source = source
         marks.append(Code.PARTIAL_REPLY_TEXT)
     if outline.partial:
         row.reasoning_tokens = row.tool_call_tokens = None
@@ -65,30 +69,38 @@ def _pace_what_was_seen(row: Row, outline: Outline, marks: list[str]) -> None:
         marks.append(Code.UNSEEN_TOKENS)
         pace = tpot_ms(elapsed_ms(row.first_ns, row.last_ns), later_tokens(float(seen), None, None))
         row.tpot_ms, row.tpot_source = (pace, "estimate") if pace > 0 else (None, None)
-        row.server_tpot_ms, row.server_tpot_source = row.tpot_ms, "estimate"
+        row.server_tpot_ms = row.tpot_ms
+        row.server_tpot_source = "estimate"
 
 
 def _add_what_was_not_kept(row: Row, marks: list[str]) -> None:
     """OSL takes in the reasoning and calls that only the server counted. TPOT stays that of the timed content."""
     if row.osl is not None and clearly_more(row.server_osl or 0, row.osl):
         marks.append(Code.PARTIAL_REPLY_TEXT)
-        row.osl, row.osl_source = row.server_osl, "server"
+        row.osl = row.server_osl
+        row.osl_source = "server"
         row.reasoning_tokens = row.tool_call_tokens = None
         row.tpot_source = row.tpot_source and "estimate"
 
 
 def _time(row: Row, outline: Outline) -> list[int]:
     """Replace the row's timing with the outline's, and return the chunks' times if all are known."""
-    times, marks, start, end = sorted(set(outline.times)), outline.caveats, row.start_ns or 0, row.end_ns or 0
+    times = sorted(set(outline.times))
+    marks = outline.caveats
+    start = row.start_ns or 0
+    end = row.end_ns or 0
     row.chunks = row.first_ns = row.last_ns = row.ttft_ms = row.first_answer_ms = row.tpot_ms = row.tpot_source = None
     if Code.NO_START_TIMES in marks or Code.SAMPLED_REQUESTS in marks:
-        row.start_ns, row.end_ns, row.window_ns = None, None, outline.window_ns
+        row.start_ns = None
+        row.end_ns = None
+        row.window_ns = outline.window_ns
     if Code.NO_LATENCY in marks:
         row.e2e_ms = None
     if Code.NO_FIRST_CHUNK_TEXT in marks or outline.first_tokens or not times:
         row.first_chunk_tokens = outline.first_tokens
     if times and times[0] < start:
-        row.e2e_ms, row.problem = None, "its first chunk is before its start; the clock may have been set back"
+        row.e2e_ms = None
+        row.problem = "its first chunk is before its start; the clock may have been set back"
     if not times or row.e2e_ms is None:
         return []
     last = end if Code.NO_LAST_CHUNK_TIME in marks else times[-1]
@@ -96,7 +108,8 @@ def _time(row: Row, outline: Outline) -> list[int]:
     span = elapsed_ms(times[0], last)
     if outline.partial and row.osl is not None and clearly_more(len(times), row.osl):
         # No count covers all these chunks, so each is taken as one token.
-        row.tpot_ms, row.tpot_source = tpot_ms(span, len(times) - 1.0), "estimate"
+        row.tpot_ms = tpot_ms(span, len(times) - 1.0)
+        row.tpot_source = "estimate"
     else:
         set_tpot(row, span, Code.NO_LAST_CHUNK_TIME in marks or Code.UNTIMED_OUTPUT in marks)
     if Code.NO_CHUNK_TIMES in marks:

@@ -9,7 +9,8 @@ from aggregator.model.codes import Code
 from aggregator.model.row import Row, remark
 
 # Text may encode to more tokens than were generated, and a count may leave out the markers around reasoning.
-_FAR_LONGER, _SPARE_TOKENS = 1.5, 12
+_FAR_LONGER = 1.5
+_SPARE_TOKENS = 12
 _FASTEST_TPOT_MS = 0.1  # 10,000 tokens a second for one user
 _REASON_LENGTH = 40
 
@@ -37,7 +38,8 @@ def _parts_fit(row: Row, choices_asked: int | None) -> None:
         row.cached_tokens = None
         if row.isl_source == "server":
             row.isl_source = "estimate"
-    thoughts, output = row.server_reasoning_tokens, row.server_osl
+    thoughts = row.server_reasoning_tokens
+    output = row.server_osl
     if thoughts and output is not None and thoughts > output:
         remark(row, Code.PARTS_DO_NOT_FIT, f"{thoughts:,} reasoning tokens in an output of {output:,}")
         row.server_reasoning_tokens = None
@@ -53,10 +55,14 @@ def _witnesses_agree(row: Row) -> None:
     if row.osl is None or row.osl_source != "client":
         return
     if row.server_osl is not None and row.status == "ok":  # one that was cut short may be stale
-        witness, allowed, seen = "the server's usage", row.server_osl, row.osl
+        witness = "the server's usage"
+        allowed = row.server_osl
+        seen = row.osl
     elif row.max_tokens:
         # Some APIs do not hold reasoning to the limit.
-        witness, allowed, seen = "the token limit", row.max_tokens * (row.choices or 1), row.osl
+        witness = "the token limit"
+        allowed = row.max_tokens * (row.choices or 1)
+        seen = row.osl
         seen -= row.reasoning_tokens or 0
     else:
         return

@@ -27,8 +27,10 @@ from shards.text import mend
 NO_TOKENIZER = TokenError("no_tokenizer", "there is no tokenizer")
 # The codes of what no client can count, for which the server's figure stands in.
 _ONLY_THE_SERVER = frozenset({"not_text", "held_by_server", "not_kept", NO_TOKENIZER.code})
-_LATE_NS, _LATE_SHARE = 20_000_000, 0.05
-_ROUNDING_NS, _LONGEST_NS = 1_000_000, 365 * 86400 * 10**9
+_LATE_NS = 20_000_000
+_LATE_SHARE = 0.05
+_ROUNDING_NS = 1_000_000
+_LONGEST_NS = 365 * 86400 * 10**9
 
 
 def _stray_time(record: Record, times: Sequence[int]) -> str | None:
@@ -45,15 +47,19 @@ class Measurement:
 
     def __init__(self, record: Record, row: Row, batch: list[Any], definitions: Sequence[str]) -> None:
         """The row gets the own counts of `definitions` too."""
-        self.record, self.row, self._at = record, row, len(batch)
+        self.record = record
+        self.row = row
+        self._at = len(batch)
         self.prompt: Request | TokenError
         self._body: dict[str, Any] = {}
         try:
             self._body = dialects.decode_body(record.request)
         except TokenError as error:
-            self.prompt, self.reply = error.with_traceback(None), parse(record)
+            self.prompt = error.with_traceback(None)
+            self.reply = parse(record)
         else:
-            self.reply, row.max_tokens = parse(record, self._body), dialects.token_limit(self._body)
+            self.reply = parse(record, self._body)
+            row.max_tokens = dialects.token_limit(self._body)
             try:
                 self.prompt = dialects.prompt(self._body, self.reply.api)
                 batch.append(self.prompt)
@@ -66,19 +72,26 @@ class Measurement:
         self._recounts = [] if record.problem else [RECOUNTS[name](record, batch) for name in definitions]
 
     def _ending(self) -> None:
-        record, reply, row = self.record, self.reply, self.row
+        record = self.record
+        reply = self.reply
+        row = self.row
         usage = reply.usage
         if usage.output is None and self._outputs and all(output.ids for output in self._outputs):
             usage.output = sum(sum(output.ids.values()) for output in self._outputs)
-        row.server_isl, row.server_osl = usage.input, usage.output
-        row.server_reasoning_tokens, row.cached_tokens = usage.reasoning, usage.cached
-        row.finish_reason, row.http_status, row.tags = reply.finish_reason, record.status, record.tags
+        row.server_isl = usage.input
+        row.server_osl = usage.output
+        row.server_reasoning_tokens = usage.reasoning
+        row.cached_tokens = usage.cached
+        row.finish_reason = reply.finish_reason
+        row.http_status = record.status
+        row.tags = record.tags
         row.error, row.error_code = (
             (record.error, Code.CLIENT_ERROR) if record.error else (reply.error, reply.error_code)
         )
         row.error = row.error and credentials.from_error(row.error, self._body)
         if (record.status or 0) >= 400:
-            detail, row.error_code = row.error or reply.problem, Code.HTTP_ERROR
+            detail = row.error or reply.problem
+            row.error_code = Code.HTTP_ERROR
             row.status, row.error = "failed", f"HTTP {record.status}: {detail}" if detail else f"HTTP {record.status}"
         elif record.cancelled and not reply.error:
             row.status = "unfinished"
@@ -89,9 +102,12 @@ class Measurement:
         self.row.problem = mend(f"{self.row.problem}; {problem}" if self.row.problem else problem)
 
     def finish(self, counts: Counts) -> None:
-        record, reply, row = self.record, self.reply, self.row
+        record = self.record
+        reply = self.reply
+        row = self.row
         if reply.has_text:
-            row.choices, row.output_bytes = len(self._outputs), sum([output.size for output in self._outputs])
+            row.choices = len(self._outputs)
+            row.output_bytes = sum([output.size for output in self._outputs])
         if record.problem:
             self.note(record.problem)
         else:
@@ -106,7 +122,9 @@ class Measurement:
             self._against_request(asked or 1)
         laws.enforce(row, asked)
         if record.gave_up and row.status == "unfinished":
-            row.status, row.error_code, row.error = "failed", Code.CLIENT_GAVE_UP, Code.CLIENT_GAVE_UP.message
+            row.status = "failed"
+            row.error_code = Code.CLIENT_GAVE_UP
+            row.error = Code.CLIENT_GAVE_UP.message
         for recount in self._recounts:
             recount(row, counts)
 
@@ -118,12 +136,15 @@ class Measurement:
         return allowed and server is not None
 
     def _isl(self, counts: Counts) -> None:
-        row, count = self.row, self.prompt if isinstance(self.prompt, TokenError) else counts[self._at]
+        row = self.row
+        count = self.prompt if isinstance(self.prompt, TokenError) else counts[self._at]
         if isinstance(count, TokenError):
             if self._server_stands_in(count, "ISL", row.server_isl):
-                row.isl, row.isl_source = row.server_isl, "server"
+                row.isl = row.server_isl
+                row.isl_source = "server"
             return
-        row.isl, row.isl_source = int(count), "client"
+        row.isl = int(count)
+        row.isl_source = "client"
         for note in count.notes if isinstance(count, Noted) else ():
             if note.code == ESTIMATE:
                 row.isl_source = "estimate"
@@ -132,7 +153,8 @@ class Measurement:
                 remark(row, Code.MESSAGE_DROPPED, note.message)
 
     def _output(self, counts: Counts) -> None:
-        row, reply = self.row, self.reply
+        row = self.row
+        reply = self.reply
         if not reply.generates:
             remark(row, Code.NO_OUTPUT)
             return
@@ -148,7 +170,8 @@ class Measurement:
             for output in self._outputs:
                 output.tokens = None
             if self._server_stands_in(error, "OSL", row.server_osl):
-                row.osl, row.osl_source = row.server_osl, "server"
+                row.osl = row.server_osl
+                row.osl_source = "server"
                 if any(output.choice.reasoning.texts or output.inline for output in self._outputs):
                     row.reasoning_tokens = row.server_reasoning_tokens
 
@@ -157,21 +180,31 @@ class Measurement:
         osl = reasoning = called = first = 0
         rewritten = False  # by the server's parser, so that a call's tokens cannot be known
         for output in self._outputs:
-            tokens, ids = output.count(counts), output.ids
-            osl, reasoning = osl + (sum(ids.values()) if ids else tokens.all), reasoning + tokens.reasoning
-            called, rewritten = called + tokens.called, rewritten or (tokens.called > 0 and not ids)
+            tokens = output.count(counts)
+            ids = output.ids
+            osl = osl + (sum(ids.values()) if ids else tokens.all)
+            reasoning = reasoning + tokens.reasoning
+            called = called + tokens.called
+            rewritten = rewritten or (tokens.called > 0 and not ids)
             if ids:
                 first += ids[min(ids)]
             elif not (output.times and output.choice.proofs and output.choice.proofs[0] < output.times[0]):
                 first += tokens.first
             if output.inline and Code.INLINE_REASONING not in (row.caveats or ""):
                 remark(row, Code.INLINE_REASONING)
-        row.osl, row.reasoning_tokens, row.tool_call_tokens = osl, reasoning, called
-        row.osl_source, row.first_chunk_tokens = "estimate" if rewritten else "client", first
+        row.osl = osl
+        row.reasoning_tokens = reasoning
+        row.tool_call_tokens = called
+        row.osl_source = "estimate" if rewritten else "client"
+        row.first_chunk_tokens = first
 
     def _timing(self) -> None:
-        record, reply, row = self.record, self.reply, self.row
-        row.scheduled_ns, row.start_ns, row.end_ns = record.scheduled_ns, (start := record.start_ns), record.end_ns
+        record = self.record
+        reply = self.reply
+        row = self.row
+        row.scheduled_ns = record.scheduled_ns
+        row.start_ns = (start := record.start_ns)
+        row.end_ns = record.end_ns
         pace = outputs.paces(reply, self._outputs, self._body, record.end_ns) if reply.streamed else None
         times, sizes = outputs.chunks(self._outputs, pace.blanks) if pace else ([], [])
         if (stray := _stray_time(record, times)) or not times:
@@ -186,7 +219,9 @@ class Measurement:
         if record.late_ns > _LATE_NS and record.late_ns > _LATE_SHARE * (record.end_ns - start):
             remark(row, Code.PROXY_LATE)
         if times and pace:
-            self.times, self.sizes, row.chunks = times, sizes, len(times)
+            self.times = times
+            self.sizes = sizes
+            row.chunks = len(times)
             answers = [time for output in self._outputs if (time := output.answer_ns) is not None]
             set_chunk_times(row, start, times[0], times[-1], min(answers, default=None))
             self._tpot(pace)
@@ -198,11 +233,13 @@ class Measurement:
             row.ttft_ms = None
 
     def _tpot(self, pace: Pace) -> None:
-        row, rewritten = self.row, self.row.osl_source == "estimate"
+        row = self.row
+        rewritten = self.row.osl_source == "estimate"
         own = pace.server if row.osl_source == "server" else pace.client
         if row.osl is not None and own.ms > 0:
             whose = "server" if own.code == Code.EMPTY_CHUNKS else row.osl_source
-            row.tpot_ms, row.tpot_source = own.ms, whose if own.exact and not rewritten else "estimate"
+            row.tpot_ms = own.ms
+            row.tpot_source = whose if own.exact and not rewritten else "estimate"
         row.server_tpot_ms = pace.server.ms if pace.server.ms > 0 and not self.reply.problem else None
         row.server_tpot_source = "server" if pace.server.exact and not rewritten else "estimate"
         if own.code or pace.server.code:

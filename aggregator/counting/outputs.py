@@ -39,12 +39,14 @@ class Output:
     __slots__ = ("_at", "answer_ns", "choice", "ids", "inline", "sizes", "times", "tokens")
 
     def __init__(self, choice: Choice, body: Json, batch: list[Any]) -> None:
-        self.choice, self._at = choice, len(batch)
+        self.choice = choice
+        self._at = len(batch)
         self.tokens: Tokens | None = None
         self.times, self.sizes = choice.chunks()
         # Ids are the count only if all the text came with them.
         self.ids = choice.ids if choice.ids and choice.ids.keys() >= set(self.times) else {}
-        content, reasons = choice.content.joined(), bool(choice.reasoning.texts)
+        content = choice.content.joined()
+        reasons = bool(choice.reasoning.texts)
         inline = None if reasons else in_content.thought(content)
         self.inline = inline is not None
         self.answer_ns = in_content.answer_ns(choice, content, inline[1] if inline else 0 if reasons else None)
@@ -65,28 +67,38 @@ class Output:
         return sum(self.sizes) if len(self.sizes) < 64 else self.choice.size()
 
     def count(self, counts: Counts) -> Tokens:
-        at, choice = self._at + 2, self.choice
+        at = self._at + 2
+        choice = self.choice
         tokens = Tokens(content := _whole(counts[at - 2]), _whole(counts[at - 1]), answer=content)
         if self.inline:  # it stays a part of the content, which is encoded whole
-            tokens.reasoning, at = min(_whole(counts[at]), content), at + 1
+            tokens.reasoning = min(_whole(counts[at]), content)
+            at = at + 1
         elif choice.reasoning.texts:
             tokens.reasoning, first, tokens.answer_first = map(_whole, counts[at : at + 3])
-            tokens.all, tokens.first, at = content + tokens.reasoning, tokens.first + first, at + 3
+            tokens.all = content + tokens.reasoning
+            tokens.first = tokens.first + first
+            at = at + 3
         for call in choice.calls.values():
             called = _whole(calls.tokens(*counts[at : at + 3]))
             came_whole = max([*call.name.times, *call.arguments.times]) == self.times[0]
             tokens.first += called if came_whole else _whole(counts[at + 3])
-            tokens.called, at = tokens.called + called, at + 4
-        tokens.all, tokens.answer = tokens.all + tokens.called, content + tokens.called
+            tokens.called = tokens.called + called
+            at = at + 4
+        tokens.all = tokens.all + tokens.called
+        tokens.answer = content + tokens.called
         tokens.first = tokens.first if len(self.times) > 1 else tokens.all
         self.tokens = tokens
         return tokens
 
     def seen(self, server: float | None, ended_ns: int | None, answer_only: bool) -> Seen:
-        choice, tokens, times = self.choice, self.tokens, self.times
+        choice = self.choice
+        tokens = self.tokens
+        times = self.times
         # A call's fragments are not its tokens, since the server has rewritten it.
         texts: tuple[Channel, ...] = (choice.content,) if answer_only else (choice.reasoning, choice.content)
-        proofs, empties, known = choice.proofs, choice.empties, (tokens.all, tokens.first) if tokens else (None, None)
+        proofs = choice.proofs
+        empties = choice.empties
+        known = (tokens.all, tokens.first) if tokens else (None, None)
         if answer_only:
             times = sorted({time for part in choice.answers() for time in part.times})
             proofs, empties = ([time for time in each if times and time > times[0]] for each in (proofs, empties))
@@ -114,7 +126,8 @@ def _is_summary(reply: Reply, outputs: list[Output]) -> bool:
 
 def _shares(reply: Reply, outputs: list[Output], answer_only: bool) -> tuple[list[float | None], bool]:
     """Return the server's count of each choice's chunks, and whether the server itself gave each."""
-    total, thoughts = reply.usage.output, reply.usage.reasoning
+    total = reply.usage.output
+    thoughts = reply.usage.reasoning
     if total is None or (answer_only and not thoughts):
         return [None] * len(outputs), True
     sent = any(output.choice.reasoning.texts or output.inline for output in outputs) and not answer_only
@@ -132,7 +145,8 @@ def paces(reply: Reply, outputs: list[Output], body: Json, end_ns: int) -> Pace:
     answer_only = _is_summary(reply, outputs)
     shares, exact = _shares(reply, outputs, answer_only)
     settings = sampling(body)
-    stops, ignores_eos = bool(settings.get("stop") or body.get("stop_sequences")), bool(settings.get("ignore_eos"))
+    stops = bool(settings.get("stop") or body.get("stop_sequences"))
+    ignores_eos = bool(settings.get("ignore_eos"))
     found = []
     for output, share in zip(outputs, shares, strict=True):
         if output.ids:

@@ -55,7 +55,8 @@ def _objects(value: Any) -> list[dict[str, Any]]:
 def _aiperf_prompt(body: dict[str, Any]) -> list[Any]:
     """AIPerf renders no template: it joins every text of a request with spaces."""
     if messages := _objects(body.get("messages")) or _objects(body.get("input")):
-        tools, lead = _objects(body.get("tools")), filter(None, [body.get("instructions"), *_texts(body.get("system"))])
+        tools = _objects(body.get("tools"))
+        lead = filter(None, [body.get("instructions"), *_texts(body.get("system"))])
         texts = [*lead, *_message_texts(messages), *_tool_texts(tools), *_anthropic_texts(messages, tools)]
         return [" ".join(text for text in texts if isinstance(text, str))]
     if isinstance(body.get("input"), str):
@@ -118,7 +119,8 @@ def _mlperf_inputs(choice: Choice, skipped_ns: int | None) -> list[Any]:
     def text(channel: Channel) -> str:
         return "".join(text for time, text in zip(channel.times, channel.pieces(), strict=True) if time != skipped_ns)
 
-    content, reasoning = text(choice.content), text(choice.reasoning)
+    content = text(choice.content)
+    reasoning = text(choice.reasoning)
     if not (choice.reasoning.texts or choice.calls):
         return [content]
     functions = [{"name": text(call.name), "arguments": text(call.arguments)} for call in choice.calls.values()]

@@ -6,7 +6,9 @@ from aggregator.model.row import Row
 
 
 def set_chunk_times(row: Row, start_ns: int, first_ns: int, last_ns: int, answer_ns: int | None) -> None:
-    row.first_ns, row.last_ns, row.ttft_ms = first_ns, last_ns, elapsed_ms(start_ns, first_ns)
+    row.first_ns = first_ns
+    row.last_ns = last_ns
+    row.ttft_ms = elapsed_ms(start_ns, first_ns)
     row.first_answer_ms = None if answer_ns is None else elapsed_ms(start_ns, answer_ns)
 
 
@@ -16,4 +18,5 @@ def set_tpot(row: Row, span_ms: float, guessed: bool = False) -> None:
     if row.osl_source == "server":
         tokens = formulas.sent_tokens(tokens, row.reasoning_tokens, row.server_reasoning_tokens)
     if (pace := formulas.tpot_ms(span_ms, formulas.later_tokens(tokens, row.first_chunk_tokens, row.choices))) > 0:
-        row.tpot_ms, row.tpot_source = pace, "estimate" if guessed or row.first_chunk_tokens is None else row.osl_source
+        row.tpot_ms = pace
+        row.tpot_source = "estimate" if guessed or row.first_chunk_tokens is None else row.osl_source

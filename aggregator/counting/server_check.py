@@ -15,7 +15,8 @@ class ServerCheck:
         self._unexplained: set[tuple[object, ...]] = set()
 
     def add(self, item: Measurement) -> None:
-        row, prompt = item.row, item.prompt
+        row = item.row
+        prompt = item.prompt
         if row.isl is None or row.server_isl is None or row.isl == row.server_isl:
             return
         if (row.status, row.isl_source) != ("ok", "client") or not isinstance(prompt, Request):

@@ -21,7 +21,8 @@ from shards.text import ANY, BAD_JSON, loads
 LONG = 1 << 17
 # Each is held as JSON and as text, so they take at most about five times this many bytes.
 _HELD_CHARS = 3 << 20
-_HEAD, _WITHIN = 64, 1 << 15
+_HEAD = 64
+_WITHIN = 1 << 15
 
 Decode = Callable[[bytes | memoryview], Record | None]
 

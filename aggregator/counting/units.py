@@ -32,7 +32,8 @@ from shards.text import mend
 _BATCH_BYTES = 1 << 18
 _RECORD_BYTES = 1024
 # What a worker loads, and what it runs on each piece.
-SETUP, TASK = f"{__name__}:UnitCounter", f"{__name__}:UnitCounter.run"
+SETUP = f"{__name__}:UnitCounter"
+TASK = f"{__name__}:UnitCounter.run"
 
 
 class Job(msgspec.Struct, frozen=True):
@@ -71,7 +72,8 @@ class CacheUse(msgspec.Struct):
     spared: int = 0
 
     def add(self, other: CacheUse) -> None:
-        self.asked, self.spared = self.asked + other.asked, self.spared + other.spared
+        self.asked = self.asked + other.asked
+        self.spared = self.spared + other.spared
 
     @property
     def hit_rate(self) -> float | None:
@@ -112,7 +114,8 @@ class UnitCounter:
         return CacheUse(*self._counter.cache_use()) if self._counter else CacheUse()
 
     def rows(self, piece: Piece, pause: Callable[[], None] | None = None) -> pa.Table:
-        table, check = TableBuilder(), ServerCheck(self._counter) if self._counter else None
+        table = TableBuilder()
+        check = ServerCheck(self._counter) if self._counter else None
         for found in _batches(records(piece, self._prefixes), 0 if pause else _BATCH_BYTES):
             batch: list[Any] = []
             waiting = [self._begin(piece, seq, record, batch) for seq, record in found]
@@ -126,7 +129,8 @@ class UnitCounter:
     def _begin(self, piece: Piece, seq: int, record: Record, batch: list[Any]) -> Measurement | Row:
         row = Row(id=record.id or str(seq + 1), status="unreadable", writer=piece.unit.writer, seq=seq)
         row.backend = self._counter.backend if self._counter else None
-        row.problem, row.file_summary = record.unreadable, record.summary
+        row.problem = record.unreadable
+        row.file_summary = record.summary
         if piece.blame:
             record.problem = f"counting it failed again and again: {piece.blame}"
         try:
@@ -134,7 +138,8 @@ class UnitCounter:
         except (OSError, MemoryError):  # no fault of the record's
             raise
         except Exception as error:
-            row.status, row.problem = "unreadable", mend(f"request {row.id}: {describe(error)}")
+            row.status = "unreadable"
+            row.problem = mend(f"request {row.id}: {describe(error)}")
             return row
 
     def _finish(
@@ -157,12 +162,14 @@ class UnitCounter:
 
 def _batches(found: Iterator[tuple[int, int, Record]], size: int) -> Iterator[list[tuple[int, Record]]]:
     """Each step runs over a whole batch before the next starts, which keeps its code in the CPU's cache."""
-    batch, left = [], size
+    batch = []
+    left = size
     for seq, length, record in found:
         batch.append((seq, record))
         if (left := left - length) <= 0:
             yield batch
-            batch, left = [], size
+            batch = []
+            left = size
     if batch:
         yield batch
 

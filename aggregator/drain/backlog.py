@@ -60,9 +60,11 @@ class Drain:
         `ledger` is that of an earlier drain, which saves reading the whole run again.
         """
         self._cache = cache or CacheUse()
-        self.folder, self.ledger = folder, ledger or Ledger(folder.part(only))
+        self.folder = folder
+        self.ledger = ledger or Ledger(folder.part(only))
         self.trouble: str | None = None  # why rows cannot be stored
-        self._pause, self._workers = pause, workers
+        self._pause = pause
+        self._workers = workers
         settings = folder.settings
         self._local = local or (settings["shards"] == 0 and not settings["dask"] and not workers)
         # A runner's `cpus` place its lane too, and are no reason to wait for shards over a small backlog.
@@ -110,14 +112,18 @@ class Drain:
         backlog = [unit for unit in self.ledger.pending if limits is None or unit.first < limits.get(unit.writer, 0)]
         self._queue = deque(unit for unit in backlog if unit not in self._claimed)
         self._refused = {unit: self._refused[unit] for unit in backlog if unit in self._refused}
-        self._left, self._sized, self._refreshed = len(backlog), False, time.monotonic()
+        self._left = len(backlog)
+        self._sized = False
+        self._refreshed = time.monotonic()
         if watch:
             watch(self.ledger)
 
     def _step(self) -> None:
         if not (self._workers or self._local or self._sized) and (self._queue or self._scheduler.retries):
-            self._workers, self._sized = self._start(), True
-        workers, worked = self._workers, False
+            self._workers = self._start()
+            self._sized = True
+        workers = self._workers
+        worked = False
         if workers:
             self._scheduler.feed(workers)
         # While shards load, this process counts, if it has the tokenizer or has no shards to wait for.
@@ -145,7 +151,8 @@ class Drain:
             return Outcome(attempt, error=describe(error))
 
     def _start(self) -> Workers | None:
-        folder, settings = self.folder, self.folder.settings
+        folder = self.folder
+        settings = self.folder.settings
         if settings["dask"]:
             return Cluster(settings["dask"], folder.job)
         wanted = scheduler.worth(sum(unit.work for unit in self._queue), folder.slow)
@@ -190,7 +197,8 @@ class Drain:
     def _settle(self, outcome: Outcome) -> None:
         if not (work := self._scheduler.settle(outcome)).finished:
             return
-        unit, values = work.key, work.results
+        unit = work.key
+        values = work.results
         if stalled := [value for value in values if isinstance(value, Stalled)]:
             if not self._counted(unit):  # else another drain has counted it and deleted its text
                 self.trouble = stalled[0].reason

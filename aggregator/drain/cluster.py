@@ -47,7 +47,8 @@ class Cluster:
             raise WorkerFailed(f"no Dask scheduler answers at {address} ({describe(error)}); check it") from None
         self._job = job
         self._futures: dict[Any, Any] = {}
-        self._threads, self._asked = -1, 0.0
+        self._threads = -1
+        self._asked = 0.0
 
     @property
     def idle(self) -> int:
@@ -58,7 +59,8 @@ class Cluster:
                 raise WorkerFailed(f"the Dask scheduler is gone ({describe(error)}); drain again to go on") from None
             if not threads and self._threads:
                 log.warning("the Dask cluster has no workers; waiting for one")
-            self._threads, self._asked = threads, time.monotonic()
+            self._threads = threads
+            self._asked = time.monotonic()
         # Two a thread, so that none waits for this process between units.
         return max(0, 2 * self._threads - len(self._futures))
 

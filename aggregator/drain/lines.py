@@ -23,7 +23,8 @@ Answers = list[tuple[int, int | TokenError]]
 
 def answers(loaded: TokenCounter, file: io.BufferedReader, size: int, given: ShardOptions) -> Iterator[Answers]:
     """`size` is the file's, or 0 for a pipe."""
-    blocks, batches = shard_blocks(given), _batches(file)
+    blocks = shard_blocks(given)
+    batches = _batches(file)
     if given["shards"] is None:
         blocks = scheduler.affordable(blocks, scheduler.worth(size, loaded.backend == "reference"))
         blocks = blocks if given["cpus"] or len(blocks) > 1 else []

@@ -28,7 +28,10 @@ class RunFolder:
     """A run directory with its settings. The tokenizer loads at most once, and only if something must be counted."""
 
     def __init__(self, run: Path, stored: Manifest, settings: Settings, loaded: TokenCounter | None) -> None:
-        self.run, self.manifest, self.settings, self.loaded = run, stored, settings, loaded
+        self.run = run
+        self.manifest = stored
+        self.settings = settings
+        self.loaded = loaded
         self.rows = run / "rows" / str(stored.generation)
         self.embedded = False  # in a runner's process
         self.scratch: Scratch | None = None  # held, so that it lasts
@@ -44,7 +47,8 @@ class RunFolder:
 
     @property
     def job(self) -> Job:
-        stored, options = self.manifest, filled(CountOptions, self.settings)
+        stored = self.manifest
+        options = filled(CountOptions, self.settings)
         recipe = None
         if stored.tokenizer:
             if stored.tokenizer.model_code and not options["trust_remote_code"]:

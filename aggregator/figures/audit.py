@@ -32,7 +32,9 @@ CAUSES = {
 _CODES = {cause: code for code, cause in enumerate(["absent", "equal", *CAUSES])}
 
 # A model may emit tokens that encoding their text would not give. One reply may drift far, but not all of them.
-_DRIFT_TOKENS, _DRIFT, _DRIFT_IN_ALL = 2, 0.15, 0.03
+_DRIFT_TOKENS = 2
+_DRIFT = 0.15
+_DRIFT_IN_ALL = 0.03
 _CALL_WRAPPER = 32
 _TOKENIZER = "name the server's own tokenizer with -t, and the server with --server"
 
@@ -145,7 +147,8 @@ def judge_isl(known: Facts) -> Side:
 
 def judge_osl(known: Facts) -> Side:
     gil.share()
-    difference, ends = known.server_osl - known.osl, known.choices * known.stopped
+    difference = known.server_osl - known.osl
+    ends = known.choices * known.stopped
     excess = difference - np.minimum(np.maximum(difference, 0), ends)
     size = np.abs(excess)
     drift = np.maximum(_DRIFT_TOKENS * known.choices, _DRIFT * known.osl)
@@ -180,7 +183,9 @@ def _longer(excess: float) -> str:
 
 def _seen(side: Side, wrong: Mask, noun: str, nouns: str, ids: Ids) -> list[str]:
     """Say how these requests differ: those that do so alike, and then the others."""
-    excess, total, found = side.server - side.client, np.count_nonzero(side.compared), []
+    excess = side.server - side.client
+    total = np.count_nonzero(side.compared)
+    found = []
 
     def examples(among: Mask) -> str:
         at = side.worst(among)
@@ -200,8 +205,10 @@ def _seen(side: Side, wrong: Mask, noun: str, nouns: str, ids: Ids) -> list[str]
 
 
 def _likely_cause(isl: Side, osl: Side, prompts: Mask, replies: Mask) -> str:
-    client, server = isl.client[prompts], isl.server[prompts]
-    is_one_length, were_several = len(np.unique(server)) == 1, len(np.unique(client)) > 1
+    client = isl.client[prompts]
+    server = isl.server[prompts]
+    is_one_length = len(np.unique(server)) == 1
+    were_several = len(np.unique(client)) > 1
     if is_one_length and were_several and (server < client).all():
         return f"the server cuts prompts at {server[0]:,.0f} tokens; shorten them or raise its limit"
     if isl.has("template_offset").any() and not replies.any():
@@ -230,7 +237,8 @@ def wrong_prompts(isl: Side) -> Mask:
 
 
 def mismatch(isl: Side, osl: Side, ids: Ids) -> Notice | None:
-    prompts, replies = wrong_prompts(isl), _wrong_replies(osl)
+    prompts = wrong_prompts(isl)
+    replies = _wrong_replies(osl)
     if not (prompts.any() or replies.any()):
         return None
     gil.share()
@@ -242,13 +250,15 @@ def mismatch(isl: Side, osl: Side, ids: Ids) -> Notice | None:
 def audit(table: pa.Table) -> tuple[dict[str, Any], list[Notice]]:
     """Return the report's `audit`, and its warnings."""
     known = facts(table)
-    isl, osl = judge_isl(known), judge_osl(known)
+    isl = judge_isl(known)
+    osl = judge_osl(known)
 
     def ids(at: list[int]) -> list[str]:
         return [table["id"][index].as_py() for index in at]
 
     def summary(side: Side) -> dict[str, Any]:
-        compared, excess = side.compared, side.server - side.client
+        compared = side.compared
+        excess = side.server - side.client
         return {
             "compared": int(compared.sum()),
             "equal": int(side.has("equal").sum()),

@@ -57,7 +57,8 @@ def server_counts(rows: pa.Table) -> pa.Table:
     stored = present(rows, "server_tpot_source")
     pace = np.where(stored, numbers(rows, "server_tpot_ms"), pace)
     source = pc.if_else(stored, rows["server_tpot_source"], source)
-    isl, needed = numbers(rows, "server_isl"), np.where(marked(rows, Code.NO_OUTPUT), 0, osl)
+    isl = numbers(rows, "server_isl")
+    needed = np.where(marked(rows, Code.NO_OUTPUT), 0, osl)
     rows = _with(rows, "tpot_ms", pace, source)
     rows = _with(rows, "isl", isl, pc.if_else(marked(rows, Code.PARTS_DO_NOT_FIT), "estimate", "server"))
     rows = _with(rows, "osl", osl, pc.if_else(marked(rows, *IN_DOUBT), "estimate", "server"))
@@ -106,7 +107,8 @@ def _usage(rows: pa.Table) -> pa.Table:
 
 
 def _mlperf(rows: pa.Table) -> pa.Table:
-    own, counted = numbers(rows, "osl"), numbers(rows, "mlperf_later_tokens")
+    own = numbers(rows, "osl")
+    counted = numbers(rows, "mlperf_later_tokens")
     osl = first_of(numbers(rows, "mlperf_osl"), np.where(own > 0, own, np.nan))
     guess = formulas.later_tokens(osl, numbers(rows, "first_chunk_tokens"), None)
     later = first_of(counted, np.where(between(rows, "first_ns", "last_ns") > 0, guess, 0))

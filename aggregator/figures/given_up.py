@@ -15,12 +15,14 @@ from aggregator.store.union import Member, Origins
 
 _NEEDS = ["writer", "seq", "status", "error_code", "start_ns", "last_ns", "end_ns", "e2e_ms", "clock_offset_ns", "tags"]
 # A runner that stops takes a while to cancel all its requests, and may begin a few more meanwhile.
-_STOPPING_NS, _BEGUN_NS = 10**9, 10**8
+_STOPPING_NS = 10**9
+_BEGUN_NS = 10**8
 
 
 def _at_the_end(requests: Traffic, at: Ints, is_cut: Mask) -> Ints:
     """Return the requests of one test after which it did not go on."""
-    start, end = requests.start[at], requests.end[at]
+    start = requests.start[at]
+    end = requests.end[at]
     ran = ~is_cut[at] | (end - start > _BEGUN_NS)
     is_followed = end <= start[ran].max() if ran.any() else np.zeros(len(at), bool)
     found: Ints = at[~is_followed & (end >= end.max() - _STOPPING_NS)]

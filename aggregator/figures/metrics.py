@@ -40,7 +40,8 @@ class Metric(msgspec.Struct, frozen=True):
 
 def _hidden_reasoning(rows: pa.Table) -> Floats:
     """The reasoning that the server counted and did not send, or sent only a summary of."""
-    counted, seen = numbers(rows, "server_reasoning_tokens"), whole(rows, "reasoning_tokens")
+    counted = numbers(rows, "server_reasoning_tokens")
+    seen = whole(rows, "reasoning_tokens")
     return np.where(is_all_sent(counted, seen), 0, counted - seen)
 
 
@@ -146,7 +147,8 @@ def error_rate(requests: Mapping[str, int]) -> float | None:
 
 def cache_hit_rate(rows: pa.Table) -> float | None:
     """The share of prompt tokens that the server took from its cache, over the ok requests of which it says."""
-    cached, prompt = numbers(rows, "cached_tokens"), first_of(numbers(rows, "server_isl"), numbers(rows, "isl"))
+    cached = numbers(rows, "cached_tokens")
+    prompt = first_of(numbers(rows, "server_isl"), numbers(rows, "isl"))
     known = equals(rows, "status", "ok") & (cached >= 0) & (prompt > 0)
     return float(cached[known].sum() / prompt[known].sum()) if known.any() else None
 

@@ -88,7 +88,8 @@ def _long_pauses(line: Arrivals, idle: Ints) -> Mask:
     for count in gil.sharing(range(1, _NEIGHBOURS + 1)):
         for first in (at - count, at + 1):
             exists = (first > 0) & (first + count <= len(idle))
-            pause, begin = at[exists], first[exists]
+            pause = at[exists]
+            begin = first[exists]
             waited = total[begin + count - 1] - total[begin - 1]
             long[pause] |= (1 + idle[pause] / (2 * waited)) ** -count < _CHANCE
     return long
@@ -126,8 +127,11 @@ class _Cuts:
 
     def __init__(self, line: Arrivals, idle: Ints, long: Mask, handovers: Mask) -> None:
         self.at = np.flatnonzero(long | handovers)
-        self._line, self._firsts = line, np.append(0, self.at)
-        self._pause, self._long, self._handover = idle[self.at], long[self.at], handovers[self.at]
+        self._line = line
+        self._firsts = np.append(0, self.at)
+        self._pause = idle[self.at]
+        self._long = long[self.at]
+        self._handover = handovers[self.at]
         self._own_pause = np.maximum.reduceat(np.where(long | handovers, 0, idle), self._firsts)
         last_start = np.maximum.reduceat(line.start, self._firsts)
         self._sending = last_start - line.start[self._firsts]
@@ -160,7 +164,8 @@ class _Cuts:
 
     def _are_regular(self) -> Mask:
         """A pause between bursts outlasts their sending, and one writer makes another like it."""
-        earlier, later = self._pause[:-1], self._pause[1:]
+        earlier = self._pause[:-1]
+        later = self._pause[1:]
         shorter = np.minimum(earlier, later)
         alike = np.abs(later - earlier) < _SHORT + _SAME * shorter
         alike &= (self._sending[1:-1] < shorter) & (shorter < _BETWEEN_BURSTS)
@@ -170,7 +175,8 @@ class _Cuts:
         return regular
 
     def reuse_a_run(self) -> Mask:
-        before, after = self._line.session[self.at - 1], self._line.session[self.at]
+        before = self._line.session[self.at - 1]
+        after = self._line.session[self.at]
         same_run = self._line.source[self.at - 1] == self._line.source[self.at]
         reused: Mask = same_run & (before != after)
         return reused

@@ -23,9 +23,11 @@ from shards import gil
 LOAD_AMOUNTS = ("concurrency", "max_concurrency", "streams", "users", "rate", "request_rate", "qps", "rps", "load")
 LOAD_TAGS = (*LOAD_AMOUNTS, "level", "stage", "run")
 # Tags that are not stored: a report works them out.
-TEST_NUMBER, MEASURED = "test_number", "measured_concurrency"
+TEST_NUMBER = "test_number"
+MEASURED = "measured_concurrency"
 DERIVED_TAGS = (TEST_NUMBER, MEASURED)
-FEW_LEVELS, MOST_LEVELS = 50, 1000
+FEW_LEVELS = 50
+MOST_LEVELS = 1000
 _A_LEVEL = 10  # requests
 
 
@@ -85,7 +87,8 @@ class Traffic(msgspec.Struct):
     @classmethod
     def of(cls, rows: pa.Table, origins: Origins, tags: Mapping[str, pa.ChunkedArray]) -> Self:
         """`rows` has `start_ns` and `end_ns` on the shared axis, `e2e_ms` and, if there are several, `writer`."""
-        start, placed = whole(rows, "start_ns"), timed(rows)
+        start = whole(rows, "start_ns")
+        placed = timed(rows)
         writer = np.zeros(len(rows), np.int64)
         if len(origins) > 1:
             writer = pc.index_in(rows["writer"], pa.array(list(origins), pa.string())).to_numpy()
@@ -95,7 +98,8 @@ class Traffic(msgspec.Struct):
         has_own_clock = np.bincount(writer[placed & (start < WALL_NS)], minlength=len(sources)) > 0
         codes = {name: coded(tags[name]) for name in LOAD_TAGS if name in tags}
         codes = {name: own for name, own in codes.items() if _is_sweep(own.max(initial=0), len(own))}
-        end, undated = whole(rows, "end_ns"), ~present(rows, "start_ns")
+        end = whole(rows, "end_ns")
+        undated = ~present(rows, "start_ns")
         return cls(start, end, placed, undated, writer, sources, sessions, sources * has_own_clock, codes)
 
     def arrivals(self, at: Ints) -> pauses.Arrivals:
@@ -110,7 +114,8 @@ class Traffic(msgspec.Struct):
 
     def levels(self, at: Ints) -> tuple[list[str], list[Ints]]:
         """Return the fewest load tags that tell the levels apart, and the levels."""
-        names, found = [], [at]
+        names = []
+        found = [at]
         for name in sorted(self.tags, key=lambda name: (name not in LOAD_AMOUNTS, -_distinct(self.tags[name][at]))):
             gil.share()
             codes = self.tags[name]
@@ -159,7 +164,8 @@ class Tests(msgspec.Struct):
         loads = [_unmeasured(requests.sources.max(initial=0) + 1)]
         for level in levels:
             gil.share()
-            at, dated = requests.in_order(level), level[~requests.undated[level]]
+            at = requests.in_order(level)
+            dated = level[~requests.undated[level]]
             test[dated] = sum(len(it.mean) for it in loads)
             if not len(at):
                 loads.append(_unmeasured(1))
@@ -169,7 +175,8 @@ class Tests(msgspec.Struct):
             firsts = pauses.first_requests(line, is_stated, others_ran)
             test[dated] += line.start[firsts[1:]].searchsorted(requests.start[dated], "right")
             loads.append(pauses.loads(line, firsts) if len(firsts) > 1 else _unmeasured(1))
-        mean, error = np.concatenate([it.mean for it in loads]), np.concatenate([it.error for it in loads])
+        mean = np.concatenate([it.mean for it in loads])
+        error = np.concatenate([it.error for it in loads])
         return cls(requests, test, pauses.Loads(mean, error))
 
     def in_turn(self, at: Ints) -> list[Ints]:

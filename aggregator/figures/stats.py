@@ -96,9 +96,11 @@ def _of_many(values: Floats, percentiles: Sequence[float], whole: bool) -> Figur
     """Sort only the values that lie near a percentile. The leading bits of a float that is not negative order it."""
     keys = np.clip(values, 2.0**-20, 2.0**44).view(np.int64) >> 40
     keys -= keys.min()
-    counts, places = np.bincount(keys), np.array([0, 100, *percentiles]) / 100 * (len(values) - 1)
+    counts = np.bincount(keys)
+    places = np.array([0, 100, *percentiles]) / 100 * (len(values) - 1)
     ranks = np.array([np.floor(places), np.ceil(places)], np.int64)
-    buckets, wanted = counts.cumsum().searchsorted(ranks, "right"), np.zeros(len(counts), bool)
+    buckets = counts.cumsum().searchsorted(ranks, "right")
+    wanted = np.zeros(len(counts), bool)
     wanted[buckets] = True
     low, high = np.sort(values[wanted[keys]])[ranks - np.where(wanted, 0, counts).cumsum()[buckets]]
     # The last digits of a sum depend on the order in which writers were read.
@@ -110,7 +112,8 @@ def _weighted(values: Floats, weights: Floats, percentiles: Sequence[float]) -> 
     """Weights leave `count` and `total` as they are. Only the inverse CDF has a weighted form."""
     kept = ~np.isnan(values) & (weights > 0)
     order = np.lexsort((weights[kept], values[kept]))
-    values, weights = values[kept][order], weights[kept][order]
+    values = values[kept][order]
+    weights = weights[kept][order]
     if not len(values):
         return _shaped(0, (), percentiles, False)
     mean = np.average(values, weights=weights)
@@ -122,14 +125,18 @@ def _weighted(values: Floats, weights: Floats, percentiles: Sequence[float]) -> 
 class Histogram:
     """Each percentile is within `precision` of the nearest value's, as a ratio. The other figures are exact."""
 
-    _LEAST, _MOST = 1e-6, 1e13
+    _LEAST = 1e-6
+    _MOST = 1e13
 
     def __init__(self, precision: float) -> None:
         self.precision = precision
         self._step = 2 * math.log1p(precision)
         self._buckets = np.zeros(int(math.log(self._MOST / self._LEAST) / self._step) + 1, np.int64)
-        self._count, self._total, self._spread = 0, 0.0, 0.0
-        self._min, self._max = math.inf, -math.inf
+        self._count = 0
+        self._total = 0.0
+        self._spread = 0.0
+        self._min = math.inf
+        self._max = -math.inf
 
     def add(self, values: Floats) -> None:
         values = values[~np.isnan(values)]
@@ -140,8 +147,10 @@ class Histogram:
         total = float(values.sum())
         apart = total / count - self._total / (self._count or 1)
         self._spread += float(values.var()) * count + apart * apart * count * self._count / (count + self._count)
-        self._count, self._total = self._count + count, self._total + total
-        self._min, self._max = min(self._min, values.min()), max(self._max, values.max())
+        self._count = self._count + count
+        self._total = self._total + total
+        self._min = min(self._min, values.min())
+        self._max = max(self._max, values.max())
 
     def summarize(self, percentiles: Sequence[float], whole: bool = False) -> Figures:
         if not (count := self._count):

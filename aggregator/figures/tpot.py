@@ -65,7 +65,9 @@ def is_unseen(spare: float, server: float) -> bool:
 
 def of_choice(seen: Seen, stops: bool, ignores_eos: bool) -> Pace:
     """`stops` and `ignores_eos` say that the request has a stop string, and that it has `ignore_eos`."""
-    times, tokens, server = seen.times, seen.tokens, seen.server
+    times = seen.times
+    tokens = seen.tokens
+    server = seen.server
     known = max(tokens or 0, seen.frames) if tokens is None or not _is_confirmed(seen) else tokens
     last = max([*times[-1:], *seen.proofs[-1:], *seen.empties[-1:]], default=0)
     if server is not None and server > known and seen.ended_ns is not None and seen.ended_ns > last:
@@ -84,7 +86,8 @@ def of_choice(seen: Seen, stops: bool, ignores_eos: bool) -> Pace:
     held = stops and lead > 0 and seen.frames + lead <= max(known, server or 0) + 1
     needed = spare is not None and spare >= max(len(empties), 1)
     blanks = sorted(proofs + (empties if needed else [time for time in empties if held and time < stop]))
-    every, pieces = sorted(times + blanks), seen.frames + len(blanks)
+    every = sorted(times + blanks)
+    pieces = seen.frames + len(blanks)
     if every and every[0] < start:  # the first chunk's tokens are known only if every chunk has one
         total = max(known, pieces) if server is None else max(server, pieces)
         sure = total <= pieces + 1 and (server is not None or pieces <= known + 1)
@@ -129,9 +132,11 @@ def _timely(empties: list[int], times: list[int]) -> list[int]:
     """Leave out the empty chunks that opened the stream long before the model's first token."""
     if len(times) < 2:
         return empties
-    longest, at = _EARLY * (times[-1] - times[0]) / (len(times) - 1), bisect_left(empties, following := times[0])
+    longest = _EARLY * (times[-1] - times[0]) / (len(times) - 1)
+    at = bisect_left(empties, following := times[0])
     while at and following - empties[at - 1] <= longest:
-        following, at = empties[at - 1], at - 1
+        following = empties[at - 1]
+        at = at - 1
     return empties[at:]
 
 

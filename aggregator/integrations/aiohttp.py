@@ -16,7 +16,8 @@ def adapt(session: Any) -> None:
     inner = session._request
 
     async def request(*arguments: Any, middlewares: Any = None, **keywords: Any) -> Any:
-        call, inflates = Call(session), keywords.get("auto_decompress")
+        call = Call(session)
+        inflates = keywords.get("auto_decompress")
         inflates = session.auto_decompress if inflates is None else inflates
 
         async def hop(sent: Any, handler: Any) -> Any:

@@ -28,7 +28,8 @@ class Exchange:
             request._headers += [*headers, ("query", query)]
 
     def answered(self, status: int, encoding: str | None) -> None:
-        self._status, self._encoding = status, encoding or ""
+        self._status = status
+        self._encoding = encoding or ""
 
     def feed(self, data: bytes, t_ns: int | None = None) -> None:
         """Take bytes that the client has decompressed."""
@@ -64,12 +65,14 @@ class Exchange:
         if request := self._request:
             if not self._reads:
                 request.feed(b"")  # no bytes at all are a stream that stopped, not an empty answer
-            self._request, self._reads = None, []
+            self._request = None
+            self._reads = []
             request.finish(status=self._status, t_ns=t_ns)
 
     def fail(self, message: str, t_ns: int | None = None) -> None:
         if request := self._request:
-            self._request, self._reads = None, []
+            self._request = None
+            self._reads = []
             request.fail(message, status=self._status, t_ns=t_ns)
 
     def broke(self, error: BaseException, t_ns: int | None = None) -> None:
@@ -86,7 +89,8 @@ class Exchange:
             if (self._status or 0) >= 400 or is_whole(b"".join(self._reads)):
                 self.finish(t_ns)
             else:
-                self._request, self._reads = None, []
+                self._request = None
+                self._reads = []
                 request._stop(t_ns, on_purpose or isinstance(sys.exception(), ON_PURPOSE))
 
     def __del__(self) -> None:

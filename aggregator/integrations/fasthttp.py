@@ -9,7 +9,8 @@ from aggregator.integrations.watch import Call
 
 
 def adapt(agent: Any) -> None:
-    call_inner, hop_inner = agent.urlopen, agent._urlopen
+    call_inner = agent.urlopen
+    hop_inner = agent._urlopen
 
     def urlopen(*arguments: Any, **keywords: Any) -> Any:
         with Call(agent):
@@ -28,10 +29,12 @@ def adapt(agent: Any) -> None:
                 exchange.finish()
             else:
                 # Not attributes that refer back to it: a dropped response must free its socket at once.
-                raw._tokenlane, raw.__class__ = exchange, _tapped(raw.__class__)
+                raw._tokenlane = exchange
+                raw.__class__ = _tapped(raw.__class__)
         return response
 
-    agent.urlopen, agent._urlopen = urlopen, hop
+    agent.urlopen = urlopen
+    agent._urlopen = hop
 
 
 @cache

@@ -13,7 +13,8 @@ from aggregator.integrations.watch import Call
 
 def adapt(client: Any) -> None:
     # A hop is the one place that sees a reply before the user's event hooks can read it.
-    call_inner, hop_inner = client.send, client._send_single_request
+    call_inner = client.send
+    hop_inner = client._send_single_request
 
     def send(*arguments: Any, **keywords: Any) -> Any:
         with Call(client):
@@ -25,11 +26,13 @@ def adapt(client: Any) -> None:
         with _hop(call, request), Retries(call, request):
             return _tap(call, hop_inner(request))
 
-    client.send, client._send_single_request = send, hop
+    client.send = send
+    client._send_single_request = hop
 
 
 def adapt_async(client: Any) -> None:
-    call_inner, hop_inner = client.send, client._send_single_request
+    call_inner = client.send
+    hop_inner = client._send_single_request
 
     async def send(*arguments: Any, **keywords: Any) -> Any:
         with Call(client):
@@ -41,7 +44,8 @@ def adapt_async(client: Any) -> None:
         with _hop(call, request), Retries(call, request, is_async=True):
             return _tap(call, await hop_inner(request))
 
-    client.send, client._send_single_request = send, hop
+    client.send = send
+    client._send_single_request = hop
 
 
 def _hop(call: Call, request: Any) -> AbstractContextManager[None]:
@@ -93,7 +97,8 @@ def _tapped(base: Any) -> Any:
         _socket: Stamped
 
         async def __aiter__(self) -> AsyncIterator[bytes]:
-            exchange, reads = self._tokenlane, super().__aiter__()
+            exchange = self._tokenlane
+            reads = super().__aiter__()
             try:
                 async for data in reads:
                     exchange.feed_wire(data, self._socket.read_ns)

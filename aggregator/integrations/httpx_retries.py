@@ -16,7 +16,8 @@ class Retries:
 
     def __init__(self, call: Call, request: Any, is_async: bool = False) -> None:
         self._call: Call | None = call
-        self._request, self._extensions = request, request.extensions
+        self._request = request
+        self._extensions = request.extensions
         self._own = request.extensions.get("trace")  # the user's
         self._failure: tuple[str, int | None, int] | None = None
         if call.is_recorded:

@@ -31,7 +31,8 @@ def adapt(session: Any) -> None:
 
 
 def _adapt_adapter(adapter: Any) -> None:
-    adapter._tokenlane, adapter.send = True, partial(_hop, adapter.send)
+    adapter._tokenlane = True
+    adapter.send = partial(_hop, adapter.send)
     for name in ("get_connection_with_tls_context", "get_connection"):  # the second is the older
         if hasattr(adapter, name):
             setattr(adapter, name, partial(_pool, getattr(adapter, name)))
@@ -67,7 +68,8 @@ def _tap(call: Call, status: int, headers: Any, raw: Any) -> None:
         if hasattr(raw, "read_chunked") and hasattr(raw, "read1"):
             file = getattr(raw._fp, "fp", None)  # http.client's buffer over the socket
             raw._socket = stamped(getattr(file, "raw", None), "readinto")
-            raw._tokenlane, raw.__class__ = exchange, _tapped(raw.__class__)
+            raw._tokenlane = exchange
+            raw.__class__ = _tapped(raw.__class__)
         else:
             exchange.fail("the reply does not come through urllib3 2.2 or newer, so it cannot be recorded")
 
@@ -116,7 +118,8 @@ def _tapped(base: Any) -> Any:
         _reading = False
 
         def _watched(self, read: Callable[[], bytes], inflated: bool | None) -> bytes:
-            exchange, self._reading = self._tokenlane, True
+            exchange = self._tokenlane
+            self._reading = True
             try:
                 data = read()
             except BaseException as error:
@@ -140,7 +143,8 @@ def _tapped(base: Any) -> Any:
 
         def read(self, amt: int | None = None, decode_content: bool | None = None, cache_content: bool = False) -> Any:
             """urllib3's own waits for all `amt` bytes, which would give several frames the time of the last."""
-            amt, data = None if amt is None or amt < 0 else amt, bytearray()
+            amt = None if amt is None or amt < 0 else amt
+            data = bytearray()
             while len(data) != amt and (more := self.read1(amt and amt - len(data), decode_content)):
                 data += more
             if self.isclosed() and not self._decoded_buffer:

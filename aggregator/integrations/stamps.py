@@ -20,7 +20,8 @@ def stamped(source: Any, method: str) -> Stamped:
     if not (hasattr(source, "__dict__") and hasattr(source, method)):
         return _Unknown()
     if "read_ns" not in vars(source):
-        source.read_ns, source.__class__ = monotonic_ns(), _stamping(source.__class__, method)
+        source.read_ns = monotonic_ns()
+        source.__class__ = _stamping(source.__class__, method)
     return source  # type: ignore[no-any-return]
 
 

@@ -86,7 +86,8 @@ class Watch(msgspec.Struct):
         if method.upper() != "POST":
             return None
         try:
-            path, body = path.rstrip("/"), body.encode() if isinstance(body, str) else body
+            path = path.rstrip("/")
+            body = body.encode() if isinstance(body, str) else body
             body = bytes(body).removeprefix(codecs.BOM_UTF8) if isinstance(body, bytes | bytearray) else b""
             is_json = body[:64].lstrip().startswith(b"{")
             if not (path.endswith(self.paths) or _generates(path, body if is_json else None)):
@@ -176,7 +177,8 @@ class Call:
             if status:
                 self._exchange.answered(status, None)
             self._exchange.fail(why, t_ns)
-            self._exchange, self._redirect = self._watch.begin(*self._sent), None
+            self._exchange = self._watch.begin(*self._sent)
+            self._redirect = None
         if self._exchange:
             self._exchange.conceal(*self._beside)
 

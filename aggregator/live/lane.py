@@ -37,8 +37,11 @@ class Pace:
     """Called between steps of work: gives up the GIL often, and sleeps so as to use `budget` of one core."""
 
     def __init__(self, budget: float, stop: Callable[[], bool], threads: int = 1) -> None:
-        self.budget, self._stop, self._threads = budget, stop, threads
-        self._since, self._cpu = time.perf_counter(), time.thread_time()
+        self.budget = budget
+        self._stop = stop
+        self._threads = threads
+        self._since = time.perf_counter()
+        self._cpu = time.thread_time()
         self._debt = 0.0
 
     def __call__(self) -> None:
@@ -47,7 +50,8 @@ class Pace:
         cpu = time.thread_time()
         # An engine's helper threads work only while this one does, so this bounds their time too.
         self._debt += (cpu - self._cpu) * self._threads / self.budget - (time.perf_counter() - self._since)
-        self._debt, self._cpu = max(self._debt, 0), cpu
+        self._debt = max(self._debt, 0)
+        self._cpu = cpu
         while True:
             if self._stop():
                 raise Stop
@@ -56,7 +60,8 @@ class Pace:
             self._debt -= time.perf_counter() - before
             if self._debt <= 0 or self.budget == 1:
                 break
-        self._since, self._debt = time.perf_counter(), min(self._debt, 0)
+        self._since = time.perf_counter()
+        self._debt = min(self._debt, 0)
 
 
 def engine_threads() -> int:
@@ -88,7 +93,10 @@ def load_pinned(load: Callable[[], RunFolder], cpus: cores.Cpus) -> RunFolder:
 
 class Lane:
     def __init__(self, folder: RunFolder, writer: str, running: Running, cache: CacheUse, in_shard: bool) -> None:
-        self._folder, self._writer, self._running, self._in_shard = folder, writer, running, in_shard
+        self._folder = folder
+        self._writer = writer
+        self._running = running
+        self._in_shard = in_shard
         self._cache = cache
         self._cpu = lane_cpu(folder.settings["cpus"])
         self._stopping = self._loaded = self._warned = False
@@ -114,14 +122,15 @@ class Lane:
             if not self._in_shard:
                 pin_thread(self._cpu)
             helpers = 1 if self._in_shard else engine_threads()
-            self._pace = Pace(self._folder.settings["live_budget"], lambda: self._stopping, helpers)
+            self._pace = Pace(self._folder.settings["live_budget"], self._is_stopping, helpers)
             gil.pause.set(self._breathe)
             rest = 0.1
             while not self._stopping:
                 before = time.monotonic()
                 self._follow()
                 # Descriptors, memory or the disk may soon be free again. If not, it tries less and less often.
-                self._loaded, rest = True, 0.1 if time.monotonic() - before > 1 else min(2 * rest, _LONGEST_REST_S)
+                self._loaded = True
+                rest = 0.1 if time.monotonic() - before > 1 else min(2 * rest, _LONGEST_REST_S)
                 until = time.monotonic() + rest
                 while not self._stopping and time.monotonic() < until:
                     unpatched.sleep(0.02)
@@ -131,14 +140,17 @@ class Lane:
             if self._shard:
                 self._shard.dismiss()
 
+    def _is_stopping(self) -> bool:
+        return self._stopping
+
     def _follow(self) -> None:
-        folder, stop = self._folder, lambda: self._stopping
+        folder = self._folder
         try:
             if self._in_shard and not (self._shard and self._shard.ready):
-                self._shard = Preloaded([cores.Block((self._cpu,), 1)], units.SETUP, folder.job, stop)
+                self._shard = Preloaded([cores.Block((self._cpu,), 1)], units.SETUP, folder.job, self._is_stopping)
             self._loaded = True
             drain = Drain(folder, [self._writer], self._pace, self._shard, not self._shard, self._cache)
-            drain.run(stop, follow=True, watch=self._running.update)
+            drain.run(self._is_stopping, follow=True, watch=self._running.update)
             trouble = drain.trouble
         except Exception as error:
             trouble = describe(error)

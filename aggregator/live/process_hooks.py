@@ -34,7 +34,8 @@ class _Handler(int):
 
     def __new__(cls, function: Callable[[], None]) -> Self:
         handler = super().__new__(cls, signal.SIG_DFL)
-        handler.function, handler.action = function, None
+        handler.function = function
+        handler.action = None
         return handler
 
     def __bool__(self) -> bool:

@@ -37,7 +37,8 @@ PATIENCE_S = 30.0
 _PASSING = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)  # the runner has used these up, and will free some
 # The journal thread gives up the GIL this often, but only at the start of each round. A runner that never rests would
 # hand it back just every 5 ms, and the queue would fill.
-_SLICE_S, _POLITE_S = 0.0002, 0.05
+_SLICE_S = 0.0002
+_POLITE_S = 0.05
 
 
 class Entry(msgspec.Struct, gc=False):
@@ -66,8 +67,11 @@ class Recorder:
         self.open: dict[object, Callable[[], None]] = {}  # each with what ends it as unfinished
         self.ended = self._overflow = missed or 0
         self._refused = self._taken = self._handled = 0  # into the queue; written or refused
-        self._run, self._keep_text, self._durable = run, keep_text, durable
-        self._strays, self._is_child = strays, missed is not None
+        self._run = run
+        self._keep_text = keep_text
+        self._durable = durable
+        self._strays = strays
+        self._is_child = missed is not None
         self._session = session or roster.Session(run)
         self._appender: Appender | None = None
         try:
@@ -137,7 +141,8 @@ class Recorder:
             self._queue += (entry,)
         if not self._appender and self._strays:
             self._strays.set(self.ended)
-        weight, count = self._taken_weight - self._handled_weight, self._taken - self._handled
+        weight = self._taken_weight - self._handled_weight
+        count = self._taken - self._handled
         if weight >= journal.UNIT_BYTES or count >= journal.UNIT_RECORDS:
             self._wake()
 
@@ -148,7 +153,8 @@ class Recorder:
 
     def flush(self, timeout: float = float("inf")) -> bool:
         """Wait for the journal thread to write every request that has ended. Tell whether it did so in time."""
-        taken, deadline = self._taken, time.monotonic() + timeout
+        taken = self._taken
+        deadline = time.monotonic() + timeout
         self._wake()
         while self._handled < taken and self._thread.alive and time.monotonic() < deadline:
             unpatched.sleep(0.0005)
@@ -175,8 +181,10 @@ class Recorder:
 
     def _write_queue(self, patient: bool) -> bool:
         """Tell whether all that was waiting has been dealt with."""
-        wanted, now = self._taken, time.monotonic()
-        self._slice_end, self._polite_until = now + _SLICE_S, now + _POLITE_S
+        wanted = self._taken
+        now = time.monotonic()
+        self._slice_end = now + _SLICE_S
+        self._polite_until = now + _POLITE_S
         while self._handled < wanted and (self._queue or self._batch.records):
             while self._queue and not self._batch.full:
                 self._take(self._queue.popleft())
@@ -226,7 +234,8 @@ class Recorder:
         self._wake()
         handled = self._handled
         while not self._thread.wait(PATIENCE_S):
-            before, handled = handled, self._handled
+            before = handled
+            handled = self._handled
             if handled == before:
                 log.warning("the disk has not answered for %d s; the run will be reported as incomplete", PATIENCE_S)
                 return

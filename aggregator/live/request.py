@@ -36,7 +36,9 @@ class Request:
 
     def __init__(self, recorder: Recorder | None, record: Record, own_clock: bool) -> None:
         """Without a recorder, it is dropped."""
-        self._recorder, self._record, self._own_clock = recorder, record, own_clock
+        self._recorder = recorder
+        self._record = record
+        self._own_clock = own_clock
         # Times and parts by turns. One `+=` adds both at once, and leaves no tuple for the collector.
         self._events: Any = []
         self._headers: list[tuple[str | bytes, str | bytes]] = []  # never stored: a server may repeat their values
@@ -49,7 +51,8 @@ class Request:
                     data.encode(errors="backslashreplace") if isinstance(data, str) else bytes(memoryview(data or b""))
                 )
             except (TypeError, ValueError):
-                self._record.problem, data = f"feed takes bytes, and was given a {type(data).__name__}", b""
+                self._record.problem = f"feed takes bytes, and was given a {type(data).__name__}"
+                data = b""
         self._events += (monotonic_ns() if t_ns is None else t_ns, data)
 
     def chunk(
@@ -126,15 +129,20 @@ class Request:
         if not self._recorder or self not in self._recorder.open:
             self._release()
             return
-        record, events, headers = copy.copy(self._record), list(self._events), self._headers
+        record = copy.copy(self._record)
+        events = list(self._events)
+        headers = self._headers
         record.gave_up = gave_up
-        record.end_ns, record.cancelled, record.status = end_ns, cancelled, None if status is None else _status(status)
+        record.end_ns = end_ns
+        record.cancelled = cancelled
+        record.status = None if status is None else _status(status)
         record.error = None if error is None else as_text(error)
         record.finish_reason = None if finish_reason is None else as_text(finish_reason)
         try:
             record.usage = as_json(usage) if is_given(usage) else None
             record.response = None if response is None else as_json(response)
-            record.times, record.parts = events[::2], events[1::2]
+            record.times = events[::2]
+            record.parts = events[1::2]
             if type(sum(record.times)) is not int:
                 record.times = list(map(int, record.times))
             encoded, weight = frames.encode(record)
@@ -142,7 +150,9 @@ class Request:
                 raise too_large(len(encoded), MAX_BYTES, "bytes")
         except Exception as failure:
             record.problem = as_text(f"it could not be recorded ({describe(failure)})")
-            record.times, record.parts, record.response = [], None, None
+            record.times = []
+            record.parts = None
+            record.response = None
             # The body stays if it can, to tell what the error must not repeat.
             record.request = record.request if len(record.request or b"") < MAX_BYTES // 2 else None
             encoded, weight = frames.encode(record)
@@ -152,7 +162,9 @@ class Request:
         self._release()
 
     def _release(self) -> None:
-        self._record.request, self._events, self._headers = None, _ENDED, []
+        self._record.request = None
+        self._events = _ENDED
+        self._headers = []
 
 
 def begin(

@@ -32,14 +32,17 @@ class Running:
     """Of all requests, under the default definition. `figures` is replaced whole, so any thread may read it."""
 
     def __init__(self, settings: ReportOptions, log: bool = True) -> None:
-        self._settings, self._log = settings, log
-        self._tail, self._lock = Tail([*READ, "tags", "writer"]), unpatched.original("_thread", "allocate_lock")()
+        self._settings = settings
+        self._log = log
+        self._tail = Tail([*READ, "tags", "writer"])
+        self._lock = unpatched.original("_thread", "allocate_lock")()
         self._histograms = {name: Histogram(PRECISION) for name, it in METRICS.items() if it.main or it.prometheus}
         self._requests: Counter[str] = Counter()
         self._totals: dict[str, float] = {}
         self._counted = 0
         self._window: tuple[int, int] | None = None
-        self._watch, self._tests = _Watch(), Latest()
+        self._watch = _Watch()
+        self._tests = Latest()
         # Arrow and NumPy import more on first use, which would hold the GIL while the test runs.
         self._add(AS_READ.empty_table())
         np.unique([0])
@@ -77,7 +80,8 @@ class Running:
         self._watch.add(table.slice(max(len(table) - _AUDITED, 0)))
 
     def _figures(self) -> dict[str, Any]:
-        window, notice = self._window[1] - self._window[0] if self._window else None, self._watch.notice
+        window = self._window[1] - self._window[0] if self._window else None
+        notice = self._watch.notice
         why = self._tests.unpooled()
         notices = [notice, why and Notice(why.code, why.message)]
         return {
@@ -112,7 +116,8 @@ class _Watch:
         self._facts = np.hstack([self._facts, np.array(new)[:, compared]])[:, -_AUDITED:]
         self._ids = ids = pa.concat_arrays([self._ids, *table["id"].filter(compared).chunks])[-_AUDITED:]
         known = audit.Facts(*self._facts)
-        isl, osl = audit.judge_isl(known), audit.judge_osl(known)
+        isl = audit.judge_isl(known)
+        osl = audit.judge_osl(known)
         # A reply's small difference may turn out to be constant, or rare. That waits for the report.
         is_far = np.abs(osl.server - osl.client) > REASONING_MARKERS
         self.notice = None

@@ -29,7 +29,8 @@ def pack(times: list[int], reads: list[Any]) -> Packed | None:
     if len(reads) < _FEWEST_PACKED or type(reads[0]) is not bytes or len(times) != len(reads):
         return None
     try:
-        data, steps = b"".join(reads), np.frombuffer(array("q", times), np.int64)
+        data = b"".join(reads)
+        steps = np.frombuffer(array("q", times), np.int64)
     except (TypeError, OverflowError):
         return None
     if max(-int(steps.min()), int(steps.max())) >= 1 << 62:

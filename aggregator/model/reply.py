@@ -56,7 +56,8 @@ class Channel(msgspec.Struct, gc=False):
     def pieces(self, most: int | None = None) -> list[str]:
         if self.packed is None or (most is not None and most <= 1):  # the scanner never reads the first
             return self.texts[:most]
-        data, ends = self.joined().encode(errors="surrogatepass"), accumulate(self.packed[:most], initial=0)
+        data = self.joined().encode(errors="surrogatepass")
+        ends = accumulate(self.packed[:most], initial=0)
         return [data[start:stop].decode(errors="surrogatepass") for start, stop in pairwise(ends)]
 
     def joined(self) -> str:
@@ -74,7 +75,8 @@ class Channel(msgspec.Struct, gc=False):
 
     def time_of(self, offset: int) -> int | None:
         """Return when the character at this place of the joined text came."""
-        before, ends = _size(self.joined()[:offset]), accumulate(self.packed or map(_size, self.texts))
+        before = _size(self.joined()[:offset])
+        ends = accumulate(self.packed or map(_size, self.texts))
         return next((time for time, end in zip(self.times, ends, strict=True) if end > before), None)
 
     def after(self, offset: int) -> "Channel":
@@ -113,7 +115,8 @@ class Choice:
     )
 
     def __init__(self) -> None:
-        self.content, self.reasoning = Channel(), Channel()
+        self.content = Channel()
+        self.reasoning = Channel()
         self.calls: dict[Any, Call] = {}
         self.proofs: list[int] = []  # the times of chunks that prove a token but carry no text
         self.empties: list[int] = []  # and of those with no text that prove nothing: tokens, or padding
@@ -207,7 +210,8 @@ class Reply:
         choice = self.choices[index]
         if carried:
             self.by_choice |= index != self._ran[0] and tokens <= self._ran[1]
-            self._ran, choice.shown = (index, tokens), tokens
+            self._ran = (index, tokens)
+            choice.shown = tokens
         choice.running = tokens
 
     def add_audio(self, choice: Choice, time: int) -> None:
@@ -225,14 +229,17 @@ class Reply:
         while isinstance(error, dict) and (inner := error.get("message") or error.get("error") or error.get("detail")):
             error = inner
         if not self.error:
-            self.error, self.error_code = as_text(error or Code.SERVER_ERROR.message)[:2000], code
+            self.error = as_text(error or Code.SERVER_ERROR.message)[:2000]
+            self.error_code = code
 
     def cannot_read(self, time: int, why: str) -> None:
         if self.unread_ns is None:
-            self.unread_ns, self.problem = time, why
+            self.unread_ns = time
+            self.problem = why
 
     def finish(self, reason: str) -> None:
-        self.finish_reason, self.ended = mend(reason), True
+        self.finish_reason = mend(reason)
+        self.ended = True
         if finish_reasons.is_broken_off(reason):
             self.fail(f"the server's finish reason is {reason!r}")
 

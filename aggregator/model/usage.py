@@ -14,7 +14,8 @@ def whole_number(value: Any) -> int | None:
 def _cache_shares(cached: Any, usage: dict[str, Any]) -> tuple[int, ...]:
     """Return what a gateway may leave out of `prompt_tokens`: the tokens read from a cache, written to it, or both."""
     names = "cache_creation_input_tokens", "cache_creation_tokens", "cache_write_tokens"
-    read, written = whole_number(cached) or 0, max(whole_number(usage.get(name)) or 0 for name in names)
+    read = whole_number(cached) or 0
+    written = max(whole_number(usage.get(name)) or 0 for name in names)
     return read, written, read + written
 
 
@@ -38,7 +39,8 @@ class Usage(msgspec.Struct, gc=False):
             return
         into = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
         out = usage.get("completion_tokens_details") or usage.get("output_tokens_details")
-        into, out = into if isinstance(into, dict) else usage, out if isinstance(out, dict) else usage
+        into = into if isinstance(into, dict) else usage
+        out = out if isinstance(out, dict) else usage
         prompt = whole_number(usage.get("prompt_tokens"))
         if prompt is None and (prompt := whole_number(usage.get("input_tokens"))) is not None:
             # Anthropic's `input_tokens` is only the part of the prompt that met no cache.
@@ -53,5 +55,6 @@ class Usage(msgspec.Struct, gc=False):
                 prompt += apart
             # xAI leaves reasoning out of the output, and Gemini's OpenAI endpoint does not even name it.
             elif apart == reasoning or not reasoning:
-                output, reasoning = output + apart, apart
+                output = output + apart
+                reasoning = apart
         self.take(prompt, output, reasoning, cached)

@@ -83,7 +83,8 @@ def _raw(line: _Raw) -> Record | None:
     if not (record := _common(line)):
         return None
     # A request that AIPerf cancelled is unfinished, whatever status it made up for it.
-    record.request, record.status = line.payload, None if record.cancelled else line.status
+    record.request = line.payload
+    record.status = None if record.cancelled else line.status
     record.parts = []
     for response in line.responses:
         if response.packets is not None:

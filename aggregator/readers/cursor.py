@@ -23,7 +23,8 @@ from shards.inputs import MAX_BYTES
 T = TypeVar("T")
 
 GZIP_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
-_BLOCK, _LARGEST_BLOCK = 1 << 18, 1 << 26
+_BLOCK = 1 << 18
+_LARGEST_BLOCK = 1 << 26
 _DECODE = json.JSONDecoder().raw_decode
 _SPACE = re.compile(r"[ \t\r\n\ufeff]*")
 _ARRAY = re.compile(r"\[\s*(?:[{\]]|$)")  # and not a log line's "[INFO]"
@@ -63,8 +64,11 @@ class Cursor:
     def __init__(self, file: io.BufferedIOBase) -> None:
         self._file = file
         self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
-        self._text, self._at, self._dropped = "", 0, 0
-        self._line, self._counted = 1, 0
+        self._text = ""
+        self._at = 0
+        self._dropped = 0
+        self._line = 1
+        self._counted = 0
         self._fault: str | None = None  # why a gzip stream ended early
         self._bad_bytes = False
         self.ended = False
@@ -77,21 +81,26 @@ class Cursor:
 
     def _more(self) -> bool:
         """Read on, at least doubling what waits, so that a long value is parsed only a few times."""
-        blocks, wanted = [], min(max(_BLOCK, len(self._text) - self._at), _LARGEST_BLOCK)
+        blocks = []
+        wanted = min(max(_BLOCK, len(self._text) - self._at), _LARGEST_BLOCK)
         while wanted > 0 and not self.ended:
             try:
                 block = self._file.read1(wanted)
             except GZIP_ERRORS as error:
-                block, self._fault = b"", f"the gzip file is cut short or damaged ({describe(error)})"
+                block = b""
+                self._fault = f"the gzip file is cut short or damaged ({describe(error)})"
             blocks.append(block)
-            self.ended, wanted = not block, wanted - len(block)
+            self.ended = not block
+            wanted = wanted - len(block)
         if not (text := self._decoder.decode(b"".join(blocks))):
             return not self.ended  # else it was part of a character
         self._bad_bytes = self._bad_bytes or (not text.isascii() and bool(_NOT_UTF8.search(text)))
         self._line, drop = self.line, max(0, self._at - 1)  # one is kept, to tell a line's start
-        kept, self._text = self._text[drop:], ""
+        kept = self._text[drop:]
+        self._text = ""
         kept += text  # in place, as nothing else refers to it
-        self._text, self._dropped = kept, self._dropped + drop
+        self._text = kept
+        self._dropped = self._dropped + drop
         self._at = self._counted = self._at - drop
         return True
 
@@ -105,7 +114,8 @@ class Cursor:
 
     def _damage(self, cause: str, at_end: bool) -> Damage:
         if at_end:
-            cause, self._fault = self._fault or "the file is cut short", None
+            cause = self._fault or "the file is cut short"
+            self._fault = None
         return Damage(f"line {self.line}: {cause}", at_end)
 
     def value(self) -> Any:
@@ -116,7 +126,9 @@ class Cursor:
                 value, end = _DECODE(self._text, self._at)
             except json.JSONDecodeError as error:
                 at_end = error.msg.startswith("Unterminated") or bool(_WORD_TO_END.match(self._text, error.pos))
-                cause, value, end = f"not JSON ({error.msg.removesuffix(' at')})", None, -1
+                cause = f"not JSON ({error.msg.removesuffix(' at')})"
+                value = None
+                end = -1
             except (RecursionError, ValueError, MemoryError) as error:
                 raise self._damage(describe(error), False) from None
             if end < 0:  # outside the handler, whose error holds the text
@@ -129,7 +141,8 @@ class Cursor:
                 break
             if not self._more():  # the number may go on
                 raise self._damage("", True)
-        start, self._at = self._at, end
+        start = self._at
+        self._at = end
         if self._bad_bytes and _NOT_UTF8.search(self._text, start, end):
             raise ValueError("it is not UTF-8 text; save the file as UTF-8")
         return value

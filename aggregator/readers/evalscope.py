@@ -98,7 +98,8 @@ def _stream(record: Record, frames: list[bytes], times: list[int]) -> None:
     """EvalScope times the frames that have output. Its older releases time every frame."""
     timed = [True] * len(frames) if len(frames) == len(times) else list(map(_has_output, frames))
     # It drops the closing frame, and keeps its time as the request's end.
-    record.parts, record.times = [*frames, b"data: [DONE]\n\n"], [record.end_ns] * (len(frames) + 1)
+    record.parts = [*frames, b"data: [DONE]\n\n"]
+    record.times = [record.end_ns] * (len(frames) + 1)
     if sum(timed) != len(times):
         record.outline = Outline(times=times, caveats=[Code.NO_FIRST_CHUNK_TEXT] * bool(times))
         return
@@ -135,7 +136,8 @@ def _record(row: _Row, latest_ns: int) -> Record:
 def _connect(path: Path) -> sqlite3.Connection:
     if not is_gzip(path):
         return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)
-    data, database = gzip.decompress(path.read_bytes()), sqlite3.connect(":memory:")
+    data = gzip.decompress(path.read_bytes())
+    database = sqlite3.connect(":memory:")
     database.deserialize(data)
     return database
 
@@ -143,7 +145,8 @@ def _connect(path: Path) -> sqlite3.Connection:
 def _records(path: Path, tags: dict[str, str]) -> Iterator[Record]:
     try:
         with closing(_connect(path)) as database:
-            database.text_factory, database.row_factory = bytes, sqlite3.Row
+            database.text_factory = bytes
+            database.row_factory = sqlite3.Row
             # A view could run for ever.
             if not database.execute("select 1 from sqlite_master where name = 'result' and type = 'table'").fetchone():
                 raise sqlite3.DatabaseError("it has no table named result")
@@ -152,7 +155,8 @@ def _records(path: Path, tags: dict[str, str]) -> Iterator[Record]:
             for number, row in enumerate(database.execute("select * from result"), 1):
                 try:
                     record = _record(msgspec.convert(dict(row), _Row, strict=False), latest)
-                    record.tags, latest = tags, max(latest, record.end_ns)
+                    record.tags = tags
+                    latest = max(latest, record.end_ns)
                 except base.MISSHAPEN as error:
                     record = base.unreadable(f"row {number}: {describe(error)}")
                 yield record

@@ -126,7 +126,8 @@ def _keys(cursor: Cursor) -> Iterator[set[str]]:
 def survey(path: Path) -> Survey:
     if evalscope.is_its(path):
         return Survey(EVALSCOPE)
-    found, seen = Survey(), 0
+    found = Survey()
+    seen = 0
     with opened(path) as file:
         for keys in Cursor(file).entries(_keys):
             if isinstance(keys, Damage) or len(keys) == 1:

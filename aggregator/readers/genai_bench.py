@@ -35,8 +35,10 @@ class _Run:
     """What a document says of itself, partly after its requests."""
 
     def __init__(self, number: int) -> None:
-        self.number, self.facts = number, dict[str, Any]()
-        self.kept, self.shown_unit = 0, "s"
+        self.number = number
+        self.facts = dict[str, Any]()
+        self.kept = 0
+        self.shown_unit = "s"
 
     def aggregate(self, *keys: str) -> Any:
         return base.under(self.facts, "aggregated_metrics", *keys)
@@ -65,7 +67,7 @@ class _Run:
 
 
 def _record(run: _Run, request: _Request) -> Record:
-    marks = [Code.NO_PROMPT_TEXT, Code.NO_START_TIMES, Code.UNMARKED_COUNTS] + [Code.SEVERAL_LOAD_LEVELS] * (
+    marks: list[str] = [Code.NO_PROMPT_TEXT, Code.NO_START_TIMES, Code.UNMARKED_COUNTS] + [Code.SEVERAL_LOAD_LEVELS] * (
         run.number > 1
     )
     outline = Outline(caveats=marks, window_ns=run.window_ns(), isl=request.num_input_tokens)
@@ -84,7 +86,8 @@ def _record(run: _Run, request: _Request) -> Record:
         outline.caveats.append(Code.NO_OUTPUT)
     else:
         outline.times = [base.ns(request.ttft * run.seconds())]
-        outline.osl, outline.reasoning = request.num_output_tokens, request.num_reasoning_tokens
+        outline.osl = request.num_output_tokens
+        outline.reasoning = request.num_reasoning_tokens
         outline.caveats += [Code.NO_REPLY_TEXT, Code.NO_FIRST_CHUNK_TEXT, Code.NO_LAST_CHUNK_TIME, Code.NO_CHUNK_TIMES]
     return base.timed(record)
 

@@ -39,7 +39,9 @@ class _Level:
     """What a benchmark says of itself, partly after its requests."""
 
     def __init__(self, number: int, document: dict[str, Any]) -> None:
-        self.number, self.document, self.facts = number, document, dict[str, Any]()
+        self.number = number
+        self.document = document
+        self.facts = dict[str, Any]()
         self.spans: list[tuple[float, float] | None] = []  # of its requests
         self.damaged = 0  # requests
         self.whole = False  # the file goes on to the benchmark's end
@@ -76,7 +78,8 @@ class _Level:
         """
         if self.shows_usage:
             return False
-        prompts, asked = set(self.prompt_counts), self._asked_prompt()
+        prompts = set(self.prompt_counts)
+        asked = self._asked_prompt()
         if prompts == {None}:
             return True
         mostly_short = self.short > self.prompt_counts.total() / 2
@@ -159,19 +162,23 @@ def _record(level: _Level, status: str, several: bool, entry: dict[str, Any]) ->
     outline.caveats += [Code.NO_PROMPT_TEXT] * (record.request is None)
     ended = status == "successful"
     if ended and request.is_only_an_error():
-        record.error, ended = _ONLY_AN_ERROR, False
+        record.error = _ONLY_AN_ERROR
+        ended = False
     _reply(record, outline, level, request, ended)
     return base.timed(record)
 
 
 def _reply(record: Record, outline: Outline, level: _Level, request: Request, ended: bool) -> None:
     """For a reply that did not end, no usage came, and the file's counts are those that were asked for."""
-    prompt, written = request.input_metrics.count, request.output_metrics.count if ended else None
+    prompt = request.input_metrics.count
+    written = request.output_metrics.count if ended else None
     outline.likely_osl = request.likely_tokens() if written else None
     if not ended or level.fact("config", "prefer_response_metrics") is False:
-        outline.isl, outline.osl = prompt, written
+        outline.isl = prompt
+        outline.osl = written
     elif level.lacks_usage:
-        outline.isl, outline.osl = prompt, written
+        outline.isl = prompt
+        outline.osl = written
         outline.caveats += [Code.REQUESTED_LENGTHS] * bool(prompt or written)
     else:
         cached = {"cached_tokens": request.input_metrics.cached_tokens}
@@ -179,7 +186,8 @@ def _reply(record: Record, outline: Outline, level: _Level, request: Request, en
     reply = {"content": request.output, "reasoning": request.reasoning_output, "tool_calls": request.tool_calls}
     chunks = request.info.timings.token_iterations
     if any(reply.values()):
-        record.times, record.parts = [record.end_ns], [reply]
+        record.times = [record.end_ns]
+        record.parts = [reply]
     elif _NO_OUTPUT.search(str(request.request_type or level.fact("config", "backend", "request_format"))):
         outline.caveats.append(Code.NO_OUTPUT)
     elif written or chunks:

@@ -67,7 +67,8 @@ class Request(msgspec.Struct):
 
     def likely_tokens(self) -> int | None:
         """Return the number of chunks, if the text is far too short for its count."""
-        text, chunks = (self.reasoning_output or "") + (self.output or ""), self.info.timings.token_iterations
+        text = (self.reasoning_output or "") + (self.output or "")
+        chunks = self.info.timings.token_iterations
         size = len(base.sse(text)) or self.output_metrics.text_characters
         short = size and size < _FEWEST_BYTES_A_TOKEN * (self.output_metrics.count or 0)
         return chunks if short and chunks and not self.tool_calls else None

@@ -56,7 +56,9 @@ def _carried(frame: bytes) -> tuple[bool, bool]:
 
 def _stream(record: Record, outline: Outline, text: str, chunks: list[str]) -> None:
     """Give each content frame its time, and any other frame that of the content before it, or else the first's."""
-    times, timed, untimed = outline.times, 0, False
+    times = outline.times
+    timed = 0
+    untimed = False
     record.parts = []
     for frame in filter(None, _BETWEEN_FRAMES.split(text)):
         record.parts.append(base.sse(frame))
@@ -64,7 +66,8 @@ def _stream(record: Record, outline: Outline, text: str, chunks: list[str]) -> N
             timed += 1
         else:
             content, other = _carried(record.parts[-1])
-            timed, untimed = timed + content, untimed or (other and not content)
+            timed = timed + content
+            untimed = untimed or (other and not content)
         record.times.append(times[min(max(timed, 1), len(times)) - 1] if times else record.end_ns)
     if timed and not times:
         outline.caveats.append(Code.NO_OUTPUT_TIMES)
@@ -76,12 +79,15 @@ def _frames(record: Record, outline: Outline, text: str, times: list[int]) -> No
     """Take the times of all frames, whatever they held."""
     frames = list(filter(None, _BETWEEN_FRAMES.split(text)))
     if len(frames) == len(times):
-        record.parts, record.times, record.outline = list(map(base.sse, frames)), times, None
+        record.parts = list(map(base.sse, frames))
+        record.times = times
+        record.outline = None
         return
     outline.times = [times[0], times[max(len(times) - 2, 0)]]  # the last is that of [DONE]
     outline.caveats += [Code.FRAME_TIMES_ONLY, Code.NO_FIRST_CHUNK_TEXT, Code.NO_CHUNK_TIMES]
     if frames:
-        record.parts, record.times = [base.sse(text)], [record.end_ns]
+        record.parts = [base.sse(text)]
+        record.times = [record.end_ns]
     else:
         outline.caveats.append(Code.NO_REPLY_TEXT)
 
@@ -110,7 +116,8 @@ def _record(entry: _Entry) -> Record:
         isl=None if isl is None else msgspec.convert(isl, base.Count, strict=False),
         osl=reply.output_tokens,
     )
-    chunks, text = reply.response_chunks or [], entry.response or ""
+    chunks = reply.response_chunks or []
+    text = entry.response or ""
     if text.lstrip().startswith("{"):
         record.response = base.sse(text)
     elif info.output_token_times:

@@ -11,7 +11,8 @@ from aggregator.model.record import Outline, Record, Time, as_text
 from aggregator.readers import base
 from aggregator.store.capture import as_tags
 
-_START, _STOP = "session.start_performance_tracking", "session.stop_performance_tracking"
+_START = "session.start_performance_tracking"
+_STOP = "session.stop_performance_tracking"
 
 
 class _Prompt(msgspec.Struct, array_like=True, tag="PromptData"):
@@ -68,7 +69,8 @@ def _deltas(reply: _Output) -> tuple[dict[str, Any] | None, dict[str, Any]]:
 
 
 def _complete(record: Record, times: list[int], event: _Event) -> None:
-    record.end_ns, record.finish_reason = event.timestamp_ns, event.finish_reason and as_text(event.finish_reason)
+    record.end_ns = event.timestamp_ns
+    record.finish_reason = event.finish_reason and as_text(event.finish_reason)
     outline = record.outline = Outline(times=times)
     if isinstance(event.data, _Output):
         first, rest = _deltas(event.data)
@@ -98,13 +100,17 @@ def _failed(record: Record) -> Record:
 
 class _Session:
     def __init__(self, tracking: bool) -> None:
-        self.tracking, self.running, self.now = tracking, False, 0
+        self.tracking = tracking
+        self.running = False
+        self.now = 0
         self.open: dict[str | None, tuple[Record, list[int]]] = {}
         # Completed with no output. An error is stamped after its completion, and so follows it in a sorted file.
         self.empty: dict[str | None, Record] = {}
 
     def take(self, event: _Event) -> Record | None:
-        kind, key, self.now = event.event_type, event.sample_uuid, max(self.now, event.timestamp_ns)
+        kind = event.event_type
+        key = event.sample_uuid
+        self.now = max(self.now, event.timestamp_ns)
         if kind in (_START, _STOP):
             self.tracking = kind == _START
         elif kind in ("session.started", "session.ended"):
@@ -144,13 +150,16 @@ def _has_session(path: Path) -> bool:
 
 def read(path: Path) -> Iterator[Record]:
     # A file from which the session's events have been filtered is measured whole.
-    session, damaged = _Session(tracking=not _has_session(path)), False
+    session = _Session(tracking=not _has_session(path))
+    damaged = False
     for record in base.each(path, _Event, session.take):
         damaged = bool(record.unreadable)
         yield record
     yield from session.empty.values()
     for record, times in session.open.values():
-        record.end_ns, record.cancelled, record.outline = session.now, not record.error, Outline(times=times)
+        record.end_ns = session.now
+        record.cancelled = not record.error
+        record.outline = Outline(times=times)
         yield record
     if session.running and not damaged:
         yield base.unreadable("the file is cut short, or still being written: it has no session.ended")

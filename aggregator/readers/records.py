@@ -156,20 +156,26 @@ def read(path: Path) -> Iterator[Record]:
 
 def split(descriptor: int, unit: Unit) -> Iterator[memoryview]:
     """Yield a unit's lines, read a few at a time, so that they are decoded from the CPU's cache."""
-    position, end, window = unit.offset, unit.offset + unit.length, _WINDOW
+    position = unit.offset
+    end = unit.offset + unit.length
+    window = _WINDOW
     while position < end:
-        data, start = os.pread(descriptor, wanted := min(window, end - position), position), 0
+        data = os.pread(descriptor, wanted := min(window, end - position), position)
+        start = 0
         if len(data) < wanted:
             raise OSError(f"{unit.path} has become shorter while it was counted")
         # A line past the size limit ends its unit, and enough of it is read to refuse it.
-        view, last = memoryview(data), position + wanted == end
+        view = memoryview(data)
+        last = position + wanted == end
         if wanted > MAX_BYTES and b"\n" not in data:
             yield view
             return
         while start < len(data) and (stop := data.find(b"\n", start) + 1 or last * len(data)):
             yield view[start:stop]
-            window, start = max(_WINDOW, (stop - start) * 9 // 8), stop
-        position, window = position + start, min(window if start else 2 * window, MAX_BYTES + 1)
+            window = max(_WINDOW, (stop - start) * 9 // 8)
+            start = stop
+        position = position + start
+        window = min(window if start else 2 * window, MAX_BYTES + 1)
 
 
 def units(path: Path, writer: str, workers: int, slow: bool) -> Iterator[Unit]:
@@ -186,7 +192,10 @@ def units(path: Path, writer: str, workers: int, slow: bool) -> Iterator[Unit]:
                 count += 1
                 if count == UNIT_RECORDS or position + at - start >= limit:
                     yield Unit(writer, first, count, str(path), start, position + at - start, lines=True)
-                    first, count, start = first + count, 0, position + at
-            position, ended = position + size, buffer[size - 1] == ord("\n")
+                    first = first + count
+                    count = 0
+                    start = position + at
+            position = position + size
+            ended = buffer[size - 1] == ord("\n")
     if position > start:
         yield Unit(writer, first, count + (not ended), str(path), start, position - start, lines=True)

@@ -68,7 +68,8 @@ def outlined(slot: Slot, run: Run, embedding: bool) -> tuple[Record, Outline]:
     record = Record(start_ns=start, error=error and as_text(error), outline=outline)
     record.end_ns = max([start + base.ns(slot.latencies or 0), *times[-1:]])
     if slot.generated_texts:
-        record.times, record.parts = [record.end_ns], [slot.generated_texts]
+        record.times = [record.end_ns]
+        record.parts = [slot.generated_texts]
     elif not error:
         outline.caveats.append(Code.NO_OUTPUT if embedding else Code.NO_REPLY_TEXT if times else Code.NO_CHUNK_OR_TEXT)
     outline.caveats += [Code.NO_FIRST_CHUNK_TEXT] * bool(outline.times)

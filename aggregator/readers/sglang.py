@@ -34,7 +34,8 @@ def _facts(run: Run) -> _Facts:
     arrays = {name: value for name, value in run.items() if isinstance(value, list)}
     lengths, firsts, gaps = (arrays.get(name, []) for name in ("output_lens", "ttfts", "itls"))
     later = sum(len(each) for each in gaps if hasattr(each, "__len__"))
-    replies, recounted = len(_numbers(firsts)), sum(_numbers([run.get("total_output_tokens_retokenized")]))
+    replies = len(_numbers(firsts))
+    recounted = sum(_numbers([run.get("total_output_tokens_retokenized")]))
     return _Facts(
         backend=str(run.get("backend")),
         streamed=later > 0 or max(_numbers(lengths), default=1) <= 1,
@@ -45,7 +46,8 @@ def _facts(run: Run) -> _Facts:
 
 def _record(run: Run, facts: _Facts, slot: Slot) -> Record:
     record, outline = serving.outlined(slot, run, facts.backend.endswith("embedding"))
-    native, length = facts.backend in _NATIVE, None if record.error or not outline.times else slot.output_lens
+    native = facts.backend in _NATIVE
+    length = None if record.error or not outline.times else slot.output_lens
     counts = (slot.input_lens, length) if native else (None, None)
     record.usage = base.usage(*counts, prompt_tokens_details={"cached_tokens": slot.cached_tokens})
     if not native:
@@ -67,7 +69,8 @@ def _record(run: Run, facts: _Facts, slot: Slot) -> Record:
 
 def _own_counts(outline: Outline, facts: _Facts, isl: int, length: int | None) -> None:
     """Where no usage came, the file has the lengths that were asked for, and nothing marks them."""
-    outline.isl, outline.osl = isl, length
+    outline.isl = isl
+    outline.osl = length
     outline.caveats.append(Code.MAYBE_REQUESTED_LENGTH if length else Code.UNMARKED_COUNTS)
     likely = round(len(outline.times) * facts.tokens_a_chunk)
     if length and not facts.lengths_arrived and clearly_more(length, likely):

@@ -49,7 +49,8 @@ def _names(levels: list[Data]) -> str:
 
 
 def _capacity(data: Data) -> Iterator[Line]:
-    found, after = data["capacity"], data["capacity"]["next"]
+    found = data["capacity"]
+    after = data["capacity"]["next"]
     target = f"{found['target'] * 100:.10g}%"
     if found["tags"]:
         yield "Capacity", "at least " * (not after) + _speed(found, data["gpus"])
@@ -96,7 +97,8 @@ def _requirement(gate: Data) -> str:
 
 
 def gate_line(gate: Data) -> str:
-    figure, value = gate["figure"] + (f" at {group_name(gate['tags'])}" if gate["tags"] else ""), gate["value"]
+    figure = gate["figure"] + (f" at {group_name(gate['tags'])}" if gate["tags"] else "")
+    value = gate["value"]
     if value is None:
         return f"{figure} must be {_requirement(gate)}, and has no value: {gate['reason']}"
     scale, unit = (100, "%") if gate["figure"] in SHARES else (1, "")

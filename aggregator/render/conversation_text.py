@@ -21,7 +21,8 @@ _WHOLE = {
 
 def tables(found: dict[str, Any]) -> Iterator[Table]:
     turns = found["by_turn"]
-    ranks, last = middle_and_tail(turns[0]["isl"]), len(turns) - 1
+    ranks = middle_and_tail(turns[0]["isl"])
+    last = len(turns) - 1
     shown = sorted({round(step * last / (_TURNS_SHOWN - 1)) for step in range(_TURNS_SHOWN)})
     first = "Turn" if len(shown) == len(turns) else f"Turn ({len(shown)} of {len(turns)})"
     table = new_table(first, "ok", "mean ISL", "cached", "mean OSL", *(f"TTFT {rank} (ms)" for rank in ranks))

@@ -92,8 +92,10 @@ def _figures(part: Data) -> Data:
 
 def csv_of(data: Data) -> str:
     """A row for each group or level, or one for the whole where there are none."""
-    parts, file = data["groups"] or data["levels"] or [data | {"tags": {}}], io.StringIO()
-    writer, names = csv.writer(file, lineterminator="\n"), list(_figures(parts[0]))
+    parts = data["groups"] or data["levels"] or [data | {"tags": {}}]
+    file = io.StringIO()
+    writer = csv.writer(file, lineterminator="\n")
+    names = list(_figures(parts[0]))
     writer.writerow([*(inert(printable(f"tags.{it}" if it in names else it)) for it in parts[0]["tags"]), *names])
     for part in parts:
         writer.writerow([*(it and inert(printable(it)) for it in part["tags"].values()), *_figures(part).values()])

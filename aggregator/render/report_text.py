@@ -28,7 +28,8 @@ _LABEL_WIDTH = 16
 _TEXT_WIDTH = WIDTH - _LABEL_WIDTH
 _ERRORS_SHOWN = 5
 _BESIDE_DEFAULT = 4
-_FEWEST_BARS, _MOST_BARS = 8, 50
+_FEWEST_BARS = 8
+_MOST_BARS = 50
 _COUNTED = {"filtered": "left out by --where", "warmup": "left out as warm-up"}
 
 
@@ -114,7 +115,10 @@ def lines(each: Sequence[Line | _Bars]) -> Group:
 
 
 def _totals(data: Data) -> Iterator[Line]:
-    requests, rates, metrics, chosen = data["requests"], data["throughput"], data["metrics"], data["selection"]
+    requests = data["requests"]
+    rates = data["throughput"]
+    metrics = data["metrics"]
+    chosen = data["selection"]
     counts = [f"{n:,} {_COUNTED.get(name, name)}" for name, n in requests.items() if n or name in ("total", "ok")]
     yield "Requests", ", ".join(counts)
     if len(data["groups"]) > 1:
@@ -135,7 +139,8 @@ def _totals(data: Data) -> Iterator[Line]:
             yield "", ", ".join(more)
     if (steady := data["steady_state"]) and requests["ok"]:
         yield "Steady state", per_second(steady)
-        since, until = steady["start_s"], steady["start_s"] + steady["duration_s"]
+        since = steady["start_s"]
+        until = steady["start_s"] + steady["duration_s"]
         yield "", f"from {since:,.2f} to {until:,.2f} s, at a concurrency of {number(steady['concurrency'])}"
     if (good := data["goodput"]) and requests["total"]:
         limits = ", ".join(f"{name}:{limit:g}" for name, limit in good["slo"].items())
@@ -152,7 +157,8 @@ class _Bars:
     def __init__(self, label: str, values: list[float]) -> None:
         step = math.ceil(len(values) / _MOST_BARS)
         self._means = [sum(part := values[at : at + step]) / len(part) for at in range(0, len(values), step)]
-        self._label, self._peak = label, max(values)
+        self._label = label
+        self._peak = max(values)
 
     def __rich_measure__(self, console: Console, options: ConsoleOptions) -> Measurement:
         return Measurement(WIDTH, WIDTH)
@@ -174,7 +180,8 @@ def _endings(data: Data) -> Iterator[Line]:
     if reasons := data["finish_reasons"]:
         yield "Finish reasons", ", ".join(f"{reason} {count:,}" for reason, count in reasons.items())
     for place, error in enumerate(data["errors"][:_ERRORS_SHOWN]):
-        kind, message = error["kind"], error["message"]
+        kind = error["kind"]
+        message = error["message"]
         text = message if kind == "other" or message.startswith(kind) else f"{kind}: {message}"
         text = terminal.printable(f"{error['requests']:,} x {text}")
         yield "" if place else "Errors", text if len(text) <= _TEXT_WIDTH else f"{text[: _TEXT_WIDTH - 3]}..."
@@ -209,7 +216,9 @@ def _groups(groups: list[Data]) -> Table:
     """A sweep's table: load, throughput and latency."""
 
     def row(group: Data) -> dict[tuple[str, str], str]:
-        requests, rates, metrics = group["requests"], group["throughput"], group["metrics"]
+        requests = group["requests"]
+        rates = group["throughput"]
+        metrics = group["metrics"]
         cells = {("", "ok"): number(requests["ok"])}
         if any(other["requests"]["ok"] < other["requests"]["total"] for other in groups):
             cells["not", "ok"] = number(requests["total"] - requests["ok"])
@@ -241,7 +250,8 @@ def _side_by_side(title: str, columns: dict[str, Data]) -> Iterator[Table]:
 
 
 def _beside(title: str, columns: dict[str, Data]) -> Table:
-    table, entries = new_table(title, *columns), columns.values()
+    table = new_table(title, *columns)
+    entries = columns.values()
     table.add_row("Requests ok", *(number(entry["requests"]["ok"]) for entry in entries))
     ranks = dict.fromkeys(["mean", *middle_and_tail(columns["default"]["metrics"]["isl"])])
     for name in columns["default"]["metrics"]:

@@ -23,7 +23,8 @@ _PARTS = {
     "isl": {"cached_tokens": "from the server's cache"},
     "osl": {"reasoning_tokens": "of reasoning", "tool_call_tokens": "in tool calls"},
 }
-_EDGE, _ATTEMPTS = 3, 10
+_EDGE = 3
+_ATTEMPTS = 10
 
 
 def _is_said(row: Data, part: str) -> bool:
@@ -80,7 +81,9 @@ def _facts(data: Data) -> Iterator[Line]:
 
 def _chunks(data: Data) -> Table:
     """Unless all are asked for: the first, the last, and those after the longest stalls."""
-    chunks, table, previous = data["chunks"], new_table("Chunk", "at (ms)", "gap (ms)", "bytes or ids"), 0
+    chunks = data["chunks"]
+    table = new_table("Chunk", "at (ms)", "gap (ms)", "bytes or ids")
+    previous = 0
     kept = chunks if data["full"] else [*chunks[:_EDGE], *data["stalls"], *chunks[-_EDGE:]]
     for place in sorted({chunk["number"] for chunk in kept}):
         if place > previous + 1:

@@ -91,7 +91,8 @@ def load(order: Order, members: list[Member] | None = None) -> Frame:
 
 
 def compute(order: Order, frame: Frame) -> dict[str, Any]:
-    members, settings = frame.members, frame.settings
+    members = frame.members
+    settings = frame.settings
     data = figures.figures(frame)
     for name, count in integrity.tallies(members, order.own).items():
         data["requests"][name] = data["requests"].get(name, 0) + count

@@ -113,7 +113,8 @@ def _capacity(levels: list[Data], share: float) -> Data:
 
     needed = fewest_values(100 * share)
     top = max((place for place, level in enumerate(levels) if passes(level)), default=-1)
-    best, after = levels[top] if top >= 0 else None, levels[top + 1] if top + 1 < len(levels) else None
+    best = levels[top] if top >= 0 else None
+    after = levels[top + 1] if top + 1 < len(levels) else None
     why = None
     if after:
         missed = after["goodput"]["missed"]

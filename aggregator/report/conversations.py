@@ -48,7 +48,8 @@ def _turns(frame: Frame, owners: Ints) -> Ints:
         return given
     order = np.lexsort((whole(frame.table, "start_ns"), owners))
     ids = coded(pa.chunked_array(frame.stored("id")))[whole(frame.table, "n")][order]
-    own, ok = owners[order], equals(frame.table, "status", "ok")[order]
+    own = owners[order]
+    ok = equals(frame.table, "status", "ok")[order]
     retries = np.append(False, (own[1:] == own[:-1]) & (ids[1:] == ids[:-1]) & ~ok[:-1])
     begun = np.cumsum(~retries)
     given[order] = np.where(own > 0, begun - begun[own.searchsorted(own)] + 1, -1)
@@ -69,7 +70,8 @@ def _summary(frame: Frame, values: Floats, counts: bool) -> Figures:
 
 def _by_turn(frame: Frame, turns: Ints) -> list[dict[str, Any]]:
     table = frame.table.select(["status", "cached_tokens", "server_isl", *BY_TURN])
-    listed, found = np.unique(turns[turns >= 0]), []
+    listed = np.unique(turns[turns >= 0])
+    found = []
     for turn in listed[:_MOST_TURNS].tolist():
         joins = len(listed) > _MOST_TURNS and turn == listed[_MOST_TURNS - 1]
         rows = table.filter(turns >= turn if joins else turns == turn)

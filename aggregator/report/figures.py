@@ -35,7 +35,8 @@ def throughput(frame: Frame) -> dict[str, float | None]:
     table = frame.table
     placed = timed(table)
     start, end = (whole(table, name)[placed] for name in ("start_ns", "end_ns"))
-    window, busy = int(end.max()) - int(start.min()) if len(start) else None, end - start
+    window = int(end.max()) - int(start.min()) if len(start) else None
+    busy = end - start
     if (unplaced := ~present(table, "start_ns")).any():
         # A file without start times gives the duration of its run.
         durations = pc.unique(table["window_ns"].filter(unplaced)).to_pylist()
@@ -60,7 +61,8 @@ def weights(frame: Frame, metric: str) -> Floats | None:
 
 
 def metrics(frame: Frame, names: Sequence[str]) -> dict[str, Figures]:
-    percentiles, method = frame.settings["percentiles"], frame.definition.percentiles
+    percentiles = frame.settings["percentiles"]
+    method = frame.definition.percentiles
     return {
         name: summarize(values(frame, name), percentiles, method, METRICS[name].unit == "tokens", weights(frame, name))
         for name in names
@@ -71,7 +73,9 @@ def brief(frame: Frame, names: Sequence[str] = MAIN) -> dict[str, Any]:
     """Return the figures that a definition changes. The main ones need only the columns in BRIEF."""
     why = separate.unpooled(frame)
     speed = rates(None, {}) | {"concurrency": None} if why else throughput(frame)
-    tokens_in, tokens_out, gpus = speed["input_tokens_per_s"], speed["output_tokens_per_s"], frame.settings["gpus"]
+    tokens_in = speed["input_tokens_per_s"]
+    tokens_out = speed["output_tokens_per_s"]
+    gpus = frame.settings["gpus"]
     speed["total_tokens_per_s"] = None if tokens_in is None or tokens_out is None else tokens_in + tokens_out
     speed["output_tokens_per_s_per_gpu"] = tokens_out / gpus if gpus and tokens_out is not None else None
     return {
@@ -102,7 +106,8 @@ class _Tally:
         self.wanted = whole(table, "n"), whole(table, "chunks")
         self._timeline = None if found["unpooled"] else timeline.Timeline(frame)
         self._ok = equals(table, "status", "ok")
-        self._percentiles, self._method = frame.settings["percentiles"], frame.definition.percentiles
+        self._percentiles = frame.settings["percentiles"]
+        self._method = frame.definition.percentiles
         self._histogram = None if exact else Histogram(_GAP_PRECISION)
         self._gaps: list[Floats] = [np.empty(0)]
 

@@ -45,14 +45,16 @@ class Flow:
 
     def __init__(self, table: pa.Table, origin: int, marks: Floats) -> None:
         placed, (start, end) = timed(table), times(table, origin)
-        self._marks, self._from_own_clock = marks, whole(table, "shift_ns") - origin
+        self._marks = marks
+        self._from_own_clock = whole(table, "shift_ns") - origin
         ok, failed = (equals(table, "status", status) & placed for status in ("ok", "failed"))
         isl, ttft, last = (numbers(table, name) for name in ("isl", "ttft_ms", "last_ms"))
         self._first = start + np.rint(np.nan_to_num(ttft) * 1e6)
         self._last = np.where(np.isnan(last), end, start + np.rint(last * 1e6))
         self._osl = np.where(placed, RATES["output_tokens_per_s"].amount(table), np.nan)
         self._unspread = self._osl > 0
-        self.has_in, self.has_out = (isl[ok] >= 0).any(), (self._osl >= 0).any()
+        self.has_in = (isl[ok] >= 0).any()
+        self.has_out = (self._osl >= 0).any()
         self._output = np.zeros(len(marks) - 1)
         self._others = {
             "requests_per_s": self._at(end[ok]),
@@ -63,7 +65,8 @@ class Flow:
 
     def add(self, chunks: Chunks) -> None:
         """Spread each request's OSL over its chunks by their bytes, or evenly where they have none."""
-        at, counts = chunks.requests, chunks.counts
+        at = chunks.requests
+        counts = chunks.counts
         size = np.add.reduceat(chunks.size, counts.cumsum() - counts)
         weights = chunks.size if size.all() else chunks.size + np.repeat(size == 0, counts)
         tokens = weights * np.repeat(np.nan_to_num(self._osl[at]) / np.where(size, size, counts), counts)
@@ -85,11 +88,16 @@ class Flow:
 
     def _over(self, start: Floats, end: Floats, amounts: Floats) -> Floats:
         """Sum amounts that are each spread evenly from a start to an end."""
-        marks, size = self._marks, len(self._output)
-        first, last = self._period(start), self._period(end)
+        marks = self._marks
+        size = len(self._output)
+        first = self._period(start)
+        last = self._period(end)
         short = first >= last
         total = self._at(end[short], amounts[short])
-        first, last, start, end = first[~short], last[~short], start[~short], end[~short]
+        first = first[~short]
+        last = last[~short]
+        start = start[~short]
+        end = end[~short]
         rate = amounts[~short] / (end - start)
         total += np.bincount(first, rate * (marks[first + 1] - start), size)
         total += np.bincount(last, rate * (end - marks[last]), size)

@@ -25,7 +25,8 @@ from aggregator.store.union import Member
 from shards.errors import BadOption
 from shards.options import unknown
 
-_BATCH_ROWS, _BATCH_BYTES = 1 << 15, 16 << 20
+_BATCH_ROWS = 1 << 15
+_BATCH_BYTES = 16 << 20
 _MOST_GROUPS = 1000
 SOURCE_TAG = "tags.source"  # since `source` alone is the name of the input
 Tags = dict[str, str | None]
@@ -134,7 +135,9 @@ def read(
     """`keep` names the columns that are wanted, and `only` has the `n` of the requests that are."""
     backends: set[str] = set()
     tags: set[str] = set()
-    tables, unreadable, start = [], [], 0
+    tables = []
+    unreadable = []
+    start = 0
     for batch in _batches(members, READ if only is not None else [*READ, "tags"]):
         if only is None:
             tags.update(*(pc.unique(chunk.keys).to_pylist() for chunk in batch["tags"].chunks))
@@ -161,9 +164,12 @@ def _batches(members: list[Member], names: list[str]) -> Iterator[pa.Table]:
         for table in member.tables(names):
             if rows >= _BATCH_ROWS or size >= _BATCH_BYTES:
                 yield pa.concat_tables(held).combine_chunks()
-                held, rows, size = [], 0, 0
+                held = []
+                rows = 0
+                size = 0
             held.append(table)
-            rows, size = rows + len(table), size + table.get_total_buffer_size()
+            rows = rows + len(table)
+            size = size + table.get_total_buffer_size()
     yield pa.concat_tables(held or [AS_READ.empty_table().select(names)]).combine_chunks()
 
 
@@ -197,9 +203,11 @@ def chunks(members: list[Member], wanted: Sequence[tuple[Ints, Ints]]) -> Iterat
     """
     if not any(counts.any() for _, counts in wanted):
         return
-    stop, last = 0, max(places.max(initial=0) for places, _ in wanted)
+    stop = 0
+    last = max(places.max(initial=0) for places, _ in wanted)
     for batch in _batches(members, list(CHUNK_COLUMNS)):
-        start, stop = stop, stop + len(batch)
+        start = stop
+        stop = stop + len(batch)
         lengths = pc.list_value_length(batch[CHUNK_COLUMNS[0]]).to_numpy()
         for index, (places, counts) in enumerate(wanted):
             at = np.arange(*places.searchsorted([start, stop]))
@@ -213,7 +221,8 @@ def chunks(members: list[Member], wanted: Sequence[tuple[Ints, Ints]]) -> Iterat
 
 def with_chunks(frame: Frame) -> Frame:
     """Return a frame of few requests, with its chunks in `held`."""
-    places, counts = whole(frame.table, "n"), whole(frame.table, "chunks")
+    places = whole(frame.table, "n")
+    counts = whole(frame.table, "chunks")
     found = [
         (places[it.requests], it.counts, it.time_ns, it.size) for _, it in chunks(frame.members, [(places, counts)])
     ]

@@ -90,8 +90,11 @@ def goodput(frame: Frame, seconds: float | None) -> dict[str, Any] | None:
     """A request that the test's end cut short within its limits might have met them, so `attainment` leaves it out."""
     if not (slo := limits(frame.settings)):
         return None
-    table, good = frame.table, met(frame)
-    ok, count, osl = equals(table, "status", "ok"), int(good.sum()), numbers(table, "osl")
+    table = frame.table
+    good = met(frame)
+    ok = equals(table, "status", "ok")
+    count = int(good.sum())
+    osl = numbers(table, "osl")
     missed = {name: int((ok & ~_within(frame, name, limit)).sum()) for name, limit in slo.items()}
     more = flow.carried_totals(frame, frame.early and frame.early.take(met(frame.early)))
     tokens = float(np.nansum(osl[good])) + more["output_tokens_per_s"]

@@ -77,7 +77,8 @@ def of_writers(members: list[Member], own: Own | None, trouble: str | None) -> I
         yield Code.OPEN_REQUESTS(requests=some(own.open))
     yield from _empty_inputs(members, own)
     for member in members:
-        writer, lost = member.account.writer, _lost(member, own)
+        writer = member.account.writer
+        lost = _lost(member, own)
         who = f"writer {writer.name[:8]} of {member.source}"
         who += f" (pid {writer.origin.pid} on {writer.origin.host})" if writer.origin.pid else ""
         if writer.fault:

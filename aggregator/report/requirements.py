@@ -54,7 +54,9 @@ def _one(text: str, settings: Settings) -> Requirement:
         raise BadOption(
             f"bad gate {text!r}: give a figure, a sign and a bare number, in quotes, like 'ttft_ms.p99<=1500'"
         )
-    figure, limit, percentile = match[1].removeprefix("metrics."), float(match[3]), None
+    figure = match[1].removeprefix("metrics.")
+    limit = float(match[3])
+    percentile = None
     figure = f"throughput.{figure}" if figure in _OF_SUMS else figure
     metric, _, statistic = figure.partition(".")
     if metric not in METRICS and figure not in _FIGURES:
@@ -123,7 +125,8 @@ def _with_misses(gate: Requirement, frame: Frame) -> tuple[float | None, str | N
     is_speed = metric == _SPEED
     column = "tpot_ms" if is_speed else metric
     held = goodput.judged(frame, column)
-    is_unknown, ok = np.isinf(held), equals(frame.table, "status", "ok")
+    is_unknown = np.isinf(held)
+    ok = equals(frame.table, "status", "ok")
     held = 1000 / held.clip(1 / _ENDLESS) if is_speed else held.clip(max=_ENDLESS)
     values = figures.values(frame, metric)
     missed = np.isnan(values) & ~_SIGNS[gate.operator](held, gate.limit) & (ok | ~is_unknown)
@@ -147,7 +150,8 @@ def _limits_a_latency(gate: Requirement) -> bool:
 
 
 def _verdict(gate: Requirement, part: Data, frame: Frame) -> Data:
-    value, reason = _value(part, gate.figure), None
+    value = _value(part, gate.figure)
+    reason = None
     if value is None:
         reason = _why_null(part, gate.figure)
     elif _holds(gate, value) and _limits_a_latency(gate):
@@ -159,7 +163,9 @@ def _verdict(gate: Requirement, part: Data, frame: Frame) -> Data:
 
 def judge(data: Data, frame: Frame) -> list[Data]:
     """Judge the whole and each group. Separate tests have no whole, and are judged one by one."""
-    groups, gates, found = data["groups"] or data["levels"], parse(frame.settings), []
+    groups = data["groups"] or data["levels"]
+    gates = parse(frame.settings)
+    found = []
     by = list(groups[0]["tags"]) if groups and gates else []
     places = {tuple(tags.values()): at for tags, at in frame.places(by)}
     for gate in gates:

@@ -57,10 +57,12 @@ def select(members: list[Member], settings: Settings) -> Frame:
         separate.derive(frame, _derived_tags(condition))
         frame = frame.take(_matches(frame, condition))
     separate.derive(frame, settings["by"])
-    matching, groups = len(frame.table), frame.places(settings["by"])
+    matching = len(frame.table)
+    groups = frame.places(settings["by"])
     if warms_up:
         frame = _warmed(frame, [at for _, at in groups] or [np.arange(matching)])
-    frame.filtered, frame.warmup = everything - matching, matching - len(frame.table)
+    frame.filtered = everything - matching
+    frame.warmup = matching - len(frame.table)
     frame = frame.again(settings) if cuts else frame
     frame.early = frame.early and with_chunks(frame.early)
     return frame
@@ -158,9 +160,12 @@ def _by_sql(frame: Frame, condition: str, tags: set[str]) -> Mask:
 def _warmed(frame: Frame, groups: list[Ints]) -> Frame:
     """Cut the warm-up. Each group, and each separate test in it, warms up by itself, as each has its own window."""
     tests = separate.each(frame, groups)
-    cut, placed = _warming(frame, tests), timed(frame.table)
-    starts, ends = whole(frame.table, "start_ns"), whole(frame.table, "end_ns")
-    kept, early = frame.take(~cut), np.zeros(len(cut), bool)
+    cut = _warming(frame, tests)
+    placed = timed(frame.table)
+    starts = whole(frame.table, "start_ns")
+    ends = whole(frame.table, "end_ns")
+    kept = frame.take(~cut)
+    early = np.zeros(len(cut), bool)
     for at in tests if len(tests) == 1 or separate.unpooled(kept) else [np.arange(len(cut))]:
         at = at[placed[at]]
         if len(opens := starts[at[~cut[at]]]):
@@ -173,7 +178,8 @@ def _warmed(frame: Frame, groups: list[Ints]) -> Frame:
 
 def _warming(frame: Frame, groups: list[Ints]) -> Mask:
     requests, time = warmup(frame.settings)
-    starts, placed = whole(frame.table, "start_ns"), timed(frame.table)
+    starts = whole(frame.table, "start_ns")
+    placed = timed(frame.table)
     if time and len(placed) and not placed.any():
         raise BadOption("a warm-up time needs start times, and the input has none; give a number of requests")
     cut = np.zeros(len(starts), bool)

@@ -30,16 +30,19 @@ def notices(frame: Frame) -> Iterator[Notice]:
     """A run is checked whole, if the report has any of its requests and none of its file is missing."""
     if all(member.account.writer.origin.clock for member in frame.members):  # none is a file
         return
-    chosen, stop = whole(frame.table, "n"), 0
+    chosen = whole(frame.table, "n")
+    stop = 0
     for member in frame.members:
         stored = pa.chunked_array(
             [piece for table in member.tables(["file_summary"]) for piece in table["file_summary"].chunks], pa.string()
         )
-        start, stop = stop, stop + len(stored)
+        start = stop
+        stop = stop + len(stored)
         firsts = np.flatnonzero(pc.is_valid(stored).to_numpy())
         if not len(firsts) or member.account.waiting or equals(frame.unreadable, "source", member.source).any():
             continue
-        under, found = cache(partial(_under, frame, member)), []
+        under = cache(partial(_under, frame, member))
+        found = []
         for first, end in zip(firsts, [*firsts[1:], len(stored)], strict=True):
             if ((chosen >= start + first) & (chosen < start + end)).any():
                 summary = tool_summary.decode(stored[first].as_py())

@@ -13,7 +13,8 @@ from aggregator.report.frame import Chunks, Frame
 from aggregator.store.columns import Floats
 from shards.errors import BadOption
 
-_USUAL_SLICES, MOST_SLICES = 100, 10_000
+_USUAL_SLICES = 100
+MOST_SLICES = 10_000
 _FEWEST_FOR_STEADY = 5
 _STRAGGLERS = 0.05
 
@@ -43,13 +44,16 @@ def steady_window(start: Floats, end: Floats) -> tuple[float, float] | None:
     """
     if (own := start >= 0).sum() < _FEWEST_FOR_STEADY:
         return None
-    middle, start, end = np.sort((start + end)[own] / 2), np.sort(start), np.sort(end)
+    middle = np.sort((start + end)[own] / 2)
+    start = np.sort(start)
+    end = np.sort(end)
     level = np.percentile(start.searchsorted(middle, "right") - end.searchsorted(middle, "right"), 50, method="lower")
     rising = start[start.searchsorted(start, "right") - end.searchsorted(start, "right") >= level]
     falling = end[start.searchsorted(end, "left") - end.searchsorted(end, "left") >= level]
     if not (len(rising) and len(falling)):
         return None
-    first, last = max(float(rising[0]), 0.0), float(min(falling[-1], end[int((1 - _STRAGGLERS) * (len(end) - 1))]))
+    first = max(float(rising[0]), 0.0)
+    last = float(min(falling[-1], end[int((1 - _STRAGGLERS) * (len(end) - 1))]))
     return (first, last) if last > first else None
 
 
@@ -76,7 +80,8 @@ class Timeline:
         return {"steady_state": steady, "slices": self._periods(self._edges, amounts)}
 
     def _periods(self, edges: Floats, amounts: Floats) -> list[dict[str, Any]]:
-        at, found = self._marks.searchsorted(edges), []
+        at = self._marks.searchsorted(edges)
+        found = []
         sums = np.add.reduceat(amounts[:, : at[-1]], at[:-1], axis=1).T.tolist()
         for (since, until), own in zip(pairwise(edges.tolist()), sums, strict=True):
             ok, tokens_in, tokens_out, busy, failed = map(flow.rounded, own)

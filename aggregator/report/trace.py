@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 from aggregator.counting import units
-from aggregator.model.codes import GUESSES
+from aggregator.model.codes import GUESSES, Code
 from aggregator.model.record import Record, as_text, elapsed_ms
 from aggregator.model.reply import Choice
 from aggregator.store import sql
@@ -16,7 +16,9 @@ from shards.errors import SetupError, TokenError, describe
 from shards.text import mend
 
 Data = dict[str, Any]
-_STALLS, _CHARACTERS, _PARTS = 3, 300, 6
+_STALLS = 3
+_CHARACTERS = 300
+_PARTS = 6
 _OF_ATTEMPTS = ("attempt", "status", "ttft_ms", "e2e_ms", "error", "source", "writer")
 # Where the APIs keep what the model reads.
 _PROMPT = (
@@ -71,10 +73,13 @@ def _texts(record: Record | None, full: bool) -> Data:
         why = record.unreadable if record else "the run did not keep it (keep_text was off)"
         return {"prompt": [], "reply": [], "no_text": why}
     try:
-        body, why = dialects.decode_body(record.request), None
+        body = dialects.decode_body(record.request)
+        why = None
     except TokenError as error:
-        body, why = {}, str(error)
-    prompt, reply = _prompt(body), _reply(parse(record, body).choices)
+        body = {}
+        why = str(error)
+    prompt = _prompt(body)
+    reply = _reply(parse(record, body).choices)
     return {"prompt": _shortened(prompt, full), "reply": _shortened(reply, full), "no_text": record.problem or why}
 
 

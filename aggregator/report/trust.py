@@ -19,7 +19,9 @@ Data = dict[str, Any]
 _SHORT = 0.5  # of the length asked for, in at least half of the replies
 _TOKENS_A_CHUNK = 2
 # An event loop's timers are a few milliseconds late as a matter of course.
-_LATE_MS, _LATE_OF_TTFT, _LATE_SHARE = 10, 0.05, 0.01
+_LATE_MS = 10
+_LATE_OF_TTFT = 0.05
+_LATE_SHARE = 0.01
 _GROUPS_NAMED = 5
 _CAVEATS = {
     "ISL": [Code.NO_PROMPT_TEXT, Code.PROMPT_ESTIMATED, Code.PARTS_DO_NOT_FIT],
@@ -82,7 +84,8 @@ def _few(frame: Frame, data: Data) -> Iterator[Notice]:
 def _short(frame: Frame, data: Data) -> Iterator[Notice]:
     table = frame.table
     # Hidden reasoning uses up the allowance too.
-    asked, got = numbers(table, "requested_osl"), np.fmax(numbers(table, "osl"), numbers(table, "server_osl"))
+    asked = numbers(table, "requested_osl")
+    got = np.fmax(numbers(table, "osl"), numbers(table, "server_osl"))
     known = equals(table, "status", "ok") & (asked > 0) & (got >= 0)
     short = known & (got < _SHORT * asked)
     if short.any() and 2 * short.sum() >= known.sum():
@@ -98,7 +101,8 @@ def _short(frame: Frame, data: Data) -> Iterator[Notice]:
 
 def _large_chunks(frame: Frame, data: Data) -> Iterator[Notice]:
     table = frame.table
-    chunks, own = numbers(table, "chunks"), numbers(table, "client_osl")
+    chunks = numbers(table, "chunks")
+    own = numbers(table, "client_osl")
     sent = numbers(table, "osl") - np.nan_to_num(numbers(table, "hidden_reasoning_tokens"))
     tokens = np.where(np.isnan(own), sent, own)
     # Servers hold a call back until they have parsed it.
@@ -115,7 +119,8 @@ def _hidden(frame: Frame, data: Data) -> Iterator[Notice]:
 
 def _estimates(frame: Frame, data: Data) -> Iterator[Notice]:
     table = frame.table
-    ok, called = equals(table, "status", "ok"), numbers(table, "tool_call_tokens") > 0
+    ok = equals(table, "status", "ok")
+    called = numbers(table, "tool_call_tokens") > 0
 
     def taken_from(source: str) -> dict[str, Mask]:
         """Leave out those of which a file's own caveat speaks."""
@@ -157,7 +162,8 @@ def _caveats(frame: Frame, data: Data) -> Iterator[Notice]:
 def _unended(frame: Frame, data: Data) -> Iterator[Notice]:
     """Some files show a stream that was cut short only by the finish reason that it lacks."""
     table = frame.table
-    ok, given = equals(table, "status", "ok"), present(table, "finish_reason")
+    ok = equals(table, "status", "ok")
+    given = present(table, "finish_reason")
     if (ok & given).any() and (ok & ~given).any():
         usual = pc.is_in(table["source"], pc.unique(table["source"].filter(ok & given))).to_numpy()
         if len(ids := table["id"].filter(ok & ~given & usual)):
@@ -174,6 +180,7 @@ def _apart(frame: Frame, data: Data) -> Iterator[Notice]:
 
 
 def _wider_slices(frame: Frame, data: Data) -> Iterator[Notice]:
-    width, window = timeline.asked_width(frame.settings), data["throughput"]["duration_s"]
+    width = timeline.asked_width(frame.settings)
+    window = data["throughput"]["duration_s"]
     if width and window and window * 1e9 / width > timeline.MOST_SLICES:
         yield Code.SLICES_WIDENED(width=data["slices"][0]["duration_s"], most=timeline.MOST_SLICES)

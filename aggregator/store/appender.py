@@ -23,7 +23,9 @@ class Appender:
 
     def __init__(self, parent: Path, origin: Origin, deleted: bool) -> None:
         """`deleted` says that text goes once it is counted, which it does by the file."""
-        self.folder, self._origin, self._deleted = parent / f".{uuid.uuid4().hex}.tmp", origin, deleted
+        self.folder = parent / f".{uuid.uuid4().hex}.tmp"
+        self._origin = origin
+        self._deleted = deleted
         parent.mkdir(exist_ok=True)
         self.folder.mkdir()
         try:
@@ -37,12 +39,15 @@ class Appender:
         self._state = state
         self._segment: files.Lock | None = None  # locked, so that nobody deletes it
         self._spare: int | None = None
-        self._number, self._size, self._enrolled = -1, 0, True
+        self._number = -1
+        self._size = 0
+        self._enrolled = True
         self._places: packing.Places = {}
         self.written = self.dropped = 0
 
     def publish(self, name: str) -> None:
-        self.folder, self._enrolled = self.folder.rename(self.folder.with_name(name)), False
+        self.folder = self.folder.rename(self.folder.with_name(name))
+        self._enrolled = False
         self._enrol()
         if self._state.held:
             self._end_segment()
@@ -72,8 +77,10 @@ class Appender:
             self._number += 1
         assert self._segment
         # Kept only if the unit is written, since later ones may point into it.
-        places, self._places = self._places, {}
-        unit, done = memoryview(batch.seal(self.written, self._size, places)), 0
+        places = self._places
+        self._places = {}
+        unit = memoryview(batch.seal(self.written, self._size, places))
+        done = 0
         try:
             while done < len(unit):
                 done += os.pwrite(self._segment.descriptor, unit[done:], self._size + done)
@@ -81,7 +88,8 @@ class Appender:
             with suppress(OSError):
                 os.ftruncate(self._segment.descriptor, self._size)
             raise
-        self._size, self._places = self._size + len(unit), places
+        self._size = self._size + len(unit)
+        self._places = places
 
     def _end_if_due(self) -> None:
         """Text that is to be deleted gets a file for each unit, unless nothing is counting and the files pile up."""
@@ -94,12 +102,15 @@ class Appender:
     def _end_segment(self) -> None:
         if self._segment:
             self._segment.release()
-        self._segment, self._size, self._places = None, 0, {}
+        self._segment = None
+        self._size = 0
+        self._places = {}
         with suppress(OSError):
             self._spare = os.open(os.devnull, os.O_RDONLY) if self._spare is None else self._spare
 
     def _drop_spare(self) -> None:
-        spare, self._spare = self._spare, None
+        spare = self._spare
+        self._spare = None
         if spare is not None:
             os.close(spare)
 

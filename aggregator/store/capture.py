@@ -61,7 +61,8 @@ def as_tags(tags: Mapping[Any, Any] | None) -> dict[str, str]:
 
 def remove_credentials(record: Record, secrets: list[str]) -> None:
     """From all that came back, and cut long errors short. `secrets` were sent with the body, which is clean."""
-    body, refused = record.request if type(record.request) is bytes else b"", (record.status or 0) >= 400
+    body = record.request if type(record.request) is bytes else b""
+    refused = (record.status or 0) >= 400
     record.error = record.error and echoes.from_text(record.error, secrets)
     if record.response:
         record.response, _ = echoes.from_reply(record.response, [], secrets, body, refused)

@@ -83,7 +83,8 @@ def as_column(values: Floats) -> pa.Array:
 def replaced(rows: pa.Table, columns: Mapping[str, Any]) -> pa.Table:
     """Each new column, from NumPy or Arrow, takes the type of the old."""
     for name, values in columns.items():
-        field, column = rows.field(name), as_column(values) if isinstance(values, np.ndarray) else values
+        field = rows.field(name)
+        column = as_column(values) if isinstance(values, np.ndarray) else values
         rows = rows.set_column(rows.schema.get_field_index(name), field, column.cast(field.type))
     return rows
 
@@ -101,7 +102,8 @@ def shifts(rows: pa.Table) -> Ints:
 
 def ordinals(keys: Ints, times: Ints) -> Ints:
     """Number the rows of each key from 1, in order of time."""
-    order, found = np.lexsort((times, keys)), np.empty(len(keys), np.int64)
+    order = np.lexsort((times, keys))
+    found = np.empty(len(keys), np.int64)
     found[order] = np.arange(len(keys)) - keys[order].searchsorted(keys[order]) + 1
     return found
 

@@ -124,7 +124,8 @@ def from_body(body: bytes) -> tuple[bytes, list[str]]:
         kept = None
     if kept is None:
         # Nothing tells its prompt from its keys. What stands for it is no JSON object either, so its row says so.
-        kept, withheld = body and b"***", _text(body[: 4 * echoes.CAP]).split('"')
+        kept = body and b"***"
+        withheld = _text(body[: 4 * echoes.CAP]).split('"')
     return kept, _secrets(withheld)
 
 

@@ -15,7 +15,8 @@ def _in_flight(rows: pa.Table) -> pa.Array:
     An input whose times are not on the wall clock shares no time with another.
     """
     start, end = (whole(rows, name) + shifts(rows) for name in ("start_ns", "end_ns"))
-    placed, found = timed(rows), np.zeros(len(rows), np.int64)
+    placed = timed(rows)
+    found = np.zeros(len(rows), np.int64)
     clocks = np.where(start < WALL_NS, coded(rows["source"]), 0)
     for clock in np.unique(clocks):
         own = placed & (clocks == clock)

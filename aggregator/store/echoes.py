@@ -188,7 +188,8 @@ def _resized(sizes: Sequence[int], changes: list[tuple[int, int, int]]) -> list[
 def _without_key(data: bytes, key: bytes) -> bytes:
     """It stays where it is in the model's text, which the name of the field before it tells."""
     *pieces, last = data.split(key)
-    kept, is_text = [], False
+    kept = []
+    is_text = False
     for piece in gil.sharing(pieces):
         if (colon := piece.rfind(b'":')) >= 0:
             is_text = bool(_TEXT.search(piece, max(colon - 32, 0), colon))
@@ -201,13 +202,17 @@ def from_reply(
 ) -> tuple[bytes, Sequence[int]]:
     """Return a reply's bytes, and the sizes of its reads. `refused` says that its status is that of an error."""
     if errors := list(_errors(data, refused)):
-        spellings, pieces, changes, done = _spellings(secrets), [], [], 0
+        spellings = _spellings(secrets)
+        pieces = []
+        changes = []
+        done = 0
         for start, stop in errors:
             error = _error(data[start:stop], spellings)
             pieces += [data[done:start], error]
             changes.append((start, stop, len(error)))
             done = stop
-        data, sizes = b"".join([*pieces, data[done:]]), _resized(sizes, changes)
+        data = b"".join([*pieces, data[done:]])
+        sizes = _resized(sizes, changes)
     keys = [secret.encode() for secret in secrets if _KEY.fullmatch(secret)]
     for key in gil.sharing(keys[:_MOST_KEYS]):
         if key in data and key not in body:  # the model may put what its prompt has anywhere in a tool's input

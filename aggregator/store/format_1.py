@@ -43,6 +43,7 @@ def ends(data: Any, position: int) -> Iterator[int]:
 
 def split(segment: int, offset: int, length: int, count: int) -> list[memoryview]:
     data = os.pread(segment, length, offset)
-    view, stops = memoryview(data), list(islice(ends(data, 0), count))
+    view = memoryview(data)
+    stops = list(islice(ends(data, 0), count))
     stops += [len(data)] * (count - len(stops))
     return [view[start:stop] for start, stop in zip([0, *stops], stops, strict=False)]

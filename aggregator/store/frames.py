@@ -27,7 +27,8 @@ def encode(record: Record) -> tuple[bytes, int]:
     """Return a frame that stands alone, and its weight: about how many bytes of text take as long to count."""
     body = b""
     if type(record.request) is bytes and record.request:
-        body, record = record.request, msgspec.structs.replace(record, request=None)
+        body = record.request
+        record = msgspec.structs.replace(record, request=None)
     if record.parts and (packed := pack(record.times, record.parts)):
         record = msgspec.structs.replace(record, times=[], parts=None, reads=packed)
     try:

@@ -57,7 +57,8 @@ def copy_records(run: Path, name: str, source: str, records: Iterable[Record], d
 
 def copy_writer(target: Part, member: Member) -> None:
     """Its rows come too, unless they lack counts that the target's have."""
-    writer, stored = member.account.writer, member.part.manifest
+    writer = member.account.writer
+    stored = member.part.manifest
     lacking = sorted(set(target.manifest.definitions).difference(stored.definitions))
     if lacking and not stored.keep_text:
         raise BadRun(f"{member.source} has no text left to count under {lacking[0]}; leave out that definition")

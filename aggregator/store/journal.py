@@ -62,11 +62,9 @@ class Batch:
 
     def add(self, frame: bytes, weight: int, failed: bool = False, unfinished: bool = False) -> None:
         self.records.append(frame)
-        self.weight, self.failed, self.unfinished = (
-            self.weight + weight,
-            self.failed + failed,
-            self.unfinished + unfinished,
-        )
+        self.weight = self.weight + weight
+        self.failed = self.failed + failed
+        self.unfinished = self.unfinished + unfinished
 
     @property
     def full(self) -> bool:
@@ -75,19 +73,22 @@ class Batch:
     def seal(self, first: int, offset: int, places: packing.Places) -> bytes:
         """Return the unit that goes at `offset` in its segment."""
         contents = packing.pack(self.records, offset + HEADER_SIZE, places)
-        length, counts = sum(map(len, contents)), (len(self.records), self.failed, self.unfinished)
+        length = sum(map(len, contents))
+        counts = (len(self.records), self.failed, self.unfinished)
         header = _HEADER.pack(_MAGIC, length, first, *counts, max(self.weight - length, 0))
         return b"".join([header, _CRC.pack(zlib.crc32(header)), *contents])
 
 
 def _frames(unit: Unit, segment: int) -> Iterator[Any]:
     """A `Unit` may be several stored ones."""
-    position, left = unit.offset, unit.count
+    position = unit.offset
+    left = unit.count
     while left > 0:
         header = os.pread(segment, HEADER_SIZE, position - HEADER_SIZE)
         _, length, _, count, *_ = _HEADER.unpack_from(header) if _is_sound(header) else (0, 0, 0, left)
         yield from packing.split(segment, position, min(count, left))
-        position, left = position + length + HEADER_SIZE, left - count
+        position = position + length + HEADER_SIZE
+        left = left - count
 
 
 def _is_sound(header: bytes) -> bool:
@@ -117,11 +118,9 @@ def _add(units: list[Unit], unit: Unit) -> None:
         and last.count + unit.count <= UNIT_RECORDS
         and last.work + unit.work <= UNIT_BYTES
     ):
-        length, failed, unfinished = (
-            last.length + HEADER_SIZE + unit.length,
-            last.failed + unit.failed,
-            last.unfinished + unit.unfinished,
-        )
+        length = last.length + HEADER_SIZE + unit.length
+        failed = last.failed + unit.failed
+        unfinished = last.unfinished + unit.unfinished
         facts = last.offset, length, failed, unfinished, last.resent + unit.resent
         units[-1] = Unit(last.writer, last.first, last.count + unit.count, last.path, *facts, compressed=True)
     else:
@@ -130,18 +129,21 @@ def _add(units: list[Unit], unit: Unit) -> None:
 
 def scan(path: Path, writer: str, offset: int, final: bool) -> Scan:
     """Find the units from `offset` on. Unless the segment is `final`, a part of a unit is one still being written."""
-    found, name = Scan([], offset), str(path)
+    found = Scan([], offset)
+    name = str(path)
     with path.open("rb") as file:
         size = file.seek(0, 2)
         while found.offset < size:
             file.seek(found.offset)
-            header, start = file.read(HEADER_SIZE), found.offset + HEADER_SIZE
+            header = file.read(HEADER_SIZE)
+            start = found.offset + HEADER_SIZE
             sound = _is_sound(header)
             magic, length, first, count, failed, unfinished, resent = _HEADER.unpack_from(header) if sound else (0,) * 7
             if sound and start + length <= size:
                 facts = start, length, failed, unfinished, resent
                 _add(found.units, Unit(writer, first, count, name, *facts, compressed=magic == _MAGIC))
-                found.offset, found.announced = start + length, first + count
+                found.offset = start + length
+                found.announced = first + count
                 continue
             if not final:
                 break
@@ -150,7 +152,8 @@ def scan(path: Path, writer: str, offset: int, final: bool) -> Scan:
                 if sound:
                     if magic != _MAGIC and (ends := list(islice(format_1.ends(data, start), count))):
                         found.units.append(Unit(writer, first, len(ends), str(path), start, ends[-1] - start))
-                    found.offset, found.announced = size, first + count
+                    found.offset = size
+                    found.announced = first + count
                 else:
                     found.offset = next((it.start() for it in _EITHER_MAGIC.finditer(data, found.offset + 1)), size)
     return found

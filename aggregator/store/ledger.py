@@ -26,7 +26,8 @@ class Part(msgspec.Struct, frozen=True):
 
 class Account:
     def __init__(self, writer: Writer, rows: RowFiles) -> None:
-        self.writer, self.rows = writer, rows
+        self.writer = writer
+        self.rows = rows
         self.spans: list[Span] = []
         self.pending: list[Unit] = []
         self._covered: list[Span] = []  # the same, with neighbours joined
@@ -34,7 +35,9 @@ class Account:
 
     def list_rows(self) -> None:
         if (spans := self.rows.spans()) is not self.spans:
-            self.spans, self._covered, self._grown = spans, gaps(spans, []), True
+            self.spans = spans
+            self._covered = gaps(spans, [])
+            self._grown = True
 
     def refresh(self) -> None:
         self.pending += self.writer.refresh()
@@ -73,7 +76,9 @@ class Ledger:
         self.accounts: dict[str, Account] = {}
 
     def refresh(self) -> None:
-        run, rows, only = self.part.run, self.part.rows, self.part.only
+        run = self.part.run
+        rows = self.part.rows
+        only = self.part.only
         for name in roster.names(run, rows) if only is None else sorted(only):
             if name not in self.accounts or self.accounts[name].writer.missing:
                 self.accounts[name] = Account(Writer(run / "writers" / name), RowFiles(rows / name))

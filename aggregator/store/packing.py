@@ -31,7 +31,8 @@ def pack(records: list[bytes], position: int, places: Places) -> list[bytes]:
     """Return the contents that go at `position` in a segment. Compressing releases the GIL, once."""
     blocks: list[bytes | memoryview] = []
     stored: list[bytes | memoryview] = []
-    size, padding = 0, -(position + _PREFIX.size) % _BLOCK
+    size = 0
+    padding = -(position + _PREFIX.size) % _BLOCK
     for frame in records:
         if len(frame) < _BLOCK:
             stored.append(frame)

@@ -68,7 +68,8 @@ class Session:
 
     def children(self) -> list[str]:
         """Name the writers of this session whose processes descend from this one."""
-        run, mine = self._path.parent, (self.id, socket.gethostname())
+        run = self._path.parent
+        mine = (self.id, socket.gethostname())
         for name in names(run, run / "writers"):
             if name not in self._origins and (found := origin(run / "writers" / name)):
                 self._origins[name] = found

@@ -122,7 +122,9 @@ class RowFiles:
 
     def _part(self, piece: Span, first: int, stop: int, columns: list[str] | None = None) -> pa.Table:
         """Return the rows from `first` to `stop` that a piece has."""
-        span, first, stop = self.pieces[piece], max(first, piece[0]), min(stop, piece[1])
+        span = self.pieces[piece]
+        first = max(first, piece[0])
+        stop = min(stop, piece[1])
         table = self.read(span, columns)
         if (first, stop) == span:
             return table
@@ -214,7 +216,8 @@ def cut_at(spans: list[Span], wanted: list[Span]) -> Iterator[Span]:
 
 def _pieces(spans: Iterable[Span]) -> dict[Span, Span]:
     """Return each range that is read, with its file's."""
-    pieces, done = {}, 0
+    pieces = {}
+    done = 0
     for first, stop in sorted(spans, key=lambda span: (span[0], -span[1])):
         if stop > done:
             pieces[max(first, done), stop], done = (first, stop), stop

@@ -57,7 +57,9 @@ def _failed(error: Exception) -> BadQuery:
 def _dataset(members: list[Member]) -> Any:
     from pyarrow import dataset, fs
 
-    paths, constants, parts = [], [], []
+    paths = []
+    constants = []
+    parts = []
     for member in members:
         rows = member.account.rows
         constant = (dataset.field("source") == member.source) & (dataset.field("clock_offset_ns") == member.offset_ns)
@@ -69,7 +71,8 @@ def _dataset(members: list[Member]) -> Any:
         constants += [constant] * len(whole)
         if len(whole) < len(spans):  # files that overlap, or are not read as they are stored
             parts += [table.cast(AS_READ) for table in member.tables(AS_READ.names, sorted(set(spans) - set(whole)))]
-    form, system = dataset.ParquetFileFormat(page_checksum_verification=True), fs.LocalFileSystem()
+    form = dataset.ParquetFileFormat(page_checksum_verification=True)
+    system = fs.LocalFileSystem()
     stored = dataset.FileSystemDataset.from_paths(paths, AS_READ, form, system, constants)
     return dataset.dataset([stored, dataset.dataset(parts)]) if parts else stored
 

@@ -39,7 +39,9 @@ def _numbers(values: array[int], kind: pa.DataType) -> pa.Array:
 class TableBuilder:
     def __init__(self) -> None:
         self._rows: list[tuple[object, ...]] = []
-        self._offsets, self._times, self._sizes = array("i", [0]), array("q"), array("q")
+        self._offsets = array("i", [0])
+        self._times = array("q")
+        self._sizes = array("q")
 
     def add(self, row: Row, times: Iterable[int], sizes: Iterable[int]) -> None:
         self._rows.append(msgspec.structs.astuple(row))

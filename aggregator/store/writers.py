@@ -28,7 +28,8 @@ class Writer:
     """What a writer has written so far. `refresh` reads only what is new."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.name = folder, folder.name
+        self.folder = folder
+        self.name = folder.name
         origin = roster.origin(folder)
         self.origin = origin or roster.Origin()
         self.missing = not folder.is_dir()
@@ -46,29 +47,36 @@ class Writer:
         """Return the units that have appeared since the last call."""
         if self.state != "open":
             return []
-        running, data = False, b""
+        running = False
+        data = b""
         with suppress(*files.ABSENT):
             # The lock comes first: whatever is read after it was free is final.
             if free := files.lock(self.folder / "state", shared=True):
                 free.release()
-            running, data = not free, (self.folder / "state").read_bytes()
+            running = not free
+            data = (self.folder / "state").read_bytes()
         written, dropped, closed = _STATE.unpack_from(data.ljust(_STATE.size, b"\0"))
         if data not in (whole := state(written, dropped, closed), whole[: _STATE.size]):  # format 1 has no checksum
-            written, dropped, closed = 0, self.dropped, False
+            written = 0
+            dropped = self.dropped
+            closed = False
             if not running:  # else it was read while it was written
                 self.fault = "state file is missing or damaged" if self.folder.is_dir() else "folder is missing"
-        units, last = list(self.origin.units), max(self._segments(), default=-1)
+        units = list(self.origin.units)
+        last = max(self._segments(), default=-1)
         # Listed again, since a listing may miss a file that is made meanwhile and yet show the next one.
         for number in (number for number in self._segments() if self._number <= number <= last):
             with suppress(*files.ABSENT):  # counted and deleted
-                path, offset = segment_path(self.folder, number), self._offset if number == self._number else 0
+                path = segment_path(self.folder, number)
+                offset = self._offset if number == self._number else 0
                 found = journal.scan(path, self.name, offset, closed or not running or number < last)
                 self._number, self._offset, self._read[path] = number, found.offset, found.offset
                 self.torn += [path] * found.torn
                 written = max(written, found.announced)
                 units += found.units
         self.state = "closed" if closed else "open" if running else "gone"
-        self.written, self.dropped = max(self.written, written), dropped
+        self.written = max(self.written, written)
+        self.dropped = dropped
         return units
 
     def delete_text(self, pending: list[Unit]) -> None:

@@ -18,7 +18,9 @@ _BLOCK = layout("text thinking partial_json name server_name input content encry
 
 
 class Messages(Dialect):
-    name, paths, endings = "messages", ("/messages",), (b'"message_stop"}\n\n',)
+    name = "messages"
+    paths = ("/messages",)
+    endings = (b'"message_stop"}\n\n',)
     fields = layout(
         "*",
         delta=_BLOCK | layout("stop_sequence stop_details container"),
@@ -111,5 +113,6 @@ class Messages(Dialect):
 
     def _stop(self, time: int, holder: Json) -> None:
         if reason := text_of(holder, "stop_reason"):
-            self._choice.finished, self._choice.finish_ns = True, time
+            self._choice.finished = True
+            self._choice.finish_ns = time
             self._reply.finish(reason)

@@ -21,7 +21,8 @@ class Dialect:
 
     def __init__(self, reply: Reply, body: Json) -> None:
         """`body` is the request's, or empty."""
-        self._reply, self._body = reply, body
+        self._reply = reply
+        self._body = body
         reply.api = reply.api or self.name
 
     @classmethod

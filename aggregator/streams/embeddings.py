@@ -6,7 +6,8 @@ from shards.inputs import only_the_server
 
 
 class Embeddings(Dialect):
-    name, paths = "embeddings", ("/embeddings", "/api/embed", ":embedContent", ":batchEmbedContents")
+    name = "embeddings"
+    paths = ("/embeddings", "/api/embed", ":embedContent", ":batchEmbedContents")
     fields = layout("*")
 
     @staticmethod
@@ -27,7 +28,8 @@ class Embeddings(Dialect):
         return isinstance(first, dict) and ("embedding" in first or "embeddings" in first)
 
     def add(self, time: int, frame: Json) -> None:
-        reply, usage = self._reply, inner(frame, "usage", "meta_info", "usageMetadata")
+        reply = self._reply
+        usage = inner(frame, "usage", "meta_info", "usageMetadata")
         names = ("prompt_tokens", "total_tokens", "promptTokenCount")
         tokens = next(filter(None, map(usage.get, names)), frame.get("prompt_eval_count"))
         reply.usage.take(tokens and tokens + (reply.usage.input or 0), None)

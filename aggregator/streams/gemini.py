@@ -15,7 +15,8 @@ _ANNOTATIONS = {"thought", "thoughtSignature", "partMetadata", "videoMetadata", 
 
 
 class Gemini(Dialect):
-    name, paths = "gemini", (":generateContent", ":streamGenerateContent")
+    name = "gemini"
+    paths = (":generateContent", ":streamGenerateContent")
     fields = layout(
         "error promptFeedback modelStatus sdkHttpResponse",
         candidates=layout("finishMessage logprobsResult groundingAttributions", content=layout("parts")),
@@ -37,7 +38,8 @@ class Gemini(Dialect):
         return "candidates" in frame or "usageMetadata" in frame or "promptFeedback" in frame
 
     def add(self, time: int, frame: Json) -> None:
-        reply, usage = self._reply, inner(frame, "usageMetadata")
+        reply = self._reply
+        usage = inner(frame, "usageMetadata")
         answer, thoughts = (whole_number(usage.get(f"{part}TokenCount")) for part in ("candidates", "thoughts"))
         output = None if answer is None and thoughts is None else (answer or 0) + (thoughts or 0)
         reply.usage.take(usage.get("promptTokenCount"), output, thoughts, usage.get("cachedContentTokenCount"))
@@ -48,7 +50,8 @@ class Gemini(Dialect):
             for part in inner(candidate, "content").get("parts") or ():
                 self._part(choice, time, part)
             if reason := text_of(candidate, "finishReason"):
-                choice.finished, choice.finish_ns = True, time
+                choice.finished = True
+                choice.finish_ns = time
                 reply.finish(reason)
 
     def _part(self, choice: Choice, time: int, part: Json) -> None:

@@ -6,7 +6,8 @@ from itertools import pairwise
 from aggregator.model.reply import Channel, Choice, Reply
 from aggregator.streams.dialect import Json, choices_of_a_prompt, prompts_in
 
-_OPEN, _CLOSE = "<think>", "</think>"
+_OPEN = "<think>"
+_CLOSE = "</think>"
 # What models put around their reasoning.
 _TAGS = {
     **{f"<{name}>": f"</{name}>" for name in ("think", "thinking", "thought", "reasoning", "seed:think", "mm:think")},
@@ -23,7 +24,8 @@ _FEWEST_STEPS = 3  # "a" and then "an" may be two tokens
 
 
 def remove_echo(reply: Reply, body: Json) -> None:
-    prompt, messages = body.get("prompt"), body.get("messages")
+    prompt = body.get("prompt")
+    messages = body.get("messages")
     if isinstance(messages, list) and messages and isinstance(last := messages[-1], dict):
         prompt = last.get("content") if last.get("role") == "assistant" else ""
     prompts = prompts_in(prompt)
@@ -58,7 +60,8 @@ def only_new(channel: Channel, server_tokens: int | None) -> Channel:
     if not all(later.startswith(earlier) for earlier, later in pairwise(pieces)):
         return channel
     # One word over and over, in chunks that grow, looks the same. Then the server's count has all of them.
-    joined, steps = channel.joined(), len(set(pieces))
+    joined = channel.joined()
+    steps = len(set(pieces))
     copies = len(joined) // len(pieces[0])
     if joined == pieces[0] * copies and (server_tokens or 0) >= copies:
         return channel
@@ -77,7 +80,8 @@ def thought(content: str) -> tuple[str, int] | None:
     Some templates put `<think>` in the prompt, so its closing tag is enough.
     """
     if opening := _OPENS.match(content):
-        start, closing = opening.end(), _TAGS[opening[1]]
+        start = opening.end()
+        closing = _TAGS[opening[1]]
         stop = content.find(closing, start)
         return (content[start:], len(content)) if stop < 0 else (content[start:stop], stop + len(closing))
     stop = content.find(_CLOSE) if "<" in content else -1  # one character is found far faster than a tag

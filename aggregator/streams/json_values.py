@@ -13,7 +13,9 @@ _DECODER = json.JSONDecoder(strict=False)
 
 def split(times: list[int], reads: list[bytes]) -> Frames:
     """A frame takes the time of the read that completes it."""
-    joined, ends, frames = b"".join(reads), list(accumulate(map(len, reads))), Frames()
+    joined = b"".join(reads)
+    ends = list(accumulate(map(len, reads)))
+    frames = Frames()
     text, stop = joined.decode("latin-1"), 0  # a character for each byte, so that their places agree
     while (gap := _BETWEEN.match(text, stop)) and (start := gap.end()) < len(text):
         try:

@@ -9,7 +9,8 @@ from aggregator.streams.unread import layout
 
 
 class Completion(Dialect):
-    name, paths = "llama.cpp", ("/completion",)
+    name = "llama.cpp"
+    paths = ("/completion",)
     fields = layout("content prompt generation_settings stopping_word completion_probabilities")
 
     @staticmethod
@@ -31,12 +32,14 @@ class Completion(Dialect):
         if frame["content"]:
             choice.content.add(time, frame["content"])
         # A token that ends within a character gets no frame, so `tokens` may lack it, and the running count does not.
-        before, so_far = choice.running or 0, whole_number(frame.get("tokens_predicted")) or 0
+        before = choice.running or 0
+        so_far = whole_number(frame.get("tokens_predicted")) or 0
         if frame.get("tokens") and so_far > before:
             choice.add_ids(time, so_far - before)
             choice.running = so_far
         if frame["stop"]:
-            choice.finished, choice.finish_ns = True, time
+            choice.finished = True
+            choice.finish_ns = time
             self._reply.finish(text_of(frame, "stop_type") or ("limit" if frame.get("stopped_limit") else "stop"))
 
     def close(self) -> None:

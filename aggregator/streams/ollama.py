@@ -9,7 +9,8 @@ from shards.inputs import only_the_server
 
 
 class Ollama(Dialect):
-    name, paths = "ollama", ("/api/chat", "/api/generate")
+    name = "ollama"
+    paths = ("/api/chat", "/api/generate")
     fields = layout(
         "error response thinking remote_host",
         message=layout("content thinking", tool_calls=layout(function=layout("name arguments"))),
@@ -44,7 +45,9 @@ class Ollama(Dialect):
         return isinstance(frame.get("done"), bool) and ("message" in frame or "response" in frame)
 
     def add(self, time: int, frame: Json) -> None:
-        reply, choice, message = self._reply, self._reply.choices[0], inner(frame, "message")
+        reply = self._reply
+        choice = self._reply.choices[0]
+        message = inner(frame, "message")
         thinking = text_of(message, "thinking") or text_of(frame, "thinking")
         content = text_of(message, "content") or text_of(frame, "response")
         for channel, text in ((choice.reasoning, thinking), (choice.content, content)):
@@ -57,7 +60,8 @@ class Ollama(Dialect):
         if frame["done"]:
             cached = frame.get("prompt_eval_cached_count")
             reply.usage.take(frame.get("prompt_eval_count"), frame.get("eval_count"), None, cached)
-            choice.finished, choice.finish_ns = True, time
+            choice.finished = True
+            choice.finish_ns = time
             reply.finish(text_of(frame, "done_reason") or "stop")
             reply.close()
         elif not (thinking or content or message.get("tool_calls")):

@@ -78,7 +78,9 @@ _CHOICE_FIELDS = layout(" ".join(FrameChoice.__struct_fields__), delta=DELTA_FIE
 class Chat(Dialect):
     """Its frames are by far the commonest, so the parser tries it first, and calls `frame`."""
 
-    name, paths, endings = "chat", ("/completions",), (b"[DONE]\n\n",)
+    name = "chat"
+    paths = ("/completions",)
+    endings = (b"[DONE]\n\n",)
     fields = layout("*", choices=_CHOICE_FIELDS)
 
     @staticmethod
@@ -94,7 +96,8 @@ class Chat(Dialect):
         self._media: list[tuple[Choice, int]] = []
 
     def frame(self, time: int, frame: Frame) -> None:
-        reply, items = self._reply, frame.choices or ()
+        reply = self._reply
+        items = frame.choices or ()
         before = reply.usage.output or 0
         usage = self._vendors(frame, items[0] if len(items) == 1 else None)
         self._ends_with_usage = bool(usage and reply.choices and not items)
@@ -123,14 +126,16 @@ class Chat(Dialect):
             if item.error:
                 reply.fail(item.error)
             if item.finish_reason:
-                choice.finished, choice.finish_ns = True, time
+                choice.finished = True
+                choice.finish_ns = time
                 reply.finish(item.finish_reason)
             if isinstance(native := item.native_finish_reason, str) and finish_reasons.is_broken_off(native):
                 reply.finish(native)
 
     def _vendors(self, frame: Frame, only: FrameChoice | None) -> Any:
         """Take the errors and counts that vendors put in fields of their own, and return the frame's usage."""
-        reply, groq = self._reply, frame.x_groq or {}
+        reply = self._reply
+        groq = frame.x_groq or {}
         if error := frame.error or groq.get("error"):
             reply.fail(error)
         if has_failed(frame):
@@ -154,7 +159,8 @@ class Chat(Dialect):
         return carried or bool(item.text)
 
     def _ids(self, choice: Choice, time: int, item: FrameChoice, frame: Frame) -> None:
-        ids, prompt = item.token_ids, item.prompt_token_ids or frame.prompt_token_ids
+        ids = item.token_ids
+        prompt = item.prompt_token_ids or frame.prompt_token_ids
         echoed = len(prompt) if prompt and self._body.get("echo") and ids[: len(prompt)] == prompt else 0
         if isinstance(ids, list) and len(ids) > echoed:
             choice.add_ids(time, len(ids) - echoed)

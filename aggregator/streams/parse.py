@@ -86,7 +86,8 @@ def _judge_silence(record: Record, reply: Reply) -> None:
 
 def is_whole(received: bytes) -> bool:
     """Tell from its last frames whether a reply had come to its end, so that hanging up lost no output."""
-    start, lines = len(received), received.startswith(b"{") and b"}\n{" in received
+    start = len(received)
+    lines = received.startswith(b"{") and b"}\n{" in received
     for _ in range(4):  # a finish reason, usage and [DONE], and one frame of any choice that goes on
         start = max(received.rfind(b"\n{" if lines else b"\ndata:", 0, start), 0)
     reply = parse(Record(times=[0], parts=[received[start:]], cancelled=True))
@@ -99,7 +100,9 @@ class _Reader:
     """Hands each frame to the API whose shape it has."""
 
     def __init__(self, body: Json, one_choice: bool = False) -> None:
-        self.reply, self._body, self._one_choice = Reply(), body, one_choice
+        self.reply = Reply()
+        self._body = body
+        self._one_choice = one_choice
         self._unread = Unread(self.reply)
         self._cut = False  # within its last frame
         self._errors: list[bytes] = []
@@ -117,14 +120,17 @@ class _Reader:
             self.packed(record, Reads(packed))
         elif kinds == {str} and all(parts):
             content = self.reply.choices[0].content
-            content.times, content.texts = record.times, parts
+            content.times = record.times
+            content.texts = parts
         elif kinds == {bytes}:
             self.raw(record, record.times, parts)
         elif parts:
             self.mixed(record, parts)
 
     def mixed(self, record: Record, parts: list[object]) -> None:
-        reply, times, reads = self.reply, [], []
+        reply = self.reply
+        times = []
+        reads = []
         for time, part in zip(record.times, parts, strict=True):
             if type(part) is bytes:
                 times.append(time)
@@ -150,7 +156,8 @@ class _Reader:
 
     def raw(self, record: Record, times: list[int], reads: list[bytes], begun: bool = False) -> None:
         """`begun` says that these are the rest of a stream of events."""
-        reply, joined = self.reply, b"".join(reads)
+        reply = self.reply
+        joined = b"".join(reads)
         body = None if begun else _JSON.match(joined)
         if body and _STREAMED.match(joined, body.end()):
             self._frames(json_values.split(times, reads))
@@ -204,7 +211,10 @@ class _Reader:
 
     def _frames(self, frames: sse.Frames) -> plain.Shape | None:
         """Add frames, and return the shape of a run that may follow them."""
-        times, data, at, shape = frames.times, frames.data, 0, None
+        times = frames.times
+        data = frames.data
+        at = 0
+        shape = None
         self._errors += frames.errors
         rest = iter(data)  # it stays one frame ahead of `at`
         next(rest, None)
@@ -257,7 +267,9 @@ class _Reader:
 
     def _other(self, time: int, data: bytes, value: Json, frame: openai.Frame) -> None:
         """Add a frame that has no API's output: an error, a usage, a keep-alive, or one of an unknown API."""
-        reply, kind, bare = self.reply, value.get("type"), value.keys() <= _ENVELOPE
+        reply = self.reply
+        kind = value.get("type")
+        bare = value.keys() <= _ENVELOPE
         if frame.error or "error" in (kind, value.get("object")):
             reply.fail(frame.error or value)
             return

@@ -22,7 +22,8 @@ else:
 # One comment, or one line of data with or without a name.
 _EVENT = re.compile(rb"(?:(?:event: ?(?!error\r?\n)[\w.]+\r?\n)?data: ?([^\r\n]*)|:[^\r\n]*)\r?\n(\r?)\n")
 # An event that is read here, alone, costs as much as this many on the general path. It stops when that has not paid.
-_COST, _CREDIT = 8, 64
+_COST = 8
+_CREDIT = 64
 
 
 class Reads:
@@ -39,16 +40,21 @@ class Reads:
 
     def after(self, size: int) -> tuple[list[int], list[bytes]]:
         """Return the times and the reads, without their first bytes."""
-        first, rest = bisect_right(self.ends, size) if size else 0, bytes(self.data[size:])
+        first = bisect_right(self.ends, size) if size else 0
+        rest = bytes(self.data[size:])
         ends = [end - size for end in self.ends[first:].tolist()]
         return self.times[first:].tolist(), [rest[start:stop] for start, stop in pairwise([0, *ends])]
 
 
 def add(reply: Reply, reads: Reads, add_frames: Callable[[sse.Frames], plain.Shape | None]) -> int:
     """Add events from the first on, while they mostly repeat. Return how many bytes they were."""
-    at, credit, data = 0, _CREDIT, reads.data
+    at = 0
+    credit = _CREDIT
+    data = reads.data
     while credit > 0 and (event := _EVENT.match(data, at)):
-        start, at, credit = at, event.end(), credit - _COST
+        start = at
+        at = event.end()
+        credit = credit - _COST
         shape = add_frames(sse.Frames([reads.time_at(at - len(event[2]))], [event[1]])) if event[1] else None
         if not (shape and _fits(shape, event[1])):
             continue

@@ -34,7 +34,8 @@ _ITEM = layout("*", content=layout("text refusal"))
 class Responses(Dialect):
     """The stream says everything up to four times: a delta counts, or else the whole item."""
 
-    name, paths = "responses", ("/responses",)
+    name = "responses"
+    paths = ("/responses",)
     fields = layout("*", item=_ITEM, output=_ITEM)
 
     @staticmethod
@@ -72,7 +73,8 @@ class Responses(Dialect):
         return None
 
     def _whole(self, time: int, response: Json) -> None:
-        reply, status = self._reply, text_of(response, "status") or "completed"
+        reply = self._reply
+        status = text_of(response, "status") or "completed"
         if status not in _ENDINGS:
             raise ValueError(f"it is still {status}")
         if not self._items_done:
@@ -86,7 +88,9 @@ class Responses(Dialect):
         reply.close()
 
     def _delta(self, time: int, event: Json) -> None:
-        reply, choice, channel = self._reply, self._choice, DELTAS.get(event["type"])
+        reply = self._reply
+        choice = self._choice
+        channel = DELTAS.get(event["type"])
         if channel is None:
             raise ValueError(f"a delta of the unknown type {event['type']!r}")
         if channel == "tool output":
@@ -112,7 +116,8 @@ class Responses(Dialect):
 
     def _item(self, time: int, index: int | None, item: Json) -> None:
         """Take what no delta has brought."""
-        choice, channel = self._choice, {"message": "content", "reasoning": "reasoning"}.get(item["type"])
+        choice = self._choice
+        channel = {"message": "content", "reasoning": "reasoning"}.get(item["type"])
         if _is_call(item):
             key = self._call(index, item)
             if key not in choice.calls or not choice.calls[key].arguments.texts:

@@ -22,7 +22,8 @@ class _Step(msgspec.Struct, gc=False):
 
 
 class Generate(Dialect):
-    name, paths = "sglang", ("/generate",)
+    name = "sglang"
+    paths = ("/generate",)
     fields = layout("error text meta_info")
 
     @classmethod
@@ -55,9 +56,12 @@ class Generate(Dialect):
         self._latest: dict[int, Json] = {}
 
     def add(self, time: int, frame: Json) -> None:
-        reply, facts = self._reply, frame["meta_info"]
+        reply = self._reply
+        facts = frame["meta_info"]
         index = (whole_number(frame.get("index")) or 0) if reply.streamed else len(self._steps)
-        choice, reason, ids = reply.choices[index], facts.get("finish_reason"), frame.get("output_ids")
+        choice = reply.choices[index]
+        reason = facts.get("finish_reason")
+        ids = frame.get("output_ids")
         tokens = whole_number(facts.get("completion_tokens")) or 0
         self._steps[index].append(_Step(time, text_of(frame, "text"), tokens, ids and len(ids), bool(reason)))
         self._latest[index] = facts
@@ -65,11 +69,13 @@ class Generate(Dialect):
             reason = reason if isinstance(reason, dict) else {"type": reason}
             if reason["type"] == "abort":
                 reply.fail(reason.get("message") or "the server aborted the request")
-            choice.finished, choice.finish_ns = True, time
+            choice.finished = True
+            choice.finish_ns = time
             reply.finish(text_of(reason, "type"))
 
     def close(self) -> None:
-        reply, latest = self._reply, list(self._latest.values())
+        reply = self._reply
+        latest = list(self._latest.values())
         for index, steps in self._steps.items():
             _fill(reply.choices[index], steps)
         reply.by_choice = len(latest) > 1
@@ -79,7 +85,8 @@ class Generate(Dialect):
         def total(name: str, among: int = 1) -> int:
             return sum(whole_number(facts.get(name)) or 0 for facts in latest) // min(among, len(latest) or 1)
 
-        prompt, cached = total("prompt_tokens", copies), total("cached_tokens", copies)
+        prompt = total("prompt_tokens", copies)
+        cached = total("cached_tokens", copies)
         reply.usage.take(prompt, total("completion_tokens"), total("reasoning_tokens") or None, cached)
 
 
@@ -93,7 +100,9 @@ def _is_cumulative(steps: list[_Step]) -> bool:
 
 
 def _fill(choice: Choice, steps: list[_Step]) -> None:
-    cumulative, sent, tokens = _is_cumulative(steps), "", 0
+    cumulative = _is_cumulative(steps)
+    sent = ""
+    tokens = 0
     for step in steps:
         text = step.text
         if cumulative:

@@ -20,13 +20,15 @@ def split_regular(times: list[int], reads: list[bytes], joined: bytes) -> Frames
     This equals `split`, and is several times faster.
     """
     lines = BytesIO(joined).readlines()  # it finds line ends four times faster than `bytes.split`
-    blank, step = b"\r\n" if b"\r" in joined else b"\n", 3 if joined.startswith(b"event:") else 2
+    blank = b"\r\n" if b"\r" in joined else b"\n"
+    step = 3 if joined.startswith(b"event:") else 2
     count, odd = divmod(len(lines), step)
     if odd or lines[step - 1 :: step].count(blank) != count:
         return None
     if blank != b"\n" and (joined.count(b"\r") != len(lines) or not all(map(bytes.endswith, lines, repeat(blank)))):
         return None
-    data, framing = list(map(bytes.removeprefix, lines[step - 2 :: step], repeat(b"data:"))), len(b"data:" + blank)
+    data = list(map(bytes.removeprefix, lines[step - 2 :: step], repeat(b"data:")))
+    framing = len(b"data:" + blank)
     sizes = [len(item) + framing for item in data]
     if step == 3:
         if not all(map(_names_no_error, set(lines[::3]))):
@@ -40,7 +42,9 @@ def split_regular(times: list[int], reads: list[bytes], joined: bytes) -> Frames
 
 def _completed(times: list[int], read_sizes: list[int], sizes: list[int], spare: int) -> list[int]:
     """Return the time at which each frame had come, but for its last `spare` bytes."""
-    completed, at, ahead = [], -1, spare
+    completed = []
+    at = -1
+    ahead = spare
     for size in sizes:
         ahead -= size
         while ahead < 0:
@@ -57,19 +61,23 @@ def _names_no_error(line: bytes) -> bool:
 
 def split(times: list[int], reads: list[bytes]) -> Frames:
     frames = Frames()
-    add_time, add_data = frames.times.append, frames.data.append
+    add_time = frames.times.append
+    add_data = frames.data.append
     rest: list[bytes] = []
     after_cr = False
     for time, read in zip(times, reads, strict=True):
         if after_cr and read:
-            after_cr, read = False, read.removeprefix(b"\n")
+            after_cr = False
+            read = read.removeprefix(b"\n")
         if b"\r" in read:
-            after_cr, read = read.endswith(b"\r"), read.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            after_cr = read.endswith(b"\r")
+            read = read.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         if rest:
             if b"\n" not in read:
                 rest.append(read)
                 continue
-            read, rest = b"".join([*rest, read]), []
+            read = b"".join([*rest, read])
+            rest = []
         events = read.split(b"\n\n")
         if last := events.pop():
             rest = [last]
@@ -87,7 +95,8 @@ def split(times: list[int], reads: list[bytes]) -> Frames:
 
 
 def _event(frames: Frames, time: int, event: bytes) -> None:
-    data, kind = [], b""
+    data = []
+    kind = b""
     for line in event.removeprefix(b"\xef\xbb\xbf").split(b"\n"):
         name, _, value = line.partition(b":")
         if name == b"event":

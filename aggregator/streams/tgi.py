@@ -9,7 +9,8 @@ from shards.inputs import only_the_server
 
 
 class Tgi(Dialect):
-    name, paths = "tgi", ("/generate_stream",)
+    name = "tgi"
+    paths = ("/generate_stream",)
     fields = layout("generated_text details top_tokens", token=layout("text"))
 
     @staticmethod
@@ -29,7 +30,9 @@ class Tgi(Dialect):
         return "generated_text" in frame or "special" in inner(frame, "token")
 
     def add(self, time: int, frame: Json) -> None:
-        reply, choice, details = self._reply, self._reply.choices[0], inner(frame, "details")
+        reply = self._reply
+        choice = self._reply.choices[0]
+        details = inner(frame, "details")
         if reply.streamed:
             text = "" if frame["token"].get("special") else text_of(frame["token"], "text")
             choice.add_ids(time, 1)
@@ -43,5 +46,6 @@ class Tgi(Dialect):
         if reason := text_of(details, "finish_reason"):
             reply.finish(reason)
         if frame.get("generated_text") is not None:
-            choice.finished, choice.finish_ns = True, time
+            choice.finished = True
+            choice.finish_ns = time
             reply.close()

@@ -7,7 +7,8 @@ from shards.inputs import only_the_server
 
 
 class TokenIds(Dialect):
-    name, paths = "token_ids", ("/inference/v1/generate",)
+    name = "token_ids"
+    paths = ("/inference/v1/generate",)
 
     @staticmethod
     def prompt(body: Json, answered: bool) -> Json | None:

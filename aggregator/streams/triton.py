@@ -8,7 +8,8 @@ from aggregator.streams.unread import layout
 
 
 class Triton(Dialect):
-    name, paths = "triton", ("/generate_stream",)
+    name = "triton"
+    paths = ("/generate_stream",)
     fields = layout("text_output model_name")
     has_ending = False
 
@@ -25,7 +26,8 @@ class Triton(Dialect):
         return "text_output" in frame
 
     def add(self, time: int, frame: Json) -> None:
-        choice, text = self._reply.choices[0], text_of(frame, "text_output")
+        choice = self._reply.choices[0]
+        text = text_of(frame, "text_output")
         # Both backends may begin with the prompt, unless they are told not to.
         excluded = (self._body | inner(self._body, "parameters")).get("exclude_input_in_output")
         if not (choice.has_output() or excluded):
@@ -36,5 +38,6 @@ class Triton(Dialect):
             choice.empties.append(time)
         reason = text_of(frame, "finish_reason")
         if reason not in ("", "None"):  # vLLM's backend sends Python's None as text
-            choice.finished, choice.finish_ns = True, time
+            choice.finished = True
+            choice.finish_ns = time
             self._reply.finish(reason)

@@ -113,7 +113,8 @@ def joined(messages: list[Message], fits: Callable[[Message, Message], bool]) ->
             continue
         last = turns[-1]
         for key in message.keys() - {"role"}:
-            old, new = last.get(key), message[key]
+            old = last.get(key)
+            new = message[key]
             if not (old and new):
                 last[key] = old or new
             elif isinstance(old, str) and isinstance(new, str):

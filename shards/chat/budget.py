@@ -34,7 +34,8 @@ class Budget:
         self._context: dict[str, Any] | None = None
 
     def open(self, context: dict[str, Any] | None) -> None:
-        self.left, self._context = BASE, context
+        self.left = BASE
+        self._context = context
 
     def spend(self, amount: int) -> None:
         self.left -= amount
@@ -43,7 +44,8 @@ class Budget:
 
     def overdraw(self) -> None:
         """Allow a large request more, once. Real templates pass over a history once for each message."""
-        context, self._context = self._context, None
+        context = self._context
+        self._context = None
         if context is not None:
             turns = len(context["messages"])
             self.left += weight(context) * (64 + turns) + turns * turns * STEP

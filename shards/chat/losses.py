@@ -81,7 +81,9 @@ def _shape(message: Message) -> Hashable:
 
 
 def _marked(message: Message, mark: Callable[[Loss], str]) -> Message:
-    role, content, calls = message["role"], message.get("content"), message.get("tool_calls")
+    role = message["role"]
+    content = message.get("content")
+    calls = message.get("tool_calls")
     named = f"{'an' if role == 'assistant' else 'a'} {role:.20} message"
     text = Loss("the text beside a tool call", False) if calls else Loss(named, True)
     marked = dict(message)

@@ -59,9 +59,11 @@ def _encoder(binding: Binding) -> str | None:
 class Model:
     def __init__(self, binding: Binding, date: datetime.date, own_template: bool) -> None:
         """`own_template` says that the user named one, which then replaces an encoder too."""
-        self.binding, self.date = binding, date
+        self.binding = binding
+        self.date = date
         self.encoder = None if own_template else _encoder(binding)
-        self.harmony, self.mistral = Harmony(binding.vocabulary, date), Mistral(binding.mistral_file or "")
+        self.harmony = Harmony(binding.vocabulary, date)
+        self.mistral = Mistral(binding.mistral_file or "")
         self.compile = functools.lru_cache(32)(functools.partial(Template, Sandbox(date), binding.variables))
         names = sorted(binding.named, key=len, reverse=True)
         self._named = re.compile(f"({'|'.join(map(re.escape, names))})") if names else None

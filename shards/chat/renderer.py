@@ -16,12 +16,14 @@ _MALFORMED = (TypeError, AttributeError, KeyError, IndexError, ValueError)
 
 class Renderer:
     def __init__(self, model: Model, server: str, recognize: bool) -> None:
-        self.rules, self._default = SERVERS[server](model, recognize), Rules(model, recognize)
+        self.rules = SERVERS[server](model, recognize)
+        self._default = Rules(model, recognize)
         self._losses = Losses(self.rules.chat)
         self._doubts = (Note(ESTIMATE, model.binding.doubt),) if model.binding.doubt else ()
 
     def request(self, body: Body) -> list[Prompt]:
-        rules, api = self.rules, bodies.api(body)
+        rules = self.rules
+        api = bodies.api(body)
         if api == "completions":
             prompts = rules.completions(body)
         elif api == "responses":
@@ -39,7 +41,8 @@ class Renderer:
         if type(body["messages"]) is not list or not body["messages"]:
             raise TokenError("invalid_input", "messages must be a list of at least one message")
         try:
-            prompt, loss = self.rules.chat(body), self._losses.find(body)
+            prompt = self.rules.chat(body)
+            loss = self._losses.find(body)
         except TokenError:
             raise
         except _MALFORMED as error:

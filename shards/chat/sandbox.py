@@ -93,7 +93,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self._budget.open(None)
         tree = _Meter().visit(self.parse(source))
         tree.set_environment(self)
-        template, names = self.from_string(tree), self.globals
+        template = self.from_string(tree)
+        names = self.globals
 
         def render(variables: dict[str, Any]) -> str:
             self._budget.open(variables)

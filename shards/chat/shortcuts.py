@@ -66,7 +66,8 @@ class Shortcuts(CodeGenerator):
         self.write(f") is {kind} and {test} else {slow})")
 
     def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
-        name, key = node.attr, repr(node.attr)
+        name = node.attr
+        key = repr(node.attr)
         slow = f"environment.getattr(@, {key})"
         if isinstance(node.node, nodes.Name) and node.node.name == "loop" and name in _LOOP_FIELDS:
             self._either(node.node, frame, "LoopContext", "True", f"@.{name}", slow)
@@ -93,9 +94,11 @@ class Shortcuts(CodeGenerator):
 
     def visit_Add(self, node: nodes.BinExpr, frame: Frame) -> None:
         """`a + b + c` copies a long text once for each sign. Joined, it is copied once."""
-        terms, left = [node.right], node.left
+        terms = [node.right]
+        left = node.left
         while isinstance(left, nodes.Add):
-            terms, left = [left.right, *terms], left.left
+            terms = [left.right, *terms]
+            left = left.left
         if len(terms) == 1:
             super().visit_Add(node, frame)
             return
@@ -112,14 +115,16 @@ class Shortcuts(CodeGenerator):
         self.write(f") and {' and '.join(f'type({name}) is str' for name in unsure) or True} else {' + '.join(names)})")
 
     def visit_Test(self, node: nodes.Test, frame: Frame) -> None:
-        subject, plain = node.node, not (node.args or node.kwargs or node.dyn_args or node.dyn_kwargs)
+        subject = node.node
+        plain = not (node.args or node.kwargs or node.dyn_args or node.dyn_kwargs)
         if (
             plain
             and node.name == "defined"
             and isinstance(subject, nodes.Getattr)
             and subject.attr not in _DICT_ATTRIBUTES
         ):
-            key, defined = repr(subject.attr), self.tests["defined"]
+            key = repr(subject.attr)
+            defined = self.tests["defined"]
             quick = f"({key} in @ and {defined}(@[{key}]))"
             self._either(subject.node, frame, "dict", "True", quick, f"{defined}(environment.getattr(@, {key}))")
         else:

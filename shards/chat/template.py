@@ -15,7 +15,8 @@ _END = "TOKENLANEENDOFMESSAGE"
 
 class Template:
     def __init__(self, sandbox: Sandbox, variables: dict[str, Any], source: str) -> None:
-        self.source, self._sandbox = source, sandbox
+        self.source = source
+        self._sandbox = sandbox
         try:
             self._render = sandbox.load(source)
         except Exception as error:
@@ -33,7 +34,8 @@ class Template:
 
     def _continued(self, messages: list[Message], arguments: dict[str, Any]) -> str:
         """Render up to the end of the last message's text, without what the template closes it with."""
-        content, mark = messages[-1]["content"] or "", f"{_END} "
+        content = messages[-1]["content"] or ""
+        mark = f"{_END} "
         if isinstance(content, list):
             content = [*content[:-1], {"type": "text", "text": content[-1]["text"] + mark}]
         else:

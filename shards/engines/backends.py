@@ -76,12 +76,15 @@ class Backend:
     """Counts with the fast engine what it can be trusted with, and the rest with the reference."""
 
     def __init__(self, choice: str, model: str, vocabulary: Vocabulary) -> None:
-        self._model, self._vocabulary = model, vocabulary
+        self._model = model
+        self._vocabulary = vocabulary
         self.fast: Counter | None = None
-        self.name, refusals = "reference", {}
+        self.name = "reference"
+        refusals = {}
         for name in _TRIED.get(choice, (choice,)):
             if not isinstance(verdict := load_fast(name, vocabulary, lambda: self.reference), str):
-                self.fast, self.name = verdict, name
+                self.fast = verdict
+                self.name = name
                 break
             refusals[name] = verdict
         if not self.fast:

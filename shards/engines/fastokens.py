@@ -28,7 +28,8 @@ def _must_forget(vocabulary: Pipeline | Ranks) -> bool:
     three of the others it has scanners, which remember nothing.
     """
     if isinstance(vocabulary, Ranks):
-        regexes, scannable = [vocabulary.pattern], True
+        regexes = [vocabulary.pattern]
+        scannable = True
     else:
         stages = vocabulary.splitters
         regexes = [stage["pattern"]["Regex"] for stage in stages if "Regex" in stage.get("pattern", ())]

@@ -48,7 +48,9 @@ class Cache:
     def __init__(
         self, count: Callable[[list[str], bool], Counts], seams: re.Pattern[str] | None, max_bytes: int = MAX_BYTES
     ) -> None:
-        self._count, self._seams, self._share = count, seams, max_bytes // 3
+        self._count = count
+        self._seams = seams
+        self._share = max_bytes // 3
         self._young: dict[int, int] = {}
         self._old: dict[int, int] = {}
         # Each has one character past its last seam, which is what makes that a seam. The least recently used is first.
@@ -58,7 +60,9 @@ class Cache:
 
     def count(self, texts: list[str], special: bool) -> Counts:
         self.asked += sum(map(len, texts))
-        young, old, familiar = self._young, self._old, []
+        young = self._young
+        old = self._old
+        familiar = []
         for index, text in enumerate(texts):
             if len(text) >= _SAMPLE.stop:
                 sample = hash(text[_SAMPLE])
@@ -67,7 +71,8 @@ class Cache:
                 young[sample] = 0
         counts = self._by_blocks(texts, familiar, special) if familiar else self._count(texts, special)
         if (size := len(young) * _ENTRY_BYTES) > self._share * 7 // 8:
-            self._young, self._old = {}, young if size <= self._share else {}
+            self._young = {}
+            self._old = young if size <= self._share else {}
         return counts
 
     def _by_blocks(self, texts: list[str], familiar: list[int], special: bool) -> Counts:
@@ -96,12 +101,15 @@ class Cache:
 
     def _look_up(self, text: str, special: bool) -> tuple[int, list[tuple[int, str]]]:
         """Return the tokens of the text's known blocks, and its other blocks with their keys."""
-        young, old, name = self._young, self._old, (text[_SAMPLE], special)
+        young = self._young
+        old = self._old
+        name = (text[_SAMPLE], special)
         start = total = 0
         if (prefix := self._prefixes.get(name)) and text.startswith(prefix[0]):
             start, total, self._prefixes[name] = len(prefix[0]) - 1, prefix[1], self._prefixes.pop(name)
         new: list[tuple[int, str]] = []
-        end, lead = start, (start, total)
+        end = start
+        lead = (start, total)
         for block in gil.sharing(blocks(text, self._seams, start)):
             key = xxh3_128_intdigest(block.encode("utf-8", "surrogatepass"), special)
             if known := young.get(key) or old.get(key):

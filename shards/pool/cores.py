@@ -63,9 +63,11 @@ def reachable() -> list[int]:
 
 def topology(cpus: Iterable[int], root: Path = Path("/")) -> list[Core]:
     """Group CPUs into physical cores, ordered by NUMA node."""
-    wanted, cores = set(cpus), set()
+    wanted = set(cpus)
+    cores = set()
     for cpu in wanted:
-        folder, siblings = root / f"sys/devices/system/cpu/cpu{cpu}", [cpu]
+        folder = root / f"sys/devices/system/cpu/cpu{cpu}"
+        siblings = [cpu]
         with suppress(OSError, SetupError):
             siblings = parse_cpus((folder / "topology/thread_siblings_list").read_text())
         node = next((int(link.name[4:]) for link in folder.glob("node[0-9]*")), 0)
@@ -91,7 +93,8 @@ def _cgroups(root: Path) -> Iterator[Path]:
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, path = line.split(":", 2)
-            names, group = controllers.split(","), Path(path.lstrip("/"))
+            names = controllers.split(",")
+            group = Path(path.lstrip("/"))
             if not controllers or "cpu" in names:
                 # CentOS 7 lists `cpuacct,cpu`, and mounts it as `cpu,cpuacct`.
                 for folder in {controllers, ",".join(sorted(names))}:

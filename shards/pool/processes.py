@@ -53,10 +53,12 @@ class Outcome(msgspec.Struct):
 
 class _Shard:
     def __init__(self, block: Block, setup: str, argument: Any) -> None:
-        self.block, self.ready = block, False
+        self.block = block
+        self.ready = False
         self.key: Any = None
         self.deadline = float("inf")
-        self.cpu, self.moved = -1.0, time.monotonic()
+        self.cpu = -1.0
+        self.moved = time.monotonic()
         try:
             with _starting:
                 self._start()
@@ -73,7 +75,8 @@ class _Shard:
             ours.setsockopt(_socket.SOL_SOCKET, option, struct.pack("ll", math.ceil(STALL_S), 0))
         lifeline = os.pipe()
         theirs = (channel.detach(), lifeline[0])
-        self.channel, self.lifeline = Connection(ours.detach()), Connection(lifeline[1], readable=False)
+        self.channel = Connection(ours.detach())
+        self.lifeline = Connection(lifeline[1], readable=False)
         _shards.add(self)
         places = [number for number in range(3, 7) if number not in theirs][:2]
         try:
@@ -105,7 +108,8 @@ class _Shard:
         with suppress(psutil.Error):
             cpu = sum(psutil.Process(self.pid).cpu_times()[:2])
             if cpu != self.cpu:
-                self.cpu, self.moved = cpu, now
+                self.cpu = cpu
+                self.moved = now
         return "hung" if now - self.moved > STALL_S * (1 if self.ready else _LOADING_PATIENCE) else None
 
     def disown(self) -> None:
@@ -173,7 +177,8 @@ class Pool:
     def submit(self, key: Any, task: str, argument: Any, limit_s: float) -> None:
         """Give a task to an idle shard. `key`, which may not be None, comes back in its Outcome."""
         shard = next(shard for shard in self._shards if shard.ready and shard.key is None)
-        shard.key, shard.moved = key, time.monotonic()
+        shard.key = key
+        shard.moved = time.monotonic()
         shard.deadline = shard.moved + limit_s
         shard.send((task, argument))
 
@@ -212,9 +217,11 @@ class Pool:
         if kind == "refused":
             raise WorkerFailed(f"a shard cannot start: {value}")
         if kind == "ready":
-            shard.ready, self._failed_starts = True, 0.0
+            shard.ready = True
+            self._failed_starts = 0.0
             return []
-        key, shard.key = shard.key, None
+        key = shard.key
+        shard.key = None
         return [Outcome(key, value) if kind == "done" else Outcome(key, error=value)]
 
     def _replace(self, shard: _Shard, hang: str | None) -> list[Outcome]:
@@ -229,7 +236,8 @@ class Pool:
         return [] if shard.key is None else [Outcome(shard.key, error=f"its shard {cause}")]
 
     def close(self) -> None:
-        shards, self._shards = self._shards, []
+        shards = self._shards
+        self._shards = []
         for shard in shards:
             shard.kill()  # all first, since each takes a while to free its memory
         for shard in shards:

@@ -81,7 +81,9 @@ class Attempt(msgspec.Struct, Generic[K]):
 class Scheduler(Generic[K]):
     def __init__(self, take: Callable[[], Work[K] | None], task: str, argument: Callable[[Attempt[K]], Any]) -> None:
         """`take` returns new work, if there is any now. `argument` makes what the task gets."""
-        self._take, self._task, self._argument = take, task, argument
+        self._take = take
+        self._task = task
+        self._argument = argument
         self.retries: deque[Attempt[K]] = deque()
 
     def next(self) -> Attempt[K] | None:
@@ -97,7 +99,8 @@ class Scheduler(Generic[K]):
     def settle(self, outcome: Outcome) -> Work[K]:
         """Take in what became of an attempt, and return its work."""
         attempt: Attempt[K] = outcome.key
-        work, size = attempt.work, attempt.stop - attempt.start
+        work = attempt.work
+        size = attempt.stop - attempt.start
         if not outcome.error:
             work.values[attempt.start], work.done = outcome.value, work.done + size
             return work

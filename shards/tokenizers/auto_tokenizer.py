@@ -67,7 +67,8 @@ def contents(tokenizer: Any) -> Contents:
         spec = msgspec.json.decode(backend.to_str())
         found = Contents(family="tokenizer.json", vocabulary=Pipeline(spec, [], []))
         found.leading, found.trailing = tokenizer_json.framing(spec["post_processor"])
-    found.variables, found.code = variables, tokenizer
+    found.variables = variables
+    found.code = tokenizer
     return found
 
 

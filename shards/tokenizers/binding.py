@@ -23,7 +23,8 @@ class Binding(Contents, kw_only=True):
     revision: str | None = None  # the Hub commit
 
     def digest(self) -> str:
-        vocabulary, rest = self.vocabulary, [self.templates, self.variables, self.sources]
+        vocabulary = self.vocabulary
+        rest = [self.templates, self.variables, self.sources]
         rest += [self.settings] if self.settings else []  # stored runs hold the digests of families that have none
 
         def make() -> bytes:
@@ -36,12 +37,15 @@ class Binding(Contents, kw_only=True):
 
 
 def bind(name: str, options: CountOptions, loading: Loading = AS_PUBLISHED) -> Binding:
-    path, location, revision = Path(name).expanduser().absolute(), name, None
+    path = Path(name).expanduser().absolute()
+    location = name
+    revision = None
     if not name:
         raise BadTokenizer("the tokenizer's name is empty; give a Hub id, a folder or a tokenizer.json")
     if os.path.exists(path):
         folder = Folder(path if path.is_dir() else path.parent)
-        contents, location = files.load(name, path, folder, options, loading), str(path)
+        contents = files.load(name, path, folder, options, loading)
+        location = str(path)
     elif name.startswith((".", "/", "~")) or name.endswith(".json") or _names_a_file(name):
         raise BadTokenizer(f"cannot load tokenizer {name!r}: no such folder or file; check the path, or give a Hub id")
     elif encoding := _encoding(name):
@@ -54,7 +58,8 @@ def bind(name: str, options: CountOptions, loading: Loading = AS_PUBLISHED) -> B
         if not binding.templates["default"].strip():
             raise BadTokenizer(f"the chat template {options['chat_template']} is empty; give a file of Jinja")
         if binding.renders_in_python:  # such code would ignore the template
-            binding.renders_in_python, binding.code = False, None
+            binding.renders_in_python = False
+            binding.code = None
     return binding
 
 
@@ -85,7 +90,8 @@ def _from_hub(name: str, options: CountOptions, loading: Loading) -> tuple[Conte
 
     repository, wanted = hub_gguf.split_name(name)
     path = hub.fetch(repository, options["revision"], options["loader"] == "transformers")
-    commit, listing = path.name, hub.listing(repository, path)
+    commit = path.name
+    listing = hub.listing(repository, path)
     folder = Folder(path, listing)
     chosen = files.choose(folder, options, loading)
     if wanted or (chosen or "").endswith(".gguf"):

@@ -33,7 +33,8 @@ def keeps(pipeline: Pipeline, folder: Folder, repairs: bool) -> bool:
         return False
     if name in GENERIC or not (name or folder.model_type):
         return True
-    name, model = (name or "").removesuffix("Fast"), pipeline.settings
+    name = (name or "").removesuffix("Fast")
+    model = pipeline.settings
     marked = any(map(model.get, ("ignore_merges", "continuing_subword_prefix", "end_of_word_suffix")))
     if name == "LlamaTokenizer" and any(stage["type"] == "ByteLevel" for stage in pipeline.splitters):
         # As DeepSeek's. transformers knows that the class is wrong. SGLang uses it, and puts back all but the model.

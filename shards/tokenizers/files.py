@@ -54,7 +54,8 @@ def _load(name: str, path: Path, folder: Folder, options: CountOptions, loading:
     if contents.family == "gguf":
         contents.doubt = served.GGUF_DOUBT if loading.auto_tokenizer else None
         return contents
-    contents.templates, contents.architecture = folder.templates, folder.architecture
+    contents.templates = folder.templates
+    contents.architecture = folder.architecture
     contents.model_type = folder.model_type
     if loading.auto_tokenizer and folder.model is None:
         contents.doubt = f"{folder.path / 'config.json'} is damaged, and the server chooses its tokenizer by that file"
@@ -64,7 +65,8 @@ def _load(name: str, path: Path, folder: Folder, options: CountOptions, loading:
 
 def _read(name: str, file: Path, standard: bool, folder: Folder, options: CountOptions, loading: Loading) -> Contents:
     """`file` is the folder itself if that has no vocabulary of a known format."""
-    trust, found = options["trust_remote_code"], table.identify(file) if file.is_file() else None
+    trust = options["trust_remote_code"]
+    found = table.identify(file) if file.is_file() else None
     if options["loader"] == "transformers" and _transformers_reads(found, standard, folder):
         source = folder.path if standard else file
         return auto_tokenizer.contents(auto_tokenizer.load(source, folder.has_code, trust))
@@ -89,7 +91,8 @@ def _add_code(contents: Contents, folder: Folder, trust: bool) -> None:
     """Keep the model's code if it renders chats. Code that fails to load costs only the chats that need it."""
     renders = any("def apply_chat_template" in code for code in folder.sources.values())
     contents.renders_in_python = not contents.templates if contents.family == "kimi" else renders
-    tokenizer, contents.code = contents.code, None
+    tokenizer = contents.code
+    contents.code = None
     if not (trust and folder.sources):
         return
     contents.sources = folder.sources

@@ -16,7 +16,8 @@ class Folder:
 
     def __init__(self, path: Path, listing: Iterable[str] = ()) -> None:
         """`listing` names the files of a Hub repository, of which `path` holds only a few."""
-        self.path, self._listing = path, listing
+        self.path = path
+        self._listing = listing
 
     @functools.cached_property
     def names(self) -> list[str]:

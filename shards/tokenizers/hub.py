@@ -114,7 +114,8 @@ def _resolve(name: str, revision: str | None, retries: int) -> tuple[str, list[s
 def _publish(name: str, revision: str, commit: str) -> Path:
     """Point a branch or tag at a snapshot that is now whole, so that it is found offline."""
     root = Path(constants.HF_HUB_CACHE, repo_folder_name(repo_id=name, repo_type="model"))
-    snapshot, ref = root / "snapshots" / commit, root / "refs" / revision
+    snapshot = root / "snapshots" / commit
+    ref = root / "refs" / revision
     with suppress(OSError):  # the cache may be read-only
         snapshot.mkdir(parents=True, exist_ok=True)  # a repository of GGUF files may have nothing to download
         if revision != commit and not (ref.exists() and ref.read_text() == commit):

@@ -77,7 +77,8 @@ def _read(url: str, offset: int, size: int) -> bytes:
         if response.status_code == 416:  # the file ends before the offset
             return b""
         hf_raise_for_status(response)
-        start, data = 0 if response.status_code == 206 else offset, bytearray()
+        start = 0 if response.status_code == 206 else offset
+        data = bytearray()
         for chunk in response.iter_bytes():
             data += chunk
             if len(data) >= start + size:

@@ -27,7 +27,8 @@ def _run_end(text: str, position: int) -> int:
 
 
 def _cut_runs(text: str) -> list[str]:
-    cuts, end = [0], 0
+    cuts = [0]
+    end = 0
     for position in range(0, len(text), _STRIDE):
         if position < end:
             continue

@@ -17,7 +17,8 @@ class Pieces(Wrapper):
     def __init__(self, model: Any, added: list[dict[str, Any]]) -> None:
         import sentencepiece
 
-        self.tokenizer, self._model = self, model
+        self.tokenizer = self
+        self._model = model
         self._added = {token["content"]: token for token in added}
         self.controls = {token["content"]: token["id"] for token in added if token["special"]}
         self._finders = {False: _finder(self._added), True: _finder(self._added.keys() - self.controls.keys())}

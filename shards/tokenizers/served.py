@@ -75,7 +75,8 @@ def _load(published: Contents, folder: Folder, loading: Loading, trust: bool) ->
         file = type(backend).from_file(str(folder.path / "tokenizer.json"))
         kinds = {type(each.pre_tokenizer) for each in (file, backend) if each.pre_tokenizer is not None}
         if len(kinds) == 2:
-            backend.normalizer, backend.pre_tokenizer = file.normalizer, file.pre_tokenizer
+            backend.normalizer = file.normalizer
+            backend.pre_tokenizer = file.pre_tokenizer
             backend.decoder = file.decoder
     return tokenizer
 
@@ -83,4 +84,5 @@ def _load(published: Contents, folder: Folder, loading: Loading, trust: bool) ->
 def _restore_bos(contents: Contents, folder: Folder) -> None:
     """The file's own post-processor stays where the config turns the BOS off."""
     if folder.config.get("add_bos_token") is not False:
-        contents.leading, contents.trailing = int("bos_token" in contents.variables), 0
+        contents.leading = int("bos_token" in contents.variables)
+        contents.trailing = 0

@@ -123,7 +123,9 @@ class Ranks:
     """A tiktoken vocabulary. Every added token is special."""
 
     def __init__(self, ranks: dict[bytes, int], pattern: str, controls: dict[str, int]) -> None:
-        self.ranks, self.pattern, self.controls = ranks, pattern, controls
+        self.ranks = ranks
+        self.pattern = pattern
+        self.controls = controls
 
     @functools.cached_property
     def fingerprint(self) -> str:

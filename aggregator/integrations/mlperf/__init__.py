@@ -60,7 +60,8 @@ class BatchTokenizer:
         """Return a count or an error for each input, in order. One bad input costs only itself."""
         if self._closed:
             return [RuntimeError("the BatchTokenizer is closed")] * len(inputs)
-        cancelled, thread = threading.Event(), self._live if live else self._drain
+        cancelled = threading.Event()
+        thread = self._live if live else self._drain
         try:
             return await loop.run_in_executor(thread, self._count, list(inputs), live, cancelled)
         finally:
@@ -71,7 +72,8 @@ class BatchTokenizer:
             return self._closed or cancelled.is_set()
 
         gil.pause.set(gil.give_way)
-        works, task = _works(inputs, stop), "aggregator.integrations.mlperf.inputs:count"
+        works = _works(inputs, stop)
+        task = "aggregator.integrations.mlperf.inputs:count"
         if live or not self._shards:
             batches = (count(self._counter, work.key) for work in works)
             outcomes = [outcome for batch in batches for outcome in batch]
@@ -108,7 +110,8 @@ def _works(inputs: list[Any], stop: Callable[[], bool]) -> Iterator[Work[list[It
             if stop():
                 return
             yield Work(batch, len(batch), size)
-            batch, size = [], 0
+            batch = []
+            size = 0
 
 
 def _items(attempt: Attempt[list[Item]]) -> list[Item]:

@@ -57,9 +57,13 @@ class Client(asyncio.Protocol):
     transport: asyncio.Transport
 
     def __init__(self, pool: Pool, watch: Watch, max_body: int, everyone: set[Client]) -> None:
-        self._pool, self._watch, self._max_body, self._everyone = pool, watch, max_body, everyone
+        self._pool = pool
+        self._watch = watch
+        self._max_body = max_body
+        self._everyone = everyone
         self._parser = httptools.HttpRequestParser(self)
-        self._reading, self._head_bytes = _Request(), 0
+        self._reading = _Request()
+        self._head_bytes = 0
         self._queue: deque[_Request] = deque()  # the first is being answered, if `_busy`
         self._busy = self._refused = False
         self._shut = False  # the client has been sent a FIN
@@ -85,9 +89,12 @@ class Client(asyncio.Protocol):
             self._reading.headers.append((name, value))
 
     def on_headers_complete(self) -> None:
-        request, parser = self._reading, self._parser
-        request.method, request.version = parser.get_method(), parser.get_http_version()
-        request.keep, self._head_bytes = parser.should_keep_alive(), 0
+        request = self._reading
+        parser = self._parser
+        request.method = parser.get_method()
+        request.version = parser.get_http_version()
+        request.keep = parser.should_keep_alive()
+        self._head_bytes = 0
         if request.version not in ("1.0", "1.1"):
             self._refuse(505, "only HTTP/1.1 and 1.0 are spoken")
         elif not (request.path.startswith(b"/") or (request.method, request.target) == (b"OPTIONS", b"*")):
@@ -116,7 +123,9 @@ class Client(asyncio.Protocol):
 
     def _refuse(self, status: int, message: str) -> None:
         if not self._refused:
-            self._refused, self._reading.refusal, self._reading.body = True, (status, message), []
+            self._refused = True
+            self._reading.refusal = (status, message)
+            self._reading.body = []
             self._queue.append(self._reading)
 
     def data_received(self, data: bytes) -> None:
@@ -131,7 +140,8 @@ class Client(asyncio.Protocol):
         except httptools.HttpParserUpgrade as offer:
             # Java's client offers HTTP/2 beside a body, which the parser then skips. Read it again without the offer.
             if not self._refused:
-                request, self._reading = self._reading, _Request()
+                request = self._reading
+                self._reading = _Request()
                 first_line = b"%b %b HTTP/%b" % (request.method, request.path, request.version.encode())
                 self._parser = httptools.HttpRequestParser(self)
                 headers = heads.passed_on(request.headers) + _connection(request.version, request.keep)
@@ -180,7 +190,8 @@ class Client(asyncio.Protocol):
         try:
             tags = config.tags(pairs.split(","))
         except BadOption as error:
-            tags, request.refusal = {}, (400, f"X-Tokenlane-Tags has a {error}")
+            tags = {}
+            request.refusal = (400, f"X-Tokenlane-Tags has a {error}")
         path = self._pool.address.prefix + request.path.partition(b"?")[0].decode("latin-1")
         with label(id or None, tags):
             self._exchange = self._watch.begin(request.method.decode(), path, request.body[0])
@@ -197,7 +208,8 @@ class Client(asyncio.Protocol):
             self._send(self._upstream)
 
     def _send(self, upstream: Upstream) -> None:
-        request, address = self._queue[0], self._pool.address
+        request = self._queue[0]
+        address = self._pool.address
         headers = [(b"Host", address.authority.encode()), *heads.passed_on(request.headers, _OURS)]
         if any(name.lower() in heads.FRAMING for name, _ in request.headers):
             headers.append((b"Content-Length", b"%d" % request.size))
@@ -212,7 +224,8 @@ class Client(asyncio.Protocol):
 
     def head(self, reply: heads.Reply) -> bytes:
         """Return what the client gets of a reply's head."""
-        request, headers = self._queue[0], heads.passed_on(reply.headers)
+        request = self._queue[0]
+        headers = heads.passed_on(reply.headers)
         if reply.status < 200:
             return self._unsent(heads.write(reply.first_line, headers)) if request.version == "1.1" else b""
         request.status = reply.status
@@ -235,7 +248,8 @@ class Client(asyncio.Protocol):
     def _unsent(self, head: bytes) -> bytes:
         if self._half:
             self._half.written = True
-        ahead, self._ahead = self._ahead, 0
+        ahead = self._ahead
+        self._ahead = 0
         return head[ahead:]
 
     def replied(self, t_ns: int) -> None:
@@ -294,7 +308,8 @@ class Client(asyncio.Protocol):
             ending(exchange)
 
     def _release(self) -> Exchange | None:
-        exchange, self._exchange = self._exchange, None
+        exchange = self._exchange
+        self._exchange = None
         if exchange:
             del self._pool.lateness.open[exchange]
         return exchange

@@ -34,14 +34,16 @@ def address(url: str) -> Address:
     """No error quotes the URL, which may hold a key."""
     try:
         parts = urlsplit(url)
-        port, authority = parts.port, parts.netloc.encode("idna").decode()
+        port = parts.port
+        authority = parts.netloc.encode("idna").decode()
         if parts.scheme not in ("http", "https") or not parts.hostname:
             raise ValueError
     except ValueError:
         raise BadOption("UPSTREAM is not a server's URL; write it like http://127.0.0.1:8000") from None
     if "@" in authority or parts.query or parts.fragment:
         raise BadOption("UPSTREAM may have a path, but no password or query; let the runner send those")
-    secure, prefix = parts.scheme == "https", quote(parts.path.rstrip("/"), "/%:@!$&'()*+,;=")
+    secure = parts.scheme == "https"
+    prefix = quote(parts.path.rstrip("/"), "/%:@!$&'()*+,;=")
     return Address(secure, parts.hostname, port or (443 if secure else 80), authority, prefix)
 
 

@@ -30,7 +30,8 @@ class HalfClosed:
     def acknowledged(self) -> None:
         """The client has taken all that was written."""
         self.listening = self.written
-        held, self._held = self._held, []
+        held = self._held
+        self._held = []
         if self._exchange and self.listening:
             for data, t_ns in held:
                 self._exchange.feed_wire(data, t_ns)

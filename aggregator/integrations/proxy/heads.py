@@ -9,7 +9,8 @@ import msgspec
 Headers = list[tuple[bytes, bytes]]
 
 MAX_BYTES = 1 << 20
-ID, TAGS = b"x-tokenlane-id", b"x-tokenlane-tags"
+ID = b"x-tokenlane-id"
+TAGS = b"x-tokenlane-tags"
 _HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-connection proxy-authenticate proxy-authorization te upgrade".split()
 )

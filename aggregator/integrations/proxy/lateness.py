@@ -27,13 +27,15 @@ class Lateness:
         asyncio.get_running_loop().call_later(_BEAT_NS / 1e9, self._beat)
 
     def check(self, now: int) -> None:
-        due, self.overdue_ns = self.overdue_ns - _LATE_NS, now + _BEAT_NS + _LATE_NS
+        due = self.overdue_ns - _LATE_NS
+        self.overdue_ns = now + _BEAT_NS + _LATE_NS
         if now - due <= _LATE_NS or not self.open:
             return
         for exchange, start in self.open.items():
             exchange.delayed(now - max(due, start))
         if due - self._window_ns > _WINDOW_NS:
-            self._window_ns, self._lost_ns = due, 0
+            self._window_ns = due
+            self._lost_ns = 0
         self._lost_ns += now - due
         if self._lost_ns > _WARN_NS and not self._warned:
             self._warned = True

@@ -51,7 +51,8 @@ class Redirects:
 
     def answered(self, exchange: Exchange, redirect: Redirect) -> None:
         """Take over a request that was redirected."""
-        status, target = redirect.status, redirect.target
+        status = redirect.status
+        target = redirect.target
         if not target:
             exchange.fail(f"the server redirected the client out of the recording (HTTP {status})", redirect.t_ns)
             if not self._warned:

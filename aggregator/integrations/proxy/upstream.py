@@ -62,7 +62,8 @@ class Upstream(asyncio.Protocol):
     transport: asyncio.Transport
 
     def __init__(self, caller: Caller, lateness: Lateness) -> None:
-        self._caller, self._lateness = caller, lateness
+        self._caller = caller
+        self._lateness = lateness
         self._write = caller.transport.write
         self.feed: Callable[[bytes, int], None] | None = None  # gets the reply's body, without its framing
         self._reply: heads.Reply | None = None
@@ -92,7 +93,8 @@ class Upstream(asyncio.Protocol):
         """The caller hears no more of it."""
         if not self._closed:
             unfinished = self._asked or self.transport.get_write_buffer_size()
-            self._asked, self._closed = False, True
+            self._asked = False
+            self._closed = True
             self.feed = self._chunks = None
             if unfinished:
                 self.transport.abort()

@@ -25,8 +25,10 @@ from shards.errors import describe
 
 
 async def _serve(config: Config, listener: socket.socket, recorder: Recorder) -> None:
-    loop, stop = asyncio.get_running_loop(), asyncio.Event()
-    pool, watch = Pool(config.upstream), Watch(functools.partial(begin, recorder), config.tags, config.paths)
+    loop = asyncio.get_running_loop()
+    stop = asyncio.Event()
+    pool = Pool(config.upstream)
+    watch = Watch(functools.partial(begin, recorder), config.tags, config.paths)
     clients: set[Client] = set()
     server = await loop.create_server(
         lambda: Client(pool, watch, config.max_body, clients), sock=listener, backlog=65535

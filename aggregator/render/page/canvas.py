@@ -19,7 +19,9 @@ Data = dict[str, Any]
 _COLOURS = ("#3b7be0", "#e8852a", "#1aa383", "#c760a8", "#8f9a2c", "#7d8794")
 # From little load to much. No stop is too pale for white, or too dark for black.
 _SCALE = LinearSegmentedColormap.from_list("load", ["#35b8c9", "#3b7be0", "#9a5fd6", "#d9508f", "#ee8a22"])
-GREY, LIMIT, GOOD = "#8892a0", "#dd4b3e", "#1aa383"
+GREY = "#8892a0"
+LIMIT = "#dd4b3e"
+GOOD = "#1aa383"
 DASHED = (0, (3, 2))
 _STYLE: Data = {
     "svg.fonttype": "none",

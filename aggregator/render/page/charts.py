@@ -31,7 +31,8 @@ def _styled(series: list[Series]) -> list[tuple[Series, dict[str, Any]]]:
 
 
 def _histogram(one: Series, metric: str, axes: Axes) -> None:
-    spread, summary = one.spreads[metric], one.figures["metrics"][metric]
+    spread = one.spreads[metric]
+    summary = one.figures["metrics"][metric]
     width = np.diff(spread.edges)
     axes.bar(
         spread.edges[:-1] + width * 0.06, spread.shares, width * 0.88, align="edge", color=colours(1)[0], alpha=0.8
@@ -71,7 +72,8 @@ def distributions(series: list[Series]) -> list[Chart]:
 def _slices(series: list[Series], name: str, axes: Axes) -> None:
     for one, style in _styled(series):
         if one.slices:
-            edges, values = one.slices["edges"], one.slices[name]
+            edges = one.slices["edges"]
+            values = one.slices[name]
             axes.stairs(values, edges, baseline=None, linewidth=1.4, **style)
             if len(series) <= 2:
                 axes.stairs(values, edges, fill=True, color=style["color"], alpha=0.1, linewidth=0)
@@ -87,7 +89,8 @@ def _points(series: list[Series], name: str) -> Floats:
 
 
 def _scatter(series: list[Series], across: str, up: str, axes: Axes) -> None:
-    xs, ys = _points(series, across), _points(series, up)
+    xs = _points(series, across)
+    ys = _points(series, up)
     size, alpha = (4.5, 0.8) if len(xs) < 100 else (3, 0.55) if len(xs) < 500 else (2.4, 0.45)
     for one, style in _styled(series):
         mark: dict[str, Any] = {"mew": 0, "ms": size}
@@ -139,7 +142,8 @@ def constant_lengths(series: list[Series]) -> dict[str, str]:
     found = {}
     for name in ("isl", "osl"):
         own = [one.figures["metrics"][name] for one in series if name in one.spreads]
-        low, high = min((it["min"] for it in own), default=0), max((it["max"] for it in own), default=0)
+        low = min((it["min"] for it in own), default=0)
+        high = max((it["max"] for it in own), default=0)
         if own and high - low <= max(1, 0.01 * high):
             found[name] = number(low) + f" to {number(high)}" * (high > low)
     return found

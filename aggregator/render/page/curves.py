@@ -16,7 +16,8 @@ from aggregator.render.terminal import printable
 from aggregator.report.capacity import by_load
 
 Figure = Callable[[Data], float | None]
-_LABELLED_LEVELS, _LABEL_LENGTH = 12, 22
+_LABELLED_LEVELS = 12
+_LABEL_LENGTH = 22
 # Where a name may stand, in order of choice: its offset in points, and the side of it that is nearest its point.
 _PLACES = [
     ((reach * x, reach * y), {-1: "right", 0: "center", 1: "left"}[x], {-1: "top", 0: "center", 1: "bottom"}[y])
@@ -71,7 +72,9 @@ def _name_points(side: Sketch, plot: _Plot, axes: Axes) -> None:
     """A name stands clear of the lines and of other names. One that finds no room is left to the table."""
     lines = [line.get_transform().transform_path(line.get_path()) for line in axes.lines]
     taken: list[Any] = [text.get_window_extent() for text in axes.texts]
-    levels, best, frame = plot.placed(side), (side.data["capacity"] or {}).get("tags"), axes.bbox.padded(8)
+    levels = plot.placed(side)
+    best = (side.data["capacity"] or {}).get("tags")
+    frame = axes.bbox.padded(8)
     ranked = sorted(levels, key=lambda it: it["tags"] == best)[::-1]  # the capacity, then from the highest load down
     for level in ranked if len(levels) <= _LABELLED_LEVELS else ():
         name = printable(", ".join(str(value) for value in level["tags"].values()))
@@ -96,12 +99,14 @@ def _rate(name: str) -> Figure:
 
 
 def load(sides: list[Sketch]) -> list[Chart]:
-    data, levels = sides[0].data, [level for side in sides for level in side.levels]
+    data = sides[0].data
+    levels = [level for side in sides for level in side.levels]
     if not levels:
         return []
     counted = any(level["throughput"]["output_tokens_per_s"] for level in levels)
     rate, across = ("output_tokens_per_s", "output tokens/s") if counted else ("requests_per_s", "requests/s")
-    ranks, slo = middle_and_tail(data["metrics"]["isl"]), (data["goodput"] or {"slo": {}})["slo"]
+    ranks = middle_and_tail(data["metrics"]["isl"])
+    slo = (data["goodput"] or {"slo": {}})["slo"]
     plots = {
         (METRICS[it].heading, across): _Plot(
             _rate(rate), _statistic(it, ranks[0]), _statistic(it, ranks[-1]), slo.get(it)

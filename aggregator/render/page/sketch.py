@@ -22,8 +22,12 @@ DRAWN = sorted((name for name, it in METRICS.items() if it.main or it.drawn), ke
 POINTS = 1200  # in a scatter, over all its series
 MOST_LEVELS = FEW_LEVELS
 _STEPS, _FEWEST_STEPS = 800, 100  # of cumulative curves: over all series, and in one
-_BINS, _SLOWEST, _PROBLEMS = 40, 10, 5
-_A_SLICE, _FEWEST_SLICES, _MOST_SLICES = 5, 12, 500
+_BINS = 40
+_SLOWEST = 10
+_PROBLEMS = 5
+_A_SLICE = 5
+_FEWEST_SLICES = 12
+_MOST_SLICES = 500
 
 
 class Spread(msgspec.Struct):
@@ -62,9 +66,12 @@ def is_wide(values: Floats) -> bool:
 
 def _spread(values: Floats, weights: Floats | None, counts: bool, steps: int) -> Spread:
     order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
-    values, weights = values[order], np.ones(len(order)) if weights is None else np.nan_to_num(weights[order])
+    values = values[order]
+    weights = np.ones(len(order)) if weights is None else np.nan_to_num(weights[order])
     weights = weights / (weights.sum() or 1)
-    low, high, log = values[0], values[-1], is_wide(values)
+    low = values[0]
+    high = values[-1]
+    log = is_wide(values)
     bins = int(np.clip(2 * np.sqrt(len(values)), 10, _BINS))
     if log:
         edges = np.geomspace(low * 0.999, high * 1.001, bins + 1)
@@ -79,7 +86,8 @@ def _spread(values: Floats, weights: Floats | None, counts: bool, steps: int) ->
 
 
 def _start_s(table: pa.Table) -> Floats:
-    starts, placed = whole(table, "start_ns"), timed(table)
+    starts = whole(table, "start_ns")
+    placed = timed(table)
     seconds: Floats = np.where(placed, starts - (starts[placed].min() if placed.any() else 0), np.nan) / 1e9
     return seconds
 
@@ -104,7 +112,8 @@ def _series(name: str, frame: Frame, data: Data, room: int) -> Series:
     [ok] = np.nonzero(equals(frame.table, "status", "ok"))
     shown = ok if len(ok) <= room else np.random.default_rng(0).choice(ok, room, replace=False)
     steps = max(_FEWEST_STEPS, _STEPS * room // POINTS)
-    spreads, points = {}, {"start_s": _start_s(frame.table)[shown]}
+    spreads = {}
+    points = {"start_s": _start_s(frame.table)[shown]}
     if data["unpooled"]:  # separate tests share no timeline
         points["start_s"] = np.full(len(shown), np.nan)
     for metric in DRAWN:
@@ -154,7 +163,8 @@ def _errors(frame: Frame, data: Data) -> list[Data]:
 
 def _warnings(frame: Frame, data: Data) -> list[Data]:
     """Those about single records may quote them, and are written afresh."""
-    found, there = [], "the terminal's report says why"
+    found = []
+    there = "the terminal's report says why"
     if unreadable := data["requests"]["unreadable"]:
         found.append(Code.UNREADABLE(what=f"{some(unreadable, 'record')} cannot be read", why=there))
     problems = frame.table["problem"]
@@ -170,7 +180,8 @@ def _warnings(frame: Frame, data: Data) -> list[Data]:
 
 def of(report: build.Built, name: str | None = None) -> Sketch:
     """A side of a comparison has a `name`, and is one series. A report has one for each level, up to MOST_LEVELS."""
-    data, frame = report.data, build.load(report.order, report.members)
+    data = report.data
+    frame = build.load(report.order, report.members)
     levels = _levels(frame, data)
     if data["peak"]:
         places = {id(level): place for place, level in enumerate(by_load([level for level, _ in levels]))}

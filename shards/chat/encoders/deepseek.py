@@ -11,8 +11,10 @@ from shards.chat.messages import Message, texts
 from shards.errors import TokenError
 from shards.inputs import only_the_server
 
-_BOS, _EOS = "<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"
-_USER, _ASSISTANT = "<｜User｜>", "<｜Assistant｜>"
+_BOS = "<｜begin▁of▁sentence｜>"
+_EOS = "<｜end▁of▁sentence｜>"
+_USER = "<｜User｜>"
+_ASSISTANT = "<｜Assistant｜>"
 _THINK = {True: "<think>", False: "</think>"}  # how an assistant's turn opens, by whether it reasons
 _EFFORTS = {"minimal": "", "low": "", "medium": "", "max": fixed.V4_MAX_EFFORT}
 
@@ -62,10 +64,14 @@ def _refused(role: str) -> TokenError:
 def v32(messages: list[Message], thinking: bool, forget: bool, opens: bool = True, closes: bool = True) -> str:
     """`forget` drops developer messages before the last question. The last turn `opens` the reply, or `closes`."""
     messages = _without_old_developers(messages) if thinking and forget else messages
-    question, final = _last_question(messages), len(messages) - 1
-    out, awaited, given = [_BOS], 0, 0
+    question = _last_question(messages)
+    final = len(messages) - 1
+    out = [_BOS]
+    awaited = 0
+    given = 0
     for at, message in enumerate(messages):
-        role, text = message["role"], _text(message)
+        role = message["role"]
+        text = _text(message)
         if role == "system":
             out += text, _tools(message, fixed.V32_TOOLS)
         elif role in ("user", "developer"):
@@ -74,8 +80,10 @@ def v32(messages: list[Message], thinking: bool, forget: bool, opens: bool = Tru
             if at < final or opens:
                 out += _ASSISTANT, _THINK[thinking and at == question]
         elif role == "assistant":
-            calls, ends = _calls(message, "function_calls"), at < final or closes
-            awaited, given = len(message.get("tool_calls") or ()), 0
+            calls = _calls(message, "function_calls")
+            ends = at < final or closes
+            awaited = len(message.get("tool_calls") or ())
+            given = 0
             if thinking and at > question:
                 out += message.get("reasoning_content") or "", "</think>" if ends or text or calls else ""
             out += text, calls, _EOS if ends else ""
@@ -104,7 +112,8 @@ def _v4_turns(messages: list[Message]) -> list[Message]:
             continue
         if not turns or turns[-1]["role"] != "user":
             turns.append({"role": "user", "content": [], "results": []})
-        content, results = turns[-1]["content"], turns[-1]["results"]
+        content = turns[-1]["content"]
+        results = turns[-1]["results"]
         if message["role"] == "tool":
             place = order.get(message.get("tool_call_id"), 0)
             results.append((len(content), place, f"<tool_result>{_text(message)}</tool_result>"))
@@ -133,7 +142,8 @@ def v4(messages: list[Message], arguments: dict[str, Any]) -> str:
     question = _last_question(turns)
     out = [_BOS, _EFFORTS.get(str(effort), fixed.V4_HIGH_EFFORT) if thinking else ""]
     for at, (turn, following) in enumerate(zip(turns, [*turns[1:], {"role": "assistant"}], strict=True)):
-        role, reasons = turn["role"], thinking and (not forget or at >= question)
+        role = turn["role"]
+        reasons = thinking and (not forget or at >= question)
         if role == "assistant":
             thought = (turn.get("reasoning_content") or "") + "</think>" if reasons else ""
             out += thought, _text(turn), _calls(turn, "tool_calls"), _EOS
@@ -152,5 +162,6 @@ def encode(encoder: str, messages: list[Message], arguments: dict[str, Any]) -> 
         return v4(messages, arguments)
     thinking = bool(arguments.get("thinking") or arguments.get("enable_thinking"))
     lead = [{"role": "system", "tools": arguments["tools"]}] if arguments.get("tools") else []
-    opens, closes = arguments["add_generation_prompt"], not arguments.get("continue_final_message")
+    opens = arguments["add_generation_prompt"]
+    closes = not arguments.get("continue_final_message")
     return v32([*lead, *messages], thinking, messages[-1]["role"] == "user", opens, closes)

@@ -26,7 +26,8 @@ _Turn = tuple[list[str], str | None, list[str]]
 
 class Harmony:
     def __init__(self, vocabulary: Vocabulary, date: datetime.date) -> None:
-        self._vocabulary, self._date = vocabulary, date
+        self._vocabulary = vocabulary
+        self._date = date
         self._opening = functools.lru_cache(32)(self._write_opening)
 
     @functools.cached_property
@@ -106,7 +107,8 @@ def _instructions(message: Message) -> str | None:
 
 
 def _turns(message: Message, names: dict[Any, str]) -> list[_Turn]:
-    role, content = message["role"], texts(message.get("content"))
+    role = message["role"]
+    content = texts(message.get("content"))
     if role == "tool":
         name = names.get(message.get("tool_call_id"), "")
         return [([f"functions.{name}", " to=assistant"], "commentary", ["".join(content)])]
@@ -118,7 +120,8 @@ def _turns(message: Message, names: dict[Any, str]) -> list[_Turn]:
         return [*thought, ([role], "final", content)] if content and content[0] else thought
     turns: list[_Turn] = [([role], "commentary", ["".join(content)]), *thought] if any(content) else thought
     for call in message["tool_calls"]:
-        name, arguments = call["function"]["name"], call["function"].get("arguments") or ""
+        name = call["function"]["name"]
+        arguments = call["function"].get("arguments") or ""
         text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
         turns.append(([f"assistant to=functions.{name}"], "commentary json", [text]))
     return turns

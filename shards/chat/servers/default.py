@@ -30,7 +30,9 @@ class Rules:
     loading: ClassVar[Loading] = AS_PUBLISHED
 
     def __init__(self, model: Model, recognize: bool) -> None:
-        self.model, self.binding, self._recognize = model, model.binding, recognize
+        self.model = model
+        self.binding = model.binding
+        self._recognize = recognize
 
     @functools.cached_property
     def encoder(self) -> str | None:
@@ -46,7 +48,8 @@ class Rules:
     def chat(self, body: Body) -> Prompt:
         if not self.encoder or body.get("chat_template"):
             return self.by_template(body)
-        arguments, messages = _arguments(body, _PASSED), [checked(message) for message in body["messages"]]
+        arguments = _arguments(body, _PASSED)
+        messages = [checked(message) for message in body["messages"]]
         if self.encoder == "harmony":
             return self.model.harmony.render(messages, arguments)
         messages = one_system(messages) if has_developer(messages) else messages
@@ -55,7 +58,9 @@ class Rules:
         return self.model.prompt(deepseek.encode(self.encoder, prepare(messages, _WITH_PARTS), arguments))
 
     def by_template(self, body: Body) -> Prompt:
-        model, messages, has_code = self.model, body["messages"], self.binding.code is not None
+        model = self.model
+        messages = body["messages"]
+        has_code = self.binding.code is not None
         plain = is_plain(messages)
         arguments = _arguments(body, _PASSED_TO_CODE if has_code else _PASSED)
         asked = arguments.pop("chat_template", None)

@@ -26,7 +26,8 @@ _FIRST_ONLY = Note(DROPPED, "llama.cpp runs every prompt of a list, but its usag
 
 
 class LlamaCpp(Rules):
-    name, version = "llama.cpp", "b9222"
+    name = "llama.cpp"
+    version = "b9222"
 
     @functools.cached_property
     def _probed(self) -> Callable[[str], Probed]:
@@ -34,10 +35,8 @@ class LlamaCpp(Rules):
 
     @functools.cached_property
     def _variables(self) -> dict[str, Any]:
-        date, tokens = (
-            self.model.date,
-            {name: self.binding.variables.get(name, "") for name in ("bos_token", "eos_token")},
-        )
+        date = self.model.date
+        tokens = {name: self.binding.variables.get(name, "") for name in ("bos_token", "eos_token")}
         return tokens | {"datetime": f"{date:%b %d %Y}", "date_string": f"{date:%d %b %Y}"}
 
     def completions(self, body: Body) -> list[Prompt]:
@@ -77,23 +76,28 @@ class LlamaCpp(Rules):
 
     @functools.cached_property
     def _stages(self) -> set[str]:
-        binding, vocabulary = self.binding, self.binding.vocabulary
+        binding = self.binding
+        vocabulary = self.binding.vocabulary
         if binding.family == "gguf" or not isinstance(vocabulary, Pipeline):
             return {"Metaspace"} if binding.family == "sentencepiece" else set()
         return {stage["type"] for stage in (*vocabulary.normalizers, *vocabulary.splitters)}
 
     def chat(self, body: Body) -> Prompt:
-        binding, arguments = self.binding, template_arguments(body)
+        binding = self.binding
+        arguments = template_arguments(body)
         if not binding.templates and binding.family != "gguf":  # whoever converts the model chooses its template
             return self.estimated(super().chat(body), "a model that publishes no chat template")
         if body.get("tools"):
             arguments.setdefault("tools", [_tool(tool["function"]) for tool in body["tools"]])
         if arguments:
             check_depth(arguments)
-        default, for_tools = binding.templates.get("default"), binding.templates.get("tool_use")
+        default = binding.templates.get("default")
+        for_tools = binding.templates.get("tool_use")
         template = self._probed((body.get("tools") and for_tools) or default or for_tools or _CHATML)
-        messages, opens = body["messages"], body.get("add_generation_prompt") is not False
-        last, continues = None, body.get("continue_final_message")
+        messages = body["messages"]
+        opens = body.get("add_generation_prompt") is not False
+        last = None
+        continues = body.get("continue_final_message")
         if not is_plain(messages):
             check_depth(messages)
             messages = [checked(message) for message in messages]
@@ -188,7 +192,8 @@ def _prepared(given: list[Message], template: Probed) -> list[Message]:
 
 
 def _message(given: Message, template: Probed) -> Message:
-    role, content = given["role"], given.get("content") or ""
+    role = given["role"]
+    content = given.get("content") or ""
     if isinstance(content, list):
         content = _joined(content) if template.takes_text and not template.takes_parts else text_parts(content)
     elif template.takes_parts and not template.takes_text:
@@ -224,7 +229,8 @@ def _with_results(messages: list[Message]) -> list[Message]:
     for message in messages:
         is_open = bool(turns) and "tool_calls" in turns[-1] and "content" not in turns[-1]
         if is_open and message["role"] == "tool":
-            results, response = turns[-1].setdefault("tool_responses", []), message["content"]
+            results = turns[-1].setdefault("tool_responses", [])
+            response = message["content"]
             call = turns[-1]["tool_calls"][len(results) :]
             name = call[0]["function"]["name"] if call else message.get("tool_call_id", "")
             results.append({"name": name, "response": response and parsed(response)})

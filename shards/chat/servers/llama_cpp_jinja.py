@@ -82,9 +82,11 @@ def _is_sequence(value: Any) -> bool:
 
 class _Code(Shortcuts):
     def visit_Add(self, node: nodes.BinExpr, frame: Frame) -> None:
-        terms, left = [node.right], node.left
+        terms = [node.right]
+        left = node.left
         while isinstance(left, nodes.Add):
-            terms, left = [left.right, *terms], left.left
+            terms = [left.right, *terms]
+            left = left.left
         self.write("environment.add(")
         for term in (left, *terms):
             self.visit(term, frame)

@@ -96,12 +96,14 @@ class Probed:
             self._render = engine.load(source)
         except Exception as error:
             raise failed(error) from None
-        self.source, self.handler = source, ""
+        self.source = source
+        self.handler = ""
         for name, (present, absent) in _HANDLERS.items():
             if all(word in source for word in present) and not any(word in source for word in absent):
                 self.handler = name
                 break
-        text, system = _Text("Hello"), _Object(role="system", content="Be brief")
+        text = _Text("Hello")
+        system = _Object(role="system", content="Be brief")
         self.takes_text = self._sample([{"role": "user", "content": text}], tools=[None]) is not None
         self.takes_parts = text.listed
         self._sample([system, _USER], tools=[])

@@ -19,7 +19,9 @@ _UNFOLLOWED = "tokenlane_unfollowed"
 
 
 class Sglang(Rules):
-    name, version, loading = "sglang", "1.0.1", Loading(auto_tokenizer=True, repairs=True)
+    name = "sglang"
+    version = "1.0.1"
+    loading = Loading(auto_tokenizer=True, repairs=True)
 
     def completion(self, prompt: str | list[int], body: Body) -> Prompt:
         if not isinstance(prompt, str):
@@ -29,18 +31,23 @@ class Sglang(Rules):
     def chat(self, body: Body) -> Prompt:
         if body.get("input_ids") is not None:
             return Prompt([], len(body["input_ids"]))
-        model, messages, arguments = self.model, body["messages"], _arguments(body)
-        encoder, template = self.encoder, None
+        model = self.model
+        messages = body["messages"]
+        arguments = _arguments(body)
+        encoder = self.encoder
+        template = None
         if not (encoder or model.only_code):
             template = model.template(body.get("chat_template") or None, "tools" in arguments)
         if not is_plain(messages):
             check_depth(messages)
             lists = _takes_lists(template) if template else encoder in (None, "mistral")
             messages = [_message(message, lists, not model.only_code) for message in messages]
-        last, started = messages[-1], ""
+        last = messages[-1]
+        started = ""
         if last["role"] == "assistant" and isinstance(last["content"], str):
             if body.get("continue_final_message"):
-                messages, started = messages[:-1], last["content"]
+                messages = messages[:-1]
+                started = last["content"]
             elif "reasoning_content" not in last and not model.only_code:
                 messages = [*messages[:-1], {"role": "user", "content": last["content"]}]
         if template:
@@ -56,7 +63,8 @@ class Sglang(Rules):
 
     @functools.cached_property
     def encoder(self) -> str | None:
-        encoder, has_template = self.model.encoder, bool(self.binding.templates)
+        encoder = self.model.encoder
+        has_template = bool(self.binding.templates)
         return None if encoder in ("harmony", "other") or (encoder == "deepseek-v3.2" and has_template) else encoder
 
     def _by_template(self, template: Template, messages: list[Message], arguments: dict[str, Any]) -> Prompt:
@@ -74,7 +82,8 @@ class Sglang(Rules):
     def _by_encoder(
         self, encoder: str | None, messages: list[Message], arguments: dict[str, Any], body: Body
     ) -> Prompt:
-        model, thinking = self.model, bool(arguments.get("thinking"))
+        model = self.model
+        thinking = bool(arguments.get("thinking"))
         if encoder == "mistral":
             kept = [it for it in messages if it["role"] != "assistant" or "tool_calls" in it or _has_words(it)]
             return model.mistral.render(kept, arguments | {"response_format": body.get("response_format")})
@@ -149,12 +158,15 @@ def _has_words(message: Message) -> bool:
 
 
 def _arguments(body: Body) -> dict[str, Any]:
-    arguments, effort, thinking = template_arguments(body), body.get("reasoning_effort"), None
+    arguments = template_arguments(body)
+    effort = body.get("reasoning_effort")
+    thinking = None
     if isinstance(reasoning := body.get("reasoning"), dict):
         effort = reasoning.get("effort") or reasoning.get("reasoning_effort") or effort
         thinking = True if reasoning.get("enabled", reasoning.get("enable")) else None
     if isinstance(switch := body.get("thinking"), dict):
-        effort, thinking = switch.get("effort") or effort, True
+        effort = switch.get("effort") or effort
+        thinking = True
     if effort is not None:
         effort = "none" if effort == "off" else effort
         thinking = effort != "none"
@@ -183,7 +195,8 @@ def _tool(tool: Body) -> Body:
 
 def _message(sent: Any, lists: bool, parse: bool) -> Message:
     given = checked(sent)
-    role, content = given["role"].lower(), given.get("content", "")
+    role = given["role"].lower()
+    content = given.get("content", "")
     if isinstance(content, list):
         content = text_parts(content) if lists and (role != "tool" or not parse) else " ".join(texts(content))
     message = {"role": role, "content": content}
@@ -198,6 +211,7 @@ def _message(sent: Any, lists: bool, parse: bool) -> Message:
 
 
 def _call(call: Body, parse: bool) -> Body:
-    name, arguments = call["function"]["name"], call["function"].get("arguments")
+    name = call["function"]["name"]
+    arguments = call["function"].get("arguments")
     function = {"name": name, "arguments": parsed(arguments) if parse else arguments}
     return {"id": call.get("id"), "index": call.get("index"), "type": "function", "function": function}

@@ -28,7 +28,9 @@ _CHAT_ONLY = ("stream_options", "max_completion_tokens", "reasoning_effort", "re
 
 
 class Vllm(Rules):
-    name, version, loading = "vllm", "0.35.0", Loading(auto_tokenizer=True, mistral="with_weights")
+    name = "vllm"
+    version = "0.35.0"
+    loading = Loading(auto_tokenizer=True, mistral="with_weights")
 
     @functools.cached_property
     def encoder(self) -> str | None:
@@ -45,7 +47,9 @@ class Vllm(Rules):
         return self.binding.leading + self.binding.trailing if body.get("add_special_tokens", by_default) else 0
 
     def chat(self, body: Body) -> Prompt:
-        model, messages, arguments = self.model, body["messages"], _arguments(body)
+        model = self.model
+        messages = body["messages"]
+        arguments = _arguments(body)
         plain = is_plain(messages)
         if not plain:
             check_depth(messages)
@@ -146,7 +150,8 @@ def _limit(body: Body) -> int | None:
 
 
 def _arguments(body: Body) -> dict[str, Any]:
-    given, continues = template_arguments(body), bool(body.get("continue_final_message"))
+    given = template_arguments(body)
+    continues = bool(body.get("continue_final_message"))
     arguments = {name: value for name, value in given.items() if value not in (None, "auto")}
     if (effort := body.get("reasoning_effort")) is not None:
         arguments |= {"reasoning_effort": effort} | (
@@ -176,7 +181,8 @@ def _tool(tool: Body) -> Body:
 
 def _message(sent: Any, lists: bool, always_text: tuple[str, ...] = ("tool",)) -> Message:
     given = checked(sent)
-    role, found = given["role"], texts(given.get("content") or given.get("refusal") or given.get("content"))
+    role = given["role"]
+    found = texts(given.get("content") or given.get("refusal") or given.get("content"))
     if role == "system":
         cut = [(text, text.partition("\n")[2] if text.startswith(_BILLING) else text) for text in found]
         found = [rest for text, rest in cut if rest or not text]

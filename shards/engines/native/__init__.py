@@ -16,7 +16,8 @@ except ImportError:
 
 class Native:
     def __init__(self, compiled: bytes | memoryview) -> None:
-        self._kernel, self.vectors = _native.open(compiled), True
+        self._kernel = _native.open(compiled)
+        self.vectors = True
 
     def count(self, texts: list[str], special: bool) -> list[int]:
         return _native.count(self._kernel, texts, special, self.vectors)

@@ -74,7 +74,8 @@ def _nfc() -> Nfc:
     def each(normalizer: Any, texts: list[str]) -> dict[str, str]:
         return dict(zip(texts, normalizer.normalize_str("\0".join(texts)).split("\0"), strict=True))
 
-    apart, together = normalizers.NFD(), normalizers.NFC()
+    apart = normalizers.NFD()
+    together = normalizers.NFC()
     decompositions = {whole: parts for whole, parts in each(apart, [*_everything()[1:]]).items() if parts != whole}
     composed = each(together, [*decompositions])
     stable = {whole: parts for whole, parts in decompositions.items() if composed[whole] == whole}

@@ -15,8 +15,11 @@ from shards.tokenizers.vocabulary import Pipeline, Ranks
 
 _DECOMPOSITION, _COMBINING, _SYMBOL = range(POINTS, POINTS + 3)
 _RAW_TOKENS, _NORMALIZED_TOKENS, _WHOLE_ONLY = range(3)
-_ENDS_TOKEN, _IS_SPECIAL = 1, 2
-_WORD_BYTES, _BRIDGE_BITS, _ANY_LENGTH = 15, 1 << 20, 1 << 24
+_ENDS_TOKEN = 1
+_IS_SPECIAL = 2
+_WORD_BYTES = 15
+_BRIDGE_BITS = 1 << 20
+_ANY_LENGTH = 1 << 24
 
 
 def compile(vocabulary: Pipeline | Ranks, grammar: Grammar, library: str) -> bytes:
@@ -69,9 +72,11 @@ def _byte_pairs(found: Merges) -> bytes:
 
 
 def _bridges(found: Merges) -> bytes:
-    bits, spellings = np.zeros(_BRIDGE_BITS, bool), found.spellings
+    bits = np.zeros(_BRIDGE_BITS, bool)
+    spellings = found.spellings
     for pair in zip(found.left.tolist(), found.right.tolist(), strict=True):
-        left, right = spellings[pair[0]], spellings[pair[1]]
+        left = spellings[pair[0]]
+        right = spellings[pair[1]]
         bits[_native.bridge(_ANY_LENGTH | left[-1], right[0])] = True
         if left[-1] & 0xC0 == 0x80 and right[0] & 0xF0 == 0xE0:
             sides = left[-3:] if len(left) > 2 else left[-1:], right[:3] if len(right) > 2 else right[:1]

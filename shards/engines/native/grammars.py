@@ -36,7 +36,8 @@ class Grammar(msgspec.Struct, frozen=True):
 _SIGN = r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~]"""
 _CJK = "[一-龥\u3040-ゟ゠-ヿ]"
 _NUMBERS = {r"\p{N}": 1, r"\p{N}{1,3}": 3}
-_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}"
+_UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}"
+_LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}"
 _CASES = [
     {"upper": f"{_UPPER}]", "lower": f"{_LOWER}]"},
     {"upper": rf"{_UPPER}&&[^\p{{Han}}]]", "lower": rf"{_LOWER}&&[^\p{{Han}}]]", "han": r"[\p{Han}]"},  # Kimi's
@@ -45,14 +46,18 @@ _CASES = [
 
 
 def _known() -> Iterator[tuple[str, Grammar]]:
-    lead, spaces = patterns.LEAD, {"space": r"\s", "newline": r"[\r\n]"}
+    lead = patterns.LEAD
+    spaces = {"space": r"\s", "newline": r"[\r\n]"}
     for (numbers, digits), tail, marks in itertools.product(_NUMBERS.items(), (r"[\r\n]", r"[\r\n/]"), ("", r"\p{M}")):
-        other, word = rf"[^\s\p{{L}}{marks}\p{{N}}]", r"[\p{L}\p{M}]" if marks else r"\p{L}"
+        other = rf"[^\s\p{{L}}{marks}\p{{N}}]"
+        word = r"[\p{L}\p{M}]" if marks else r"\p{L}"
         rest = f"{numbers}| ?{other}+{tail}*|{patterns.SPACES}"
         classes = {"lead": lead[:-1], "number": r"\p{N}", "other": other, "tail": tail, **spaces}
         yield f"{patterns.CONTRACTIONS}|{lead}{word}+|{rest}", Grammar(PLAIN, classes | {"word": word}, digits, True)
         for cases, suffix in itertools.product(_CASES, ("", f"{patterns.CONTRACTIONS}?")):
-            upper, lower, han = cases["upper"], cases["lower"], f"{cases['han']}+|" if "han" in cases else ""
+            upper = cases["upper"]
+            lower = cases["lower"]
+            han = f"{cases['han']}+|" if "han" in cases else ""
             words = f"{han}{lead}{upper}*{lower}+{suffix}|{lead}{upper}+{lower}*{suffix}"
             yield f"{words}|{rest}", Grammar(BY_CASE, classes | cases, digits, bool(suffix))
     classes = {"word": r"\p{L}", "number": r"\p{N}", "other": r"[^\s\p{L}\p{N}]", "space": r"\s"}
@@ -90,7 +95,8 @@ def _byte_level(vocabulary: Pipeline) -> Grammar:
         raise Unsupported("it is neither byte-level nor like Gemma's")
     if vocabulary.normalizers not in ([], [{"type": "NFC"}]) or spelling.get("add_prefix_space", True):
         raise Unsupported("the kernel changes no text, but for NFC")
-    stages, own = vocabulary.splitters[:-1], [patterns.GPT2] * spelling.get("use_regex", True)
+    stages = vocabulary.splitters[:-1]
+    own = [patterns.GPT2] * spelling.get("use_regex", True)
     *cuts, pattern = [*(_regex(stage, stage is stages[-1] and not own) for stage in stages), *own] or [""]
     grammar = msgspec.structs.replace(_pattern(pattern), nfc=bool(vocabulary.normalizers))
     if not cuts:
@@ -109,7 +115,8 @@ def recognize(vocabulary: Pipeline | Ranks) -> Grammar:
         if _SIGN in vocabulary.pattern:
             raise Unsupported("tiktoken drops the text that its pattern does not match")
         return _pattern(vocabulary.pattern)
-    settings, whole_texts = vocabulary.settings, seams.merges_whole_texts(vocabulary)
+    settings = vocabulary.settings
+    whole_texts = seams.merges_whole_texts(vocabulary)
     if (
         settings.get("type", "BPE") != "BPE"
         or settings.get("continuing_subword_prefix")

@@ -74,7 +74,8 @@ def _last_merges(tokens: list[str], starts: list[int], ranks: dict[tuple[int, in
     alphabet[[ord(tokens[index]) for index in starts]] = starts
     pairs = np.array(list(ranks), np.uint64).reshape(-1, 2)
     table = pair_table(pairs[:, 0], pairs[:, 1], list(ranks.values()))
-    makes, sizes = np.zeros(NONE, np.uint32), np.array(list(map(len, tokens)), np.uint32)
+    makes = np.zeros(NONE, np.uint32)
+    sizes = np.array(list(map(len, tokens)), np.uint32)
     makes[: len(made)] = made
     return np.frombuffer(
         _native.last_merges(table, makes, alphabet[points("".join(tokens))], sizes), np.uint32
@@ -101,10 +102,12 @@ def of(vocabulary: Pipeline | Ranks, by_characters: bool) -> Merges:
         byte_symbols, characters[" "] = list(range(len(starts), first)), characters["▁"]
     else:
         known = {spellings[index][0]: symbol for symbol, index in enumerate(starts)}
-        byte_symbols, characters = [known.get(byte, NONE) for byte in range(256)], {}
+        byte_symbols = [known.get(byte, NONE) for byte in range(256)]
+        characters = {}
         if len(known) < 256 and (settings.get("unk_token") or settings.get("byte_fallback")):
             raise Unsupported("it lacks a token for some bytes")
     ordered = [*(spellings[index] for index in starts), *[b""] * 256 * by_characters, *(spellings[it] for it in merged)]
     unreached = [spellings[index] for index in np.flatnonzero(symbols == NONE)] if settings.get("ignore_merges") else []
-    left, right = symbols[last[merged, 1]], symbols[last[merged, 2]]
+    left = symbols[last[merged, 1]]
+    right = symbols[last[merged, 2]]
     return Merges(ordered, byte_symbols, characters, left, right, [*filter(None, ordered)], [*filter(None, unreached)])

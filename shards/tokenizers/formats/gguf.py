@@ -62,7 +62,8 @@ def load(file: Path, folder: Folder) -> Contents:
         if not first.exists():
             raise BadTokenizer(f"{file} is a part of a split model, whose tokenizer is in {first.name}; download that")
         values = _read(first)
-    model, names = values.get("tokenizer.ggml.model"), values.get("tokenizer.ggml.tokens")
+    model = values.get("tokenizer.ggml.model")
+    names = values.get("tokenizer.ggml.tokens")
     if not names:
         raise BadTokenizer(f"{file} holds no tokenizer; name the model's own GGUF file, or its first part")
     if model not in _DEFAULT_IDS:
@@ -95,7 +96,8 @@ def _is_template(key: str) -> bool:
 
 def _vocabulary(file: Path, values: dict[str, Any], names: list[str]) -> tuple[Vocabulary, bool]:
     """Return the vocabulary, and whether a text gets a BOS where the file does not say."""
-    model, pre = values["tokenizer.ggml.model"], values.get("tokenizer.ggml.pre")
+    model = values["tokenizer.ggml.model"]
+    pre = values.get("tokenizer.ggml.pre")
     kinds = gguf_tokens.types(values, names)
     added = gguf_tokens.added_tokens(values, names, kinds)
     for key, value in values.items():
@@ -110,7 +112,8 @@ def _vocabulary(file: Path, values: dict[str, Any], names: list[str]) -> tuple[V
     if pre not in SPLITS:
         cause = f"has the pre-tokenizer {pre!r}, which Tokenlane does not know" if pre else "names no pre-tokenizer"
         raise BadTokenizer(f"{file} {cause}, so its counts would be a guess; {_INSTEAD}")
-    splits, ids = SPLITS[pre], {name: index for index, name in enumerate(names)}
+    splits = SPLITS[pre]
+    ids = {name: index for index, name in enumerate(names)}
     stages = patterns.byte_level(splits.patterns)
     spec = {
         "version": "1.0",
@@ -133,7 +136,8 @@ def _gemma4(names: list[str], merges: list[str], added: list[dict[str, Any]]) ->
 def _scored_model(values: dict[str, Any], names: list[str], kinds: list[int]) -> Any:
     """Return the SentencePiece model that merges as llama.cpp does. Added tokens are found before it runs."""
     model = scored.new_model()
-    model.trainer_spec.model_type, model.trainer_spec.byte_fallback = scored.BPE, True
+    model.trainer_spec.model_type = scored.BPE
+    model.trainer_spec.byte_fallback = True
     model.normalizer_spec.add_dummy_prefix = values.get("tokenizer.ggml.add_space_prefix", True)
     model.normalizer_spec.remove_extra_whitespaces = False
     unknown = kinds.index(UNKNOWN) if UNKNOWN in kinds else kinds.index(CONTROL)  # the library needs exactly one

@@ -11,7 +11,8 @@ from typing import Any
 from shards.errors import BadTokenizer
 
 _NUMBERS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
-_STRING, _ARRAY = 8, 9
+_STRING = 8
+_ARRAY = 9
 # The largest real metadata, Gemma 4's, is 16 MB. A damaged length must not make us read the weights.
 _LIMIT = 256 << 20
 _BLOCK = 4 << 20
@@ -23,7 +24,10 @@ class Header:
 
     def __init__(self, name: str, read: Callable[[int, int], bytes]) -> None:
         """`read(offset, size)` returns fewer bytes only at the end of the file."""
-        self._name, self._read, self._at, self._order = name, read, 0, "<"
+        self._name = name
+        self._read = read
+        self._at = 0
+        self._order = "<"
         self.data = bytearray()
         self.values: dict[str, Any] = {}
         if self._take(4) != b"GGUF":
@@ -31,7 +35,8 @@ class Header:
             raise BadTokenizer(f"{name} is not a GGUF file, since it starts with {start}; download it again")
         [version] = self._numbers("I", 1)
         if not version & 0xFFFF:
-            self._order, version = ">", version >> 24
+            self._order = ">"
+            version = version >> 24
         if version not in (2, 3):
             raise BadTokenizer(f"{name} has GGUF version {version}, not 2 or 3; give the model's tokenizer.json")
         _tensors, keys = self._numbers("Q", 2)
@@ -62,7 +67,10 @@ class Header:
         return list(struct.unpack(f"{self._order}{count}{code}", data))
 
     def _strings(self, count: int) -> list[str]:
-        data, at, length, strings = self.data, self._at, struct.Struct(f"{self._order}Q").unpack_from, []
+        data = self.data
+        at = self._at
+        length = struct.Struct(f"{self._order}Q").unpack_from
+        strings = []
         self._fill(at + 8 * count)
         for _ in range(count):
             start = at + 8

@@ -15,7 +15,8 @@ class Splits(NamedTuple):
     bos: bool = False  # unless the file says otherwise
 
 
-_UPPER, _LOWER = r"[^\P{L}a-z]", r"[^\P{L}A-Z]"
+_UPPER = r"[^\P{L}a-z]"
+_LOWER = r"[^\P{L}A-Z]"
 _TEKKEN = by_case(_UPPER, _LOWER, "", r"\p{N}")
 _GPT4O = by_case(_UPPER, _LOWER, f"{CONTRACTIONS}?", r"\p{N}{1,3}")
 _DEEPSEEK = (

@@ -29,7 +29,8 @@ def is_kimi(folder: Folder) -> bool:
 
 
 def load(folder: Folder) -> Contents:
-    path, named = folder.path / FILE, {index: token["content"] for index, token in folder.declared.items()}
+    path = folder.path / FILE
+    named = {index: token["content"] for index, token in folder.declared.items()}
     tokens = ranks.read(path)
     ids = range(len(tokens), len(tokens) + _CONTROLS)
     if len(tokens) != _RANKS and (min(named, default=-1) != ids[0] or max(named) not in ids):

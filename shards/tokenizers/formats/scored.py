@@ -58,7 +58,8 @@ def pipeline(
 
 def _is_plain(model: Any) -> bool:
     """Tell whether the model only marks spaces, merges, and falls back to bytes."""
-    trainer, normalizer = model.trainer_spec, model.normalizer_spec
+    trainer = model.trainer_spec
+    normalizer = model.normalizer_spec
     kinds = [piece.type for piece in model.pieces]
     return (
         trainer.model_type == BPE

@@ -15,7 +15,8 @@ from shards.tokenizers.pieces import CONTROL, UNKNOWN
 
 def load(file: Path, folder: Folder) -> Contents:
     model = _read(file)
-    trainer, pieces = model.trainer_spec, {piece.piece: index for index, piece in enumerate(model.pieces)}
+    trainer = model.trainer_spec
+    pieces = {piece.piece: index for index, piece in enumerate(model.pieces)}
     added = {
         index: scored.added(index, piece.piece, True)
         for index, piece in enumerate(model.pieces)
@@ -53,7 +54,8 @@ def _read(file: Path) -> Any:
 
 def _declared(folder: Folder, pieces: dict[str, int], controls: dict[int, Any]) -> dict[int, dict[str, Any]]:
     """Return the tokens that the config adds or calls special. The library matches its own ordinary pieces."""
-    declared, special = folder.declared, folder.special
+    declared = folder.declared
+    special = folder.special
     if not declared and (older := folder.path / "added_tokens.json").exists():
         declared = {index: {"content": name} for name, index in read_object(older, "the added tokens").items()}
     declared = {pieces[name]: {"content": name} for name in special if name in pieces} | declared

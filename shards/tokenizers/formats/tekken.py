@@ -47,7 +47,8 @@ def load(file: Path, folder: Folder) -> Contents:
         data = msgspec.json.decode(file.read_bytes().removeprefix(codecs.BOM_UTF8), type=_File)
     except msgspec.DecodeError as error:
         raise BadTokenizer(f"{file} is cut short or is not a tekken.json ({error}); download it again") from None
-    config, first = data.config, data.config.default_num_special_tokens
+    config = data.config
+    first = data.config.default_num_special_tokens
     # The file lists more tokens than the model has.
     ranks = {token.token_bytes: first + token.rank for token in data.vocab[: config.default_vocab_size - first]}
     if list(ranks.values()) != list(range(first, config.default_vocab_size)):

@@ -33,7 +33,8 @@ def framing(processor: Any) -> tuple[int, int]:
             counts = [framing(stage) for stage in stages]
             return sum(before for before, _ in counts), sum(after for _, after in counts)
         case {"single": list(parts), "special_tokens": tokens}:
-            sides, after = [0, 0], False
+            sides = [0, 0]
+            after = False
             for part in parts:
                 if "Sequence" in part:
                     after = True
