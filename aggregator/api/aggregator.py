@@ -18,7 +18,7 @@ from aggregator.live import process_hooks, threads
 from aggregator.live.recorder import PATIENCE_S, Recorder
 from aggregator.live.request import Request, begin
 from aggregator.live.strays import Strays
-from aggregator.model.options import Options, chosen_options, shard_blocks, with_defaults
+from aggregator.model.options import Options, chosen_options, shard_blocks
 from aggregator.model.row import Row
 from shards import unpatched
 from shards.errors import BadRun, CannotWrite, SetupError, describe
@@ -59,7 +59,6 @@ class Aggregator:
         # Everything heavy is imported here, so that no import holds the GIL once the test is running.
         import multiprocessing.util  # noqa: F401
 
-        from aggregator.api import figures  # noqa: F401
         from aggregator.api.index import Index
         from aggregator.counting.units import SETUP, CacheUse
         from aggregator.drain import run_folder
@@ -71,8 +70,7 @@ class Aggregator:
         from shards.pool.preloaded import Preloaded
 
         chosen = chosen_options({**options, "tokenizer": tokenizer}, config)
-        build.check(with_defaults(chosen))
-        self._live = with_defaults(chosen)["live"]
+        self._live = build.checked(chosen)["live"]
         if self._live == "thread" and unpatched.has_green_threads():
             self._live = "shard"  # greenlets all share one thread, so none can spare the GIL
         self._scratch = None if run_dir else Scratch()
@@ -203,7 +201,8 @@ class Aggregator:
         own = Own(last.name, len(last.open), last.dropped, last.queued * self._stuck, last.written) if last else None
         order = build.Order([folder.part(list(self._family))], folder.settings, trouble, own)
         try:
-            return Report(build.apart(order), folder)
+            order = order.pinned()
+            return Report._of(build.apart(order), order, folder)
         except OSError as error:
             raise BadRun(f"cannot read {self.run_dir} ({describe(error)}); drain again later") from None
 

@@ -1,55 +1,35 @@
 """`compare`, and the `Comparison` that it returns."""
 
-from __future__ import annotations
-
-import copy
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
-from aggregator.api.report import Report
+from aggregator.api.report import Report, as_dict
 from aggregator.api.run import Run
+from aggregator.comparison.results import ComparisonData
 from aggregator.model.options import Options, chosen_options
 from shards.options import StrPath
 
-if TYPE_CHECKING:
-    from aggregator.api.figures import Change, Failures, Gate, Notice
 
-
-class Comparison:
+class Comparison(ComparisonData, frozen=True, eq=False):
     """How B differs from A, whose reports are `a` and `b`. `str(comparison)` is the terminal table."""
 
-    passed: bool
-    """False if a gate failed, or could not be judged."""
-    complete: bool
-    """False if either side's report is incomplete. The warnings say why."""
-    changes: dict[str, Change]
-    failures: Failures
-    gates: list[Gate]
-    warnings: list[Notice]
-
-    def __init__(self, data: dict[str, Any], a: Report, b: Report) -> None:
-        from aggregator.api import figures
-
-        self._data = data
-        self.a = a
-        self.b = b
-        vars(self).update(figures.attributes(Comparison, data))
+    a: Report
+    b: Report
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `tokenlane compare --json` prints."""
-        return copy.deepcopy(self._data)
+        return as_dict(self)
 
     def write_html(self, path: StrPath) -> None:
         """Write one page that works offline and holds no prompt text."""
         from aggregator.render.page import html
 
-        html.write(path, html.comparison(self._data, self.a._built, self.b._built))
+        html.write(path, html.comparison(self, self.a._order, self.b._order))
 
     def __str__(self) -> str:
-        from aggregator.render import comparison_text as text
-        from aggregator.render.terminal import as_text
+        from aggregator.render import comparison_text, terminal
 
-        return "\n".join([as_text(text.render(self._data)), *text.warning_lines(self._data)])
+        return "\n".join([terminal.as_text(comparison_text.render(self)), *comparison_text.warning_lines(self)])
 
     def __repr__(self) -> str:
         worse = [figure for figure, change in self.changes.items() if change.verdict == "worse"]
@@ -75,5 +55,6 @@ def compare(
     from aggregator.api.sides import Sides
 
     sides = Sides(a, b, chosen_options({**options, "tokenizer": tokenizer}, config), fail_on, recount)
-    sides.count(lambda sources: sources.count())
-    return Comparison(*sides.compare())
+    for sources in sides.sources:
+        sources.count()
+    return Comparison(**sides.compare())

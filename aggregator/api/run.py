@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import copy
 import logging
 from typing import TYPE_CHECKING, Any, Unpack
 
-from aggregator.api.report import Report
+from aggregator.api.report import Report, as_dict
 from aggregator.model.options import Options, ReportOptions, chosen_options, for_report, with_defaults
 from aggregator.model.row import Row
 from shards.options import StrPath
@@ -17,6 +16,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from aggregator.api.sources import Sources
+    from aggregator.report.trace import TraceData
     from aggregator.store.union import Member
 
 log = logging.getLogger("tokenlane")
@@ -25,12 +25,12 @@ log = logging.getLogger("tokenlane")
 class Trace:
     """One request, explained. `str(trace)` is what `tokenlane show` prints."""
 
-    def __init__(self, data: dict[str, Any]) -> None:
+    def __init__(self, data: TraceData) -> None:
         self._data = data
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `tokenlane show --json` prints."""
-        return copy.deepcopy(self._data)
+        return as_dict(self._data)
 
     def __repr__(self) -> str:
         from aggregator.render import terminal, trace_text
@@ -104,7 +104,8 @@ class Run:
         chosen = for_report(options)
         self._sources.order(chosen)  # refuses a bad option before the work
         self._sources.count()
-        return Report(build.apart(self._sources.order(chosen)), self._sources)
+        order = self._sources.order(chosen).pinned()
+        return Report._of(build.apart(order), order, self._sources)
 
 
 def open_run(

@@ -62,7 +62,7 @@ class Sources:
         loaded: TokenCounter | None = None,
     ) -> None:
         """`loaded` is the tokenizer of `chosen`, where the caller has it already."""
-        build.check(with_defaults(chosen))
+        build.checked(chosen)
         if not inputs:
             raise BadOption("there is no input; give a run directory or a file")
         self.chosen = chosen
@@ -110,7 +110,7 @@ class Sources:
             first = self.sources[0].folder.manifest
             other = source.folder.manifest
             if differences := other.differences(first, manifest.SHARED_RULES):
-                flags = manifest.recount_flags(first.counted_with(), other.counted_with())
+                flags = first.counted_with().recount_flags(other.counted_with())
                 raise BadRun(
                     f"{source.name} is counted with {'; '.join(differences)} as {self.sources[0].name} is. "
                     f"To count all alike, pass {flags}"
@@ -185,6 +185,6 @@ class Sources:
 
     def order(self, options: Mapping[str, Any] | None = None) -> build.Order:
         """Where the options need counts that a run lacks, those are a backlog until the next `count`."""
-        build.check(settings := with_defaults({**self.settings, **(options or {})}))
+        settings = build.checked({**self.settings, **(options or {})})
         parts = [source.folder_for(settings).part(source.only, source.name) for source in self.sources]
         return build.Order(parts, settings, self.trouble)

@@ -9,8 +9,10 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
+from msgspec import Struct
 from rich.console import RenderableType
 
+from aggregator.api.report import as_dict
 from aggregator.model.options import chosen_options
 from aggregator.render import terminal
 from shards.errors import BadOption
@@ -77,14 +79,15 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
 
 
-def print_result(
-    data: dict[str, Any], as_json: bool, render: Callable[[Any], RenderableType], lines: list[str]
-) -> None:
-    """`lines` are the warnings."""
+def print_result(result: Struct, as_json: bool, render: Callable[[Any], RenderableType], warnings: list[str]) -> None:
     if as_json:
-        print_json(data)
+        print_json(as_dict(result))
     else:
-        terminal.show(render(data))
+        terminal.show(render(result))
+    print_warnings(warnings)
+
+
+def print_warnings(lines: list[str]) -> None:
     sys.stdout.flush()
     for line in lines:
         say(line)

@@ -32,14 +32,13 @@ def compare(
     page.check(html, (a, b))
     with progress.working("reading"):
         sides = Sides(a, b, options, fail_on or (), recount)
-    sides.count(progress.count)
+    for sources in sides.sources:
+        progress.count(sources)
     with progress.working("comparing"):
-        comparison = Comparison(*sides.compare())
-    common.print_result(
-        data := comparison.to_dict(), as_json, comparison_text.render, comparison_text.warning_lines(data)
-    )
+        comparison = Comparison(**sides.compare())
+    common.print_result(comparison, as_json, comparison_text.render, comparison_text.warning_lines(comparison))
     page.write(comparison, html)
-    failed = [comparison_text.gate_line(gate) for gate in data["gates"] if gate["result"] == "failed"]
-    failed += [f"in B, {conclusions.gate_line(gate)}" for gate in data["b"]["gates"] if gate["result"] == "failed"]
+    failed = [comparison_text.gate_line(gate) for gate in comparison.gates if gate.result == "failed"]
+    failed += [f"in B, {conclusions.gate_line(gate)}" for gate in comparison.b.gates if gate.result == "failed"]
     common.exit_if_failed(failed, page.form_of(None, as_json))
     raise typer.Exit(0 if comparison.passed and comparison.complete else common.INCOMPLETE)

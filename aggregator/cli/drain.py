@@ -36,7 +36,7 @@ def drain(
     if timeout is not None and math.isnan(timeout):
         raise BadOption("bad value nan for --timeout; give a number of seconds")
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-    build.check(with_defaults(options))
+    build.checked(options)
     printed = page.form_of(form, as_json)
     page.check(html, run=run if follow else None)
     with ExitStack() as stack:

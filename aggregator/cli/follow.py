@@ -12,12 +12,14 @@ from rich.table import Table
 
 from aggregator.cli import common
 from aggregator.cli.progress import Progress
+from aggregator.figures.separation import Unpooled
 from aggregator.figures.words import number, some
 from aggregator.live.snapshot import Running
-from aggregator.model.codes import Code
+from aggregator.model.codes import Code, Notice
 from aggregator.model.options import Settings
 from aggregator.render import report_text, terminal
 from aggregator.render.terminal import plain
+from aggregator.report.results import Throughput
 from aggregator.store.ledger import Ledger
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -58,8 +60,9 @@ class Follower(Progress):
         accounts = ledger.accounts.values()
         self._writers = Counter(account.writer.state for account in accounts)
         dropped = sum(account.writer.dropped for account in accounts)
-        notices = [Code.DROPPED(requests=some(dropped))] * bool(dropped)
-        notices += [Code.WRITER_DIED(writer="a writer")] * bool(self._writers["gone"])
+        notices = [Code.DROPPED(requests=some(dropped))] if dropped else []
+        if self._writers["gone"]:
+            notices.append(Code.WRITER_DIED(writer="a writer"))
         backlog = sum(account.waiting for account in accounts)
         self._snapshot = figures | {
             "backlog": backlog,
@@ -85,8 +88,10 @@ class Follower(Progress):
         figures = f"mean TTFT {ttft} ms, TPOT {tpot} ms; {number(rates['output_tokens_per_s'])} tokens/s out"
         codes = "".join(f"; warning: {warning['code']}" for warning in self._snapshot["warnings"])
         line = f"counted {self.done:,} ({self._requests()}); {figures}; backlog {self._backlog()}{codes}"
-        line, self._last_line = "" if line == self._last_line else line, line
-        return line or None
+        if line == self._last_line:
+            return None
+        self._last_line = line
+        return line
 
     def _pace(self) -> str:
         rates = [(b[1] - a[1]) / (b[0] - a[0]) for a, b in pairwise(self._output)]
@@ -99,13 +104,14 @@ class Follower(Progress):
         snapshot = self._snapshot
         lines = Table.grid(padding=(0, 2))
         lines.add_row("Requests", self._requests())
-        rates = (
-            report_text.no_rates(snapshot) if snapshot["unpooled"] else report_text.per_second(snapshot["throughput"])
-        )
+        if snapshot["unpooled"]:
+            rates = report_text.no_rates(Unpooled(**snapshot["unpooled"]), [])
+        else:
+            rates = report_text.per_second(Throughput(**snapshot["throughput"], concurrency=None))
         lines.add_row("Throughput", rates)
         lines.add_row("Counting", self._pace())
         lines.add_row("Backlog", self._backlog())
         lines.add_row("Writers", ", ".join(f"{n} {state}" for state, n in self._writers.items()) or "none yet")
         title = plain(f"Following {self._name}", "bold").append("  Ctrl-C stops and reports", "not bold dim")
-        alerts = (plain(line, "yellow") for line in terminal.warning_lines(snapshot))
+        alerts = (plain(line, "yellow") for line in terminal.warning_lines(Notice(**it) for it in snapshot["warnings"]))
         return Group(title, *alerts, "", report_text.metrics_table(snapshot["metrics"]), "", lines)

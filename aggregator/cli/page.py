@@ -57,14 +57,14 @@ def publish(sources: Sources, form: str, path: Path | None) -> None:
     from aggregator.report import build
 
     with progress.working("reporting"):
-        report = Report(build.here(sources.order()), sources)
-    data = report.to_dict()
+        order = sources.order().pinned()
+        report = Report._of(build.here(order), order, sources)
+    warnings = terminal.warning_lines(report.warnings)
     if form in ("markdown", "csv"):
-        print(report.to_markdown() if form == "markdown" else report.to_csv(), end="", flush=True)
-        for line in terminal.warning_lines(data):
-            common.say(line)
+        print(report.to_markdown() if form == "markdown" else report.to_csv(), end="")
+        common.print_warnings(warnings)
     else:
-        common.print_result(data, form == "json", report_text.render, terminal.warning_lines(data))
+        common.print_result(report, form == "json", report_text.render, warnings)
     write(report, path)
-    common.exit_if_failed([conclusions.gate_line(it) for it in data["gates"] if it["result"] == "failed"], form)
+    common.exit_if_failed([conclusions.gate_line(gate) for gate in report.gates if gate.result == "failed"], form)
     raise typer.Exit(0 if report.complete else common.INCOMPLETE)

@@ -12,7 +12,7 @@ from typing import Annotated, Any, TextIO
 import typer
 
 from aggregator.cli import common, page, progress
-from aggregator.model.options import KeepTextOption, ReportOptions, ShardOptions, TokenizerOption, with_defaults
+from aggregator.model.options import KeepTextOption, ReportOptions, ShardOptions, TokenizerOption
 from shards.errors import BadOption
 from shards.inputs import MAX_BYTES
 from shards.options import CountOptions
@@ -79,7 +79,7 @@ def proxy(
         signal.signal(number, signal.default_int_handler)
     address = config.address(upstream)
     tags = config.tags(tag or [])
-    build.check(with_defaults(options))
+    build.checked(options)
     page.check(html, run=out)
     listeners = sockets.listeners(*common.address(listen, "--listen"), workers)
     host, port = listeners[0].getsockname()[:2]

@@ -30,4 +30,4 @@ def show(
         trace = Run(sources).show(wanted, attempt=attempt, full=full)
     except KeyError as error:
         raise BadQuery(error.args[0]) from None
-    common.print_result(trace.to_dict(), as_json, trace_text.render, [])
+    common.print_result(trace._data, as_json, trace_text.render, [])

@@ -2,175 +2,146 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
-
-import msgspec
 
 from aggregator.comparison import estimates, failures, gates, likeness, noise
 from aggregator.comparison.estimates import NOT_POOLED, Estimates, NoInterval
-from aggregator.comparison.gates import Gate
+from aggregator.comparison.failures import Counts
+from aggregator.comparison.gates import ROUNDING, Limit
 from aggregator.comparison.noise import Estimate
+from aggregator.comparison.results import Change, ComparisonData, Gate, GroupChanges, SideNotice, Verdict
 from aggregator.figures.words import group_name
 from aggregator.model.codes import Code, Notice
 from aggregator.report import build
-from aggregator.store.union import Member
+from aggregator.report.results import Figures, Tags
 from shards.errors import SetupError
 
 FORMAT = 1
-# Sums of floats differ by about this much, in percent, between runs that are the same.
-_ROUNDING = 1e-7
 # A run drifts if it is worth fewer independent requests than this, and has this many times more.
 _DRIFTING = 20
 _POINT_ZERO = re.compile(r"^(\d+)\.0+$")
-
-
-class Side(msgspec.Struct):
-    name: str
-    order: build.Order
-    members: list[Member]
-
+_ABSENT = None, NoInterval("absent", "no request is in this group")
 
 _Key = tuple[tuple[str, str | None], ...]  # a group's tags, or none for the whole
 
 
-class _Measured(msgspec.Struct):
-    data: dict[str, Any]
-    overall: Estimates
-    groups: dict[_Key, Estimates]
-    failures: dict[_Key, dict[str, failures.Count]]
-
-
-def _level_tags(data: dict[str, Any]) -> list[str]:
-    """Return the tags by which a sweep's levels can be paired with another's. No two share the names of files."""
-    tags = list(data["levels"][0]["tags"]) if data["levels"] else []
-    return tags if tags and data["unpooled"]["code"] == Code.SEVERAL_LOAD_LEVELS and "source" not in tags else []
-
-
-def _keys(groups: list[dict[str, str | None]]) -> list[_Key]:
+def _keys(groups: list[Tags]) -> list[_Key]:
     """Tools spell one level 2 or 2.0. Where one side has both, as with versions, each stays as it is."""
     as_given = [tuple(tags.items()) for tags in groups]
     plain = [tuple((name, value and _POINT_ZERO.sub(r"\1", value)) for name, value in key) for key in as_given]
     return plain if len(set(plain)) == len(plain) else as_given
 
 
-def _measure(side: Side) -> _Measured:
-    try:
-        frame = build.load(side.order, side.members)
-        data = build.compute(side.order, frame)
-    except SetupError as error:
-        raise type(error)(f"{side.name}: {error}") from None
-    groups = data["groups"] or (data["levels"] if _level_tags(data) else [])
-    parts = frame.groups(list(groups[0]["tags"])) if groups else []
-    frames = [frame, *(part for _, part in parts)]
-    figures = [data, *groups]
-    keys: list[_Key] = [(), *_keys([group["tags"] for group in groups])]
-    found = dict(zip(keys, estimates.each(frames, figures), strict=True))
-    counts = [failures.counts(part, not own["unpooled"]) for part, own in zip(frames, figures, strict=True)]
-    return _Measured(data, found.pop(()), found, dict(zip(keys, counts, strict=True)))
+class Side:
+    """One of the two runs: its report, and the estimates and failures of the whole and of each group."""
+
+    def __init__(self, name: str, order: build.Order) -> None:
+        self.name = name
+        try:
+            rows = build.load(order)
+            self.report = report = build.compute(order, rows)
+        except SetupError as error:
+            raise type(error)(f"{name}: {error}") from None
+        # The tags by which a sweep's levels can be paired with another's. No two share the names of files.
+        self.level_tags: list[str] = []
+        is_sweep = report.unpooled and report.unpooled.code == Code.SEVERAL_LOAD_LEVELS
+        if is_sweep and report.levels and "source" not in report.levels[0].tags:
+            self.level_tags = list(report.levels[0].tags)
+        by = report.selection.by or self.level_tags
+        groups = report.parts if by else []
+        parts = [rows, *(part for _, part in rows.parts(by))]
+        figures: list[Figures] = [report, *groups]
+        keys = _keys([{}, *(group.tags for group in groups)])
+        self.estimates = dict(zip(keys, estimates.each(parts, figures), strict=True))
+        self.failures = dict(zip(keys, map(failures.counts, parts, figures), strict=True))
 
 
-def change(figure: str, a: Estimates, b: Estimates) -> dict[str, Any]:
-    absent = None, NoInterval("absent", "no request is in this group")
-    (before, first), (after, second) = a.get(figure, absent), b.get(figure, absent)
-    found = {"a": before, "b": after} | dict.fromkeys(
-        ("change_pct", "interval_pct", "verdict", "reason", "reason_code")
-    )
-    if before and before > 0 and after is not None:
-        found["change_pct"] = (after / before - 1) * 100
+def _change(figure: str, a: Estimates, b: Estimates) -> Change:
+    before, first = a.get(figure, _ABSENT)
+    after, second = b.get(figure, _ABSENT)
+    percent = (after / before - 1) * 100 if before and before > 0 and after is not None else None
     if not (isinstance(first, Estimate) and isinstance(second, Estimate)):
         lacks = {name: why for name, why in (("A", first), ("B", second)) if isinstance(why, NoInterval)}
         both = "; ".join(f"{name}: {why.reason}" for name, why in lacks.items())
         code = max((why.code for why in lacks.values()), key=lambda code: (code == NOT_POOLED, code == "too_few"))
-        return found | {"reason": lacks["A"].reason if first == second else both, "reason_code": code}
+        reason = lacks["A"].reason if first == second else both
+        return Change(a=before, b=after, change_pct=percent, reason=reason, reason_code=code)
     if first.value <= 0:
-        return found | {"reason": "A's figure is 0, so a change is no percentage of it", "reason_code": "zero"}
+        return Change(
+            a=before, b=after, reason="A's figure is 0, so a change is no percentage of it", reason_code="zero"
+        )
     relative = noise.change(first, second)
-    interval = [relative.low * 100, relative.high * 100]
+    interval = relative.low * 100, relative.high * 100
     least, most = gates.worsening(figure, interval)
-    verdict = "worse" if least > _ROUNDING else "better" if most < -_ROUNDING else "within noise"
-    return found | {"interval_pct": interval, "verdict": verdict}
+    verdict: Verdict = "within noise"
+    if least > ROUNDING:
+        verdict = "worse"
+    elif most < -ROUNDING:
+        verdict = "better"
+    return Change(a=before, b=after, change_pct=percent, interval_pct=interval, verdict=verdict)
 
 
-def _changes(a: Estimates, b: Estimates, wanted: list[Gate]) -> dict[str, dict[str, Any]]:
-    gated = {gate.figure for gate in wanted}
-    found = {name: change(name, a, b) for name in a | b if not name.startswith(("isl.", "osl."))}
-    return {
-        name: c
-        for name, c in found.items()
-        if name in gated or c["a"] is not None or c["b"] is not None or c["reason_code"] == NOT_POOLED
-    }
+def _group(key: _Key, a: Side, b: Side, limits: list[Limit]) -> GroupChanges:
+    before = a.estimates.get(key, {})
+    after = b.estimates.get(key, {})
+    gated = {limit.figure for limit in limits}
+    changes = {}
+    for name in before | after:
+        change = _change(name, before, after)
+        is_there = (change.a, change.b) != (None, None) or change.reason_code == NOT_POOLED
+        if (is_there or name in gated) and not name.startswith(("isl.", "osl.")):
+            changes[name] = change
+    counts = a.failures.get(key, Counts()), b.failures.get(key, Counts())
+    changes[gates.ERROR_RATE] = failures.error_rate(*counts)
+    return GroupChanges(dict(key), changes, failures.shares(*counts))
 
 
-def _scope(key: _Key, a: _Measured, b: _Measured, wanted: list[Gate]) -> dict[str, Any]:
-    before, after = (side.groups.get(key, {}) if key else side.overall for side in (a, b))
-    counts = a.failures.get(key, {}), b.failures.get(key, {})
-    changes = _changes(before, after, wanted) | {gates.ERROR_RATE: failures.as_change(*counts)}
-    return {"tags": dict(key), "changes": changes, "failures": failures.change(*counts)}
+def _gates(limits: list[Limit], whole: GroupChanges, groups: list[GroupChanges]) -> Iterator[Gate]:
+    for limit in limits:
+        gate = gates.judge(limit, whole)
+        # A sweep's rates are judged in its groups alone.
+        if gate.failed_by or gate.reason_code != NOT_POOLED or not groups:
+            yield gate
+        for group in groups:
+            yield gates.judge(limit, group)
 
 
-def _gates(wanted: list[Gate], scopes: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    for gate in wanted:
-        for scope in scopes:
-            found = scope["changes"][gate.figure]
-            verdict = gates.judge(gate, found, scope["failures"])
-            # A sweep's rates are judged in its groups alone.
-            left_to_groups = found["reason_code"] == NOT_POOLED and not scope["tags"] and len(scopes) > 1
-            if verdict["failed_by"] or not left_to_groups:
-                yield {"figure": gate.figure, "limit_pct": gate.limit_pct, "tags": scope["tags"], **verdict, **found}
+def _drift(name: str, side: Side) -> Iterator[Notice]:
+    for metric in ("tpot_ms", "ttft_ms", "e2e_ms"):
+        _, estimate = side.estimates[()][f"{metric}.mean"]
+        count = side.report.metrics[metric].count
+        if isinstance(estimate, Estimate) and estimate.worth < min(_DRIFTING, count / _DRIFTING):
+            yield Code.DRIFT(side=name, metric=metric)
+            return
 
 
-def _drift(a: _Measured, b: _Measured) -> Iterator[Notice]:
-    for name, side in (("A", a), ("B", b)):
-        for metric in ("tpot_ms", "ttft_ms", "e2e_ms"):
-            estimate = side.overall[f"{metric}.mean"][1]
-            count = side.data["metrics"][metric]["count"]
-            if isinstance(estimate, Estimate) and estimate.worth < min(_DRIFTING, count / _DRIFTING):
-                yield Code.DRIFT(side=name, metric=metric)
-                break
-
-
-def _gate_warnings(judged: list[dict[str, Any]], grouped: bool) -> Iterator[Notice]:
-    for gate in judged:
-        if gate["result"] == "unjudged":
-            yield Code.GATE_UNJUDGED(gate=gates.gate_name(gate), why=gate["reason"])
-        if gate["result"] != "passed" or gate["figure"] == gates.ERROR_RATE:
-            continue
-        _, most = gates.worsening(gate["figure"], gate["interval_pct"])
-        # Where there are groups, theirs are the intervals that tell.
-        if most > gate["limit_pct"] + _ROUNDING and (gate["tags"] or not grouped):
-            where = f" at {group_name(gate['tags'])}" if gate["tags"] else ""
-            yield Code.GATE_INCONCLUSIVE(figure=gate["figure"] + where, most=most, limit=gate["limit_pct"])
-
-
-def compute(first: Side, second: Side, wanted: list[Gate]) -> dict[str, Any]:
-    a = _measure(first)
-    b = _measure(second)
-    paired = _level_tags(a.data) == _level_tags(b.data) != []
-    if not (paired or a.data["selection"]["by"]):
-        a.groups = b.groups = {}
-    overall, *groups = (_scope(key, a, b, wanted) for key in [(), *(a.groups | b.groups)])
-    judged = list(_gates(wanted, [overall, *groups]))
-    lengths = {name: change(f"{name}.mean", a.overall, b.overall) for name in ("isl", "osl")}
-    alone = [group_name(dict(key)) for key in a.groups | b.groups if (key in a.groups) != (key in b.groups)]
-    notices = [
-        *likeness.notices(a.data, b.data, lengths, alone),
-        *(() if groups else _drift(a, b)),
-        *_gate_warnings(judged, bool(groups)),
-    ]
-    own = [{**w, "side": name} for name, side in (("a", a), ("b", b)) for w in side.data["warnings"]]
-    own = [warning for warning in own if not (paired and warning["code"] == Code.SEVERAL_LOAD_LEVELS)]
-    return {
-        "format": FORMAT,
-        "complete": a.data["complete"] and b.data["complete"],
-        "passed": all(gate["result"] == "passed" for gate in judged) and b.data["passed"],
-        "confidence": noise.CONFIDENCE,
-        **{key: a.data[key] for key in ("definition", "counts")},
-        "names": {"a": first.name, "b": second.name},
-        "changes": overall["changes"],
-        "failures": overall["failures"],
-        "groups": groups,
-        "gates": judged,
-        "warnings": [*(msgspec.structs.asdict(notice) | {"side": None} for notice in notices), *own],
-        "a": a.data,
-        "b": b.data,
-    }
+def compute(a: Side, b: Side, limits: list[Limit]) -> ComparisonData:
+    paired = bool(a.level_tags) and a.level_tags == b.level_tags
+    keys = list(a.estimates | b.estimates) if paired or a.report.selection.by else [()]
+    whole, *groups = (_group(key, a, b, limits) for key in keys)
+    judged = list(_gates(limits, whole, groups))
+    lengths = {name: _change(f"{name}.mean", a.estimates[()], b.estimates[()]) for name in ("isl", "osl")}
+    alone = [group_name(dict(key)) for key in keys if (key in a.estimates) != (key in b.estimates)]
+    notices = list(likeness.notices(a.report, b.report, lengths, alone))
+    if not groups:
+        notices += [*_drift("A", a), *_drift("B", b)]
+    notices += gates.notices(judged, bool(groups))
+    warnings = [SideNotice(notice.code, notice.message) for notice in notices]
+    for name, side in (("a", a), ("b", b)):
+        own = [it for it in side.report.warnings if not (paired and it.code == Code.SEVERAL_LOAD_LEVELS)]
+        warnings += [SideNotice(notice.code, notice.message, name) for notice in own]
+    return ComparisonData(
+        format=FORMAT,
+        complete=a.report.complete and b.report.complete,
+        passed=all(gate.result == "passed" for gate in judged) and b.report.passed,
+        confidence=noise.CONFIDENCE,
+        definition=a.report.definition,
+        counts=a.report.counts,
+        names={"a": a.name, "b": b.name},
+        changes=whole.changes,
+        failures=whole.failures,
+        groups=groups,
+        gates=judged,
+        warnings=warnings,
+        a=a.report,
+        b=b.report,
+    )

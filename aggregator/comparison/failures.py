@@ -4,18 +4,17 @@ Latencies leave failed requests out, and one that fails at once frees its user f
 work can look as fast as before, or faster.
 """
 
-from typing import Any
-
 import msgspec
 import numpy as np
 from scipy import special
 
 from aggregator.comparison import noise
-from aggregator.report.frame import Frame
+from aggregator.comparison.results import Change, Failures, Share, Verdict
 from aggregator.report.outcomes import cut_by_the_end
+from aggregator.report.results import Figures
+from aggregator.report.row_set import RowSet
 from aggregator.store.columns import Mask, equals, timed, whole
 
-KINDS = ("failed", "cancelled")
 _CHANCE = (1 - noise.CONFIDENCE) / 2
 
 
@@ -23,6 +22,17 @@ class Count(msgspec.Struct, frozen=True):
     bad: int = 0
     requests: int = 0
     clump: float = 1  # how many of the bad ones come as one event, as in an outage
+
+    @property
+    def share(self) -> float | None:
+        return self.bad / self.requests if self.requests else None
+
+
+class Counts(msgspec.Struct, frozen=True):
+    """A side that lacks a group has these defaults."""
+
+    failed: Count = Count()
+    cancelled: Count = Count()
 
 
 def count(bad: Mask) -> Count:
@@ -36,12 +46,12 @@ def count(bad: Mask) -> Count:
     return Count(found, requests, float(np.clip(error**2 * requests / (share * (1 - share)), 1, found)))
 
 
-def counts(frame: Frame, one_test: bool) -> dict[str, Count]:
+def counts(rows: RowSet, figures: Figures) -> Counts:
     """A request that is unfinished because its test ended is no failure. One that the runner gave up on earlier is."""
-    table = frame.table
-    cancelled = equals(table, "status", "unfinished") & timed(table) & one_test & ~cut_by_the_end(table)
+    table = rows.table
+    cancelled = equals(table, "status", "unfinished") & timed(table) & (not figures.unpooled) & ~cut_by_the_end(table)
     order = whole(table, "start_ns").argsort(kind="stable")
-    return {"failed": count(equals(table, "status", "failed")[order]), "cancelled": count(cancelled[order])}
+    return Counts(count(equals(table, "status", "failed")[order]), count(cancelled[order]))
 
 
 def rose(a: Count, b: Count) -> bool:
@@ -55,24 +65,22 @@ def rose(a: Count, b: Count) -> bool:
     return bool(chances[in_b > bad_b].sum() + chances[in_b == bad_b].sum() / 2 < _CHANCE)
 
 
-def change(a: dict[str, Count], b: dict[str, Count]) -> dict[str, dict[str, float | bool | None]]:
-    """For each kind, return each side's share and whether it rose. A side that lacks the group has no counts."""
-    found = {}
-    for kind in KINDS:
-        sides = a.get(kind, Count()), b.get(kind, Count())
-        before, after = (side.bad / side.requests if side.requests else None for side in sides)
-        found[kind] = {"a": before, "b": after, "rose": rose(*sides)}
-    return found
+def shares(a: Counts, b: Counts) -> Failures:
+    def share(before: Count, after: Count) -> Share:
+        return Share(before.share, after.share, rose(before, after))
+
+    return Failures(share(a.failed, b.failed), share(a.cancelled, b.cancelled))
 
 
-def as_change(a: dict[str, Count], b: dict[str, Count]) -> dict[str, Any]:
-    """Return the error rate in the shape of any other change. Its test is exact, and gives no interval."""
-    first = a.get("failed", Count())
-    second = b.get("failed", Count())
-    before, after = (side.bad / side.requests if side.requests else None for side in (first, second))
-    found = {"a": before, "b": after, "change_pct": None, "interval_pct": None}
+def error_rate(a: Counts, b: Counts) -> Change:
+    """Its test is exact, and gives no interval."""
+    before = a.failed.share
+    after = b.failed.share
     if before is None or after is None:
-        return found | {"verdict": None, "reason": "one side has no request here", "reason_code": "absent"}
-    verdict = "worse" if rose(first, second) else "better" if rose(second, first) else "within noise"
-    change = (after / before - 1) * 100 if before else None
-    return found | {"change_pct": change, "verdict": verdict, "reason": None, "reason_code": None}
+        return Change(a=before, b=after, reason="one side has no request here", reason_code="absent")
+    verdict: Verdict = "within noise"
+    if rose(a.failed, b.failed):
+        verdict = "worse"
+    elif rose(b.failed, a.failed):
+        verdict = "better"
+    return Change(a=before, b=after, change_pct=(after / before - 1) * 100 if before else None, verdict=verdict)

@@ -3,8 +3,7 @@
 The final report judges all its requests, and the live lane its latest, by the same rules.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -38,7 +37,23 @@ _DRIFT_IN_ALL = 0.03
 _CALL_WRAPPER = 32
 _TOKENIZER = "name the server's own tokenizer with -t, and the server with --server"
 
-Ids = Callable[[list[int]], Sequence[str]]
+
+class Cause(msgspec.Struct, frozen=True, omit_defaults=True):
+    cause: str
+    requests: int
+    tokens: int
+    examples: list[str]
+    advice: str | None = None
+
+
+class Agreement(msgspec.Struct, frozen=True):
+    """A report's audit of ISL, or of OSL."""
+
+    compared: int
+    equal: int
+    client_tokens: int | None
+    server_tokens: int | None
+    causes: list[Cause]
 
 
 class Facts(NamedTuple):
@@ -84,8 +99,8 @@ def _agreements(names: pa.ChunkedArray) -> Floats:
     return bits
 
 
-class Side(msgspec.Struct):
-    """The verdict on each request's ISL, or on its OSL."""
+class Verdicts(msgspec.Struct):
+    """Why each request's ISL differs from the server's, or why its OSL does."""
 
     client: Floats
     server: Floats
@@ -93,25 +108,39 @@ class Side(msgspec.Struct):
     advice: str | None = None  # which server's rules account for the differences
 
     def has(self, cause: str) -> Mask:
-        mask: Mask = self.codes == _CODES[cause]
-        return mask
+        return np.equal(self.codes, _CODES[cause])
 
     @property
     def compared(self) -> Mask:
         return ~self.has("absent")
 
-    def worst(self, among: Mask) -> list[int]:
+    @property
+    def excess(self) -> Floats:
+        return self.server - self.client
+
+    def worst(self, among: Mask) -> Ints:
         at = np.flatnonzero(among)
-        order = (-np.abs(self.server[at] - self.client[at])).argsort(kind="stable")
-        return [int(index) for index in at[order[:EXAMPLES]]]
+        return at[np.argsort(-np.abs(self.excess[at]), kind="stable")[:EXAMPLES]]
+
+    def agreement(self, ids: pa.ChunkedArray) -> Agreement:
+        causes = []
+        for cause in CAUSES:
+            fits = self.has(cause)
+            if fits.any():
+                advice = self.advice if cause == "server_rules" else None
+                examples = ids.take(self.worst(fits)).to_pylist()
+                causes.append(Cause(cause, int(fits.sum()), int(self.excess[fits].sum()), examples, advice))
+        compared = self.compared
+        totals = [int(side[compared].sum()) if compared.any() else None for side in (self.client, self.server)]
+        return Agreement(int(compared.sum()), int(self.has("equal").sum()), totals[0], totals[1], causes)
 
 
-def _side(client: Floats, server: Floats, causes: dict[str, Mask]) -> Side:
+def _verdicts(client: Floats, server: Floats, causes: dict[str, Mask]) -> Verdicts:
     """A request takes the first cause that fits it."""
     codes = np.full(len(client), _CODES["unexplained"])
     for cause, fits in reversed(({"absent": np.isnan(client + server), "equal": client == server} | causes).items()):
         codes[fits] = _CODES[cause]
-    return Side(client, server, codes)
+    return Verdicts(client, server, codes)
 
 
 def _offset(excess: Floats, among: Mask) -> Mask:
@@ -132,20 +161,20 @@ def _advice(agrees: Ints, differing: int) -> str:
     return f"{flags} makes {share} agree"
 
 
-def judge_isl(known: Facts) -> Side:
+def judge_isl(known: Facts) -> Verdicts:
     """The server encodes the very text that the client did, so only what it adds can explain a difference."""
     gil.share()
     excess = known.server_isl - known.isl
     differs = np.abs(excess) > 0
     explained = differs & (known.agrees > 0)
     causes = {"server_rules": explained, "template_offset": _offset(excess, differs & ~explained)}
-    side = _side(known.isl, known.server_isl, causes)
+    verdicts = _verdicts(known.isl, known.server_isl, causes)
     if explained.any():
-        side.advice = _advice(known.agrees[explained].astype(int), int(differs.sum()))
-    return side
+        verdicts.advice = _advice(known.agrees[explained].astype(int), int(differs.sum()))
+    return verdicts
 
 
-def judge_osl(known: Facts) -> Side:
+def judge_osl(known: Facts) -> Verdicts:
     gil.share()
     difference = known.server_osl - known.osl
     ends = known.choices * known.stopped
@@ -165,12 +194,12 @@ def judge_osl(known: Facts) -> Side:
     # Such as an empty <think> block that the server strips.
     causes["template_offset"] = _offset(excess, left) & (size <= markers)
     causes["retokenization_drift"] = size <= drift
-    return _side(known.osl, known.server_osl, causes)
+    return _verdicts(known.osl, known.server_osl, causes)
 
 
-def _wrong_replies(osl: Side) -> Mask:
+def _wrong_replies(osl: Verdicts) -> Mask:
     """Mark those that are unexplained, and those that drift if that adds up to too much."""
-    size = np.abs(osl.server - osl.client)
+    size = np.abs(osl.excess)
     far = osl.has("retokenization_drift") & (size > _DRIFT_TOKENS + 1)  # beside the end of the sequence
     is_too_much = size[far].sum() > _DRIFT_IN_ALL * osl.client[osl.compared].sum()
     wrong: Mask = osl.has("unexplained") | (far & is_too_much)
@@ -181,18 +210,19 @@ def _longer(excess: float) -> str:
     return f"{some(abs(int(excess)), 'token')} {'longer' if excess > 0 else 'shorter'}"
 
 
-def _seen(side: Side, wrong: Mask, noun: str, nouns: str, ids: Ids) -> list[str]:
+def _seen(verdicts: Verdicts, wrong: Mask, noun: str, nouns: str, ids: pa.ChunkedArray) -> list[str]:
     """Say how these requests differ: those that do so alike, and then the others."""
-    excess = side.server - side.client
-    total = np.count_nonzero(side.compared)
+    excess = verdicts.excess
+    total = np.count_nonzero(verdicts.compared)
     found = []
 
     def examples(among: Mask) -> str:
-        at = side.worst(among)
-        pairs = zip(ids(at), side.client[at].tolist(), side.server[at].tolist(), strict=True)
+        at = verdicts.worst(among)
+        pairs = zip(ids.take(at).to_pylist(), verdicts.client[at].tolist(), verdicts.server[at].tolist(), strict=True)
         return ", ".join(f"{id} ({client:,.0f} against {server:,.0f})" for id, client, server in pairs)
 
-    if (alike := _offset(excess, wrong)).any():
+    alike = _offset(excess, wrong)
+    if alike.any():
         how = f"exactly {_longer(excess[alike][0])} on the server"
         found.append(f"{alike.sum():,} of {total:,} {nouns} are {how}, such as {examples(alike)}")
     others = wrong & ~alike
@@ -204,7 +234,7 @@ def _seen(side: Side, wrong: Mask, noun: str, nouns: str, ids: Ids) -> list[str]
     return found
 
 
-def _likely_cause(isl: Side, osl: Side, prompts: Mask, replies: Mask) -> str:
+def _likely_cause(isl: Verdicts, osl: Verdicts, prompts: Mask, replies: Mask) -> str:
     client = isl.client[prompts]
     server = isl.server[prompts]
     is_one_length = len(np.unique(server)) == 1
@@ -222,7 +252,7 @@ def _likely_cause(isl: Side, osl: Side, prompts: Mask, replies: Mask) -> str:
             "splits so; see one with: tokenlane show RUN ID"
         )
     if not prompts.any() and isl.compared.any():
-        if (osl.server > osl.client)[replies].all():
+        if (osl.excess > 0)[replies].all():
             return (
                 "tokens that the server generates and does not send, such as reasoning that its usage does not name, "
                 "or special tokens under ignore_eos; if the tokenizer is right, --counts server includes them"
@@ -231,12 +261,12 @@ def _likely_cause(isl: Side, osl: Side, prompts: Mask, replies: Mask) -> str:
     return f"the wrong tokenizer or chat template; {_TOKENIZER}, or give its template with --chat-template"
 
 
-def wrong_prompts(isl: Side) -> Mask:
+def wrong_prompts(isl: Verdicts) -> Mask:
     """That a prompt's difference is constant does not say what causes it."""
     return isl.has("unexplained") | isl.has("template_offset")
 
 
-def mismatch(isl: Side, osl: Side, ids: Ids) -> Notice | None:
+def mismatch(isl: Verdicts, osl: Verdicts, ids: pa.ChunkedArray) -> Notice | None:
     prompts = wrong_prompts(isl)
     replies = _wrong_replies(osl)
     if not (prompts.any() or replies.any()):
@@ -247,38 +277,14 @@ def mismatch(isl: Side, osl: Side, ids: Ids) -> Notice | None:
     return Code.COUNT_MISMATCH(seen="; ".join(seen), cause=_likely_cause(isl, osl, prompts, replies))
 
 
-def audit(table: pa.Table) -> tuple[dict[str, Any], list[Notice]]:
+def audit(table: pa.Table) -> tuple[dict[str, Agreement], list[Notice]]:
     """Return the report's `audit`, and its warnings."""
     known = facts(table)
     isl = judge_isl(known)
     osl = judge_osl(known)
-
-    def ids(at: list[int]) -> list[str]:
-        return [table["id"][index].as_py() for index in at]
-
-    def summary(side: Side) -> dict[str, Any]:
-        compared = side.compared
-        excess = side.server - side.client
-        return {
-            "compared": int(compared.sum()),
-            "equal": int(side.has("equal").sum()),
-            "client_tokens": int(side.client[compared].sum()) if compared.any() else None,
-            "server_tokens": int(side.server[compared].sum()) if compared.any() else None,
-            "causes": [
-                {
-                    "cause": cause,
-                    "requests": int(fits.sum()),
-                    "tokens": int(excess[fits].sum()),
-                    "examples": ids(side.worst(fits)),
-                    **({"advice": side.advice} if cause == "server_rules" else {}),
-                }
-                for cause in CAUSES
-                if (fits := side.has(cause)).any()
-            ],
-        }
-
-    notices = [mismatch(isl, osl, ids)]
+    notices = [mismatch(isl, osl, table["id"])]
+    explained = int(isl.has("server_rules").sum())
     # Under a wrong tokenizer, a few prompts fit some server's rules by chance.
-    if (explained := int(isl.has("server_rules").sum())) > isl.has("unexplained").sum():
+    if explained > isl.has("unexplained").sum():
         notices.append(Code.SERVER_RULES(requests=some(explained), advice=isl.advice))
-    return {"isl": summary(isl), "osl": summary(osl)}, list(filter(None, notices))
+    return {"isl": isl.agreement(table["id"]), "osl": osl.agreement(table["id"])}, list(filter(None, notices))

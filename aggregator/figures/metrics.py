@@ -4,7 +4,7 @@ A metric is one line of `Metrics`. Its formula takes a table of rows, and return
 """
 
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal, get_args, get_type_hints
+from typing import Annotated, Literal, get_args, get_type_hints
 
 import msgspec
 import numpy as np
@@ -46,14 +46,14 @@ def _hidden_reasoning(rows: pa.Table) -> Floats:
 
 
 def _requested(rows: pa.Table) -> Floats:
-    asked: Floats = numbers(rows, "max_tokens") * np.maximum(
-        whole(rows, "choices"), whole(rows, "requested_choices")
-    ).clip(1)
+    choices = np.maximum(whole(rows, "choices"), whole(rows, "requested_choices"))
+    asked: Floats = numbers(rows, "max_tokens") * choices.clip(1)
     return asked
 
 
 def _user_speed(rows: pa.Table) -> Floats:
-    speed: Floats = 1000 / np.where((pace := numbers(rows, "tpot_ms")) > 0, pace, np.nan)
+    tpot_ms = numbers(rows, "tpot_ms")
+    speed: Floats = 1000 / np.where(tpot_ms > 0, tpot_ms, np.nan)
     return speed
 
 
@@ -98,6 +98,10 @@ class Metrics(msgspec.Struct, frozen=True):
     scheduled_ttft_ms: Annotated[Summary, _scheduled("Sched. TTFT", "ttft_ms", "scheduled_e2e_ms", "ttft_ms", "e2e_ms")]
     scheduled_e2e_ms: Annotated[Summary, _scheduled("Sched. E2E", "e2e_ms", "e2e_ms")]
 
+    def __getitem__(self, name: str) -> Summary:
+        summary: Summary = getattr(self, name)
+        return summary
+
 
 METRICS: dict[str, Metric] = {
     name: get_args(hint)[1] for name, hint in get_type_hints(Metrics, include_extras=True).items()
@@ -127,7 +131,7 @@ def total(amounts: Floats) -> float | None:
     return None if np.isnan(amounts).all() else float(np.nansum(amounts))
 
 
-def rates(window_ns: float | None, totals: Mapping[str, float | None]) -> dict[str, Any]:
+def rates(window_ns: float | None, totals: Mapping[str, float | None]) -> dict[str, float | None]:
     """`totals` are by the names of RATES."""
     seconds = None if window_ns is None else window_ns / 1e9
     return {"duration_s": seconds, **{name: per_second(totals.get(name), window_ns) for name in RATES}}
@@ -139,10 +143,6 @@ def tally(rows: pa.Table) -> dict[str, int]:
     lacking = np.isnan(numbers(rows, "isl") + numbers(rows, "osl")) & masks["ok"] & present(rows, "problem")
     found = {status: int(mask.sum()) for status, mask in masks.items()}
     return {"total": sum(found.values()), **found, "uncounted": int(lacking.sum())}
-
-
-def error_rate(requests: Mapping[str, int]) -> float | None:
-    return requests["failed"] / requests["total"] if requests["total"] else None
 
 
 def cache_hit_rate(rows: pa.Table) -> float | None:

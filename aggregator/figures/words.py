@@ -9,7 +9,9 @@ def number(value: float | None) -> str:
         return "-"
     if isinstance(value, int) or abs(value) >= 1000 or not value:
         return f"{value:,.0f}"
-    return f"{value:,.1f}" if abs(value) >= 100 else f"{value:.2f}" if abs(value) >= 0.1 else f"{value:.2g}"
+    if abs(value) >= 100:
+        return f"{value:,.1f}"
+    return f"{value:.2f}" if abs(value) >= 0.1 else f"{value:.2g}"
 
 
 def share(value: float | None) -> str:
@@ -33,3 +35,8 @@ def listed(names: Sequence[str], most: int, between: str = ", ") -> str:
 
 def group_name(tags: Mapping[str, str | None]) -> str:
     return ", ".join(f"{name}={'(none)' if value is None else value}" for name, value in tags.items())
+
+
+def at_group(tags: Mapping[str, str | None]) -> str:
+    """Return the words that name a group after a figure. The whole needs none."""
+    return f" at {group_name(tags)}" if tags else ""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, Protocol, Self
 
 from aggregator.figures.metrics import METRICS, STATUSES
-from aggregator.figures.stats import percentile_names
+from aggregator.figures.stats import Summary
 from shards.errors import BadOption, MissingPackage
 
 try:
@@ -66,13 +66,13 @@ class Collector(_Collector):
         yield warnings
 
 
-def _summary(name: str, text: str, figures: dict[str, Any], scale: float) -> Metric:
+def _summary(name: str, text: str, figures: Summary, scale: float) -> Metric:
     metric = Metric(name, f"{text} Of ok requests, since the run began.", "summary")
-    for key in percentile_names(figures):
+    for key in figures.percentile_names:
         value = math.nan if figures[key] is None else figures[key] * scale
         metric.add_sample(name, {"quantile": f"{float(key[1:]) / 100:g}"}, value)
-    metric.add_sample(f"{name}_count", {}, figures["count"])
-    metric.add_sample(f"{name}_sum", {}, (figures["total"] or 0) * scale)
+    metric.add_sample(f"{name}_count", {}, figures.count)
+    metric.add_sample(f"{name}_sum", {}, (figures.total or 0) * scale)
     return metric
 
 

@@ -56,7 +56,8 @@ class Running:
             for table in self._tail.new([ledger], only):
                 for start in range(0, len(table), _STEP_ROWS):
                     self._add(table.slice(start, _STEP_ROWS))
-                if self._log and (notice := self._watch.notice):
+                notice = self._watch.notice
+                if notice and self._log:
                     self._log = False
                     logging.getLogger("tokenlane").warning("%s: %s", notice.code, notice.message)
             if self._counted > before:
@@ -67,12 +68,14 @@ class Running:
         self._counted += len(table)
         self._requests.update(tally(table))
         for name, rate in RATES.items():
-            if (amount := total(rate.amount(table))) is not None:
+            amount = total(rate.amount(table))
+            if amount is not None:
                 self._totals[name] = self._totals.get(name, 0) + amount
         ok = equals(table, "status", "ok")
         for name, histogram in self._histograms.items():
             histogram.add(numbers(table, name)[ok])
-        if (placed := timed(table)).any():
+        placed = timed(table)
+        if placed.any():
             window = int(whole(table, "start_ns")[placed].min()), int(whole(table, "end_ns")[placed].max())
             known = self._window or window
             self._window = min(known[0], window[0]), max(known[1], window[1])
@@ -111,15 +114,16 @@ class _Watch:
         if self.notice and len(self._ids) == _AUDITED:
             return
         new = audit.facts(table)
-        if not (compared := (new.isl + new.server_isl >= 0) | (new.osl + new.server_osl >= 0)).any():
+        compared = (new.isl + new.server_isl >= 0) | (new.osl + new.server_osl >= 0)
+        if not compared.any():
             return
         self._facts = np.hstack([self._facts, np.array(new)[:, compared]])[:, -_AUDITED:]
-        self._ids = ids = pa.concat_arrays([self._ids, *table["id"].filter(compared).chunks])[-_AUDITED:]
+        self._ids = pa.concat_arrays([self._ids, *table["id"].filter(compared).chunks])[-_AUDITED:]
         known = audit.Facts(*self._facts)
         isl = audit.judge_isl(known)
         osl = audit.judge_osl(known)
         # A reply's small difference may turn out to be constant, or rare. That waits for the report.
-        is_far = np.abs(osl.server - osl.client) > REASONING_MARKERS
+        is_far = np.abs(osl.excess) > REASONING_MARKERS
         self.notice = None
         if audit.wrong_prompts(isl).any() or (osl.has("unexplained") & is_far).any():
-            self.notice = audit.mismatch(isl, osl, lambda at: [ids[index].as_py() for index in at])
+            self.notice = audit.mismatch(isl, osl, self._ids)

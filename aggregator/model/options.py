@@ -1,5 +1,6 @@
 """Every option but those of counting, which are in `shards.options`. That file says how an option is defined."""
 
+import math
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -107,6 +108,14 @@ def shard_blocks(given: ShardOptions) -> list[cores.Block]:
     return cores.blocks(given["cpus"], given["cores_per_shard"], given["shards"])
 
 
+def as_number(text: str | None) -> float:
+    """Return NaN for what is no number."""
+    try:
+        return float(text or "nan")
+    except ValueError:
+        return math.nan
+
+
 def nanoseconds(text: str) -> int | None:
     """Read a time, like 250ms, 1.5s, 2m or 1h."""
     match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+) ?(ms|s|m|h)", text.strip())
@@ -132,6 +141,7 @@ def warmup(settings: Settings) -> tuple[int, int]:
     text = str(settings["warmup"] or 0).strip()
     if text.isdecimal():
         return int(text), 0
-    if (time := nanoseconds(text)) is None:
+    time = nanoseconds(text)
+    if time is None:
         raise BadOption(f"bad value {settings['warmup']!r} for warmup: give a time, like 30s, or a number of requests")
     return 0, time

@@ -1,14 +1,14 @@
 """A report's answers in words, as the terminal, Markdown and the page all give them."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 from aggregator.figures.metrics import METRICS
-from aggregator.figures.words import group_name, listed, number, share, some
+from aggregator.figures.words import at_group, group_name, listed, number, share, some
 from aggregator.report.capacity import is_untagged
 from aggregator.report.requirements import SHARES
+from aggregator.report.results import Capacity, FirstFailures, Level, NextLevel, ReportData, Requirement, Tags
 
-Data = dict[str, Any]
 Line = tuple[str, str]  # a label, and its text
 _NAMED = 4
 _SIGNS = {"<=": "at most", ">=": "at least", "<": "under", ">": "over", "==": "exactly"}
@@ -24,99 +24,98 @@ def limits(slo: dict[str, float]) -> str:
 
 
 def misses(missed: dict[str, int]) -> str:
-    causes = sorted((item for item in missed.items() if item[1]), key=lambda item: -item[1])
     return ", ".join(
-        f"{n:,} over the {METRICS[it].label} limit" if it in METRICS else f"{n:,} {it}" for it, n in causes
+        f"{count:,} over the {METRICS[cause].label} limit" if cause in METRICS else f"{count:,} {cause}"
+        for cause, count in Counter(missed).most_common()
+        if count
     )
 
 
-def _level(level: Data) -> str:
-    return group_name(level["tags"] | level["load"])
+def _name(level: Level | NextLevel | FirstFailures) -> str:
+    return group_name((level.tags or {}) | (level.load or {}))
 
 
-def _speed(level: Data, gpus: float | None) -> str:
-    found = [f"{number(level['requests_per_s'])} requests/s"]
-    if level["output_tokens_per_s"] is not None:
-        each = f" ({number(level['output_tokens_per_s_per_gpu'])} per GPU, on {gpus:g})" if gpus else ""
-        found.insert(0, f"{number(level['output_tokens_per_s'])} tokens/s out{each}")
-    if level["tokens_per_s_per_user"]:
-        found.append(f"{number(level['tokens_per_s_per_user'])} tokens/s per user")
-    return f"{_level(level)}: {', '.join(found)}"
-
-
-def _names(levels: list[Data]) -> str:
+def _names(levels: list[Tags]) -> str:
     return listed(list(map(group_name, levels)), _NAMED, "; ")
 
 
-def _capacity(data: Data) -> Iterator[Line]:
-    found = data["capacity"]
-    after = data["capacity"]["next"]
-    target = f"{found['target'] * 100:.10g}%"
-    if found["tags"]:
-        yield "Capacity", "at least " * (not after) + _speed(found, data["gpus"])
-        yield "", f"{share(found['attainment'])} of its requests have {limits(data['goodput']['slo'])}; {target} must"
+def _speed(level: Level, gpus: float | None) -> str:
+    found = [f"{number(level.requests_per_s)} requests/s"]
+    if level.output_tokens_per_s is not None:
+        each = f" ({number(level.output_tokens_per_s_per_gpu)} per GPU, on {gpus:g})" if gpus else ""
+        found.insert(0, f"{number(level.output_tokens_per_s)} tokens/s out{each}")
+    if level.tokens_per_s_per_user:
+        found.append(f"{number(level.tokens_per_s_per_user)} tokens/s per user")
+    return f"{_name(level)}: {', '.join(found)}"
+
+
+def _why_not(level: NextLevel) -> str:
+    if level.attainment is None:
+        return "it has no request to judge"
+    how_many = f"only {share(level.attainment)}" if level.attainment else "none"
+    return f"{how_many} meet the limits ({misses(level.missed)})"
+
+
+def _capacity(found: Capacity, slo: str, gpus: float | None) -> Iterator[Line]:
+    target = f"{found.target * 100:.10g}%"
+    if found.tags:
+        yield "Capacity", ("" if found.next else "at least ") + _speed(found, gpus)
+        yield "", f"{share(found.attainment)} of its requests have {slo}; {target} must"
     else:
-        yield "Capacity", f"none: at no level do {target} of requests have {limits(data['goodput']['slo'])}"
-    if after:
-        how_many = f"only {share(after['attainment'])}" if after["attainment"] else "none"
-        why = f"{how_many} meet the limits ({misses(after['missed'])})"
-        why = "it has no request to judge" if after["attainment"] is None else why
-        yield "Next level" if found["tags"] else "Lowest level", f"{_level(after)}: {why}"
+        yield "Capacity", f"none: at no level do {target} of requests have {slo}"
+    if found.next:
+        yield "Next level" if found.tags else "Lowest level", f"{_name(found.next)}: {_why_not(found.next)}"
     else:
         yield "Next level", "none: the highest level tried still passes, so try more load"
-    if found["missed_below"]:
-        yield "Lower levels", f"these miss the limits, though a higher one passes: {_names(found['missed_below'])}"
-    if found["too_few"]:
-        needed = some(found["requests_needed"])
-        yield "Not certain", f"too few requests to tell {target} at {_names(found['too_few'])}; a level needs {needed}"
-    if cut := sum(level["goodput"]["cut_short"] for level in data["groups"] or data["levels"]):
-        yield "Not judged", f"{some(cut)} that a level's end cut short within the limits"
+    if found.missed_below:
+        yield "Lower levels", f"these miss the limits, though a higher one passes: {_names(found.missed_below)}"
+    if found.too_few:
+        needed = some(found.requests_needed)
+        yield "Not certain", f"too few requests to tell {target} at {_names(found.too_few)}; a level needs {needed}"
 
 
-def sweep(data: Data) -> Iterator[Line]:
-    if data["capacity"]:
-        yield from _capacity(data)
-    if peak := data["peak"]:
-        rising = ". That is the highest load tried" * peak["at_highest_load"]
-        yield "Peak", _speed(peak, data["gpus"]) + rising
-        if first := data["failures_begin"]:
-            yield (
-                "Failures",
-                f"begin at {_level(first)}, where {rate(first['error_rate'])} of requests fail",
-            )
+def sweep(report: ReportData) -> Iterator[Line]:
+    if report.capacity and report.goodput:
+        yield from _capacity(report.capacity, limits(report.goodput.slo), report.gpus)
+        if cut := sum(level.goodput.cut_short for level in report.parts if level.goodput):
+            yield "Not judged", f"{some(cut)} that a level's end cut short within the limits"
+    if report.peak:
+        rising = ". That is the highest load tried" if report.peak.at_highest_load else ""
+        yield "Peak", _speed(report.peak, report.gpus) + rising
+        if first := report.failures_begin:
+            yield "Failures", f"begin at {_name(first)}, where {rate(first.error_rate)} of requests fail"
         else:
             yield "Failures", "none at any level"
-        if left := sum(it["requests"]["total"] for it in data["groups"] or data["levels"] if is_untagged(it)):
+        if left := sum(level.requests.total for level in report.parts if is_untagged(level)):
             yield "Not a level", f"{some(left)} with no tag that names the load"
 
 
-def _requirement(gate: Data) -> str:
-    return f"{_SIGNS[gate['operator']]} " + (
-        f"{gate['limit'] * 100:.10g}%" if gate["figure"] in SHARES else f"{gate['limit']:,.10g}"
-    )
+def _limit(gate: Requirement) -> str:
+    amount = f"{gate.limit * 100:.10g}%" if gate.figure in SHARES else f"{gate.limit:,.10g}"
+    return f"{_SIGNS[gate.operator]} {amount}"
 
 
-def gate_line(gate: Data) -> str:
-    figure = gate["figure"] + (f" at {group_name(gate['tags'])}" if gate["tags"] else "")
-    value = gate["value"]
-    if value is None:
-        return f"{figure} must be {_requirement(gate)}, and has no value: {gate['reason']}"
-    scale, unit = (100, "%") if gate["figure"] in SHARES else (1, "")
+def gate_line(gate: Requirement) -> str:
+    figure = gate.figure + at_group(gate.tags)
+    if gate.value is None:
+        return f"{figure} must be {_limit(gate)}, and has no value: {gate.reason}"
+    scale, unit = (100, "%") if gate.figure in SHARES else (1, "")
+    value = gate.value * scale
     # With enough digits to differ from the limit.
-    texts = [number(value * scale), *(f"{value * scale:,.{digits}g}" for digits in (6, 12))]
-    text = next((it for it in texts if float(it.replace(",", "")) != round(gate["limit"] * scale, 9)), texts[0])
-    return f"{figure} is {text}{unit}, and must be {_requirement(gate)}" + (
-        f": {gate['reason']}" if gate["reason"] else ""
-    )
+    texts = [number(value), f"{value:,.6g}", f"{value:,.12g}"]
+    text = next((it for it in texts if float(it.replace(",", "")) != round(gate.limit * scale, 9)), texts[0])
+    reason = f": {gate.reason}" if gate.reason else ""
+    return f"{figure} is {text}{unit}, and must be {_limit(gate)}{reason}"
 
 
-def gates(data: Data) -> Iterator[Line]:
+def gates(report: ReportData) -> Iterator[Line]:
     """Each failure has a line. A gate that holds everywhere has one in all."""
-    each: dict[tuple[str, str], list[Data]] = {}
-    for gate in data["gates"]:
-        each.setdefault((gate["figure"], _requirement(gate)), []).append(gate)
-    for (figure, limit), own in each.items():
-        if failed := [gate for gate in own if gate["result"] == "failed"]:
-            yield from (("Gate FAILED", gate_line(gate)) for gate in failed)
-        else:
-            yield "Gate passed", gate_line(own[0]) if len(own) == 1 else f"{figure} is {limit} in every group"
+    each = defaultdict(list)
+    for gate in report.gates:
+        each[f"{gate.figure} is {_limit(gate)}"].append(gate)
+    for rule, own in each.items():
+        failed = [gate for gate in own if gate.result == "failed"]
+        for gate in failed:
+            yield "Gate FAILED", gate_line(gate)
+        if not failed:
+            yield "Gate passed", gate_line(own[0]) if len(own) == 1 else f"{rule} in every group"

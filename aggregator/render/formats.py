@@ -5,22 +5,22 @@ import html
 import io
 import re
 from collections.abc import Iterator
-from typing import Any
 
+from msgspec.structs import asdict
 from rich.table import Table
 from rich.text import Text
 
 from aggregator.render import report_text
 from aggregator.render.conclusions import Line
 from aggregator.render.terminal import cells, printable
+from aggregator.report.results import Figures, ReportData, Requests
 
-Data = dict[str, Any]
 # An underscore within a word starts nothing. The names that GitHub links by itself are parted by a word joiner.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])")
 _LINKED = re.compile(r"@|#(?=\d)|:(?=//)|www(?=\.)", re.I)
 
 
-def _blocks(data: Data) -> Iterator[str | Table | list[Line]]:
+def _blocks(data: ReportData) -> Iterator[str | Table | list[Line]]:
     """Yield the terminal's sections as headings, tables and labelled lines, and then the warnings."""
     yield " ".join(report_text.heading(data).plain.split())
     for part in report_text.sections(data):
@@ -31,15 +31,15 @@ def _blocks(data: Data) -> Iterator[str | Table | list[Line]]:
         for label, text in (line for line in part if isinstance(line, tuple)):
             joined.append((label, text) if label else (joined[-1][0], f"{joined.pop()[1]}; {text}"))
         yield joined
-    if data["warnings"]:
-        yield [(f"Warning {warning['code']}", warning["message"]) for warning in data["warnings"]]
+    if data.warnings:
+        yield [(f"Warning {warning.code}", warning.message) for warning in data.warnings]
 
 
 def _escaped(text: str) -> str:
     return _LINKED.sub(r"\g<0>&#8288;", _MARKUP.sub(r"\\\g<0>", printable(text)))
 
 
-def markdown(data: Data) -> str:
+def markdown(data: ReportData) -> str:
     found = []
     for block in _blocks(data):
         if isinstance(block, str):
@@ -53,7 +53,7 @@ def markdown(data: Data) -> str:
     return "\n\n".join(found) + "\n"
 
 
-def notebook(data: Data) -> str:
+def notebook(data: ReportData) -> str:
     """Plain HTML, which takes the notebook's own style. The classes keep MathJax away from dollar signs."""
 
     def tag(name: str, text: str) -> str:
@@ -77,26 +77,23 @@ def inert(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
 
 
-def _figures(part: Data) -> Data:
+def _figures(part: Figures) -> dict[str, float | None]:
     """Return a group's figures by the names that `--require` takes."""
-    found = {
-        f"requests.{name}": part["requests"][name] for name in ("total", "ok", "failed", "unfinished", "uncounted")
-    }
-    found |= {name: part[name] for name in ("error_rate", "cache_hit_rate")} | part["throughput"]
-    good = part["goodput"] or {}
-    found |= {f"goodput.{name}": value for name, value in good.items() if not isinstance(value, dict)}
-    for metric, summary in part["metrics"].items():
-        found |= {f"{metric}.{name}": value for name, value in summary.items() if name != "precision"}
-    return found | {f"estimated.{name}": count for name, count in part["estimated"].items()}
+    found = {f"requests.{name}": getattr(part.requests, name) for name in Requests.__struct_fields__}
+    found |= {"error_rate": part.error_rate, "cache_hit_rate": part.cache_hit_rate} | asdict(part.throughput)
+    goodput = asdict(part.goodput) if part.goodput else {}
+    for section, figures in {"goodput": goodput, **asdict(part.metrics), "estimated": part.estimated}.items():
+        found |= {f"{section}.{name}": it for name, it in figures.items() if name not in ("slo", "missed", "precision")}
+    return found
 
 
-def csv_of(data: Data) -> str:
+def csv_of(data: ReportData) -> str:
     """A row for each group or level, or one for the whole where there are none."""
-    parts = data["groups"] or data["levels"] or [data | {"tags": {}}]
+    rows = [(part.tags, _figures(part)) for part in data.parts] or [({}, _figures(data))]
     file = io.StringIO()
     writer = csv.writer(file, lineterminator="\n")
-    names = list(_figures(parts[0]))
-    writer.writerow([*(inert(printable(f"tags.{it}" if it in names else it)) for it in parts[0]["tags"]), *names])
-    for part in parts:
-        writer.writerow([*(it and inert(printable(it)) for it in part["tags"].values()), *_figures(part).values()])
+    tags, figures = rows[0]
+    writer.writerow([*(inert(printable(f"tags.{it}" if it in figures else it)) for it in tags), *figures])
+    for tags, figures in rows:
+        writer.writerow([*(it and inert(printable(it)) for it in tags.values()), *figures.values()])
     return file.getvalue()

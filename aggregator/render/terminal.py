@@ -2,16 +2,16 @@
 
 import io
 import re
-import sys
 import textwrap
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 from rich import box
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
+
+from aggregator.model.codes import Notice
 
 WIDTH = 80
 # Control characters, and those that reorder a line.
@@ -38,19 +38,13 @@ def new_table(first: str, *others: str) -> Table:
 
 def table_lines(names: list[str], rows: list[list[str]]) -> Iterator[str]:
     """Lay printable text out as `new_table` does. rich takes a third of a millisecond for each cell."""
-
-    def width(text: str) -> int:
-        return len(text) if text.isascii() else cell_len(text)
-
-    def line(cells: list[str]) -> str:
-        spaces = [" " * (most - width(cell)) for most, cell in zip(widths, cells, strict=True)]
-        others = [space + cell for space, cell in zip(spaces[1:], cells[1:], strict=True)]
-        return "  ".join([cells[0] + spaces[0], *others])
-
-    widths = [max(map(width, column)) for column in zip(names, *rows, strict=True)]
-    yield (heading := line(names))
-    yield ("─" if (sys.stdout.encoding or "").lower().startswith("utf") else "-") * width(heading)
-    yield from map(line, rows)
+    first, *widths = [max(map(cell_len, column)) for column in zip(names, *rows, strict=True)]
+    for cells in [names, *rows]:
+        others = [" " * (width - cell_len(cell)) + cell for width, cell in zip(widths, cells[1:], strict=True)]
+        line = "  ".join([set_cell_size(cells[0], first), *others])
+        yield line
+        if cells is names:
+            yield ("-" if Console().options.ascii_only else "─") * cell_len(line)
 
 
 def wrapped(text: str, label: str = "", style: str = "") -> Text:
@@ -59,8 +53,8 @@ def wrapped(text: str, label: str = "", style: str = "") -> Text:
     return Text(filled.fill(printable(text)), style)
 
 
-def warning_lines(data: dict[str, Any]) -> list[str]:
-    return [printable(f"warning: {warning['code']}: {warning['message']}") for warning in data["warnings"]]
+def warning_lines(notices: Iterable[Notice]) -> list[str]:
+    return [printable(f"warning: {notice.code}: {notice.message}") for notice in notices]
 
 
 def show(renderable: RenderableType, console: Console | None = None) -> None:

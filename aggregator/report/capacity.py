@@ -1,16 +1,17 @@
-"""What a sweep shows: its peak, and the most load that meets the limits. It reads only a report's figures."""
+"""What a sweep shows: its peak, and the most load that meets the limits. It reads only its levels' figures."""
 
 import math
 from collections import Counter
-from typing import Any
+
+from msgspec.structs import asdict
 
 from aggregator.figures.separation import DERIVED_TAGS, LOAD_AMOUNTS, LOAD_TAGS
 from aggregator.figures.stats import fewest_values
 from aggregator.model.codes import Code, Notice
-from aggregator.model.options import Settings
+from aggregator.model.options import Settings, as_number
+from aggregator.report.results import Capacity, FirstFailures, Group, Level, NextLevel, Peak
 from shards.errors import BadOption
 
-Data = dict[str, Any]
 _RATES = ("requests_per_s", "output_tokens_per_s", "output_tokens_per_s_per_gpu", "total_tokens_per_s", "concurrency")
 _ROUNDING = 1e-12
 
@@ -18,128 +19,113 @@ _ROUNDING = 1e-12
 def target(settings: Settings) -> float:
     """Read 99%, 99 and 0.99 alike."""
     text = str(settings["attainment"]).strip()
-    value = _number(text.removesuffix("%"))
-    value = value / 100 if text.endswith("%") or value > 1 else value
+    value = as_number(text.removesuffix("%"))
+    if text.endswith("%") or value > 1:
+        value /= 100
     if not 0 < value <= 1:
         raise BadOption(f"bad value {settings['attainment']!r} for attainment: give a share, like 99% or 0.99")
     return round(value, 12)
 
 
-def _number(text: str | None) -> float:
-    try:
-        return float(text or "nan")
-    except ValueError:
-        return math.nan
-
-
-def _varying(levels: list[Data]) -> list[str]:
-    names = levels[0]["tags"] if levels else ()
-    return [name for name in names if len({level["tags"].get(name) for level in levels}) > 1]
-
-
-def _stated(level: Data) -> Data:
-    return {**level.get("load", {}), **level["tags"]}
-
-
-def by_load(levels: list[Data]) -> list[Data]:
+def by_load(levels: list[Group]) -> list[Group]:
     """Order levels by their requests in flight, and those whose tag states a load by that.
 
     Throughput would not do, since it falls again on a server that is overloaded. Requests that all fail may do so at
     once, and then show no load, so such a level comes last.
     """
-    found = sorted(levels, key=lambda level: (not level["requests"]["ok"], level["throughput"]["concurrency"] or 0))
-    stated = {name: [_number(_stated(level).get(name)) for level in found] for name in LOAD_AMOUNTS}
-    amounts = [own for own in stated.values() if len({it for it in own if not math.isnan(it)}) > 1]
-    if len(amounts) != 1 or _other_sweeps(levels):
+    found = sorted(levels, key=lambda level: (not level.requests.ok, level.throughput.concurrency or 0))
+    stated = [[as_number((level.load | level.tags).get(name)) for level in found] for name in LOAD_AMOUNTS]
+    varying = [amounts for amounts in stated if len({it for it in amounts if not math.isnan(it)}) > 1]
+    if len(varying) != 1 or _other_sweeps(levels):
         return found
-    places = [place for place, amount in enumerate(amounts[0]) if not math.isnan(amount)]
-    moved = dict(zip(places, sorted(places, key=amounts[0].__getitem__), strict=True))
+    places = [place for place, amount in enumerate(varying[0]) if not math.isnan(amount)]
+    moved = dict(zip(places, sorted(places, key=varying[0].__getitem__), strict=True))
     return [found[moved.get(place, place)] for place in range(len(found))]
 
 
-def _other_sweeps(levels: list[Data]) -> str | None:
+def _other_sweeps(levels: list[Group]) -> str | None:
     """Return a tag that parts the levels into several sweeps, as `model` does in `--by model --by concurrency`."""
-    varying = _varying(levels)
-    loads = [name for name in varying if name in LOAD_TAGS]
-    repeats = len({tuple(level["tags"].get(name) for name in loads) for level in levels}) < len(levels)
-    for name in varying if loads else ():
-        sweeps = sum(size > 1 for size in Counter(level["tags"].get(name) for level in levels).values())
-        if name not in (*LOAD_TAGS, "source", *DERIVED_TAGS) and (repeats or sweeps > 1):
-            return name
+    uses = {name: Counter(level.tags[name] for level in levels) for name in levels[0].tags}
+    loads = [name for name in uses if name in LOAD_TAGS and len(uses[name]) > 1]
+    repeats = len({tuple(level.tags[name] for name in loads) for level in levels}) < len(levels)
+    for name, values in uses.items():
+        if loads and len(values) > 1 and name not in (*LOAD_TAGS, "source", *DERIVED_TAGS):
+            sweeps = sum(size > 1 for size in values.values())
+            if repeats or sweeps > 1:
+                return name
     return None
 
 
-def is_untagged(level: Data) -> bool:
+def is_untagged(level: Group) -> bool:
     """Requests that lack the load tag, such as a burst that warms the server, are no level of the sweep."""
-    loads = [value for name, value in level["tags"].items() if name in LOAD_TAGS]
-    return bool(loads) and all(value is None for value in loads)
+    return {value for name, value in level.tags.items() if name in LOAD_TAGS} == {None}
 
 
-def _levels(data: Data) -> list[Data]:
-    """Separate tests at one load are repeats, and no sweep."""
-    levels: list[Data] = [level for level in data["groups"] or data["levels"] if not is_untagged(level)]
-    if not data["unpooled"] or len(levels) < 2 or any(level["unpooled"] for level in levels):
-        return []
-    return levels if data["unpooled"]["code"] == Code.SEVERAL_LOAD_LEVELS else []
+def _point(level: Group) -> Level:
+    rates = {name: getattr(level.throughput, name) for name in _RATES}
+    return Level(
+        tags=level.tags, load=level.load, **rates, tokens_per_s_per_user=level.metrics.tokens_per_s_per_user.mean
+    )
 
 
-def _named(level: Data) -> Data:
-    return {"tags": level["tags"], "load": level["load"]}
+class Sweep:
+    """The levels in order of load. It has none, and gives no answer, unless the requests are one sweep."""
 
+    def __init__(self, whole: Group, parts: list[Group]) -> None:
+        levels = [level for level in parts if not is_untagged(level)]
+        self.notices: list[Notice] = []
+        self._levels: list[Group] = []
+        # Separate tests at one load are repeats, and no sweep.
+        is_sweep = whole.unpooled and whole.unpooled.code == Code.SEVERAL_LOAD_LEVELS
+        if not is_sweep or len(levels) < 2 or any(level.unpooled for level in levels):
+            return
+        if tag := _other_sweeps(levels):
+            self.notices.append(Code.SEVERAL_SWEEPS(tag=tag))
+        else:
+            self._levels = by_load(levels)
 
-def _point(level: Data | None) -> Data:
-    if not level:
-        return dict.fromkeys(("tags", "load", *_RATES, "tokens_per_s_per_user"))
-    rates = {name: level["throughput"][name] for name in _RATES}
-    return {**_named(level), **rates, "tokens_per_s_per_user": level["metrics"]["tokens_per_s_per_user"]["mean"]}
+    def peak(self) -> Peak | None:
+        if not self._levels:
+            return None
+        best = max(
+            self._levels, key=lambda it: (it.throughput.output_tokens_per_s or 0, it.throughput.requests_per_s or 0)
+        )
+        return Peak(**asdict(_point(best)), at_highest_load=best is self._levels[-1])
 
+    def first_failures(self) -> FirstFailures | None:
+        return next((FirstFailures(it.tags, it.load, it.error_rate) for it in self._levels if it.requests.failed), None)
 
-def _peak(levels: list[Data]) -> Data:
-    def speed(level: Data) -> list[float]:
-        return [level["throughput"][name] or 0 for name in ("output_tokens_per_s", "requests_per_s")]
-
-    best = max(levels, key=speed)
-    return _point(best) | {"at_highest_load": best is levels[-1]}
-
-
-def _capacity(levels: list[Data], share: float) -> Data:
-    def passes(level: Data) -> bool:
-        return bool((level["goodput"]["attainment"] or 0) >= share - _ROUNDING)
-
-    def unsure(level: Data) -> bool:
-        """With fewer requests than one miss is allowed among, only a second miss tells anything."""
-        judged = level["requests"]["total"] - level["goodput"]["cut_short"]
-        return bool(judged < needed and judged - level["goodput"]["good"] < 2)
-
-    needed = fewest_values(100 * share)
-    top = max((place for place, level in enumerate(levels) if passes(level)), default=-1)
-    best = levels[top] if top >= 0 else None
-    after = levels[top + 1] if top + 1 < len(levels) else None
-    why = None
-    if after:
-        missed = after["goodput"]["missed"]
-        missed = missed | {"unfinished": missed["unfinished"] - after["goodput"]["cut_short"]}
-        why = {**_named(after), "attainment": after["goodput"]["attainment"], "missed": missed}
-    return {
-        "verdict": "none_passes" if not best else "found" if after else "highest_passes",
-        "target": share,
-        **_point(best),
-        "attainment": best and best["goodput"]["attainment"],
-        "next": why,
-        "missed_below": [
-            level["tags"] for level in levels[: max(top, 0)] if level["requests"]["total"] and not passes(level)
-        ],
-        "too_few": [level["tags"] for level in levels[max(top, 0) :] if unsure(level)],
-        "requests_needed": needed,
-    }
-
-
-def figures(data: Data, settings: Settings) -> tuple[Data, list[Notice]]:
-    found = dict.fromkeys(("capacity", "peak", "failures_begin"))
-    if not (levels := by_load(_levels(data))):
-        return found, []
-    if tag := _other_sweeps(levels):
-        return found, [Code.SEVERAL_SWEEPS(tag=tag)]
-    failing = ({**_named(it), "error_rate": it["error_rate"]} for it in levels if it["requests"]["failed"])
-    found |= {"peak": _peak(levels), "failures_begin": next(failing, None)}
-    return found | {"capacity": data["goodput"] and _capacity(levels, target(settings))}, []
+    def capacity(self, share: float) -> Capacity | None:
+        levels = [(level, level.goodput) for level in self._levels if level.goodput]
+        if not levels:
+            return None
+        passes = [(goodput.attainment or 0) >= share - _ROUNDING for _, goodput in levels]
+        top = max((place for place in range(len(levels)) if passes[place]), default=-1)
+        needed = fewest_values(100 * share)
+        missed_below = []
+        too_few = []
+        after = None
+        for place, (level, goodput) in enumerate(levels):
+            judged = level.requests.total - goodput.cut_short
+            if place < top and level.requests.total and not passes[place]:
+                missed_below.append(level.tags)
+            # With fewer requests than one miss is allowed among, only a second miss tells anything.
+            if place >= top and judged < needed and judged - goodput.good < 2:
+                too_few.append(level.tags)
+            if place == top + 1:
+                missed = goodput.missed | {"unfinished": level.requests.unfinished - goodput.cut_short}
+                after = NextLevel(level.tags, level.load, goodput.attainment, missed)
+        if top < 0:
+            return Capacity("none_passes", share, None, after, missed_below, too_few, needed)
+        best, goodput = levels[top]
+        point = asdict(_point(best))
+        return Capacity(
+            "found" if after else "highest_passes",
+            share,
+            goodput.attainment,
+            after,
+            missed_below,
+            too_few,
+            needed,
+            **point,
+        )

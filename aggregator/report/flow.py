@@ -1,23 +1,22 @@
 """What some requests did in each of several periods. Every rate over part of a run comes from here."""
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 
 from aggregator.figures.metrics import RATES
-from aggregator.report.frame import Chunks, Frame
-from aggregator.store.columns import Floats, equals, numbers, timed, whole
+from aggregator.report.row_set import Chunks, RowSet
+from aggregator.store.columns import Floats, Ints, equals, numbers, timed, whole
 
 # The rows of `Flow.amounts`.
 AMOUNTS = (*RATES, "busy_ns", "failed")
 _FAR = 2.0**63
 
 
-def window(table: pa.Table) -> tuple[int, int] | None:
-    """Return the first start, and the time from it to the last end."""
-    if not (placed := timed(table)).any():
-        return None
+def window(table: pa.Table) -> tuple[int, int]:
+    """Return the first start, and the time from it to the last end. Both are 0 if no request has a place in time."""
+    placed = timed(table)
+    if not placed.any():
+        return 0, 0
     origin = int(whole(table, "start_ns")[placed].min())
     return origin, int(whole(table, "end_ns")[placed].max()) - origin
 
@@ -26,13 +25,13 @@ def times(table: pa.Table, origin: int) -> tuple[Floats, Floats]:
     return (whole(table, "start_ns") - origin).astype(float), (whole(table, "end_ns") - origin).astype(float)
 
 
-def in_flight(frame: Frame) -> tuple[Floats, Floats]:
+def in_flight(rows: RowSet) -> tuple[Floats, Floats]:
     """Return the starts and ends, from the window's start, of all requests in flight in it. No end is past its own."""
-    origin, length = window(frame.table) or (0, 0)
-    placed, (start, end) = timed(frame.table), times(frame.table, origin)
-    if frame.early is None:
+    origin, length = window(rows.table)
+    placed, (start, end) = timed(rows.table), times(rows.table, origin)
+    if rows.early is None:
         return start[placed], end[placed]
-    since, until = times(frame.early.table, origin)
+    since, until = times(rows.early.table, origin)
     within = (until > 0) & (since < length)
     return np.append(start[placed], since[within]), np.append(end[placed], np.minimum(until[within], length))
 
@@ -80,10 +79,10 @@ class Flow:
         found = self._others | {"output_tokens_per_s": output}
         return np.array([found[name] for name in AMOUNTS])
 
-    def _period(self, times: np.ndarray[Any, Any]) -> np.ndarray[Any, np.dtype[np.intp]]:
+    def _period(self, times: Floats | Ints) -> Ints:
         return self._marks[1:-1].searchsorted(times)
 
-    def _at(self, times: np.ndarray[Any, Any], amounts: Floats | None = None) -> Floats:
+    def _at(self, times: Floats | Ints, amounts: Floats | None = None) -> Floats:
         return np.bincount(self._period(times), amounts, len(self._output)).astype(float)
 
     def _over(self, start: Floats, end: Floats, amounts: Floats) -> Floats:
@@ -108,21 +107,21 @@ class Flow:
         return spread
 
 
-def carried(early: Frame | None, origin: int, marks: Floats) -> Floats:
+def carried(early: RowSet | None, origin: int, marks: Floats) -> Floats:
     """Return what requests of the warm-up did between some marks. What they did outside those is left out."""
     if early is None or not len(early.table):
         return np.zeros((len(AMOUNTS), len(marks) - 1))
     flow = Flow(early.table, origin, np.array([-_FAR, *marks, _FAR]))
-    if early.held and len((own := early.held.of(whole(early.table, "n"))).requests):
+    own = early.held and early.held.of(whole(early.table, "n"))
+    if own and len(own.requests):
         flow.add(own)
     return flow.amounts()[:, 1:-1]
 
 
-def carried_totals(frame: Frame, early: Frame | None) -> dict[str, float]:
-    """Return what requests of the warm-up add to a frame's whole window, by the names of AMOUNTS."""
-    if early is None or not (found := window(frame.table)):
-        return dict.fromkeys(AMOUNTS, 0)
-    totals = carried(early, found[0], np.array([0.0, found[1]]))[:, 0]
+def carried_totals(rows: RowSet, early: RowSet | None) -> dict[str, float]:
+    """Return what requests of the warm-up add to a row set's whole window, by the names of AMOUNTS."""
+    origin, length = window(rows.table)
+    totals = carried(early, origin, np.array([0.0, length]))[:, 0]
     return dict(zip(AMOUNTS, map(rounded, totals), strict=True))
 
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from aggregator.figures.words import listed, some
 from aggregator.model.codes import Code, Notice
 from aggregator.report import separate
-from aggregator.report.frame import Frame
+from aggregator.report.row_set import RowSet
 from aggregator.store.columns import WALL_NS, equals
 from aggregator.store.union import Member
 
@@ -62,7 +62,8 @@ def _lost(member: Member, own: Own | None) -> int:
 
 
 def backlog_notice(members: list[Member], queued: int = 0, trouble: str | None = None) -> Notice | None:
-    if not (pending := sum(member.account.waiting for member in members) + queued):
+    pending = sum(member.account.waiting for member in members) + queued
+    if not pending:
         return None
     cause = f", since rows cannot be stored ({trouble})" if trouble else ""
     return Code.BACKLOG(requests=some(pending), cause=cause)
@@ -106,19 +107,21 @@ def _has_records(member: Member, own: Own | None) -> bool:
     return bool(account.counted or account.waiting or account.lost or is_queued)
 
 
-def of_rows(frame: Frame) -> Iterator[Notice]:
-    for row in frame.unreadable.slice(0, _LISTED).to_pylist():
+def of_rows(rows: RowSet) -> Iterator[Notice]:
+    for row in rows.unreadable.slice(0, _LISTED).to_pylist():
         yield Code.UNREADABLE(what=row["source"], why=row["problem"])
-    if (more := len(frame.unreadable) - _LISTED) > 0:
+    more = len(rows.unreadable) - _LISTED
+    if more > 0:
         yield Code.UNREADABLE(what=f"{some(more, 'more record')} cannot be read", why=_ALL)
-    table = frame.table.select(["id", "problem", "note"]).filter(equals(frame.table, "status", "ok"))
+    table = rows.table.select(["id", "problem", "note"]).filter(equals(rows.table, "status", "ok"))
     table = table.filter(pc.is_valid(table["problem"]))
     causes = pc.value_counts(table["problem"])
     for cause in causes[:_LISTED].to_pylist():
-        rows = table.filter(pc.equal(table["problem"], cause["values"]))
-        why = "; ".join([cause["values"], *rows["note"].drop_null()[:1].to_pylist()])
-        yield Code.UNCOUNTED(what=f"{some(cause['counts'])} ({examples(rows['id'])})", why=why)
-    if (more := len(causes) - _LISTED) > 0:
+        own = table.filter(pc.equal(table["problem"], cause["values"]))
+        why = "; ".join([cause["values"], *own["note"].drop_null()[:1].to_pylist()])
+        yield Code.UNCOUNTED(what=f"{some(cause['counts'])} ({examples(own['id'])})", why=why)
+    more = len(causes) - _LISTED
+    if more > 0:
         yield Code.UNCOUNTED(what=f"requests lack a figure for {some(more, 'more reason')}", why=_ALL)
 
 
@@ -126,16 +129,16 @@ def examples(ids: pa.ChunkedArray) -> str:
     return listed(ids[: _EXAMPLES + 1].to_pylist(), _EXAMPLES)
 
 
-def of_clocks(frame: Frame) -> Iterator[Notice]:
-    members = frame.members
+def of_clocks(rows: RowSet) -> Iterator[Notice]:
+    members = rows.members
     clocks = defaultdict(set)
     for member in members:
         clocks[member.account.writer.origin.clock].add(member.source)
     files = clocks.pop(None, set())
     if len(clocks) > 1:
         yield Code.CLOCK_SKEW(clocks=len(clocks))
-    if files and "source" not in frame.settings["by"] and pc.count_distinct(frame.table["source"]).as_py() > 1:
-        early = frame.table["source"].filter(pc.less(frame.table["start_ns"], WALL_NS))
+    if files and "source" not in rows.settings["by"] and pc.count_distinct(rows.table["source"]).as_py() > 1:
+        early = rows.table["source"].filter(pc.less(rows.table["start_ns"], WALL_NS))
         loose = sorted(files.intersection(pc.unique(early).to_pylist()))
-        if loose and not separate.is_sweep_of_inputs(frame):
+        if loose and not separate.is_sweep_of_inputs(rows):
             yield Code.NO_CLOCK_ANCHOR(sources=", ".join(loose))

@@ -1,12 +1,11 @@
 """How requests ended: finish reasons, and errors by kind."""
 
-from typing import Any
-
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from aggregator.figures.audit import EXAMPLES
 from aggregator.model.codes import Code
+from aggregator.report.results import Errors
 from aggregator.store.columns import Mask, equals, numbers, timed, whole
 
 _KINDS = 20
@@ -18,14 +17,10 @@ _NAMED = r"^(?P<kind>HTTP \d{3}|[\w.]{0,60}(?:Error|Exception|Timeout|_error))(?
 _PHRASES = {"timeout": "time[d ]*out", "connection": "connect"}
 
 
-def commonest(column: pa.ChunkedArray) -> list[tuple[Any, int]]:
+def commonest(column: pa.ChunkedArray) -> list[tuple[str, int]]:
     counted = pc.value_counts(column.drop_null())
     order = pc.sort_indices(counted, [("counts", "descending"), ("values", "ascending")])
     return [(row["values"], row["counts"]) for row in counted.take(order[:_KINDS]).to_pylist()]
-
-
-def finish_reasons(table: pa.Table) -> dict[str, int]:
-    return dict(commonest(table["finish_reason"].filter(equals(table, "status", "ok"))))
 
 
 def _kinds(failed: pa.Table, text: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -39,25 +34,25 @@ def _kinds(failed: pa.Table, text: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.fill_null(kinds, _OTHER)
 
 
-def errors(table: pa.Table) -> list[dict[str, Any]]:
+def errors(table: pa.Table) -> list[Errors]:
     """Errors of no known kind are told apart by their text, without the numbers and ids that vary."""
-    if not (mask := equals(table, "status", "failed")).any():
+    failed = table.select(["id", "error", "error_code", "http_status"]).filter(equals(table, "status", "failed"))
+    if not len(failed):
         return []
-    failed = table.select(["id", "error", "error_code", "http_status"]).filter(mask)
     text = pc.fill_null(failed["error"], "no cause given")
     kinds = _kinds(failed, text)
     gist = pc.if_else(pc.equal(kinds, _OTHER), pc.utf8_slice_codeunits(text, 0, _GIST_LENGTH), "")
     keys = pc.binary_join_element_wise(kinds, pc.replace_substring_regex(gist, r"[\w-]*\d[\w.-]*", "0"), " ")
 
-    def entry(chosen: pa.ChunkedArray, kind: str | None = None) -> dict[str, Any]:
+    def entry(chosen: pa.ChunkedArray, kind: str | None = None) -> Errors:
         at = pc.indices_nonzero(chosen)
         first = at[0].as_py()
-        return {
-            "kind": kind or kinds[first].as_py(),
-            "requests": len(at),
-            "message": text[first].as_py(),
-            "examples": failed["id"].take(at[:EXAMPLES]).to_pylist(),
-        }
+        return Errors(
+            kind=kind or kinds[first].as_py(),
+            requests=len(at),
+            message=text[first].as_py(),
+            examples=failed["id"].take(at[:EXAMPLES]).to_pylist(),
+        )
 
     listed = [key for key, _ in commonest(keys)]
     rest = pc.invert(pc.is_in(keys, pa.array(listed)))
@@ -65,9 +60,10 @@ def errors(table: pa.Table) -> list[dict[str, Any]]:
     return [*found, entry(rest, _OTHER)] if pc.any(rest).as_py() else found
 
 
-def cut_by_the_end(rows: pa.Table) -> Mask:
+def cut_by_the_end(table: pa.Table) -> Mask:
     """Mark the requests of one test that are unfinished because it ended: none started after them."""
-    unfinished = equals(rows, "status", "unfinished") & (placed := timed(rows))
+    placed = timed(table)
+    unfinished = equals(table, "status", "unfinished") & placed
     if unfinished.any():
-        unfinished &= whole(rows, "end_ns") >= whole(rows, "start_ns")[placed].max()
+        unfinished &= whole(table, "end_ns") >= whole(table, "start_ns")[placed].max()
     return unfinished

@@ -2,7 +2,6 @@
 
 import operator
 import re
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -11,13 +10,13 @@ from aggregator.figures.metrics import METRICS, RATES, STATUSES
 from aggregator.figures.stats import percentile_name, summarize
 from aggregator.figures.words import some
 from aggregator.model.options import Settings
-from aggregator.report import figures, goodput
-from aggregator.report.frame import Frame
+from aggregator.report import goodput
+from aggregator.report.results import Figures, Group, ReportData, Requirement, Tags
+from aggregator.report.row_set import RowSet
 from aggregator.store.columns import equals
 from shards.errors import BadOption
 from shards.options import unknown
 
-Data = dict[str, Any]
 _SIGNS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt, "==": operator.eq}
 _FORM = re.compile(r"\s*([\w.]+)\s*(<=|>=|==?|<|>)\s*((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,2})?)\s*(%?)\s*", re.A)
 _STATISTICS = ("count", "total", "mean", "std", "min", "max")
@@ -42,15 +41,18 @@ _FIGURES = (
 )
 
 
-class Requirement(msgspec.Struct, frozen=True):
+class Rule(msgspec.Struct, frozen=True):
+    """What a gate asks."""
+
     figure: str
     operator: str
     limit: float
     percentile: float | None = None
 
 
-def _one(text: str, settings: Settings) -> Requirement:
-    if not (match := _FORM.fullmatch(text)):
+def _one(text: str, settings: Settings) -> Rule:
+    match = _FORM.fullmatch(text)
+    if not match:
         raise BadOption(
             f"bad gate {text!r}: give a figure, a sign and a bare number, in quotes, like 'ttft_ms.p99<=1500'"
         )
@@ -76,10 +78,10 @@ def _one(text: str, settings: Settings) -> Requirement:
         raise BadOption(f"a gate on {figure} needs limits to meet; add them, like --slo ttft_ms:500")
     if figure.endswith("per_gpu") and not settings["gpus"]:
         raise BadOption(f"a gate on {figure} needs the number of GPUs; add it, like --gpus 8")
-    return Requirement(figure, "==" if match[2] == "=" else match[2], limit, percentile)
+    return Rule(figure, "==" if match[2] == "=" else match[2], limit, percentile)
 
 
-def parse(settings: Settings) -> list[Requirement]:
+def parse(settings: Settings) -> list[Rule]:
     texts = settings["require"].split(",") if isinstance(settings["require"], str) else settings["require"]
     return list(dict.fromkeys(_one(text, settings) for text in texts))
 
@@ -90,87 +92,90 @@ def with_percentiles(settings: Settings) -> Settings:
     return settings | {"percentiles": tuple(sorted([*settings["percentiles"], *more]))} if more else settings
 
 
-def _value(part: Data, figure: str) -> float | None:
+def _value(part: Figures, figure: str) -> float | None:
     section, _, name = figure.partition(".")
-    holder = part["metrics"][section] if section in METRICS else part[section]
-    value: float | None = holder[name] if name and holder else holder
+    holder = getattr(part.metrics if section in METRICS else part, section)
+    value: float | None = getattr(holder, name) if name and holder else holder
     return value
 
 
-def _why_null(part: Data, figure: str) -> str:
+def _why_null(part: Figures, figure: str) -> str:
     section = figure.partition(".")[0]
     if section in ("capacity", "peak"):
-        if not part[section]:
+        level = getattr(part, section)
+        if not level:
             return "the requests are not one sweep"
-        return "no level meets the limits" if not part[section]["tags"] else "that level lacks this figure"
-    if not part["requests"]["total"]:
+        return "that level lacks this figure" if level.tags else "no level meets the limits"
+    if not part.requests.total:
         return "there is no request, or the warm-up leaves none"
-    if not part["requests"]["ok"]:
+    if not part.requests.ok:
         return "no request succeeded"
     if section in ("cache_hit_rate", "cached_tokens"):
         return "the server reported no cached tokens"
-    if part["unpooled"] and section in ("throughput", "steady_state", "goodput"):
-        return str(part["unpooled"]["message"])
+    if part.unpooled and section in ("throughput", "steady_state", "goodput"):
+        return part.unpooled.message
     return "the load never held steady" if section == "steady_state" else "no request has this figure"
 
 
-def _holds(gate: Requirement, value: float | None) -> bool:
+def _holds(gate: Rule, value: float | None) -> bool:
     # The last bit of a division must not decide.
     return value is not None and _SIGNS[gate.operator](float(f"{value:.12g}"), gate.limit)
 
 
-def _with_misses(gate: Requirement, frame: Frame) -> tuple[float | None, str | None]:
+def _with_misses(gate: Rule, rows: RowSet) -> tuple[float | None, str] | None:
     """Work a latency out again, with the requests that its statistics leave out though they missed the limit."""
     metric, _, statistic = gate.figure.partition(".")
     is_speed = metric == _SPEED
     column = "tpot_ms" if is_speed else metric
-    held = goodput.judged(frame, column)
+    held = goodput.judged(rows, column)
     is_unknown = np.isinf(held)
-    ok = equals(frame.table, "status", "ok")
+    ok = equals(rows.table, "status", "ok")
     held = 1000 / held.clip(1 / _ENDLESS) if is_speed else held.clip(max=_ENDLESS)
-    values = figures.values(frame, metric)
+    values = rows.values(metric)
     missed = np.isnan(values) & ~_SIGNS[gate.operator](held, gate.limit) & (ok | ~is_unknown)
     if not missed.any():
-        return None, None
+        return None
     percentiles = [] if gate.percentile is None else [gate.percentile]
-    value = summarize(np.where(missed, held, values), percentiles, frame.definition.percentiles)[statistic]
+    value = summarize(np.where(missed, held, values), percentiles, rows.definition.percentiles)[statistic]
     if _holds(gate, value):
-        return None, None
+        return None
     if unknown := int((missed & is_unknown).sum()):
         advice = f"to judge only the others, pass --where '{column} is not null'"
         return None, f"it was not measured for {some(unknown)}, and so meets no limit; {advice}"
     return value, f"that includes {some(int(missed.sum()))} cut short or not streamed, with the time waited"
 
 
-def _limits_a_latency(gate: Requirement) -> bool:
+def _limits_a_latency(gate: Rule) -> bool:
     metric, _, statistic = gate.figure.partition(".")
     if statistic in ("count", "total", "std"):
         return False
-    return gate.operator[0] == ">" if metric == _SPEED else gate.operator[0] == "<" and metric in goodput.LIMITED
+    if metric == _SPEED:
+        return ">" in gate.operator
+    return "<" in gate.operator and metric in goodput.LIMITED
 
 
-def _verdict(gate: Requirement, part: Data, frame: Frame) -> Data:
+def _verdict(gate: Rule, tags: Tags, part: Figures, rows: RowSet) -> Requirement:
     value = _value(part, gate.figure)
     reason = None
     if value is None:
         reason = _why_null(part, gate.figure)
     elif _holds(gate, value) and _limits_a_latency(gate):
-        again, reason = _with_misses(gate, frame)
-        value = again if reason else value
-    about = {"figure": gate.figure, "operator": gate.operator, "limit": gate.limit, "tags": part.get("tags", {})}
-    return about | {"value": value, "result": "passed" if _holds(gate, value) else "failed", "reason": reason}
+        value, reason = _with_misses(gate, rows) or (value, None)
+    return Requirement(
+        gate.figure, gate.operator, gate.limit, tags, value, "passed" if _holds(gate, value) else "failed", reason
+    )
 
 
-def judge(data: Data, frame: Frame) -> list[Data]:
+def judge(whole: ReportData, groups: list[Group], rows: RowSet) -> list[Requirement]:
     """Judge the whole and each group. Separate tests have no whole, and are judged one by one."""
-    groups = data["groups"] or data["levels"]
-    gates = parse(frame.settings)
+    gates = parse(rows.settings)
+    by = list(groups[0].tags) if groups and gates else []
+    places = {tuple(tags.values()): at for tags, at in rows.places(by)}
     found = []
-    by = list(groups[0]["tags"]) if groups and gates else []
-    places = {tuple(tags.values()): at for tags, at in frame.places(by)}
     for gate in gates:
-        parts = [data] if gate.figure in _ONCE else groups if data["unpooled"] and groups else [data, *groups]
-        for part in parts:
-            at = places.get(tuple(part.get("tags", {}).values()))
-            found.append(_verdict(gate, part, frame if at is None else frame.take(at)))
+        if gate.figure in _ONCE or not (whole.unpooled and groups):
+            found.append(_verdict(gate, {}, whole, rows))
+        for group in () if gate.figure in _ONCE else groups:
+            at = places.get(tuple(group.tags.values()), np.zeros(0, int))
+            found.append(_verdict(gate, group.tags, group, rows.take(at)))
     return found

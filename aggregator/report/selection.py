@@ -12,7 +12,7 @@ from aggregator.figures.separation import DERIVED_TAGS
 from aggregator.figures.words import listed
 from aggregator.model.options import Settings, warmup
 from aggregator.report import conversations, separate
-from aggregator.report.frame import SOURCE_TAG, Frame, natural, read, with_chunks
+from aggregator.report.row_set import SOURCE_TAG, RowSet, natural, read, with_chunks
 from aggregator.store import derived
 from aggregator.store.columns import Ints, Mask, equals, timed, whole
 from aggregator.store.table import AS_READ
@@ -43,44 +43,46 @@ def check(settings: Settings) -> None:
                 ) from None
 
 
-def select(members: list[Member], settings: Settings) -> Frame:
+def select(members: list[Member], settings: Settings) -> RowSet:
     """Choose on a few columns and then read the rest, so that a large table is never in memory twice."""
     warms_up = any(warmup(settings))
     cuts = settings["where"] or warms_up
-    frame = read(members, settings, ["n", "source", "status", "start_ns", "end_ns", "e2e_ms"] if cuts else None)
-    everything = len(frame.table)
-    separate.survey(frame)
-    conversations.survey(frame)
+    rows = read(members, settings, ["n", "source", "status", "start_ns", "end_ns", "e2e_ms"] if cuts else None)
+    everything = len(rows.table)
+    separate.survey(rows)
+    conversations.survey(rows)
     if "source" in (*settings["by"], *(pair[0] for pair in map(_pair, conditions(settings)) if pair)):
-        _refuse_source_tag(frame)
+        _refuse_source_tag(rows)
     for condition in conditions(settings):
-        separate.derive(frame, _derived_tags(condition))
-        frame = frame.take(_matches(frame, condition))
-    separate.derive(frame, settings["by"])
-    matching = len(frame.table)
-    groups = frame.places(settings["by"])
+        separate.derive(rows, _derived_tags(condition))
+        rows = rows.take(_matches(rows, condition))
+    separate.derive(rows, settings["by"])
+    matching = len(rows.table)
+    groups = rows.places(settings["by"])
     if warms_up:
-        frame = _warmed(frame, [at for _, at in groups] or [np.arange(matching)])
-    frame.filtered = everything - matching
-    frame.warmup = matching - len(frame.table)
-    frame = frame.again(settings) if cuts else frame
-    frame.early = frame.early and with_chunks(frame.early)
-    return frame
+        rows = _warmed(rows, [at for _, at in groups] or [np.arange(matching)])
+    rows.filtered = everything - matching
+    rows.warmup = matching - len(rows.table)
+    rows = rows.again(settings) if cuts else rows
+    rows.early = rows.early and with_chunks(rows.early)
+    return rows
 
 
 def after_warmup(members: list[Member], settings: Settings) -> dict[str, Ints] | None:
     """Return the `seq` of each writer's requests that a report with this warm-up is about."""
     if not settings["warmup"]:
         return None
-    frame = select(members, settings | {"where": ()})
-    names = ("writer", "seq")
-    rows = pa.table([pa.chunked_array(frame.stored(name)) for name in names], names).take(frame.table["n"])
-    found = rows.group_by("writer").aggregate([("seq", "list")])
+    rows = select(members, settings | {"where": ()})
+    found = (
+        pa.table({"writer": rows.column("writer"), "seq": rows.column("seq")})
+        .group_by("writer")
+        .aggregate([("seq", "list")])
+    )
     return {it.as_py(): seqs.values.to_numpy() for it, seqs in zip(found["writer"], found["seq_list"], strict=True)}
 
 
-def _refuse_source_tag(frame: Frame) -> None:
-    if "source" in frame.tag_names() & frame.known_tags:
+def _refuse_source_tag(rows: RowSet) -> None:
+    if "source" in rows.known_tags:
         raise BadOption(
             f"source is both a tag of these requests and the name of their input. For the tag, write {SOURCE_TAG}; "
             "for the input, --where \"requests.source in ('NAME')\""
@@ -97,16 +99,17 @@ def _derived_tags(condition: str) -> list[str]:
     return [name for name in DERIVED_TAGS if name in re.findall(r"\w+", condition)]
 
 
-def _matches(frame: Frame, condition: str) -> Mask:
-    tags = frame.tag_names()
-    if not (pair := _pair(condition)):
-        return _by_sql(frame, condition, tags)
+def _matches(rows: RowSet, condition: str) -> Mask:
+    tags = rows.tag_names()
+    pair = _pair(condition)
+    if not pair:
+        return _by_sql(rows, condition, tags)
     name, sign, value = pair
     if name in derived.NAMES and name not in tags:
-        return _by_sql(frame, condition, tags)
+        return _by_sql(rows, condition, tags)
     if name == "source" or name.lower() not in AS_READ.names:
         if name in tags or _WORD.fullmatch(name):
-            same = equals(pa.table({name: frame.tag(name)}), name, value)
+            same = equals(pa.table({name: rows.tag(name)}), name, value)
             if same.any() or not _COMPOUND.search(value):
                 return ~same if sign == "!=" else same
     elif name in tags and not _COMPOUND.search(value):
@@ -116,25 +119,25 @@ def _matches(frame: Frame, condition: str) -> Mask:
         )
     elif AS_READ.field(name.lower()).type == pa.string() and _WORD.fullmatch(value) and value not in AS_READ.names:
         condition = f"{name} {sign} '{value}'"
-    return _by_sql(frame, condition, tags)
+    return _by_sql(rows, condition, tags)
 
 
-def _by_sql(frame: Frame, condition: str, tags: set[str]) -> Mask:
+def _by_sql(rows: RowSet, condition: str, tags: set[str]) -> Mask:
     """The condition sees the `requests` table as a query does, and each tag that it names as a column."""
     from aggregator.store import sql
 
     for name in _derived_tags(condition):
-        if name not in frame.known_tags:
+        if name not in rows.known_tags:
             raise BadOption(f"--where {condition!r}: SQL cannot see {name}; give it alone, like {name}=2")
     words = set(re.findall(r"(?<![\w.])\w+", re.sub(r"'[^']*'", "", condition)))
     if "source" in map(str.lower, words):
-        _refuse_source_tag(frame)
+        _refuse_source_tag(rows)
     # SQL ignores a name's case.
     for word in words:
-        alike = sorted(tag for tag in frame.known_tags if tag.lower() == word.lower())
-        if (len(alike) > 1 and len(words.intersection(alike)) != 1) or (
-            word in alike and word != word.lower() in AS_READ.names
-        ):
+        alike = sorted(tag for tag in rows.known_tags if tag.lower() == word.lower())
+        is_either_tag = len(alike) > 1 and len(words.intersection(alike)) != 1
+        is_tag_or_column = word in alike and word not in AS_READ.names and word.lower() in AS_READ.names
+        if is_either_tag or is_tag_or_column:
             raise BadOption(
                 f"--where {condition!r}: SQL ignores case, so {word} is ambiguous; write tags['{alike[0]}']"
             )
@@ -143,59 +146,62 @@ def _by_sql(frame: Frame, condition: str, tags: set[str]) -> Mask:
     added = "".join(f"tags['{word}'] as \"{word}\", " for word in named)
     query = f"select writer, list(seq) from (select {added}* from requests) requests where ({condition}\n) group by 1"
     try:
-        with sql.query(frame.members, query, derive=any(word.lower() in derived.NAMES for word in words)) as reader:
+        with sql.query(rows.members, query, derive=any(word.lower() in derived.NAMES for word in words)) as reader:
             found = reader.read_all()
     except SetupError as error:
         known = f"; known tags: {', '.join(sorted(tags))}; known columns: {', '.join([*AS_READ.names, *derived.NAMES])}"
-        raise BadOption(f"--where {condition!r}: {error}{known * isinstance(error, sql.UnknownName)}") from None
-    chosen = {writer.as_py(): numbers.values.to_numpy() for writer, numbers in zip(*found.columns, strict=True)}
-    masks = [np.zeros(0, bool)]
-    for member in frame.members:
-        stored = [np.zeros(0, int), *(whole(table, "seq") for table in member.tables(["seq"]))]
-        masks.append(np.isin(np.concatenate(stored), chosen.get(member.account.writer.name, [])))
-    mask: Mask = np.concatenate(masks)[whole(frame.table, "n")]
+        hint = known if isinstance(error, sql.UnknownName) else ""
+        raise BadOption(f"--where {condition!r}: {error}{hint}") from None
+    writers = pa.table({"writer": rows.column("writer")})
+    numbers = rows.column("seq").to_numpy()
+    mask = np.zeros(len(numbers), bool)
+    for writer, chosen in zip(*found.columns, strict=True):
+        own = equals(writers, "writer", writer.as_py())
+        mask[own] = np.isin(numbers[own], chosen.values.to_numpy())
     return mask
 
 
-def _warmed(frame: Frame, groups: list[Ints]) -> Frame:
+def _warmed(rows: RowSet, groups: list[Ints]) -> RowSet:
     """Cut the warm-up. Each group, and each separate test in it, warms up by itself, as each has its own window."""
-    tests = separate.each(frame, groups)
-    cut = _warming(frame, tests)
-    placed = timed(frame.table)
-    starts = whole(frame.table, "start_ns")
-    ends = whole(frame.table, "end_ns")
-    kept = frame.take(~cut)
+    tests = separate.each(rows, groups)
+    cut = _warming(rows, tests)
+    placed = timed(rows.table)
+    starts = whole(rows.table, "start_ns")
+    ends = whole(rows.table, "end_ns")
+    kept = rows.take(~cut)
     early = np.zeros(len(cut), bool)
     for at in tests if len(tests) == 1 or separate.unpooled(kept) else [np.arange(len(cut))]:
         at = at[placed[at]]
-        if len(opens := starts[at[~cut[at]]]):
+        opens = starts[at[~cut[at]]]
+        if len(opens):
             early[at] = cut[at] & (ends[at] > opens.min())
     emptied = []
     if not cut.all() and any(cut[at].all() for at in tests):
-        emptied = [tags for tags, at in frame.places(frame.settings["by"] or separate.levels(frame)) if cut[at].all()]
-    return msgspec.structs.replace(kept, emptied=emptied, early=frame.take(early) if early.any() else None)
+        emptied = [tags for tags, at in rows.places(rows.settings["by"] or separate.levels(rows)) if cut[at].all()]
+    return msgspec.structs.replace(kept, emptied=emptied, early=rows.take(early) if early.any() else None)
 
 
-def _warming(frame: Frame, groups: list[Ints]) -> Mask:
-    requests, time = warmup(frame.settings)
-    starts = whole(frame.table, "start_ns")
-    placed = timed(frame.table)
+def _warming(rows: RowSet, groups: list[Ints]) -> Mask:
+    requests, time = warmup(rows.settings)
+    starts = whole(rows.table, "start_ns")
+    placed = timed(rows.table)
     if time and len(placed) and not placed.any():
         raise BadOption("a warm-up time needs start times, and the input has none; give a number of requests")
     cut = np.zeros(len(starts), bool)
     for at in groups:
         cut[at[starts[at].argsort(kind="stable")[:requests]]] = True
-        if time and len(at := at[placed[at]]):
+        at = at[placed[at]]
+        if time and len(at):
             cut[at] = starts[at] - starts[at].min() < time
     return cut
 
 
-def why_empty(frame: Frame) -> str:
-    if frame.warmup:
-        return f"the warm-up cut, {frame.settings['warmup']}, leaves no request; shorten it"
-    values = {name: pc.unique(column).drop_null().to_pylist() for name, column in frame.looked_up.items()}
-    values["source"] = {member.source for member in frame.members}
-    for name, sign, value in filter(None, map(_pair, conditions(frame.settings))):
+def why_empty(rows: RowSet) -> str:
+    if rows.warmup:
+        return f"the warm-up cut, {rows.settings['warmup']}, leaves no request; shorten it"
+    values = {name: pc.unique(column).drop_null().to_pylist() for name, column in rows.looked_up.items()}
+    values["source"] = {member.source for member in rows.members}
+    for name, sign, value in filter(None, map(_pair, conditions(rows.settings))):
         if name in values and value not in values[name] and sign != "!=" and not _COMPOUND.search(value):
             return f"no request has {name}={value}; known values: {listed(sorted(values[name], key=natural), _LISTED)}"
-    return f"no request meets --where {' and '.join(conditions(frame.settings))}; loosen it"
+    return f"no request meets --where {' and '.join(conditions(rows.settings))}; loosen it"

@@ -11,13 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aggregator.figures.metrics import MAIN
+from aggregator.figures.metrics import tally
 from aggregator.figures.words import listed, number
 from aggregator.model.codes import Code, Notice
 from aggregator.readers import tool_summary
 from aggregator.readers.tool_summary import FIGURES, ToolSummary
-from aggregator.report import figures
-from aggregator.report.frame import Frame, read
+from aggregator.report.row_set import RowSet, read, stored_column
 from aggregator.store.columns import equals, whole
 from aggregator.store.union import Member
 
@@ -26,43 +25,41 @@ _ROUNDING = 0.005  # EvalScope keeps two decimals
 _RUNS_NAMED = 5
 
 
-def notices(frame: Frame) -> Iterator[Notice]:
+def notices(rows: RowSet) -> Iterator[Notice]:
     """A run is checked whole, if the report has any of its requests and none of its file is missing."""
-    if all(member.account.writer.origin.clock for member in frame.members):  # none is a file
+    if all(member.account.writer.origin.clock for member in rows.members):  # none is a file
         return
-    chosen = whole(frame.table, "n")
+    chosen = whole(rows.table, "n")
     stop = 0
-    for member in frame.members:
-        stored = pa.chunked_array(
-            [piece for table in member.tables(["file_summary"]) for piece in table["file_summary"].chunks], pa.string()
-        )
+    for member in rows.members:
+        stored = pa.chunked_array(stored_column([member], "file_summary"))
         start = stop
         stop = stop + len(stored)
         firsts = np.flatnonzero(pc.is_valid(stored).to_numpy())
-        if not len(firsts) or member.account.waiting or equals(frame.unreadable, "source", member.source).any():
+        if not len(firsts) or member.account.waiting or equals(rows.unreadable, "source", member.source).any():
             continue
-        under = cache(partial(_under, frame, member))
+        under = cache(partial(_under, rows, member))
         found = []
         for first, end in zip(firsts, [*firsts[1:], len(stored)], strict=True):
             if ((chosen >= start + first) & (chosen < start + end)).any():
                 summary = tool_summary.decode(stored[first].as_py())
                 if differences := list(_differences(summary, under(summary.definition).take(np.arange(first, end)))):
-                    found.append(f"in run {summary.run}, " * (len(firsts) > 1) + ", and ".join(differences))
+                    where = f"in run {summary.run}, " if len(firsts) > 1 else ""
+                    found.append(where + ", and ".join(differences))
         if found:
             yield Code.SUMMARY_DIFFERS(
                 source=member.source, definition=summary.definition, differences=listed(found, _RUNS_NAMED, "; ")
             )
 
 
-def _under(frame: Frame, member: Member, definition: str) -> Frame:
-    return read([member], frame.settings | {"definition": definition, "counts": "client", "warmup": None})
+def _under(rows: RowSet, member: Member, definition: str) -> RowSet:
+    return read([member], rows.settings | {"definition": definition, "counts": "client", "warmup": None})
 
 
-def _differences(summary: ToolSummary, run: Frame) -> Iterator[str]:
-    ours = {"requests": {"ok": int(equals(run.table, "status", "ok").sum())}, **figures.metrics(run, MAIN)}
+def _differences(summary: ToolSummary, run: RowSet) -> Iterator[str]:
     for name, theirs in summary.figures.items():
         metric, statistic = name.split(".")
-        value = ours[metric][statistic]
+        value = tally(run.table)[statistic] if metric == "requests" else run.summary(metric)[statistic]
         if value is not None and abs(value - theirs) > max(_TOLERANCE * theirs, _ROUNDING):
             stated = int(theirs) if isinstance(value, int) else theirs
             yield f"{FIGURES[name]} is {number(stated)} in the summary but {number(value)} from the requests"

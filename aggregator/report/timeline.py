@@ -2,14 +2,14 @@
 
 import math
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from aggregator.figures.metrics import RATES, rates
 from aggregator.model.options import Settings, nanoseconds
 from aggregator.report import flow
-from aggregator.report.frame import Chunks, Frame
+from aggregator.report.results import Period
+from aggregator.report.row_set import Chunks, RowSet
 from aggregator.store.columns import Floats
 from shards.errors import BadOption
 
@@ -22,7 +22,8 @@ _STRAGGLERS = 0.05
 def asked_width(settings: Settings) -> int | None:
     if settings["slice"] is None:
         return None
-    if not (width := nanoseconds(str(settings["slice"])) or nanoseconds(f"{settings['slice']}s")):
+    width = nanoseconds(str(settings["slice"])) or nanoseconds(f"{settings['slice']}s")
+    if not width:
         raise BadOption(f"bad value {settings['slice']!r} for slice: give a time above zero, like 10s or 250ms")
     return width
 
@@ -42,7 +43,8 @@ def steady_window(start: Floats, end: Floats) -> tuple[float, float] | None:
     The usual level is the concurrency that the median request sees halfway through. A level taken over time would be
     the straggler's own. Requests that start before 0 are of the warm-up, and only add to the load.
     """
-    if (own := start >= 0).sum() < _FEWEST_FOR_STEADY:
+    own = start >= 0
+    if own.sum() < _FEWEST_FOR_STEADY:
         return None
     middle = np.sort((start + end)[own] / 2)
     start = np.sort(start)
@@ -60,26 +62,26 @@ def steady_window(start: Floats, end: Floats) -> tuple[float, float] | None:
 class Timeline:
     """Times are nanoseconds from the window's start. Amounts are summed between marks: the ends of every period."""
 
-    def __init__(self, frame: Frame) -> None:
-        origin, window = flow.window(frame.table) or (0, 0)
-        self._edges = _edges(window, asked_width(frame.settings)) if window else np.zeros(2)
-        self._steady = steady_window(*flow.in_flight(frame))
+    def __init__(self, rows: RowSet) -> None:
+        origin, window = flow.window(rows.table)
+        self._edges = _edges(window, asked_width(rows.settings)) if window else np.zeros(2)
+        self._steady = steady_window(*flow.in_flight(rows))
         self._marks = np.unique([*self._edges, *(self._steady or ())]) if window else self._edges
-        self._flow = flow.Flow(frame.table, origin, self._marks)
-        self._carried = flow.carried(frame.early, origin, self._marks)
+        self._flow = flow.Flow(rows.table, origin, self._marks)
+        self._carried = flow.carried(rows.early, origin, self._marks)
 
     def add(self, chunks: Chunks) -> None:
         self._flow.add(chunks)
 
-    def figures(self) -> dict[str, Any]:
-        """Call this once every chunk has been added."""
+    def periods(self) -> tuple[Period | None, list[Period]]:
+        """Return the steady state and the slices. Call this once every chunk has been added."""
         if not self._edges[-1]:
-            return absent()
+            return None, []
         amounts = self._flow.amounts() + self._carried
         steady = self._periods(np.array(self._steady), amounts)[0] if self._steady else None
-        return {"steady_state": steady, "slices": self._periods(self._edges, amounts)}
+        return steady, self._periods(self._edges, amounts)
 
-    def _periods(self, edges: Floats, amounts: Floats) -> list[dict[str, Any]]:
+    def _periods(self, edges: Floats, amounts: Floats) -> list[Period]:
         at = self._marks.searchsorted(edges)
         found = []
         sums = np.add.reduceat(amounts[:, : at[-1]], at[:-1], axis=1).T.tolist()
@@ -88,10 +90,5 @@ class Timeline:
             output = tokens_out if self._flow.has_out else None
             totals = ok, tokens_in if self._flow.has_in else None, output
             per_second = rates(until - since, dict(zip(RATES, totals, strict=True)))
-            others = {"concurrency": busy / (until - since), "output_tokens": output, "failed": int(failed)}
-            found.append({"start_s": since / 1e9, **per_second, **others})
+            found.append(Period(since / 1e9, output, int(failed), **per_second, concurrency=busy / (until - since)))
         return found
-
-
-def absent() -> dict[str, Any]:
-    return {"steady_state": None, "slices": []}

@@ -1,7 +1,6 @@
 """When not to trust a report's figures. Each warning says what to do, and a healthy run raises none."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -11,11 +10,11 @@ from aggregator.figures.stats import fewest_values, percentile_name
 from aggregator.figures.words import group_name, listed, some
 from aggregator.model.codes import GUESSES, IN_DOUBT, Code, Kind, Notice
 from aggregator.report import selection, timeline
-from aggregator.report.frame import Frame
 from aggregator.report.integrity import examples
+from aggregator.report.results import Figures, ReportData
+from aggregator.report.row_set import RowSet
 from aggregator.store.columns import Mask, equals, marked, numbers, present
 
-Data = dict[str, Any]
 _SHORT = 0.5  # of the length asked for, in at least half of the replies
 _TOKENS_A_CHUNK = 2
 # An event loop's timers are a few milliseconds late as a matter of course.
@@ -30,50 +29,48 @@ _CAVEATS = {
 }
 
 
-def notices(frame: Frame, data: Data) -> Iterator[Notice]:
-    """`data` has the frame's figures and groups."""
-    if frame.refused:
-        yield Code.SELECTION_REFUSED(why=frame.refused)
-    of_load = _nothing, _behind, _few, _short, _large_chunks
-    for rule in (*of_load, _hidden, _estimates, _caveats, _unended, _apart, _wider_slices):
-        yield from rule(frame, data)
+def notices(rows: RowSet, report: ReportData) -> Iterator[Notice]:
+    if rows.refused:
+        yield Code.SELECTION_REFUSED(why=rows.refused)
+    for rule in _RULES:
+        yield from rule(rows, report)
 
 
-def _nothing(frame: Frame, data: Data) -> Iterator[Notice]:
-    requests = data["requests"]
-    if frame.emptied:
-        groups = listed(list(map(group_name, frame.emptied)), _GROUPS_NAMED, "; ")
-        yield Code.WARMUP_TOO_LONG(warmup=frame.settings["warmup"], groups=groups)
-    if not requests["total"]:
+def _nothing(rows: RowSet, report: ReportData) -> Iterator[Notice]:
+    requests = report.requests
+    if rows.emptied:
+        groups = listed(list(map(group_name, rows.emptied)), _GROUPS_NAMED, "; ")
+        yield Code.WARMUP_TOO_LONG(warmup=rows.settings["warmup"], groups=groups)
+    if not requests.total:
         empty = "the input has no requests; check the path, and that the runner ends each request that it starts"
-        yield Code.NO_REQUESTS(why=selection.why_empty(frame) if frame.filtered or frame.warmup else empty)
-    elif not requests["ok"]:
-        advice = "see the errors" if data["errors"] else "give requests longer to finish"
-        yield Code.NONE_OK(failed=requests["failed"], unfinished=requests["unfinished"], advice=advice)
+        yield Code.NO_REQUESTS(why=selection.why_empty(rows) if rows.filtered or rows.warmup else empty)
+    elif not requests.ok:
+        advice = "see the errors" if report.errors else "give requests longer to finish"
+        yield Code.NONE_OK(failed=requests.failed, unfinished=requests.unfinished, advice=advice)
 
 
-def _behind(frame: Frame, data: Data) -> Iterator[Notice]:
-    delay = numbers(frame.table, "send_delay_ms")[~marked(frame.table, Code.QUEUED_AT_ONCE)]
-    if not len(delay := delay[~np.isnan(delay)]):
-        return
-    metrics = data["metrics"]
-    allowed = max(_LATE_MS, _LATE_OF_TTFT * (metrics["ttft_ms"]["mean"] or 0))
-    if (late := int((delay > allowed).sum())) > _LATE_SHARE * len(delay):
+def _behind(rows: RowSet, report: ReportData) -> Iterator[Notice]:
+    delay = numbers(rows.table, "send_delay_ms")[~marked(rows.table, Code.QUEUED_AT_ONCE)]
+    delay = delay[~np.isnan(delay)]
+    allowed = max(_LATE_MS, _LATE_OF_TTFT * (report.metrics.ttft_ms.mean or 0))
+    late = np.count_nonzero(delay > allowed)
+    if late > _LATE_SHARE * len(delay):
         yield Code.BEHIND_SCHEDULE(late=late, requests=some(len(delay)), allowed=allowed, worst=delay.max())
 
 
-def _few(frame: Frame, data: Data) -> Iterator[Notice]:
-    def count(figures: Data) -> int:
-        counts = [figures["metrics"][name]["count"] for name in LATENCIES]
+def _few(rows: RowSet, report: ReportData) -> Iterator[Notice]:
+    def count(figures: Figures) -> int:
+        counts = [figures.metrics[name].count for name in LATENCIES]
         return min(filter(None, counts), default=0)
 
-    percentiles = frame.settings["percentiles"]
+    percentiles = rows.settings["percentiles"]
     most = max(map(fewest_values, percentiles))
-    if 0 < (fewest := count(data)) < most:
+    fewest = count(report)
+    if 0 < fewest < most:
         where = f"only {some(fewest)}"
-    elif thin := [group for group in data["groups"] if 0 < count(group) < most]:
+    elif thin := [group for group in report.groups if 0 < count(group) < most]:
         fewest = min(map(count, thin))
-        names = ["/".join(value or "-" for value in group["tags"].values()) for group in thin]
+        names = ["/".join(value or "-" for value in group.tags.values()) for group in thin]
         where = f"as few as {some(fewest)} in {listed(names, _GROUPS_NAMED)}"
     else:
         return
@@ -81,15 +78,15 @@ def _few(frame: Frame, data: Data) -> Iterator[Notice]:
     yield Code.FEW_REQUESTS(percentiles=", ".join(weak), there_are=where, needed=most)
 
 
-def _short(frame: Frame, data: Data) -> Iterator[Notice]:
-    table = frame.table
+def _short(rows: RowSet, report: ReportData) -> Iterator[Notice]:
+    table = rows.table
     # Hidden reasoning uses up the allowance too.
     asked = numbers(table, "requested_osl")
     got = np.fmax(numbers(table, "osl"), numbers(table, "server_osl"))
     known = equals(table, "status", "ok") & (asked > 0) & (got >= 0)
     short = known & (got < _SHORT * asked)
     if short.any() and 2 * short.sum() >= known.sum():
-        reasons = ", ".join(f"{reason} {count:,}" for reason, count in data["finish_reasons"].items())
+        reasons = ", ".join(f"{reason} {count:,}" for reason, count in report.finish_reasons.items())
         yield Code.SHORT_REPLIES(
             short=short.sum(),
             requests=some(int(known.sum())),
@@ -99,88 +96,98 @@ def _short(frame: Frame, data: Data) -> Iterator[Notice]:
         )
 
 
-def _large_chunks(frame: Frame, data: Data) -> Iterator[Notice]:
-    table = frame.table
+def _large_chunks(rows: RowSet, report: ReportData) -> Iterator[Notice]:
+    table = rows.table
     chunks = numbers(table, "chunks")
     own = numbers(table, "client_osl")
     sent = numbers(table, "osl") - np.nan_to_num(numbers(table, "hidden_reasoning_tokens"))
     tokens = np.where(np.isnan(own), sent, own)
     # Servers hold a call back until they have parsed it.
     known = equals(table, "status", "ok") & (chunks > 0) & (tokens > 0) & ~(numbers(table, "tool_call_tokens") > 0)
-    if known.any() and (each := tokens[known].sum() / chunks[known].sum()) >= _TOKENS_A_CHUNK:
+    each = tokens[known].sum() / max(chunks[known].sum(), 1)
+    if each >= _TOKENS_A_CHUNK:
         yield Code.LARGE_CHUNKS(each=each)
 
 
-def _hidden(frame: Frame, data: Data) -> Iterator[Notice]:
-    if total := data["metrics"]["hidden_reasoning_tokens"]["total"]:
-        osl = "OSL includes them" if frame.settings["counts"] == "server" else "--counts server adds them to OSL"
-        yield Code.HIDDEN_REASONING(tokens=some(total, "reasoning token"), osl=osl)
+def _hidden(rows: RowSet, report: ReportData) -> Iterator[Notice]:
+    if total := report.metrics.hidden_reasoning_tokens.total:
+        osl = "OSL includes them" if report.counts == "server" else "--counts server adds them to OSL"
+        yield Code.HIDDEN_REASONING(tokens=some(int(total), "reasoning token"), osl=osl)
 
 
-def _estimates(frame: Frame, data: Data) -> Iterator[Notice]:
-    table = frame.table
-    ok = equals(table, "status", "ok")
-    called = numbers(table, "tool_call_tokens") > 0
-
-    def taken_from(source: str) -> dict[str, Mask]:
-        """Leave out those of which a file's own caveat speaks."""
-        found = {}
-        for figure, codes in _CAVEATS.items():
-            if (mask := equals(table, f"{figure.lower()}_source", source) & ok).any():
-                found[figure] = mask & ~(marked(table, *codes) & ~(called & (figure != "ISL")))
-        return {figure: mask for figure, mask in found.items() if mask.any()}
-
-    def each(masks: dict[str, Mask], what: str) -> str:
-        return ", and ".join(f"{figure} is {what} for {some(int(mask.sum()))}" for figure, mask in masks.items())
-
-    if estimated := taken_from("estimate"):
-        timed_so = estimated.get("TPOT", np.zeros(len(table), bool))
-        explained = marked(table, *GUESSES)
-        reasons = {code.message: (timed_so & marked(table, code)).any() for code in GUESSES}
-        reasons |= {
-            "the server rewrites tool calls before it sends them": any((m & called).any() for m in estimated.values()),
-            "where a first chunk cannot be counted, as without a tokenizer, it is assumed to hold one token": (
-                timed_so & ~called & ~explained
-            ).any(),
-        }
-        why = "; ".join(reason for reason, applies in reasons.items() if applies) or "the input lacks their text"
-        yield Code.ESTIMATES(figures=each(estimated, "an estimate"), why=why)
-    # Other tools' definitions take the server's counts by design.
-    if frame.settings["counts"] == "client" and not frame.definition.rewrite and (taken := taken_from("server")):
-        yield Code.SERVER_COUNTS(figures=each(taken, "the server's count"))
+def _taken_from(rows: RowSet, source: str) -> dict[str, Mask]:
+    """Mark the ok requests whose ISL, OSL or TPOT has this source. Leave out those of which a caveat speaks."""
+    table = rows.table
+    found = {}
+    for figure, codes in _CAVEATS.items():
+        mask = equals(table, f"{figure.lower()}_source", source) & equals(table, "status", "ok")
+        if mask.any():
+            is_rewritten = (numbers(table, "tool_call_tokens") > 0) & (figure != "ISL")
+            found[figure] = mask & (is_rewritten | ~marked(table, *codes))
+    return {figure: mask for figure, mask in found.items() if mask.any()}
 
 
-def _caveats(frame: Frame, data: Data) -> Iterator[Notice]:
-    marks = " ".join(pc.unique(frame.table["caveats"]).drop_null().to_pylist()).split()
+def _each(masks: dict[str, Mask], what: str) -> str:
+    return ", and ".join(f"{figure} is {what} for {some(int(mask.sum()))}" for figure, mask in masks.items())
+
+
+def _estimates(rows: RowSet, report: ReportData) -> Iterator[Notice]:
+    if estimated := _taken_from(rows, "estimate"):
+        called = numbers(rows.table, "tool_call_tokens") > 0
+        of_tpot = estimated.get("TPOT", False)
+        reasons = [code.message for code in GUESSES if (of_tpot & marked(rows.table, code)).any()]
+        if any(called[mask].any() for mask in estimated.values()):
+            reasons.append("the server rewrites tool calls before it sends them")
+        if (of_tpot & ~called & ~marked(rows.table, *GUESSES)).any():
+            reasons.append(
+                "where a first chunk cannot be counted, as without a tokenizer, it is assumed to hold one token"
+            )
+        yield Code.ESTIMATES(
+            figures=_each(estimated, "an estimate"), why="; ".join(reasons) or "the input lacks their text"
+        )
+    if report.counts == "server" or rows.definition.rewrite:
+        return  # other tools' definitions take the server's counts by design
+    if taken := _taken_from(rows, "server"):
+        yield Code.SERVER_COUNTS(figures=_each(taken, "the server's count"))
+
+
+def _caveats(rows: RowSet, report: ReportData) -> Iterator[Notice]:
+    marks = " ".join(pc.unique(rows.table["caveats"]).drop_null().to_pylist()).split()
     for code in Code:
         if code.kind is Kind.CAVEAT and code in marks:
-            rows = frame.table.select(["id", "note"]).filter(marked(frame.table, code))
-            why = "; ".join(pc.unique(rows["note"].drop_null())[:_GROUPS_NAMED].to_pylist())
-            yield code(requests=some(len(rows)), ids=examples(rows["id"]), why=why)
+            own = rows.table.select(["id", "note"]).filter(marked(rows.table, code))
+            why = "; ".join(pc.unique(own["note"].drop_null())[:_GROUPS_NAMED].to_pylist())
+            yield code(requests=some(len(own)), ids=examples(own["id"]), why=why)
 
 
-def _unended(frame: Frame, data: Data) -> Iterator[Notice]:
+def _unended(rows: RowSet, report: ReportData) -> Iterator[Notice]:
     """Some files show a stream that was cut short only by the finish reason that it lacks."""
-    table = frame.table
+    table = rows.table
     ok = equals(table, "status", "ok")
     given = present(table, "finish_reason")
     if (ok & given).any() and (ok & ~given).any():
         usual = pc.is_in(table["source"], pc.unique(table["source"].filter(ok & given))).to_numpy()
-        if len(ids := table["id"].filter(ok & ~given & usual)):
+        ids = table["id"].filter(ok & ~given & usual)
+        if len(ids):
             yield Code.NO_FINISH_REASON(requests=some(len(ids)), ids=examples(ids))
 
 
-def _apart(frame: Frame, data: Data) -> Iterator[Notice]:
+def _apart(rows: RowSet, report: ReportData) -> Iterator[Notice]:
     """Groups that each have their rates need no warning, though the whole has none."""
-    if lacking := [part for part in data["groups"] or [data] if part["unpooled"]]:
-        why = lacking[0]["unpooled"]
-        where = f"in {group_name(lacking[0]['tags'])}, " if data["groups"] else ""
+    if lacking := [(group.tags, group.unpooled) for group in report.groups if group.unpooled]:
+        tags, why = lacking[0]
         more = f" (so too in {some(len(lacking) - 1, 'more group')})" if lacking[1:] else ""
-        yield Notice(why["code"], where + why["message"] + more)
+        yield Notice(why.code, f"in {group_name(tags)}, {why.message}{more}")
+    elif report.unpooled and not report.groups:
+        yield Notice(report.unpooled.code, report.unpooled.message)
 
 
-def _wider_slices(frame: Frame, data: Data) -> Iterator[Notice]:
-    width = timeline.asked_width(frame.settings)
-    window = data["throughput"]["duration_s"]
+def _wider_slices(rows: RowSet, report: ReportData) -> Iterator[Notice]:
+    width = timeline.asked_width(rows.settings)
+    window = report.throughput.duration_s
     if width and window and window * 1e9 / width > timeline.MOST_SLICES:
-        yield Code.SLICES_WIDENED(width=data["slices"][0]["duration_s"], most=timeline.MOST_SLICES)
+        yield Code.SLICES_WIDENED(width=report.slices[0].duration_s, most=timeline.MOST_SLICES)
+
+
+# In the order of their warnings.
+_RULES = _nothing, _behind, _few, _short, _large_chunks, _hidden, _estimates, _caveats, _unended, _apart, _wider_slices

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
@@ -28,6 +27,34 @@ class Tokenizer(msgspec.Struct, frozen=True):
     model_code: bool
 
 
+class CountedWith(msgspec.Struct, frozen=True):
+    """A report's `tokenizer`."""
+
+    name: str | None = None
+    digest: str | None = None
+    backend: str | None = None
+    revision: str | None = None
+    server: str | None = None
+    loader: str | None = None
+    special_tokens: str | None = None
+
+    def is_same_tokenizer(self, other: CountedWith) -> bool:
+        """Each server loads a tokenizer in its own way, which may change the digest. Then its name must tell."""
+        if self.digest == other.digest:
+            return True
+        return self.server != other.server and (self.name, self.revision) == (other.name, other.revision)
+
+    def other_rules(self, other: CountedWith) -> list[str]:
+        return [name for name in SHARED_RULES if getattr(self, name) != getattr(other, name)]
+
+    def recount_flags(self, other: CountedWith) -> str:
+        """Return the flags that count two runs alike. A recount keeps each run's own value of a setting not given."""
+        flags = [f"--{name.replace('_', '-')} {getattr(self, name)}" for name in self.other_rules(other) if self.loader]
+        if not flags and self.name == other.name:
+            flags = ["--chat-template FILE" if self.revision == other.revision else "--revision REVISION"]
+        return " ".join(["-t TOKENIZER", *flags, "--recount"])
+
+
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     generation: int = 0
@@ -45,38 +72,20 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
     def differences(self, other: Manifest, rules: tuple[str, ...] = RULES) -> list[str]:
         """Name what would make the two count differently."""
-
-        def digest(manifest: Manifest) -> str:
-            return f"{manifest.tokenizer.name} ({manifest.tokenizer.digest[:12]})" if manifest.tokenizer else "none"
-
+        mine = self.counted_with()
+        theirs = other.counted_with()
         found = []
-        by_digest = (self.tokenizer and self.tokenizer.digest) == (other.tokenizer and other.tokenizer.digest)
-        if not (by_digest if "server" in rules else is_same_tokenizer(self.counted_with(), other.counted_with())):
-            found.append(f"tokenizer digest {digest(self)}, not {digest(other)}")
+        if not (mine.digest == theirs.digest if "server" in rules else mine.is_same_tokenizer(theirs)):
+            names = [f"{it.name} ({it.digest[:12]})" if it.digest else "none" for it in (mine, theirs)]
+            found.append(f"tokenizer digest {', not '.join(names)}")
         for name in rules:
             if getattr(self, name) != getattr(other, name):
                 found.append(f"{name} {getattr(self, name)}, not {getattr(other, name)}")
         return found
 
-    def counted_with(self) -> dict[str, str | None]:
-        """As a report's `tokenizer` has it."""
-        facts = {name: getattr(self.tokenizer, name, None) for name in ("name", "digest", "revision")}
-        return facts | {name: getattr(self, name) for name in RULES}
-
-
-def is_same_tokenizer(a: Mapping[str, str | None], b: Mapping[str, str | None]) -> bool:
-    """Each server loads a tokenizer in its own way, which may change the digest. Then its name must tell."""
-    if a["digest"] == b["digest"]:
-        return True
-    return a["server"] != b["server"] and (a["name"], a["revision"]) == (b["name"], b["revision"])
-
-
-def recount_flags(a: Mapping[str, str | None], b: Mapping[str, str | None]) -> str:
-    """Return the flags that count two runs alike. A recount keeps each run's own value of any setting not given."""
-    rules = [f"--{name.replace('_', '-')} {a[name]}" for name in SHARED_RULES if a[name] and a[name] != b[name]]
-    if not rules and a["name"] == b["name"]:
-        rules = ["--chat-template FILE" if a["revision"] == b["revision"] else "--revision REVISION"]
-    return " ".join(["-t TOKENIZER", *rules, "--recount"])
+    def counted_with(self) -> CountedWith:
+        facts = {name: getattr(self.tokenizer, name, None) for name in ("name", "digest", "backend", "revision")}
+        return CountedWith(**facts, server=self.server, loader=self.loader, special_tokens=self.special_tokens)
 
 
 def exists(run: Path) -> bool:

@@ -1,5 +1,6 @@
 """The charts of requests: their distributions, their course in time, and latency against length."""
 
+from bisect import bisect_right
 from functools import partial
 from typing import Any
 
@@ -8,18 +9,18 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 
 from aggregator.figures.metrics import LATENCIES, METRICS, RATES
-from aggregator.figures.stats import middle_and_tail
 from aggregator.figures.words import number
 from aggregator.render.page.canvas import DASHED, GREY, Chart, chart, colours, draw_limit, from_zero
 from aggregator.render.page.sketch import DRAWN, Series, is_wide
 from aggregator.store.columns import Floats
 
+_DOTS = (4.5, 0.8), (3, 0.55), (2.4, 0.45)  # their size and opacity, as they get more
 _AGAINST_LENGTH = [("isl", "ttft_ms"), ("isl", "tpot_ms"), ("osl", "e2e_ms")]
 
 
 def _limit(series: list[Series], metric: str) -> float | None:
-    limit: float | None = (series[0].figures["goodput"] or {"slo": {}})["slo"].get(metric)
-    return limit
+    goodput = series[0].figures.goodput
+    return goodput.slo.get(metric) if goodput else None
 
 
 def _styled(series: list[Series]) -> list[tuple[Series, dict[str, Any]]]:
@@ -32,7 +33,7 @@ def _styled(series: list[Series]) -> list[tuple[Series, dict[str, Any]]]:
 
 def _histogram(one: Series, metric: str, axes: Axes) -> None:
     spread = one.spreads[metric]
-    summary = one.figures["metrics"][metric]
+    summary = one.figures.metrics[metric]
     width = np.diff(spread.edges)
     axes.bar(
         spread.edges[:-1] + width * 0.06, spread.shares, width * 0.88, align="edge", color=colours(1)[0], alpha=0.8
@@ -44,7 +45,7 @@ def _histogram(one: Series, metric: str, axes: Axes) -> None:
         reach = max(abs(summary["max"]) / 4, 10 * width[0])
         axes.set_xlim(max(summary["max"] - reach, -width[0]), summary["max"] + reach)
     axes.yaxis.set_major_formatter(ticker.PercentFormatter(1, decimals=0 if spread.shares.max() > 0.05 else None))
-    for name, side in zip(middle_and_tail(summary), ("right", "left"), strict=False):
+    for name, side in zip(summary.middle_and_tail, ("right", "left"), strict=False):
         axes.axvline(summary[name], color=GREY, linewidth=0.8, linestyle=DASHED)
         nudge = -1.5 if side == "right" else 1.5, 3
         axes.annotate(name, (summary[name], 1), nudge, axes.get_xaxis_transform(), "offset points", ha=side)
@@ -66,7 +67,7 @@ def distributions(series: list[Series]) -> list[Chart]:
     draw = partial(_histogram, series[0]) if len(series) == 1 else partial(_cumulative, series)
     varied = [name for name in DRAWN if name not in constant_lengths(series)]
     drawn = {name: METRICS[name] for name in varied if any(name in one.spreads for one in series)}
-    return [chart(it.label, it.unit, partial(draw, name), "x" * (it.unit == "tokens")) for name, it in drawn.items()]
+    return [chart(it.label, it.unit, partial(draw, name), whole_x=it.unit == "tokens") for name, it in drawn.items()]
 
 
 def _slices(series: list[Series], name: str, axes: Axes) -> None:
@@ -77,9 +78,10 @@ def _slices(series: list[Series], name: str, axes: Axes) -> None:
             axes.stairs(values, edges, baseline=None, linewidth=1.4, **style)
             if len(series) <= 2:
                 axes.stairs(values, edges, fill=True, color=style["color"], alpha=0.1, linewidth=0)
-    if len(series) == 1 and name != "failed" and (steady := series[0].figures["steady_state"]):
-        ends = steady["start_s"], steady["start_s"] + steady["duration_s"]
-        axes.plot(ends, [steady[name]] * 2, color=colours(2)[1], linewidth=1.2, linestyle=DASHED)
+    steady = series[0].figures.steady_state
+    if steady and len(series) == 1 and name != "failed":
+        ends = steady.start_s, steady.start_s + (steady.duration_s or 0)
+        axes.plot(ends, [getattr(steady, name)] * 2, color=colours(2)[1], linewidth=1.2, linestyle=DASHED)
     from_zero(axes)
     axes.set_xlim(left=0)
 
@@ -91,7 +93,7 @@ def _points(series: list[Series], name: str) -> Floats:
 def _scatter(series: list[Series], across: str, up: str, axes: Axes) -> None:
     xs = _points(series, across)
     ys = _points(series, up)
-    size, alpha = (4.5, 0.8) if len(xs) < 100 else (3, 0.55) if len(xs) < 500 else (2.4, 0.45)
+    size, alpha = _DOTS[bisect_right((100, 500), len(xs))]
     for one, style in _styled(series):
         mark: dict[str, Any] = {"mew": 0, "ms": size}
         if style["linestyle"] == DASHED:
@@ -112,7 +114,7 @@ def _scatters(series: list[Series], pairs: list[tuple[str, str]]) -> list[Chart]
             METRICS[up].heading,
             METRICS[across].heading if across in METRICS else "start (s)",
             partial(_scatter, series, across, up),
-            "x" * (across in METRICS),
+            whole_x=across in METRICS,
         )
         for across, up in pairs
         if np.isfinite(_points(series, across) + _points(series, up)).any()
@@ -130,7 +132,7 @@ def timeline(series: list[Series]) -> list[Chart]:
         titles["failed"] = "Failed requests"
         del titles["requests_per_s"]
     rates = [
-        chart(title, "time (s)", partial(_slices, series, name), "y" * (name in ("failed", "concurrency")))
+        chart(title, "time (s)", partial(_slices, series, name), whole_y=name in ("failed", "concurrency"))
         for name, title in titles.items()
         if any(part[name].any() for part in slices)
     ]
@@ -141,11 +143,11 @@ def constant_lengths(series: list[Series]) -> dict[str, str]:
     """Return those that vary too little to plot anything against, each with its range."""
     found = {}
     for name in ("isl", "osl"):
-        own = [one.figures["metrics"][name] for one in series if name in one.spreads]
+        own = [one.figures.metrics[name] for one in series if name in one.spreads]
         low = min((it["min"] for it in own), default=0)
         high = max((it["max"] for it in own), default=0)
         if own and high - low <= max(1, 0.01 * high):
-            found[name] = number(low) + f" to {number(high)}" * (high > low)
+            found[name] = f"{number(low)} to {number(high)}" if high > low else number(low)
     return found
 
 

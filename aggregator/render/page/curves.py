@@ -9,13 +9,13 @@ import msgspec
 from matplotlib.axes import Axes
 
 from aggregator.figures.metrics import LATENCIES, METRICS
-from aggregator.figures.stats import middle_and_tail
 from aggregator.render.page.canvas import DASHED, GOOD, GREY, Chart, chart, colours, draw_limit, from_zero
-from aggregator.render.page.sketch import MOST_LEVELS, Data, Sketch
+from aggregator.render.page.sketch import MOST_LEVELS, Sketch
 from aggregator.render.terminal import printable
 from aggregator.report.capacity import by_load
+from aggregator.report.results import Group
 
-Figure = Callable[[Data], float | None]
+Reading = Callable[[Group], float | None]
 _LABELLED_LEVELS = 12
 _LABEL_LENGTH = 22
 # Where a name may stand, in order of choice: its offset in points, and the side of it that is nearest its point.
@@ -26,15 +26,15 @@ _PLACES = [
 
 
 class _Plot(msgspec.Struct):
-    across: Figure
-    up: Figure
-    tail: Figure | None = None
+    across: Reading
+    up: Reading
+    tail: Reading | None = None
     limit: float | None = None
 
-    def placed(self, side: Sketch) -> list[Data]:
+    def placed(self, side: Sketch) -> list[Group]:
         return [it for it in by_load(side.levels[:MOST_LEVELS]) if self.across(it) and self.up(it) is not None]
 
-    def point(self, level: Data) -> tuple[float, float]:
+    def point(self, level: Group) -> tuple[float, float]:
         return self.across(level) or 0, self.up(level) or 0
 
 
@@ -55,7 +55,7 @@ def _curve(sides: list[Sketch], plot: _Plot, axes: Axes) -> None:
             own = [colours(len(side.levels))[side.levels.index(level)] for level in levels]
             axes.scatter(xs, ys, 36, own, linewidths=0, zorder=3)
         for level in levels:
-            if level["tags"] == (side.data["capacity"] or {}).get("tags"):
+            if level.tags == side.capacity_tags:
                 axes.scatter(*plot.point(level), 150, "none", edgecolors=GOOD if by_level else colour, zorder=4)
     draw_limit(axes, plot.limit)
     axes.set_xlim(0, axes.dataLim.x1 * 1.1)
@@ -73,14 +73,17 @@ def _name_points(side: Sketch, plot: _Plot, axes: Axes) -> None:
     lines = [line.get_transform().transform_path(line.get_path()) for line in axes.lines]
     taken: list[Any] = [text.get_window_extent() for text in axes.texts]
     levels = plot.placed(side)
-    best = (side.data["capacity"] or {}).get("tags")
+    best = side.capacity_tags
     frame = axes.bbox.padded(8)
-    ranked = sorted(levels, key=lambda it: it["tags"] == best)[::-1]  # the capacity, then from the highest load down
+    ranked = sorted(levels, key=lambda it: it.tags == best)[::-1]  # the capacity, then from the highest load down
     for level in ranked if len(levels) <= _LABELLED_LEVELS else ():
-        name = printable(", ".join(str(value) for value in level["tags"].values()))
+        name = printable(", ".join(str(value) for value in level.tags.values()))
         name = name if len(name) <= _LABEL_LENGTH else f"…{name[1 - _LABEL_LENGTH :]}"
-        name += " (capacity)" * (level["tags"] == best)
-        for offset, ha, va in _PLACES[len(_PLACES) // 2 * (level["tags"] == best) :]:
+        places = _PLACES
+        if level.tags == best:
+            name += " (capacity)"
+            places = _PLACES[len(_PLACES) // 2 :]  # clear of its ring
+        for offset, ha, va in places:
             label = axes.annotate(name, plot.point(level), offset, textcoords="offset points", ha=ha, va=va, size=8)
             box = label.get_window_extent().padded(1)
             inside = frame.contains(*box.p0) and frame.contains(*box.p1)
@@ -90,34 +93,34 @@ def _name_points(side: Sketch, plot: _Plot, axes: Axes) -> None:
             label.remove()
 
 
-def _statistic(metric: str, name: str) -> Figure:
-    return lambda level: level["metrics"][metric][name]
+def _statistic(metric: str, name: str) -> Reading:
+    return lambda level: level.metrics[metric][name]
 
 
-def _rate(name: str) -> Figure:
-    return lambda level: level["throughput"][name]
+def _rate(name: str) -> Reading:
+    return lambda level: getattr(level.throughput, name)
 
 
 def load(sides: list[Sketch]) -> list[Chart]:
-    data = sides[0].data
+    report = sides[0].report
     levels = [level for side in sides for level in side.levels]
     if not levels:
         return []
-    counted = any(level["throughput"]["output_tokens_per_s"] for level in levels)
+    counted = any(level.throughput.output_tokens_per_s for level in levels)
     rate, across = ("output_tokens_per_s", "output tokens/s") if counted else ("requests_per_s", "requests/s")
-    ranks = middle_and_tail(data["metrics"]["isl"])
-    slo = (data["goodput"] or {"slo": {}})["slo"]
+    ranks = report.metrics.isl.middle_and_tail
+    slo = report.goodput.slo if report.goodput else {}
     plots = {
         (METRICS[it].heading, across): _Plot(
             _rate(rate), _statistic(it, ranks[0]), _statistic(it, ranks[-1]), slo.get(it)
         )
         for it in LATENCIES
     }
-    each = "output_tokens_per_s" + "_per_gpu" * bool(data["gpus"])
-    trade = "Output tokens/s" + " per GPU" * bool(data["gpus"]), "mean tokens/s per user"
+    each, unit = ("output_tokens_per_s_per_gpu", " per GPU") if report.gpus else ("output_tokens_per_s", "")
+    trade = f"Output tokens/s{unit}", "mean tokens/s per user"
     plots = {trade: _Plot(_statistic("tokens_per_s_per_user", "mean"), _rate(each)), **plots}
     return [
-        chart(f"{title} at each {', '.join(levels[0]['tags'])}", label, partial(_curve, sides, plot))
+        chart(f"{title} at each {', '.join(levels[0].tags)}", label, partial(_curve, sides, plot))
         for (title, label), plot in plots.items()
         if any(map(plot.placed, sides))
     ]

@@ -8,16 +8,18 @@ from typing import Any
 
 import jinja2
 from markupsafe import Markup
+from msgspec.structs import asdict
 
+from aggregator.comparison.results import Change, ComparisonData
 from aggregator.figures import audit
 from aggregator.figures.definitions import DEFINITIONS
 from aggregator.figures.metrics import LATENCIES, METRICS
-from aggregator.figures.stats import middle_and_tail
 from aggregator.figures.words import group_name, number, percent, share
 from aggregator.render import comparison_text, conclusions, conversation_text, report_text, terminal
 from aggregator.render.page import canvas, charts, curves, sketch
-from aggregator.render.page.sketch import Data, Sketch
-from aggregator.report.build import Built
+from aggregator.render.page.sketch import Sketch
+from aggregator.report.build import Order
+from aggregator.report.results import ReportData
 from shards.errors import CannotWrite
 
 _LONGEST = 1000
@@ -35,24 +37,16 @@ def _short(source: str) -> str:
     return source if len(source) <= 30 else "/".join(source.rstrip("/").split("/")[-2:])
 
 
-def _bar(change: Data, reach: float) -> dict[str, float]:
-    """Place a change and its interval on a track from -reach to +reach percent, and say which ends go past it."""
-    values = (*change["interval_pct"], change["change_pct"])
-    low, high, point = (round(50 + 50 * max(-1, min(1, value / reach)), 1) for value in values)
-    return {
-        "left": low,
-        "width": round(high - low, 1),
-        "point": point,
-        "under": values[0] < -reach,
-        "over": values[1] > reach,
-    }
+def _place(percent: float, reach: float) -> float:
+    """Place a change on a track from -reach to +reach percent."""
+    return round(50 + 50 * max(-1, min(1, percent / reach)), 1)
 
 
-def _reach(changes: dict[str, Data]) -> float:
+def _reach(changes: dict[str, Change]) -> float:
     """A track shows every change, and most intervals, whole. Nothing falls by over 100%, so it ends there."""
-    judged = [change for change in changes.values() if change["interval_pct"]]
-    ends = sorted(max(map(abs, change["interval_pct"])) for change in judged) or [0]
-    return float(min(100, max(5, ends[len(ends) * 3 // 4], *(1.1 * abs(change["change_pct"]) for change in judged))))
+    ends = sorted(max(map(abs, change.interval_pct)) for change in changes.values() if change.interval_pct) or [0]
+    points = [1.1 * abs(change.change_pct or 0) for change in changes.values() if change.interval_pct]
+    return min(100, max(5, ends[len(ends) * 3 // 4], *points))
 
 
 @functools.cache
@@ -66,11 +60,11 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"number": number, "share": share, "percent": percent, "group_name": group_name}
-    environment.filters |= {"ranks": middle_and_tail, "short": _short}
+    environment.filters |= {"level_name": sketch.level_name, "short": _short, "fields": asdict}
     environment.globals |= {
         "words": comparison_text,
         "no_rates": report_text.no_rates,
-        "bar": _bar,
+        "place": _place,
         "reach": _reach,
         "version": version("tokenlane"),
         "METRICS": METRICS,
@@ -97,12 +91,12 @@ def _fill(template: str, sketches: list[Sketch], **values: Any) -> str:
     return _templates().get_template(template).render(sketches=sketches, series=series, charts=drawn, **values)
 
 
-def report(result: Built) -> str:
-    return _fill("report.html", [sketch.of(result)], data=result.data)
+def report(data: ReportData, order: Order) -> str:
+    return _fill("report.html", [sketch.of(data, order)], data=data)
 
 
-def comparison(data: Data, a: Built, b: Built) -> str:
-    return _fill("comparison.html", [sketch.of(a, "A"), sketch.of(b, "B")], data=data)
+def comparison(data: ComparisonData, a: Order, b: Order) -> str:
+    return _fill("comparison.html", [sketch.of(data.a, a, "A"), sketch.of(data.b, b, "B")], data=data)
 
 
 def write(path: str | os.PathLike[str], text: str) -> None:

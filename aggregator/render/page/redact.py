@@ -2,15 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
-import msgspec
-
 from aggregator.counting import units
-from aggregator.model.record import Record
-from aggregator.report.frame import Frame
-from shards.errors import SetupError
-from shards.text import ANY, BAD_JSON, loads
+from aggregator.report.row_set import RowSet
+from aggregator.streams import dialects
+from shards.errors import SetupError, TokenError
 
 # In bytes of letters and digits: a word or two of English, or three Chinese characters.
 _QUOTE = 8
@@ -47,21 +45,12 @@ def is_free(message: str, body: Any) -> bool:
     return bool(texts)
 
 
-def _record(frame: Frame, index: int) -> Record | None:
-    place = frame.table["n"][index].as_py()
-    for member in frame.members:
-        for table in member.tables(["seq"]):
-            if place < len(table):
-                return units.record_at(member.account.writer.folder, table["seq"][place].as_py())
-            place -= len(table)
-    return None
-
-
-def vetted(message: str, frame: Frame, index: int) -> str | None:
-    """Return a message about the request at an index of the frame's table, if it may be shown."""
-    try:
-        body = (record := _record(frame, index)) and record.request
-        body = loads(bytes(body), ANY) if isinstance(body, bytes | msgspec.Raw) else body
-        return message if is_free(message, body) else None
-    except (OSError, SetupError, *BAD_JSON):
-        return None
+def vetted(message: str, rows: RowSet, index: int) -> str:
+    """Return a message about the request at an index of the table, or nothing if it may not be shown."""
+    with suppress(OSError, SetupError, TokenError):
+        writer = rows.column("writer")[index].as_py()
+        [folder] = (it.account.writer.folder for it in rows.members if it.account.writer.name == writer)
+        record = units.record_at(folder, rows.column("seq")[index].as_py())
+        if record and is_free(message, dialects.decode_body(record.request)):
+            return message
+    return ""

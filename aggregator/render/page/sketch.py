@@ -1,5 +1,6 @@
 """What a page draws of a report's rows. Its size does not grow with their number."""
 
+import math
 from typing import Any
 
 import msgspec
@@ -10,14 +11,14 @@ import pyarrow.compute as pc
 from aggregator.figures.metrics import METRICS
 from aggregator.figures.separation import FEW_LEVELS
 from aggregator.figures.words import group_name, some
-from aggregator.model.codes import Code
+from aggregator.model.codes import Code, Notice
 from aggregator.render.page import redact
-from aggregator.report import build, figures, outcomes, separate
+from aggregator.report import build, groups, outcomes, separate
 from aggregator.report.capacity import by_load
-from aggregator.report.frame import Frame
+from aggregator.report.results import Errors, Figures, Group, Period, ReportData, Tags
+from aggregator.report.row_set import RowSet
 from aggregator.store.columns import Floats, equals, numbers, timed, whole
 
-Data = dict[str, Any]
 DRAWN = sorted((name for name, it in METRICS.items() if it.main or it.drawn), key=lambda n: METRICS[n].unit == "tokens")
 POINTS = 1200  # in a scatter, over all its series
 MOST_LEVELS = FEW_LEVELS
@@ -42,7 +43,7 @@ class Spread(msgspec.Struct):
 
 class Series(msgspec.Struct):
     name: str
-    figures: Data
+    figures: Figures
     spreads: dict[str, Spread]
     points: dict[str, Floats]  # of some requests: each metric in DRAWN, and start_s
     sampled: bool
@@ -50,12 +51,16 @@ class Series(msgspec.Struct):
 
 
 class Sketch(msgspec.Struct):
-    data: Data
+    report: ReportData
     series: list[Series]
-    levels: list[Data]  # groups, each with a name
-    slowest: list[Data]
-    errors: list[Data]
-    warnings: list[Data]
+    levels: list[Group]
+    slowest: list[dict[str, Any]]  # some columns of the slowest requests
+    errors: list[Errors]
+    warnings: list[Notice]
+
+    @property
+    def capacity_tags(self) -> Tags | None:
+        return self.report.capacity.tags if self.report.capacity else None
 
 
 def is_wide(values: Floats) -> bool:
@@ -92,13 +97,14 @@ def _start_s(table: pa.Table) -> Floats:
     return seconds
 
 
-def _slices(data: Data, smooth: bool) -> dict[str, Floats]:
+def _slices(data: Figures, smooth: bool) -> dict[str, Floats]:
     """A slice in which only a request or two end shows their timing and not the load, so `smooth` joins slices."""
-    if not (slices := data["slices"]):
+    slices = data.slices
+    if not slices:
         return {}
-    most = max(_FEWEST_SLICES, data["requests"]["total"] // _A_SLICE) if smooth else _MOST_SLICES
-    joins = np.arange(0, len(slices), -(-len(slices) // most))
-    column = {name: np.array([part[name] or 0 for part in slices], float) for name in slices[0]}
+    most = max(_FEWEST_SLICES, data.requests.total // _A_SLICE) if smooth else _MOST_SLICES
+    joins = np.arange(0, len(slices), math.ceil(len(slices) / most))
+    column = {name: np.array([getattr(part, name) or 0 for part in slices], float) for name in Period.__struct_fields__}
     seconds = np.add.reduceat(column["duration_s"], joins)
     rates = ("output_tokens_per_s", "concurrency", "requests_per_s")
     return {
@@ -108,41 +114,35 @@ def _slices(data: Data, smooth: bool) -> dict[str, Floats]:
     }
 
 
-def _series(name: str, frame: Frame, data: Data, room: int) -> Series:
-    [ok] = np.nonzero(equals(frame.table, "status", "ok"))
+def _series(name: str, rows: RowSet, data: Figures, room: int) -> Series:
+    [ok] = np.nonzero(equals(rows.table, "status", "ok"))
     shown = ok if len(ok) <= room else np.random.default_rng(0).choice(ok, room, replace=False)
     steps = max(_FEWEST_STEPS, _STEPS * room // POINTS)
     spreads = {}
-    points = {"start_s": _start_s(frame.table)[shown]}
-    if data["unpooled"]:  # separate tests share no timeline
+    points = {"start_s": _start_s(rows.table)[shown]}
+    if data.unpooled:  # separate tests share no timeline
         points["start_s"] = np.full(len(shown), np.nan)
     for metric in DRAWN:
-        values = figures.values(frame, metric)
+        values = rows.values(metric)
         points[metric] = values[shown]
         if not np.isnan(values).all():
-            spreads[metric] = _spread(values, figures.weights(frame, metric), METRICS[metric].unit == "tokens", steps)
-    return Series(name, data, spreads, points, len(shown) < len(ok), _slices(data, frame.settings["slice"] is None))
+            spreads[metric] = _spread(values, rows.weights(metric), METRICS[metric].unit == "tokens", steps)
+    return Series(name, data, spreads, points, len(shown) < len(ok), _slices(data, rows.settings["slice"] is None))
 
 
-def _levels(frame: Frame, data: Data) -> list[tuple[Data, Frame | None]]:
+def _levels(rows: RowSet, report: ReportData) -> list[Group]:
     """The report's groups or levels; else its sources."""
-    if own := data["groups"] or data["levels"]:
-        separate.derive(frame, by := list(own[0]["tags"]))
-        frames = [part for _, part in frame.groups(by)] if len(own) <= MOST_LEVELS else [None] * len(own)
-        return list(zip(own, frames, strict=True))
-    if not 1 < len(pc.unique(frame.tag("source"))) <= MOST_LEVELS:
-        return []
-    parts = frame.groups(["source"])
-    _, *found = figures.each([frame, *(part for _, part in parts)])
-    return [({"tags": tags, **own}, part) for (tags, part), own in zip(parts, found, strict=True)]
+    if not report.parts and 1 < len(pc.unique(rows.tag("source"))) <= MOST_LEVELS:
+        return groups.each(rows, rows.parts(["source"]))
+    return by_load(report.parts) if report.peak else report.parts
 
 
-def _level_name(tags: Data) -> str:
+def level_name(tags: Tags) -> str:
     return str(tags["source"]) if list(tags) == ["source"] else group_name(tags)
 
 
-def _slowest(frame: Frame) -> list[Data]:
-    table = frame.table
+def _slowest(rows: RowSet) -> list[dict[str, Any]]:
+    table = rows.table
     times = np.where(equals(table, "status", "ok"), np.nan_to_num(numbers(table, "e2e_ms"), nan=-1), -1)
     order = np.argsort(-times, kind="stable")[:_SLOWEST]
     columns = ["id", "source", "isl", "osl", "ttft_ms", "tpot_ms", "e2e_ms", "finish_reason"]
@@ -153,43 +153,38 @@ def _slowest(frame: Frame) -> list[Data]:
     ]
 
 
-def _errors(frame: Frame, data: Data) -> list[Data]:
-    found = []
-    for error in data["errors"]:
-        at = pc.index(frame.table["error"], error["message"]).as_py()
-        found.append(error | {"message": redact.vetted(error["message"], frame, at) if at >= 0 else None})
-    return found
+def _vetted(error: Errors, rows: RowSet) -> Errors:
+    at = pc.index(rows.table["error"], error.message).as_py()
+    return msgspec.structs.replace(error, message=redact.vetted(error.message, rows, at) if at >= 0 else "")
 
 
-def _warnings(frame: Frame, data: Data) -> list[Data]:
+def _warnings(rows: RowSet, data: ReportData) -> list[Notice]:
     """Those about single records may quote them, and are written afresh."""
     found = []
     there = "the terminal's report says why"
-    if unreadable := data["requests"]["unreadable"]:
+    if unreadable := data.requests.unreadable:
         found.append(Code.UNREADABLE(what=f"{some(unreadable, 'record')} cannot be read", why=there))
-    problems = frame.table["problem"]
-    causes = outcomes.commonest(problems.filter(equals(frame.table, "status", "ok")))
+    problems = rows.table["problem"]
+    causes = outcomes.commonest(problems.filter(equals(rows.table, "status", "ok")))
     for cause, count in causes[:_PROBLEMS]:
-        why = redact.vetted(cause, frame, pc.index(problems, cause).as_py()) or there
+        why = redact.vetted(cause, rows, pc.index(problems, cause).as_py()) or there
         found.append(Code.UNCOUNTED(what=f"{some(count)} without a figure", why=why))
     if len(causes) > _PROBLEMS:
         found.append(Code.UNCOUNTED(what="more requests lack a figure", why=there))
-    afresh = Code.UNREADABLE, Code.UNCOUNTED
-    return [*(warning for warning in data["warnings"] if warning["code"] not in afresh), *msgspec.to_builtins(found)]
+    return [it for it in data.warnings if it.code not in (Code.UNREADABLE, Code.UNCOUNTED)] + found
 
 
-def of(report: build.Built, name: str | None = None) -> Sketch:
+def of(report: ReportData, order: build.Order, name: str = "") -> Sketch:
     """A side of a comparison has a `name`, and is one series. A report has one for each level, up to MOST_LEVELS."""
-    data = report.data
-    frame = build.load(report.order, report.members)
-    levels = _levels(frame, data)
-    if data["peak"]:
-        places = {id(level): place for place, level in enumerate(by_load([level for level, _ in levels]))}
-        levels.sort(key=lambda pair: places[id(pair[0])])
-    named = [level | {"name": _level_name(level["tags"])} for level, _ in levels]
-    if name is None and 1 < len(levels) <= MOST_LEVELS:
-        parts = [(level, part) for level, (_, part) in zip(named, levels, strict=True) if part is not None]
-        series = [_series(level["name"], part, level, POINTS // len(parts)) for level, part in parts]
+    rows = build.load(order)
+    levels = _levels(rows, report)
+    if not name and 1 < len(levels) <= MOST_LEVELS:
+        by = list(levels[0].tags)
+        separate.derive(rows, by)
+        places = {tuple(tags.values()): at for tags, at in rows.places(by)}
+        room = POINTS // len(levels)
+        series = [_series(level_name(it.tags), rows.take(places[tuple(it.tags.values())]), it, room) for it in levels]
     else:
-        series = [_series(name or "", frame, data, POINTS // 2 if name else POINTS)]
-    return Sketch(data, series, named, _slowest(frame), _errors(frame, data), _warnings(frame, data))
+        series = [_series(name, rows, report, POINTS // 2 if name else POINTS)]
+    errors = [_vetted(error, rows) for error in report.errors]
+    return Sketch(report, series, levels, _slowest(rows), errors, _warnings(rows, report))

@@ -6,7 +6,8 @@ import pytest
 
 from aggregator.figures.definitions import DEFINITIONS
 from aggregator.figures.stats import Histogram, summarize
-from aggregator.report import build, figures, frame
+from aggregator.report import build, figures
+from aggregator.report import row_set as frame
 from tests.aggregator.readers import samples
 from tests.aggregator.report.records import audited, closed_loop, usage
 from tests.support import MS, codes, record

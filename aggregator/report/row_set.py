@@ -6,20 +6,25 @@ Rows pass in batches, and their chunks are never all in memory.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import replace
 
 from aggregator.figures import definitions
 from aggregator.figures.definitions import Definition
 from aggregator.figures.evaluate import READ, evaluate
+from aggregator.figures.metrics import METRICS
 from aggregator.figures.separation import DERIVED_TAGS, Tests
+from aggregator.figures.stats import Summary, summarize
 from aggregator.model.options import Settings, warmup
 from aggregator.model.record import elapsed_ms
-from aggregator.store.columns import Floats, Ints, Mask, equals, replaced, tag_values, whole
+from aggregator.report.results import Tags
+from aggregator.store.columns import Floats, Ints, Mask, equals, numbers, replaced, tag_values, whole
 from aggregator.store.table import AS_READ, CHUNK_COLUMNS
 from aggregator.store.union import Member
 from shards.errors import BadOption
@@ -29,10 +34,9 @@ _BATCH_ROWS = 1 << 15
 _BATCH_BYTES = 16 << 20
 _MOST_GROUPS = 1000
 SOURCE_TAG = "tags.source"  # since `source` alone is the name of the input
-Tags = dict[str, str | None]
 
 
-class Frame(msgspec.Struct):
+class RowSet(msgspec.Struct):
     """`table` has a row for each request, in stored order; its `n` is the row's place among the union's."""
 
     members: list[Member]
@@ -49,29 +53,48 @@ class Frame(msgspec.Struct):
     known_tags: set[str] = set()  # the names of those that are stored
     tests: Tests | None = None  # among all the requests, before any selection
     # Requests of the warm-up that were still in flight after it. They count in rates, and in nothing else.
-    early: Frame | None = None
-    held: Chunks | None = None  # an early frame's chunks, with each request's `n` in place of its index
+    early: RowSet | None = None
+    held: Chunks | None = None  # an early rows's chunks, with each request's `n` in place of its index
 
     @property
     def definition(self) -> Definition:
         return definitions.named(self.settings["definition"])
 
-    def take(self, which: Ints | Mask) -> Frame:
+    def values(self, metric: str) -> Floats:
+        """Return a metric for each request, with NaN for those that its statistics leave out."""
+        statuses = ("ok", "failed") if metric in self.definition.with_failed else ("ok",)
+        return np.where(equals(self.table, "status", *statuses), numbers(self.table, metric), np.nan)
+
+    def weights(self, metric: str) -> Floats | None:
+        return numbers(self.table, "osl") if metric == "tpot_ms" and self.definition.tpot_by_tokens else None
+
+    def summarizer(self) -> Callable[..., Summary]:
+        """Return `summarize`, with the report's percentiles and its definition's way to take them."""
+        return partial(summarize, percentiles=self.settings["percentiles"], method=self.definition.percentiles)
+
+    def summary(self, metric: str) -> Summary:
+        return self.summarizer()(
+            self.values(metric), whole=METRICS[metric].unit == "tokens", weights=self.weights(metric)
+        )
+
+    def gap_count(self) -> int:
+        return int(np.maximum(whole(self.table, "chunks") - 1, 0).sum())
+
+    def take(self, which: Ints | Mask) -> RowSet:
         """Return some of the requests, in stored order."""
         if which.dtype != bool:
             which = np.bincount(which, minlength=len(self.table)) > 0  # a filter, unlike a take, joins no batches
-        return self if which.all() else msgspec.structs.replace(self, table=self.table.filter(which))
+        return self if which.all() else replace(self, table=self.table.filter(which))
 
-    def again(self, settings: Settings, keep: Sequence[str] | None = None) -> Frame:
+    def again(self, settings: Settings, keep: Sequence[str] | None = None) -> RowSet:
         """Read the same requests again: under other settings, or with other columns."""
         table = read(self.members, settings, keep, whole(self.table, "n")).table
         early = self.early and self.early.again(settings)
-        return msgspec.structs.replace(self, settings=settings, table=table, early=early)
+        return replace(self, settings=settings, table=table, early=early)
 
-    def stored(self, name: str) -> Iterator[pa.Array]:
-        """Yield a stored column of all the union's rows, in pieces."""
-        for batch in _batches(self.members, [name]):
-            yield batch[name].combine_chunks()
+    def column(self, name: str) -> pa.ChunkedArray:
+        """Return a stored column that `table` lacks."""
+        return pa.chunked_array(stored_column(self.members, name)).take(self.table["n"])
 
     def tag_names(self) -> set[str]:
         return self.known_tags.union(self.looked_up, ["source"])
@@ -81,7 +104,10 @@ class Frame(msgspec.Struct):
             return self.table["source"]
         if name not in self.looked_up:
             values = pa.chunked_array(
-                [tag_values(tags, "source" if name == SOURCE_TAG else name) for tags in self.stored("tags")]
+                [
+                    tag_values(tags, "source" if name == SOURCE_TAG else name)
+                    for tags in stored_column(self.members, "tags")
+                ]
             )
             # A run with no rows yet has no tags to be wrong about.
             if values.null_count == len(values) > 0:
@@ -108,10 +134,7 @@ class Frame(msgspec.Struct):
         ]
         return sorted(groups, key=lambda group: [natural(value) for value in group[0].values()])
 
-    def groups(self, by: Sequence[str] | None = None) -> list[tuple[Tags, Frame]]:
-        return list(self.parts(self.settings["by"] if by is None else by))
-
-    def parts(self, by: Sequence[str]) -> Iterator[tuple[Tags, Frame]]:
+    def parts(self, by: Sequence[str]) -> Iterator[tuple[Tags, RowSet]]:
         """Yield each group, with its own requests of the warm-up. Those of another test fall outside its window."""
         shared = [name for name in by if name not in DERIVED_TAGS or name in self.known_tags]
         early = {tuple(tags.values()): at for tags, at in self.early.places(shared)} if self.early else {}
@@ -119,7 +142,7 @@ class Frame(msgspec.Struct):
             part = self.take(at)
             if self.early and shared:
                 own = early.get(tuple(tags[name] for name in dict.fromkeys(shared)))
-                part = msgspec.structs.replace(part, early=None if own is None else self.early.take(own))
+                part = replace(part, early=None if own is None else self.early.take(own))
             yield tags, part
 
 
@@ -131,7 +154,7 @@ def natural(text: str | None) -> tuple[bool, list[str | float], str]:
 
 def read(
     members: list[Member], settings: Settings, keep: Sequence[str] | None = None, only: Ints | None = None
-) -> Frame:
+) -> RowSet:
     """`keep` names the columns that are wanted, and `only` has the `n` of the requests that are."""
     backends: set[str] = set()
     tags: set[str] = set()
@@ -141,7 +164,8 @@ def read(
     for batch in _batches(members, READ if only is not None else [*READ, "tags"]):
         if only is None:
             tags.update(*(pc.unique(chunk.keys).to_pylist() for chunk in batch["tags"].chunks))
-        places = np.arange(start, start := start + len(batch))
+        places = np.arange(start, start + len(batch))
+        start += len(batch)
         backends.update(pc.unique(batch["backend"]).drop_null().to_pylist())
         bad = equals(batch, "status", "unreadable")
         unreadable.append(batch.select(["source", "problem"]).filter(bad))
@@ -153,30 +177,36 @@ def read(
         tables.append(table.select(keep) if keep else table)
         if only is not None and start > only.max(initial=-1):
             break
-    return Frame(members, settings, pa.concat_tables(tables), pa.concat_tables(unreadable), backends, known_tags=tags)
+    return RowSet(members, settings, pa.concat_tables(tables), pa.concat_tables(unreadable), backends, known_tags=tags)
+
+
+def stored_column(members: list[Member], name: str) -> Iterator[pa.Array]:
+    """Yield a column of all the members' rows, in pieces."""
+    for batch in _batches(members, [name]):
+        yield batch[name].combine_chunks()
 
 
 def _batches(members: list[Member], names: list[str]) -> Iterator[pa.Table]:
     """Join small files, and yield at least one table, so that an empty run has columns too."""
     held: list[pa.Table] = []
-    rows = size = 0
+    count = size = 0
     for member in members:
         for table in member.tables(names):
-            if rows >= _BATCH_ROWS or size >= _BATCH_BYTES:
+            if count >= _BATCH_ROWS or size >= _BATCH_BYTES:
                 yield pa.concat_tables(held).combine_chunks()
                 held = []
-                rows = 0
+                count = 0
                 size = 0
             held.append(table)
-            rows = rows + len(table)
-            size = size + table.get_total_buffer_size()
+            count += len(table)
+            size += table.get_total_buffer_size()
     yield pa.concat_tables(held or [AS_READ.empty_table().select(names)]).combine_chunks()
 
 
 class Chunks(msgspec.Struct):
     """The output chunks of some requests, flat."""
 
-    requests: Ints  # their indices in the frame's table
+    requests: Ints  # their indices in the row set's table
     counts: Ints  # how many chunks each has; at least one
     time_ns: Ints  # on the request's own clock
     size: Ints
@@ -219,13 +249,11 @@ def chunks(members: list[Member], wanted: Sequence[tuple[Ints, Ints]]) -> Iterat
             return
 
 
-def with_chunks(frame: Frame) -> Frame:
-    """Return a frame of few requests, with its chunks in `held`."""
-    places = whole(frame.table, "n")
-    counts = whole(frame.table, "chunks")
+def with_chunks(rows: RowSet) -> RowSet:
+    """Return a set of few requests, with its chunks in `held`."""
+    places = whole(rows.table, "n")
+    counts = whole(rows.table, "chunks")
     found = [
-        (places[it.requests], it.counts, it.time_ns, it.size) for _, it in chunks(frame.members, [(places, counts)])
+        (places[it.requests], it.counts, it.time_ns, it.size) for _, it in chunks(rows.members, [(places, counts)])
     ]
-    return (
-        msgspec.structs.replace(frame, held=Chunks(*map(np.concatenate, zip(*found, strict=True)))) if found else frame
-    )
+    return replace(rows, held=Chunks(*map(np.concatenate, zip(*found, strict=True)))) if found else rows

@@ -1,0 +1,138 @@
+"""The figures of a set of requests: of all that a report is about, and of each of its groups."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain
+
+import numpy as np
+import pyarrow.compute as pc
+from msgspec.structs import asdict, replace
+
+from aggregator.figures.definitions import DEFINITIONS
+from aggregator.figures.metrics import MAIN, OF_REQUESTS, RATES, Metrics, cache_hit_rate, rates, tally, total
+from aggregator.figures.stats import Histogram
+from aggregator.report import conversations, flow, outcomes, separate
+from aggregator.report.goodput import goodput
+from aggregator.report.results import Brief, BriefGroup, ByDefinition, Group, Requests, Tags, Totals
+from aggregator.report.row_set import Chunks, RowSet, chunks
+from aggregator.report.timeline import Timeline
+from aggregator.store.columns import Floats, equals, numbers, present, timed, whole
+
+_BRIEF_COLUMNS = ("n", "source", "status", "problem", "start_ns", "end_ns", "window_ns", *MAIN)
+_SOURCES = {"isl": "isl_source", "osl": "osl_source", "tpot_ms": "tpot_source"}
+# Forty megabytes of gaps.
+_EXACT_GAPS = 5_000_000
+_GAP_PRECISION = 0.001
+
+
+def _throughput(rows: RowSet, is_one_test: bool) -> Totals:
+    table = rows.table
+    window = flow.window(table)[1] if timed(table).any() else None
+    busy = (whole(table, "end_ns") - whole(table, "start_ns"))[timed(table)]
+    unplaced = ~present(table, "start_ns")
+    if unplaced.any():
+        # A file without start times gives the duration of its run.
+        durations = pc.unique(table["window_ns"].filter(unplaced)).to_pylist()
+        window = None if None in durations else (window or 0) + sum(durations)
+        busy = np.append(busy, np.nan_to_num(numbers(table, "e2e_ms")[unplaced]) * 1e6)
+    if not is_one_test:
+        window = None
+    more = flow.carried_totals(rows, rows.early)
+    totals = {name: total(rate.amount(table)) for name, rate in RATES.items()}
+    speed = rates(window, {name: own + more[name] for name, own in totals.items() if own is not None})
+    tokens_in = speed["input_tokens_per_s"]
+    tokens_out = speed["output_tokens_per_s"]
+    gpus = rows.settings["gpus"]
+    return Totals(
+        **speed,
+        concurrency=(float(np.sort(busy).sum(dtype=float)) + more["busy_ns"]) / window if window else None,
+        total_tokens_per_s=None if tokens_in is None or tokens_out is None else tokens_in + tokens_out,
+        output_tokens_per_s_per_gpu=tokens_out / gpus if gpus and tokens_out is not None else None,
+    )
+
+
+def _brief(rows: RowSet, names: Sequence[str] = MAIN) -> Brief:
+    unpooled = separate.unpooled(rows)
+    return Brief(
+        requests=Requests(**tally(rows.table)),
+        metrics={name: rows.summary(name) for name in names},
+        throughput=_throughput(rows, not unpooled),
+        unpooled=unpooled,
+    )
+
+
+def by_definition(rows: RowSet) -> dict[str, ByDefinition]:
+    found = {}
+    for name, definition in DEFINITIONS.items():
+        own = rows.again(rows.settings | {"definition": name}, _BRIEF_COLUMNS)
+        groups = [BriefGroup(tags, **asdict(_brief(part))) for tags, part in own.parts(rows.settings["by"])]
+        found[name] = ByDefinition(**asdict(_brief(own)), why=definition.why, groups=groups)
+    return found
+
+
+class _Draft:
+    """A group's figures, some of which wait for its chunks. It lets go of the rows, which may be a large copy."""
+
+    def __init__(self, tags: Tags, rows: RowSet, is_exact: bool) -> None:
+        table = rows.table
+        brief = _brief(rows, OF_REQUESTS)
+        self._ok = equals(table, "status", "ok")
+        self._summarize = rows.summarizer()
+        self._percentiles = rows.settings["percentiles"]
+        self._timeline = None if brief.unpooled else Timeline(rows)
+        self._histogram = None if is_exact else Histogram(_GAP_PRECISION)
+        self._gaps: list[Floats] = [np.empty(0)]
+        self.wanted = whole(table, "n"), whole(table, "chunks")
+        self._group = Group(
+            tags=tags,
+            load=separate.stated_load(rows),
+            requests=brief.requests,
+            metrics=Metrics(**brief.metrics, chunk_gap_ms=self._summarize(self._gaps[0])),
+            throughput=brief.throughput,
+            unpooled=brief.unpooled,
+            goodput=goodput(rows, brief.throughput.duration_s),
+            finish_reasons=dict(outcomes.commonest(table["finish_reason"].filter(self._ok))),
+            errors=outcomes.errors(table),
+            error_rate=brief.requests.failed / len(table) if len(table) else None,
+            cache_hit_rate=cache_hit_rate(table),
+            estimated={name: int(equals(table, it, "estimate")[self._ok].sum()) for name, it in _SOURCES.items()},
+            conversations=conversations.figures(rows),
+            steady_state=None,
+            slices=[],
+        )
+
+    def add(self, chunks: Chunks) -> None:
+        if self._timeline:
+            self._timeline.add(chunks)
+        gaps, _ = chunks.gaps(self._ok)
+        if self._histogram:
+            self._histogram.add(gaps)
+        else:
+            self._gaps.append(gaps)
+
+    def finished(self) -> Group:
+        if self._histogram:
+            gaps = self._histogram.summarize(self._percentiles)
+        else:
+            gaps = self._summarize(np.concatenate(self._gaps))
+        steady, slices = self._timeline.periods() if self._timeline else (None, [])
+        metrics = replace(self._group.metrics, chunk_gap_ms=gaps)
+        return replace(self._group, metrics=metrics, steady_state=steady, slices=slices)
+
+
+def each(rows: RowSet, parts: Iterable[tuple[Tags, RowSet]]) -> list[Group]:
+    """Return the figures of some parts of the rows, reading the chunks once."""
+    is_exact = rows.gap_count() <= _EXACT_GAPS
+    drafts = [_Draft(tags, part, is_exact) for tags, part in parts]
+    for index, some in chunks(rows.members, [draft.wanted for draft in drafts]):
+        drafts[index].add(some)
+    return [draft.finished() for draft in drafts]
+
+
+def whole_and_parts(rows: RowSet) -> list[Group]:
+    """The first has no tags. Separate tests are shown apart, even where no groups were asked for."""
+    return each(rows, chain([({}, rows)], rows.parts(rows.settings["by"] or separate.levels(rows))))
+
+
+def emptied(rows: RowSet) -> list[Group]:
+    """Return the groups of which the warm-up left nothing, so that no capacity or gate passes them over."""
+    return each(rows, ((tags, replace(rows.take(np.zeros(0, int)), early=None)) for tags in rows.emptied))
