@@ -104,22 +104,24 @@ class Choice:
     __slots__ = (
         "calls",
         "content",
-        "empties",
+        "empty_chunks",
         "finish_ns",
         "finished",
         "ids",
-        "proofs",
         "reasoning",
         "running",
         "shown",
+        "silent_tokens",
+        "with_echo",
     )
 
     def __init__(self) -> None:
         self.content = Channel()
+        self.with_echo: Channel | None = None  # the content as it came, where an echoed prompt was taken out of it
         self.reasoning = Channel()
         self.calls: dict[Any, Call] = {}
-        self.proofs: list[int] = []  # the times of chunks that prove a token but carry no text
-        self.empties: list[int] = []  # and of those with no text that prove nothing: tokens, or padding
+        self.silent_tokens: list[int] = []  # the times of chunks that prove a token but carry no text
+        self.empty_chunks: list[int] = []  # and of those with no text that prove nothing: tokens, or padding
         self.ids: dict[int, int] = {}  # how many token ids came at each time
         self.running: int | None = None  # the output tokens in the latest usage that came with this choice alone
         self.shown: int | None = None  # and in the latest that came with one of its output chunks
@@ -216,7 +218,7 @@ class Reply:
 
     def add_audio(self, choice: Choice, time: int) -> None:
         """Audio has tokens that only the server can count."""
-        choice.proofs.append(time)
+        choice.silent_tokens.append(time)
         self.has_text = False
 
     def fail(self, error: Any, code: Code = Code.SERVER_ERROR) -> None:

@@ -99,7 +99,7 @@ class Messages(Dialect):
         if text := text_of(holder, field):
             (self._choice.content if field == "text" else self._choice.reasoning).add(time, text)
         elif holder["type"] == "text_delta":
-            self._choice.empties.append(time)
+            self._choice.empty_chunks.append(time)
 
     def _add_usage(self, usage: Json) -> None:
         # The prompt is the sum of three figures, and an event may repeat only some of them.

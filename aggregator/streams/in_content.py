@@ -34,6 +34,7 @@ def remove_echo(reply: Reply, body: Json) -> None:
         if not isinstance(sent, str):
             reply.has_text &= bool(choice.ids)  # where the text of those ids ends is not known
         elif sent and (at := choice.content.joined().find(sent, 0, len(sent) + _BOS_CHARS)) >= 0:
+            choice.with_echo = choice.content
             choice.content = choice.content.after(at + len(sent))
 
 

@@ -65,4 +65,4 @@ class Ollama(Dialect):
             reply.finish(text_of(frame, "done_reason") or "stop")
             reply.close()
         elif not (thinking or content or message.get("tool_calls")):
-            choice.empties.append(time)
+            choice.empty_chunks.append(time)

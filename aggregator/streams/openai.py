@@ -116,11 +116,11 @@ class Chat(Dialect):
                 so_far = (choice.running or 0) if len(items) == 1 else before
                 grew = self._usage_by_chunk and not reply.ended and (running or 0) > so_far
                 if item.token_ids or grew or (isinstance(item.logprobs, dict) and any(item.logprobs.values())):
-                    choice.proofs.append(time)
+                    choice.silent_tokens.append(time)
                 elif running is None and not (choice.finished or (item.delta and item.delta.role)):
-                    choice.empties.append(time)
+                    choice.empty_chunks.append(time)
             if running and len(items) == 1:
-                reply.run_to(item.index or 0, running, carried or choice.proofs[-1:] == [time])
+                reply.run_to(item.index or 0, running, carried or choice.silent_tokens[-1:] == [time])
             if item.token_ids:
                 self._ids(choice, time, item, frame)
             if item.error:

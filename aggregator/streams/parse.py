@@ -139,7 +139,7 @@ class _Reader:
                 if part:
                     reply.choices[0].content.add(time, part)
                 elif not reads:
-                    reply.choices[0].empties.append(time)
+                    reply.choices[0].empty_chunks.append(time)
             else:
                 try:
                     self._chat.delta(reply.choices[0], time, msgspec.convert(part, openai.Delta))

@@ -99,7 +99,7 @@ class Responses(Dialect):
             raise ValueError(f"an event of the type {event['type']!r} has no delta")
         if not (text := text_of(event, "delta")):
             if event.get("logprobs"):
-                choice.proofs.append(time)
+                choice.silent_tokens.append(time)
         elif channel == "call":
             known = (self._calls.get(event.get(name)) for name in ("item_id", "output_index"))
             key = next((key for key in known if key is not None), next(reversed(choice.calls), None))

@@ -110,7 +110,7 @@ def _fill(choice: Choice, steps: list[_Step]) -> None:
         if text:
             choice.content.add(step.time, text)
         elif step.tokens > tokens and not step.finishes:
-            choice.proofs.append(step.time)
+            choice.silent_tokens.append(step.time)
         if step.ids and step.tokens > tokens:
             choice.add_ids(step.time, step.tokens - tokens)
         choice.running = tokens = max(tokens, step.tokens)

@@ -35,7 +35,7 @@ class Triton(Dialect):
         if text:
             choice.content.add(time, text)
         else:
-            choice.empties.append(time)
+            choice.empty_chunks.append(time)
         reason = text_of(frame, "finish_reason")
         if reason not in ("", "None"):  # vLLM's backend sends Python's None as text
             choice.finished = True

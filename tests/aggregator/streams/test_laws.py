@@ -104,8 +104,8 @@ def facts(reads, times=None):
         n: (
             *map(pieces, (it.content, it.reasoning)),
             it.calls,
-            it.proofs,
-            it.empties,
+            it.silent_tokens,
+            it.empty_chunks,
             it.ids,
             it.running,
             it.shown,
