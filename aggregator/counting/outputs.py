@@ -96,8 +96,8 @@ class Output:
         times = self.times
         # A call's fragments are not its tokens, since the server has rewritten it.
         texts: tuple[Channel, ...] = (choice.content,) if answer_only else (choice.reasoning, choice.content)
-        proofs = choice.proofs
-        empties = choice.empties
+        proofs = choice.silent_tokens
+        empties = choice.empty_chunks
         known = (tokens.all, tokens.first) if tokens else (None, None)
         if answer_only:
             times = sorted({time for part in choice.answers() for time in part.times})
@@ -120,7 +120,7 @@ def _is_summary(reply: Reply, outputs: list[Output]) -> bool:
         seen = sum(it.tokens.reasoning if it.tokens else sum(it.choice.reasoning.sizes()) for it in outputs)
         return not formulas.is_all_sent(counted, seen)
     seen = sum(it.tokens.all if it.tokens else sum(it.sizes) for it in outputs)
-    seen += sum(len(it.choice.proofs) + len(it.choice.empties) + _CALL_WRAPPER * len(it.choice.calls) for it in outputs)
+    seen += sum(len(it.choice.silent_tokens) + len(it.choice.empty_chunks) + _CALL_WRAPPER * len(it.choice.calls) for it in outputs)
     return tpot.is_unseen(reply.usage.output - seen, reply.usage.output)
 
 
@@ -136,7 +136,7 @@ def _shares(reply: Reply, outputs: list[Output], answer_only: bool) -> tuple[lis
         return [total], True
     if reply.by_choice or total == sum(output.choice.running or 0 for output in outputs):
         return [output.choice.running for output in outputs], True
-    weights = [(it.tokens.all if it.tokens else len(it.times)) + len(it.choice.proofs) for it in outputs]
+    weights = [(it.tokens.all if it.tokens else len(it.times)) + len(it.choice.silent_tokens) for it in outputs]
     return [total * weight / (sum(weights) or 1) for weight in weights], False
 
 
