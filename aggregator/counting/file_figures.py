@@ -1,10 +1,10 @@
 """Complete a row from what a tool's file says of a reply whose stream it did not keep."""
 
-from aggregator.counting.row_times import set_chunk_times, set_tpot
-from aggregator.figures.formulas import later_tokens, tpot_ms
+from aggregator.figures import tpot
+from aggregator.figures.formulas import first_of, sent_tokens
 from aggregator.model.codes import Code
-from aggregator.model.record import Outline, clearly_more, elapsed_ms
-from aggregator.model.row import Row
+from aggregator.model.record import Outline, clearly_more
+from aggregator.model.row import Row, set_chunk_times
 
 
 def apply(row: Row, outline: Outline, counted: bool) -> tuple[list[int], list[int]]:
@@ -12,12 +12,11 @@ def apply(row: Row, outline: Outline, counted: bool) -> tuple[list[int], list[in
     marks = list(dict.fromkeys([*(row.caveats or "").split(), *outline.caveats]))
     if counted:
         _count(row, outline, marks)
-    times = _time(row, outline)
-    if Code.NO_CHUNK_TIMES in marks and not outline.partial:
-        _pace_what_was_seen(row, outline, marks)
+    times = _time(row, outline, marks)
     if Code.CONTENT_CHUNKS_ONLY in marks:
         _add_what_was_not_kept(row, marks)
-    marks += [Code.NO_DURATION] * (Code.NO_START_TIMES in marks and outline.window_ns is None)
+    if Code.NO_START_TIMES in marks and outline.window_ns is None:
+        marks.append(Code.NO_DURATION)
     row.caveats = " ".join(marks) or None
     if not times:
         return [], []
@@ -62,13 +61,30 @@ def _count(row: Row, outline: Outline, marks: list[str]) -> None:
         row.problem = None
 
 
-def _pace_what_was_seen(row: Row, outline: Outline, marks: list[str]) -> None:
-    """The times are those of the text, so tokens that only the server's count has are no part of TPOT."""
+def _set_tpot(row: Row, outline: Outline, marks: list[str], times: list[int]) -> None:
+    """Find the tokens that these chunks held."""
+    tokens: float = row.osl or 0
+    first_tokens = first_of(row.first_chunk_tokens, row.choices)
+    is_exact = row.first_chunk_tokens is not None and {Code.NO_LAST_CHUNK_TIME, Code.UNTIMED_OUTPUT}.isdisjoint(marks)
     seen = row.osl if row.osl_source == "client" else outline.likely_osl
-    if seen and row.first_ns and row.last_ns and clearly_more(row.server_osl or 0, seen):
+    if outline.partial and row.osl is not None and clearly_more(len(set(outline.times)), row.osl):
+        # No count covers all these chunks, so each is taken as one token.
+        tokens = len(set(outline.times))
+        first_tokens = 1
+        is_exact = False
+    elif seen and not outline.partial and Code.NO_CHUNK_TIMES in marks and clearly_more(row.server_osl or 0, seen):
+        # The times are those of the text, so tokens that only the server's count has are no part of TPOT.
         marks.append(Code.UNSEEN_TOKENS)
-        pace = tpot_ms(elapsed_ms(row.first_ns, row.last_ns), later_tokens(float(seen), None, None))
-        row.tpot_ms, row.tpot_source = (pace, "estimate") if pace > 0 else (None, None)
+        tokens = seen
+        first_tokens = 1
+        is_exact = False
+    elif row.osl_source == "server":
+        tokens = sent_tokens(tokens, row.reasoning_tokens, row.server_reasoning_tokens)
+    ms = tpot.over(times, tokens, first_tokens)
+    if ms > 0:
+        row.tpot_ms = ms
+        row.tpot_source = row.osl_source if is_exact else "estimate"
+    if Code.UNSEEN_TOKENS in marks:
         row.server_tpot_ms = row.tpot_ms
         row.server_tpot_source = "estimate"
 
@@ -83,10 +99,9 @@ def _add_what_was_not_kept(row: Row, marks: list[str]) -> None:
         row.tpot_source = row.tpot_source and "estimate"
 
 
-def _time(row: Row, outline: Outline) -> list[int]:
+def _time(row: Row, outline: Outline, marks: list[str]) -> list[int]:
     """Replace the row's timing with the outline's, and return the chunks' times if all are known."""
     times = sorted(set(outline.times))
-    marks = outline.caveats
     start = row.start_ns or 0
     end = row.end_ns or 0
     row.chunks = row.first_ns = row.last_ns = row.ttft_ms = row.first_answer_ms = row.tpot_ms = row.tpot_source = None
@@ -105,13 +120,7 @@ def _time(row: Row, outline: Outline) -> list[int]:
         return []
     last = end if Code.NO_LAST_CHUNK_TIME in marks else times[-1]
     set_chunk_times(row, start, times[0], last, outline.answer_ns)
-    span = elapsed_ms(times[0], last)
-    if outline.partial and row.osl is not None and clearly_more(len(times), row.osl):
-        # No count covers all these chunks, so each is taken as one token.
-        row.tpot_ms = tpot_ms(span, len(times) - 1.0)
-        row.tpot_source = "estimate"
-    else:
-        set_tpot(row, span, Code.NO_LAST_CHUNK_TIME in marks or Code.UNTIMED_OUTPUT in marks)
+    _set_tpot(row, outline, marks, [times[0], last])
     if Code.NO_CHUNK_TIMES in marks:
         return []
     row.chunks = len(times)

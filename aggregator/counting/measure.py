@@ -1,30 +1,28 @@
 """From one record to one row, under the default definition.
 
-Counting is batched, so a record passes twice: `Measurement(...)` adds its texts to a shared list, and `finish`
-takes their counts.
+Counting is batched, so a record passes twice: `Measurement(...)` adds its texts to a batch, and `finish` takes
+their counts.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 from aggregator.counting import file_figures, laws, outputs
+from aggregator.counting.batch import NO_TOKENIZER, Batch, Count
 from aggregator.counting.outputs import Output
 from aggregator.counting.recounts import RECOUNTS
-from aggregator.counting.row_times import set_chunk_times
-from aggregator.figures.tpot import Pace
+from aggregator.figures.tpot import Tpots
 from aggregator.model.codes import Code
 from aggregator.model.finish_reasons import AT_LIMIT
 from aggregator.model.record import Record, elapsed_ms
-from aggregator.model.row import Row, remark
+from aggregator.model.row import Row, remark, set_chunk_times
 from aggregator.store import credentials
 from aggregator.streams import dialects
-from aggregator.streams.dialect import choices_asked, sampling
+from aggregator.streams.dialect import Json, choices_asked, sampling
 from aggregator.streams.parse import parse
-from shards.errors import Counts, TokenError
-from shards.inputs import ESTIMATE, Noted, Request
+from shards.errors import TokenError
+from shards.inputs import ESTIMATE, Noted
 from shards.text import mend
 
-NO_TOKENIZER = TokenError("no_tokenizer", "there is no tokenizer")
 # The codes of what no client can count, for which the server's figure stands in.
 _ONLY_THE_SERVER = frozenset({"not_text", "held_by_server", "not_kept", NO_TOKENIZER.code})
 _LATE_NS = 20_000_000
@@ -43,33 +41,28 @@ def _stray_time(record: Record, times: Sequence[int]) -> str | None:
 
 
 class Measurement:
-    __slots__ = ("_at", "_body", "_outputs", "_recounts", "prompt", "record", "reply", "row", "sizes", "times")
-
-    def __init__(self, record: Record, row: Row, batch: list[Any], definitions: Sequence[str]) -> None:
+    def __init__(self, record: Record, row: Row, batch: Batch, definitions: Sequence[str]) -> None:
         """The row gets the own counts of `definitions` too."""
         self.record = record
         self.row = row
-        self._at = len(batch)
-        self.prompt: Request | TokenError
-        self._body: dict[str, Any] = {}
+        self.times: Sequence[int] = []
+        self.sizes: Sequence[int] = []
+        self._body: Json = {}
         try:
             self._body = dialects.decode_body(record.request)
         except TokenError as error:
-            self.prompt = error.with_traceback(None)
+            self.prompt = Count(None, error)
             self.reply = parse(record)
         else:
             self.reply = parse(record, self._body)
             row.max_tokens = dialects.token_limit(self._body)
             try:
-                self.prompt = dialects.prompt(self._body, self.reply.api)
-                batch.append(self.prompt)
+                self.prompt = batch.add(dialects.prompt(self._body, self.reply.api))
             except TokenError as error:
-                self.prompt = error.with_traceback(None)
+                self.prompt = Count(None, error)
         self._outputs = [Output(choice, self._body, batch) for choice in self.reply.choices.values()]
-        self.times: Sequence[int] = []
-        self.sizes: Sequence[int] = []
         self._ending()
-        self._recounts = [] if record.problem else [RECOUNTS[name](record, batch) for name in definitions]
+        self._recounts = [RECOUNTS[name](self._body, self.reply, batch) for name in definitions if not record.problem]
 
     def _ending(self) -> None:
         record = self.record
@@ -101,18 +94,18 @@ class Measurement:
     def note(self, problem: str) -> None:
         self.row.problem = mend(f"{self.row.problem}; {problem}" if self.row.problem else problem)
 
-    def finish(self, counts: Counts) -> None:
+    def finish(self) -> None:
         record = self.record
         reply = self.reply
         row = self.row
         if reply.has_text:
             row.choices = len(self._outputs)
-            row.output_bytes = sum([output.size for output in self._outputs])
+            row.output_bytes = sum(output.choice.size() for output in self._outputs)
         if record.problem:
             self.note(record.problem)
         else:
-            self._isl(counts)
-            self._output(counts)
+            self._isl()
+            self._output()
         self._timing()
         asked = choices_asked(self._body) if self._body else None
         if record.outline:
@@ -126,7 +119,7 @@ class Measurement:
             row.error_code = Code.CLIENT_GAVE_UP
             row.error = Code.CLIENT_GAVE_UP.message
         for recount in self._recounts:
-            recount(row, counts)
+            recount(row)
 
     def _server_stands_in(self, error: TokenError, figure: str, server: int | None) -> bool:
         error.__traceback__ = None
@@ -135,9 +128,9 @@ class Measurement:
             self.note(f"no {figure}: {error.message}" + (", and the server sent no usage" if allowed else ""))
         return allowed and server is not None
 
-    def _isl(self, counts: Counts) -> None:
+    def _isl(self) -> None:
         row = self.row
-        count = self.prompt if isinstance(self.prompt, TokenError) else counts[self._at]
+        count = self.prompt.result
         if isinstance(count, TokenError):
             if self._server_stands_in(count, "ISL", row.server_isl):
                 row.isl = row.server_isl
@@ -152,7 +145,7 @@ class Measurement:
             else:
                 remark(row, Code.MESSAGE_DROPPED, note.message)
 
-    def _output(self, counts: Counts) -> None:
+    def _output(self) -> None:
         row = self.row
         reply = self.reply
         if not reply.generates:
@@ -165,7 +158,7 @@ class Measurement:
                 raise TokenError("unreadable", reply.problem)
             if not reply.has_text:
                 raise TokenError("not_kept", "the input has no reply text")
-            self._osl(counts)
+            self._osl()
         except TokenError as error:
             for output in self._outputs:
                 output.tokens = None
@@ -175,27 +168,29 @@ class Measurement:
                 if any(output.choice.reasoning.texts or output.inline for output in self._outputs):
                     row.reasoning_tokens = row.server_reasoning_tokens
 
-    def _osl(self, counts: Counts) -> None:
+    def _osl(self) -> None:
         row = self.row
         osl = reasoning = called = first = 0
-        rewritten = False  # by the server's parser, so that a call's tokens cannot be known
+        is_rewritten = False  # by the server's parser, so that a call's tokens cannot be known
         for output in self._outputs:
-            tokens = output.count(counts)
-            ids = output.ids
-            osl = osl + (sum(ids.values()) if ids else tokens.all)
-            reasoning = reasoning + tokens.reasoning
-            called = called + tokens.called
-            rewritten = rewritten or (tokens.called > 0 and not ids)
-            if ids:
-                first += ids[min(ids)]
-            elif not (output.times and output.choice.silent_tokens and output.choice.silent_tokens[0] < output.times[0]):
+            tokens = output.count()
+            reasoning += tokens.reasoning
+            called += tokens.called
+            if output.ids:
+                osl += sum(output.ids.values())
+                first += output.ids[min(output.ids)]
+                continue
+            osl += tokens.all
+            is_rewritten |= tokens.called > 0
+            silent = output.choice.silent_tokens
+            if not (silent and output.times and silent[0] < output.times[0]):
                 first += tokens.first
-            if output.inline and Code.INLINE_REASONING not in (row.caveats or ""):
-                remark(row, Code.INLINE_REASONING)
+        if any(output.inline for output in self._outputs):
+            remark(row, Code.INLINE_REASONING)
         row.osl = osl
+        row.osl_source = "estimate" if is_rewritten else "client"
         row.reasoning_tokens = reasoning
         row.tool_call_tokens = called
-        row.osl_source = "estimate" if rewritten else "client"
         row.first_chunk_tokens = first
 
     def _timing(self) -> None:
@@ -203,11 +198,12 @@ class Measurement:
         reply = self.reply
         row = self.row
         row.scheduled_ns = record.scheduled_ns
-        row.start_ns = (start := record.start_ns)
+        row.start_ns = start = record.start_ns
         row.end_ns = record.end_ns
-        pace = outputs.paces(reply, self._outputs, self._body, record.end_ns) if reply.streamed else None
-        times, sizes = outputs.chunks(self._outputs, pace.blanks) if pace else ([], [])
-        if (stray := _stray_time(record, times)) or not times:
+        tpots = outputs.tpots(reply, self._outputs, self._body, record.end_ns) if reply.streamed else None
+        times, sizes = outputs.chunks(self._outputs, tpots.textless_ns) if tpots else ([], [])
+        stray = _stray_time(record, times)
+        if stray or not times:
             row.first_chunk_tokens = None
         if stray:
             self.note(f"it has {stray}; take every t_ns from one clock")
@@ -218,32 +214,32 @@ class Measurement:
         row.e2e_ms = elapsed_ms(start, record.end_ns)
         if record.late_ns > _LATE_NS and record.late_ns > _LATE_SHARE * (record.end_ns - start):
             remark(row, Code.PROXY_LATE)
-        if times and pace:
+        if times and tpots:
             self.times = times
             self.sizes = sizes
             row.chunks = len(times)
-            answers = [time for output in self._outputs if (time := output.answer_ns) is not None]
+            answers = [output.answer_ns for output in self._outputs if output.answer_ns is not None]
             set_chunk_times(row, start, times[0], times[-1], min(answers, default=None))
-            self._tpot(pace)
+            self._tpot(tpots)
         # A summary of the reasoning is seen by the user, but is none of the model's tokens.
-        if (summary := reply.summary_ns) is not None and summary >= start:
-            row.ttft_ms = elapsed_ms(start, min([summary, *times[:1]]))
+        if reply.summary_ns is not None and reply.summary_ns >= start:
+            row.ttft_ms = elapsed_ms(start, min([reply.summary_ns, *times[:1]]))
         # What could not be read may have been the first output.
         if reply.unread_ns is not None and times and reply.unread_ns < times[0]:
             row.ttft_ms = None
 
-    def _tpot(self, pace: Pace) -> None:
+    def _tpot(self, tpots: Tpots) -> None:
         row = self.row
         rewritten = self.row.osl_source == "estimate"
-        own = pace.server if row.osl_source == "server" else pace.client
+        own = tpots.server if row.osl_source == "server" else tpots.client
         if row.osl is not None and own.ms > 0:
             whose = "server" if own.code == Code.EMPTY_CHUNKS else row.osl_source
             row.tpot_ms = own.ms
             row.tpot_source = whose if own.exact and not rewritten else "estimate"
-        row.server_tpot_ms = pace.server.ms if pace.server.ms > 0 and not self.reply.problem else None
-        row.server_tpot_source = "server" if pace.server.exact and not rewritten else "estimate"
-        if own.code or pace.server.code:
-            for code in sorted(filter(None, {own.code, pace.server.code})):
+        row.server_tpot_ms = tpots.server.ms if tpots.server.ms > 0 and not self.reply.problem else None
+        row.server_tpot_source = "server" if tpots.server.exact and not rewritten else "estimate"
+        if own.code or tpots.server.code:
+            for code in sorted(filter(None, {own.code, tpots.server.code})):
                 remark(row, code)
 
     def _against_request(self, asked: int) -> None:

@@ -16,7 +16,7 @@ class ServerCheck:
 
     def add(self, item: Measurement) -> None:
         row = item.row
-        prompt = item.prompt
+        prompt = item.prompt.item
         if row.isl is None or row.server_isl is None or row.isl == row.server_isl:
             return
         if (row.status, row.isl_source) != ("ok", "client") or not isinstance(prompt, Request):

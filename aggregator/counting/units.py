@@ -11,7 +11,8 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from aggregator.counting.measure import NO_TOKENIZER, Measurement
+from aggregator.counting.batch import Batch
+from aggregator.counting.measure import Measurement
 from aggregator.counting.server_check import ServerCheck
 from aggregator.counting.shared_prefixes import LONG, SharedPrefixes
 from aggregator.model.record import Record
@@ -23,7 +24,7 @@ from aggregator.store.rows import RowFiles
 from aggregator.store.table import TableBuilder
 from aggregator.store.writers import Writer
 from shards.counter import Recipe, TokenCounter
-from shards.errors import Counts, describe
+from shards.errors import describe
 from shards.inputs import Request
 from shards.options import SERVERS
 from shards.text import mend
@@ -72,8 +73,8 @@ class CacheUse(msgspec.Struct):
     spared: int = 0
 
     def add(self, other: CacheUse) -> None:
-        self.asked = self.asked + other.asked
-        self.spared = self.spared + other.spared
+        self.asked += other.asked
+        self.spared += other.spared
 
     @property
     def hit_rate(self) -> float | None:
@@ -117,16 +118,27 @@ class UnitCounter:
         table = TableBuilder()
         check = ServerCheck(self._counter) if self._counter else None
         for found in _batches(records(piece, self._prefixes), 0 if pause else _BATCH_BYTES):
-            batch: list[Any] = []
+            batch = Batch()
             waiting = [self._begin(piece, seq, record, batch) for seq, record in found]
             if pause:
                 pause()
-            self._finish(waiting, [] if piece.blame else batch, table, check)
+            if self._counter and not piece.blame:
+                batch.count_with(self._counter)
+            for item in waiting:
+                if isinstance(item, Row):
+                    table.add(item, [], [])
+                    continue
+                if item.reply.foreign and not self.job.keep_text:
+                    item.reply.foreign = "(not kept)"
+                item.finish()
+                if check:
+                    check.add(item)
+                table.add(item.row, item.times, item.sizes)
             if pause:
                 pause()
         return table.build(pause)
 
-    def _begin(self, piece: Piece, seq: int, record: Record, batch: list[Any]) -> Measurement | Row:
+    def _begin(self, piece: Piece, seq: int, record: Record, batch: Batch) -> Measurement | Row:
         row = Row(id=record.id or str(seq + 1), status="unreadable", writer=piece.unit.writer, seq=seq)
         row.backend = self._counter.backend if self._counter else None
         row.problem = record.unreadable
@@ -142,23 +154,6 @@ class UnitCounter:
             row.problem = mend(f"request {row.id}: {describe(error)}")
             return row
 
-    def _finish(
-        self, waiting: list[Measurement | Row], batch: list[Any], table: TableBuilder, check: ServerCheck | None
-    ) -> None:
-        counts: Counts = self._counter.count(batch) if self._counter else [NO_TOKENIZER] * len(batch)
-        measured = [item for item in waiting if isinstance(item, Measurement)]
-        for measurement in measured:
-            if measurement.reply.foreign and not self.job.keep_text:
-                measurement.reply.foreign = "(not kept)"
-            measurement.finish(counts)
-            if check:
-                check.add(measurement)
-        for item in waiting:
-            if isinstance(item, Row):
-                table.add(item, [], [])
-            else:
-                table.add(item.row, item.times, item.sizes)
-
 
 def _batches(found: Iterator[tuple[int, int, Record]], size: int) -> Iterator[list[tuple[int, Record]]]:
     """Each step runs over a whole batch before the next starts, which keeps its code in the CPU's cache."""
@@ -166,7 +161,8 @@ def _batches(found: Iterator[tuple[int, int, Record]], size: int) -> Iterator[li
     left = size
     for seq, length, record in found:
         batch.append((seq, record))
-        if (left := left - length) <= 0:
+        left -= length
+        if left <= 0:
             yield batch
             batch = []
             left = size

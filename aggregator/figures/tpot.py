@@ -23,39 +23,40 @@ class Seen(msgspec.Struct, gc=False):
     """What came of one choice."""
 
     times: Sequence[int]  # of the chunks with text
-    frames: int  # how many pieces of text came, since a chunk may have several
-    first_frames: int
+    pieces: int  # of text, since a chunk may have several
+    first_pieces: int
     tokens: int | None  # in the text, if it can be counted
     first_tokens: int | None
     server: float | None  # the server's count of the tokens in these chunks
-    proofs: list[int]
-    empties: list[int]
+    silent_tokens: list[int]  # the times of chunks that have no text, and are known to hold a token
+    empty_chunks: list[int]  # and of those that may hold one
     ended_ns: int | None  # when the model ended the reply itself, with a token that has no text
 
 
-class Figure(msgspec.Struct, gc=False):
+class Tpot(msgspec.Struct, gc=False):
     ms: float = math.nan
     exact: bool = True
-    code: str | None = None
+    code: Code | None = None
 
 
-class Pace(msgspec.Struct, gc=False):
-    client: Figure
-    server: Figure
-    blanks: list[int]  # the times of the output chunks that have no text
+class Tpots(msgspec.Struct, gc=False):
+    client: Tpot
+    server: Tpot
+    textless_ns: list[int]  # the times of the output chunks that have no text
 
 
-def _over(times: Sequence[int], tokens: float, first: float | None) -> float:
-    return tpot_ms(elapsed_ms(times[0], times[-1]), later_tokens(tokens, first, 1)) if times else math.nan
+def over(times: Sequence[int], tokens: float, first_tokens: float | None) -> float:
+    """The span of every row's TPOT: from the first of the chunks that hold these tokens to the last of them."""
+    return tpot_ms(elapsed_ms(times[0], times[-1]), later_tokens(tokens, first_tokens, 1)) if times else math.nan
 
 
-def by_ids(ids: dict[int, int]) -> Figure:
+def by_ids(ids: dict[int, int]) -> Tpot:
     times = sorted(ids)
-    return Figure(_over(times, sum(ids.values()), ids[times[0]]))
+    return Tpot(over(times, sum(ids.values()), ids[times[0]]))
 
 
-def by_frames(seen: Seen) -> float:
-    return _over(seen.times, seen.frames, seen.first_frames)
+def by_pieces(seen: Seen) -> float:
+    return over(seen.times, seen.pieces, seen.first_pieces)
 
 
 def is_unseen(spare: float, server: float) -> bool:
@@ -63,89 +64,91 @@ def is_unseen(spare: float, server: float) -> bool:
     return spare > REASONING_MARKERS + _UNSEEN * server
 
 
-def of_choice(seen: Seen, stops: bool, ignores_eos: bool) -> Pace:
-    """`stops` and `ignores_eos` say that the request has a stop string, and that it has `ignore_eos`."""
-    times = seen.times
-    tokens = seen.tokens
+def of_choice(seen: Seen, has_stop: bool, ignores_eos: bool) -> Tpots:
+    """`has_stop` and `ignores_eos` say that the request has a stop string, and that it has `ignore_eos`."""
     server = seen.server
-    known = max(tokens or 0, seen.frames) if tokens is None or not _is_confirmed(seen) else tokens
-    last = max([*times[-1:], *seen.proofs[-1:], *seen.empties[-1:]], default=0)
+    # A piece has a token at least, unless the server too counts fewer.
+    known = max(seen.tokens or 0, seen.pieces)
+    if seen.tokens is not None and server is not None and server < seen.pieces:
+        known = seen.tokens
+    last = max([*seen.times[-1:], *seen.silent_tokens[-1:], *seen.empty_chunks[-1:]], default=0)
     if server is not None and server > known and seen.ended_ns is not None and seen.ended_ns > last:
         server -= 1  # the end-of-sequence token, which came after all these chunks
-    spare = None if server is None else server - known  # the tokens that are in no text
+    spare = 0 if server is None else server - known  # the tokens that are in no text
     client = _of_text(seen)
-    if not (seen.proofs or seen.empties):
-        return Pace(client, _of_server(seen, times, server, spare), [])
+    if not (seen.silent_tokens or seen.empty_chunks):
+        return Tpots(client, _of_server(seen, seen.times, server, spare), [])
 
-    times = list(times)
-    empties = _timely(sorted(set(seen.empties).difference(times, seen.proofs)), times)
-    proofs = sorted(set(seen.proofs).difference(times))
+    times = list(seen.times)
+    silent = sorted(set(seen.silent_tokens).difference(times))
+    empty = _timely(sorted(set(seen.empty_chunks).difference(times, silent)), times)
     start, stop = (times[0], times[-1]) if times else (last + 1, last + 1)
-    lead = sum(time < start for time in empties + proofs)
-    between = sum(start < time < stop for time in empties + proofs)
-    held = stops and lead > 0 and seen.frames + lead <= max(known, server or 0) + 1
-    needed = spare is not None and spare >= max(len(empties), 1)
-    blanks = sorted(proofs + (empties if needed else [time for time in empties if held and time < stop]))
-    every = sorted(times + blanks)
-    pieces = seen.frames + len(blanks)
+    before = sum(time < start for time in empty + silent)
+    between = sum(start < time < stop for time in empty + silent)
+    # A server holds text back while it may be the start of a stop string.
+    held_back = has_stop and before > 0 and seen.pieces + before <= max(known, server or 0) + 1
+    empty_are_tokens = spare >= max(len(empty), 1)
+    unclear = bool(empty) and not (empty_are_tokens or held_back) and spare > max(2, 0.03 * known)
+    textless = sorted(silent + [time for time in empty if empty_are_tokens or (held_back and time < stop)])
+    every = sorted(times + textless)
+    pieces = seen.pieces + len(textless)
     if every and every[0] < start:  # the first chunk's tokens are known only if every chunk has one
-        total = max(known, pieces) if server is None else max(server, pieces)
+        total = max(known if server is None else server, pieces)
         sure = total <= pieces + 1 and (server is not None or pieces <= known + 1)
-        whole = Figure(_over(every, total, 1 if sure else total / pieces), sure, None if sure else Code.UNCLEAR_CHUNKS)
+        whole = Tpot(over(every, total, 1)) if sure else _unclear(over(every, total, total / pieces))
     else:
-        whole = _of_server(seen, every, server, 0 if needed else spare)
-    unclear = spare is not None and not (needed or held) and spare > max(2, 0.03 * known) and bool(empties)
+        whole = _of_server(seen, every, server, 0 if empty_are_tokens else spare)
     if unclear:
-        whole = Figure(whole.ms, False, Code.UNCLEAR_CHUNKS)
+        whole = _unclear(whole.ms)
 
-    if held or (between and needed) or (len(times) < 2 and every[:1] != times[:1]):
-        client = Figure(whole.ms, whole.exact, whole.code or (None if server is None else Code.EMPTY_CHUNKS))
-    elif between and (unclear or (spare is None and (ignores_eos or seen.frames + between > known + 1))):
-        are_tokens = ignores_eos or bool(proofs)
-        guess = _over(times, max(known, seen.frames + between), seen.first_tokens) if are_tokens else client.ms
-        client = Figure(guess, False, Code.UNCLEAR_CHUNKS)
-    return Pace(client, Figure() if server is None else whole, blanks)
-
-
-def _is_confirmed(seen: Seen) -> bool:
-    """Tell whether the server too counts fewer tokens than there were pieces of text."""
-    return seen.server is not None and seen.server < seen.frames
+    may_be_tokens = server is None and (ignores_eos or seen.pieces + between > known + 1)
+    if held_back or (between and empty_are_tokens) or (len(times) < 2 and every[:1] != times[:1]):
+        client = Tpot(whole.ms, whole.exact, whole.code or (None if server is None else Code.EMPTY_CHUNKS))
+    elif between and (unclear or may_be_tokens):
+        with_them = over(times, max(known, seen.pieces + between), seen.first_tokens)
+        client = _unclear(with_them if ignores_eos or silent else client.ms)
+    return Tpots(client, Tpot() if server is None else whole, textless)
 
 
-def _of_text(seen: Seen) -> Figure:
+def _unclear(ms: float) -> Tpot:
+    return Tpot(ms, False, Code.UNCLEAR_CHUNKS)
+
+
+def _of_text(seen: Seen) -> Tpot:
     if seen.tokens is None:
-        return Figure()
-    if 2 * seen.tokens < seen.frames and not (seen.server is not None and 2 * seen.server < seen.frames + 2):
-        return Figure(by_frames(seen), False, Code.MERGED_TOKENS)
-    return Figure(_over(seen.times, seen.tokens, seen.first_tokens))
+        return Tpot()
+    server_agrees = seen.server is not None and 2 * seen.server < seen.pieces + 2
+    if 2 * seen.tokens < seen.pieces and not server_agrees:
+        return Tpot(by_pieces(seen), False, Code.MERGED_TOKENS)
+    return Tpot(over(seen.times, seen.tokens, seen.first_tokens))
 
 
-def _of_server(seen: Seen, times: Sequence[int], server: float | None, spare: float | None) -> Figure:
+def _of_server(seen: Seen, times: Sequence[int], server: float | None, spare: float) -> Tpot:
     if server is None:
-        return Figure()
-    if seen.tokens is not None and is_unseen(spare or 0, server):
-        return Figure(_over(times, server, seen.first_tokens), False, Code.UNSENT_TOKENS)
-    return Figure(_over(times, server, seen.first_tokens), seen.first_tokens is not None)
+        return Tpot()
+    ms = over(times, server, seen.first_tokens)
+    if seen.tokens is not None and is_unseen(spare, server):
+        return Tpot(ms, False, Code.UNSENT_TOKENS)
+    return Tpot(ms, seen.first_tokens is not None)
 
 
-def _timely(empties: list[int], times: list[int]) -> list[int]:
+def _timely(empty: list[int], times: list[int]) -> list[int]:
     """Leave out the empty chunks that opened the stream long before the model's first token."""
     if len(times) < 2:
-        return empties
+        return empty
     longest = _EARLY * (times[-1] - times[0]) / (len(times) - 1)
-    at = bisect_left(empties, following := times[0])
-    while at and following - empties[at - 1] <= longest:
-        following = empties[at - 1]
-        at = at - 1
-    return empties[at:]
+    following = times[0]
+    at = bisect_left(empty, following)
+    while at and following - empty[at - 1] <= longest:
+        at -= 1
+        following = empty[at]
+    return empty[at:]
 
 
-def mean(figures: list[Figure]) -> Figure:
+def mean(each: list[Tpot]) -> Tpot:
     """A reply's TPOT is the mean of its choices'."""
-    if len(figures) == 1:
-        return figures[0]
-    found = [figure for figure in figures if figure.ms > 0]
+    found = [tpot for tpot in each if tpot.ms > 0]
     if not found:
-        return Figure()
-    code = next((figure.code for figure in found if not figure.exact), found[0].code)
-    return Figure(sum(figure.ms for figure in found) / len(found), all(figure.exact for figure in found), code)
+        return Tpot()
+    code = next((tpot.code for tpot in found if not tpot.exact), found[0].code)
+    return Tpot(sum(tpot.ms for tpot in found) / len(found), all(tpot.exact for tpot in found), code)

@@ -2,6 +2,8 @@
 
 import msgspec
 
+from aggregator.model.record import elapsed_ms
+
 
 class Row(msgspec.Struct, kw_only=True, gc=False):
     """One row of the `requests` table. A value that does not exist is None, never 0."""
@@ -62,4 +64,11 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
 
 def remark(row: Row, code: str, note: str | None = None) -> None:
     row.caveats = f"{row.caveats} {code}" if row.caveats else code
-    row.note = f"{row.note}; {note}" if row.note and note else row.note or note
+    row.note = "; ".join(filter(None, [row.note, note])) or None
+
+
+def set_chunk_times(row: Row, start_ns: int, first_ns: int, last_ns: int, answer_ns: int | None) -> None:
+    row.first_ns = first_ns
+    row.last_ns = last_ns
+    row.ttft_ms = elapsed_ms(start_ns, first_ns)
+    row.first_answer_ms = None if answer_ns is None else elapsed_ms(start_ns, answer_ns)
