@@ -101,7 +101,8 @@ class Aggregator:
         self._ledgers: list[Ledger] = []
         self._preloaded: list[Preloaded] = []
         _aggregators.add(self)
-        if (given := self._folder.settings)["shards"] and given["drain_on_exit"] and not given["dask"]:
+        given = self._folder.settings
+        if given["shards"] and given["drain_on_exit"] and not given["dask"]:
             self._preloaded.append(Preloaded(shard_blocks(given), SETUP, self._folder.job))
         try:
             self._begin()
@@ -176,7 +177,7 @@ class Aggregator:
 
         If `timeout` seconds pass first, the report is incomplete, and the next drain goes on from there.
         """
-        return threads.aside(lambda interrupted: self._drain(timeout, interrupted))
+        return threads.sheltered(lambda interrupted: self._drain(timeout, interrupted))
 
     async def adrain(self, timeout: float | None = None) -> Report:
         """As `drain`, without holding up the event loop."""
@@ -198,7 +199,8 @@ class Aggregator:
         last = self._last
         folder = self._folder
         # After a flush, what is queued has ended since the drain began.
-        own = Own(last.name, len(last.open), last.dropped, last.queued * self._stuck, last.written) if last else None
+        queued = last.queued if last and self._stuck else 0
+        own = Own(last.name, len(last.open), last.dropped, queued, last.written) if last else None
         order = build.Order([folder.part(list(self._family))], folder.settings, trouble, own)
         try:
             order = order.pinned()
@@ -209,7 +211,7 @@ class Aggregator:
     def _count(self, timeout: float | None, interrupted: Callable[[], bool], shared: bool = False) -> str | None:
         """Return why rows cannot be stored, if they cannot. `shared` says that the runner goes on meanwhile."""
         from aggregator.drain.backlog import Drain
-        from aggregator.live.lane import Pace
+        from aggregator.live.lane import Throttle
 
         deadline = math.inf if timeout is None else time.monotonic() + timeout
 
@@ -225,10 +227,10 @@ class Aggregator:
             waited = time.monotonic() - since
             self._stuck = (stop() and waited > 1) or (recorder.written == written and waited > PATIENCE_S)
         # While the runner is at work, share the GIL as the lane does.
-        pace = Pace(1.0, stop) if shared or (recorder and recorder.open) else None
+        throttle = Throttle(1.0, stop) if shared or (recorder and recorder.open) else None
         preloaded = _taken(self._preloaded)
         lane = self._lane
-        drain = Drain(self._folder, self._family, pace, preloaded, cache=self._cache, ledger=_taken(self._ledgers))
+        drain = Drain(self._folder, self._family, throttle, preloaded, cache=self._cache, ledger=_taken(self._ledgers))
         if lane:
             lane.hurry(True)
         try:
@@ -250,13 +252,14 @@ class Aggregator:
         """Return the row of the last request with this id to have ended, counted now if need be. Raises KeyError."""
 
         def find(interrupted: Callable[[], bool]) -> Row:
-            if (last := self._last) and self._index.size < last.written + last.queued:
+            last = self._last
+            if last and self._index.size < last.written + last.queued:
                 self._count(None, interrupted)
                 self._index.refresh()
             return self._index.find(id)
 
         try:
-            return threads.aside(find)
+            return threads.sheltered(find)
         except OSError as error:
             raise BadRun(f"cannot read {self.run_dir} ({describe(error)}); try again later") from None
 
@@ -290,7 +293,7 @@ class Aggregator:
         if not (was_recording and self._folder.settings["drain_on_exit"]):
             return
         try:
-            trouble = threads.aside(lambda interrupted: self._count(None, interrupted))
+            trouble = threads.sheltered(lambda interrupted: self._count(None, interrupted))
         except (SetupError, OSError, MemoryError) as error:
             trouble = describe(error)
         if trouble:

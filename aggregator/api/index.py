@@ -56,7 +56,8 @@ class Index:
     def find(self, id: object) -> Row:
         """Of requests that share an id, return the one that ended last."""
         with self._lock:
-            if not (found := self._latest.get(as_text(id))):
+            found = self._latest.get(as_text(id))
+            if not found:
                 raise KeyError(f"no counted request has the id {id!r}")
             at = bisect.bisect_right(self._starts, found[1]) - 1
             [row] = self._tables[at].slice(found[1] - self._starts[at], 1).to_pylist(maps_as_pydicts="lossy")

@@ -14,7 +14,7 @@ from aggregator.comparison.build import Side, compute
 from aggregator.comparison.gates import Limit, parse
 from aggregator.drain import run_folder
 from aggregator.figures.definitions import ALL
-from aggregator.model.options import ReportOptions, with_defaults
+from aggregator.model.options import Chosen, ReportOptions, with_defaults
 from aggregator.model.record import as_text
 from aggregator.report import goodput
 from aggregator.report.build import Order
@@ -29,7 +29,7 @@ _SHARED = ("definition", "counts", "by", "slo")
 class Sides:
     """Opening refuses whatever would fail later. Count each of `sources`, and then call `compare`."""
 
-    def __init__(self, a: Given, b: Given, chosen: dict[str, Any], fail_on: str | Iterable[str], recount: bool) -> None:
+    def __init__(self, a: Given, b: Given, chosen: Chosen, fail_on: str | Iterable[str], recount: bool) -> None:
         self._given = a, b
         self._limits = parse(fail_on)
         _share_options([a, b], chosen, self._limits)
@@ -66,7 +66,7 @@ class Sides:
         return asdict(compute(sides[0], sides[1], self._limits)) | reports
 
 
-def _share_options(both: list[Given], chosen: dict[str, Any], limits: list[Limit]) -> None:
+def _share_options(both: list[Given], chosen: Chosen, limits: list[Limit]) -> None:
     """Add to `chosen` the options that the two must share."""
     objects = [given for given in both if isinstance(given, Run | Report)]
     held = [given._order.settings if isinstance(given, Report) else given._sources.settings for given in objects]
@@ -88,7 +88,7 @@ def _share_options(both: list[Given], chosen: dict[str, Any], limits: list[Limit
         raise BadOption("standard input can be only one side of a comparison; save the other as a file")
 
 
-def _open(both: list[Given], chosen: dict[str, Any], recount: bool) -> list[Sources | Report]:
+def _open(both: list[Given], chosen: Chosen, recount: bool) -> list[Sources | Report]:
     """A file is counted as the run that it is compared with is, but for the options given."""
     opened: dict[int, Sources | Report] = {}
     inherited = chosen

@@ -14,7 +14,7 @@ from aggregator.drain import run_folder
 from aggregator.drain.backlog import Drain
 from aggregator.drain.run_folder import RunFolder
 from aggregator.figures.given_up import open_members
-from aggregator.model.options import Settings, with_defaults
+from aggregator.model.options import Chosen, Settings, with_defaults
 from aggregator.model.record import as_text
 from aggregator.readers import records
 from aggregator.readers.inputs import Found, find
@@ -32,17 +32,17 @@ class Source(msgspec.Struct):
     folder: RunFolder
     only: list[str] | None = None
     name: str | None = None
-    asides: dict[str, RunFolder] = {}  # temporary rows, by the definition whose counts the run's own lack
+    by_definition: dict[str, RunFolder] = {}  # temporary rows, by the definition whose counts the run's own lack
 
     def folder_for(self, settings: Settings) -> RunFolder:
         if not self.folder.lacks(settings):
             return self.folder
-        if settings["definition"] not in self.asides:
-            self.asides[settings["definition"]] = run_folder.for_definition(self.folder, settings["definition"])
-        return self.asides[settings["definition"]]
+        if settings["definition"] not in self.by_definition:
+            self.by_definition[settings["definition"]] = run_folder.for_definition(self.folder, settings["definition"])
+        return self.by_definition[settings["definition"]]
 
 
-def reusable(folder: RunFolder, run: Path, chosen: dict[str, Any]) -> TokenCounter | None:
+def reusable(folder: RunFolder, run: Path, chosen: Chosen) -> TokenCounter | None:
     """Return the tokenizer that `folder` has loaded, if it can count `run` too. It holds its run's `--server`."""
     if "tokenizer" not in chosen:
         return None
@@ -56,7 +56,7 @@ class Sources:
     def __init__(
         self,
         inputs: Sequence[StrPath],
-        chosen: dict[str, Any],
+        chosen: Chosen,
         out: Path | None = None,
         recount: bool = False,
         loaded: TokenCounter | None = None,
@@ -79,7 +79,7 @@ class Sources:
         for name, path in runs.items():
             if self.sources:
                 loaded = reusable(self.sources[-1].folder, path, chosen)
-            joined = (run_folder.aside if recount else run_folder.join)(path, chosen, loaded)
+            joined = (run_folder.recount_temporarily if recount else run_folder.join)(path, chosen, loaded)
             self.sources.append(Source(joined, name=name if len(paths) > 1 else None))
         self._agree()
         if found or out:
@@ -149,7 +149,8 @@ class Sources:
             self.sources = []
         for file in found:
             alone = not (out or self.sources or len(found) > 1)
-            if not is_new(name := "file" if alone else file.identity()):
+            name = "file" if alone else file.identity()
+            if not is_new(name):
                 continue
             if file.in_place and scratch:
                 given = target.settings
@@ -178,7 +179,7 @@ class Sources:
         self.trouble = None
         for source in self.sources:
             own = [source.folder] if source.folder.scratch or not temporary else []
-            for each in own + ([] if temporary else list(source.asides.values())):
+            for each in own + ([] if temporary else list(source.by_definition.values())):
                 drain = Drain(each, source.only, cache=self.cache)
                 drain.run(stop, follow, watch)
                 self.trouble = self.trouble or drain.trouble

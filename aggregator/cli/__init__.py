@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from aggregator.cli import compare, count, drain, inspect, proxy, query, report, show
-from aggregator.cli.common import BAD_USAGE, Warnings, say
+from aggregator.cli.common import BAD_USAGE, ByTopic, Warnings, say
 from shards.errors import SetupError
 
 app = typer.Typer(
@@ -21,7 +21,7 @@ app = typer.Typer(
 )
 _OF_RUNS = report.report, drain.drain, proxy.proxy, query.query, show.show, compare.compare
 for command in (*_OF_RUNS, count.count, inspect.inspect):
-    app.command()(command)
+    app.command(cls=ByTopic)(command)
 
 
 def _version(asked: bool) -> None:

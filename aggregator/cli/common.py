@@ -11,30 +11,68 @@ from typing import Annotated, Any
 import typer
 from msgspec import Struct
 from rich.console import RenderableType
+from typer.core import TyperCommand
 
 from aggregator.api.report import as_dict
-from aggregator.model.options import chosen_options
+from aggregator.model.options import (
+    ChoiceOptions,
+    ClusterOption,
+    LimitOptions,
+    ReportOptions,
+    ShardOptions,
+    TokenizerOption,
+    chosen_options,
+)
 from aggregator.render import terminal
 from shards.errors import BadOption
-from shards.options import Option, table
+from shards.options import CountOptions, Option, table
 
 GATE_FAILED = 1
 BAD_USAGE = 2
 INCOMPLETE = 3
-Chosen = dict[str, Any]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+OUTPUT = "Output"
+# The headings of --help, in order. A flag goes under the first that has it.
+_TOPICS = {
+    TokenizerOption: "Counting tokens",
+    CountOptions: "Counting tokens",
+    ChoiceOptions: "Choosing requests",
+    LimitOptions: "Limits and gates",
+    ReportOptions: "Figures",
+    ShardOptions: "CPUs",
+    ClusterOption: "CPUs",
+}
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.", rich_help_panel=OUTPUT)]
 _PROMETHEUS = "Serve running figures at /metrics meanwhile, on loopback unless a host is given."
-Prometheus = Annotated[str | None, typer.Option(metavar="[HOST:]PORT", help=_PROMETHEUS)]
+Prometheus = Annotated[str | None, typer.Option(metavar="[HOST:]PORT", help=_PROMETHEUS, rich_help_panel=OUTPUT)]
 _CONFIG = Option(None, "FILE", "A JSON object of options. TOKENLANE_* and flags beat it.")
+
+
+class ByTopic(TyperCommand):
+    """Typer groups flags only in its boxed layout, which cuts long ones short on a narrow terminal."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[Any]] = {title: [] for title in ("Arguments", "Options", OUTPUT, *_TOPICS.values())}
+        for parameter in self.get_params(ctx):
+            title = getattr(parameter, "rich_help_panel", None) or f"{parameter.param_type_name.title()}s"
+            sections[title].append(parameter.get_help_record(ctx))
+        for title in filter(sections.get, sections):
+            with formatter.section(title):
+                formatter.write_dl(sections[title])
 
 
 def _flag(name: str, option: Option) -> Any:
     """Values stay text, and are checked where keywords and the environment's are, so that all three say the same."""
-    kind: Any = list[str] if option.repeats else str if option.metavar else bool
+    kind: Any = str if option.metavar else bool
+    text = option.help
+    if option.repeats:
+        kind = list[str]
+        text += " May be repeated."
     flag = name.replace("_", "-")
     names = filter(None, (f"--{flag}/--no-{flag}" if option.default is True else f"--{flag}", option.short))
-    text = option.help + " May be repeated." * option.repeats
-    return Annotated[kind | None, typer.Option(*names, metavar=option.metavar, help=text, show_default=False)]
+    topic = next((topic for group, topic in _TOPICS.items() if name in table(group)), None)
+    return Annotated[
+        kind | None, typer.Option(*names, metavar=option.metavar, help=text, show_default=False, rich_help_panel=topic)
+    ]
 
 
 def with_options(*kinds: type) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from aggregator.cli import common, page, progress
-from aggregator.model.options import ReportOptions, ShardOptions, TokenizerOption
+from aggregator.model.options import Chosen, ReportOptions, ShardOptions, TokenizerOption
 from shards.options import CountOptions
 
 _FAIL_ON = "Exit 1 if a figure is confidently worse by more than this, like tpot_ms.p50:5%, or error_rate. Repeatable."
@@ -13,7 +13,7 @@ _FAIL_ON = "Exit 1 if a figure is confidently worse by more than this, like tpot
 
 @common.with_options(TokenizerOption, ReportOptions, CountOptions, ShardOptions)
 def compare(
-    options: common.Chosen,
+    options: Chosen,
     a: Annotated[str, typer.Argument(metavar="A", help="The baseline: a run directory or a file.")],
     b: Annotated[str, typer.Argument(metavar="B", help="What to judge against it.")],
     fail_on: Annotated[list[str] | None, typer.Option("--fail-on", metavar="FIGURE:PERCENT", help=_FAIL_ON)] = None,

@@ -11,7 +11,7 @@ import typer
 
 from aggregator.cli import common
 from aggregator.drain import lines
-from aggregator.model.options import ShardOptions, TokenizerOption, with_defaults
+from aggregator.model.options import Chosen, ShardOptions, TokenizerOption, with_defaults
 from shards.counter import TokenCounter
 from shards.errors import BadOption
 from shards.inputs import Noted
@@ -20,7 +20,7 @@ from shards.options import CountOptions, filled
 
 @common.with_options(TokenizerOption, CountOptions, ShardOptions)
 def count(
-    options: common.Chosen,
+    options: Chosen,
     file: Annotated[typer.FileBinaryRead, typer.Argument(metavar="[FILE]", help="Default: standard input.")] = "-",  # type: ignore[assignment]
 ) -> None:
     """Count JSON Lines of {"text"}, {"token_ids"}, {"segments"} or request bodies, and print a line for each."""
@@ -37,14 +37,14 @@ def count(
         printed = []
         for number, result in results:
             if isinstance(result, Noted):
-                noted = noted + 1
+                noted += 1
                 first_note = first_note or f"line {number}: {result.notes[0].message}"
                 printed.append(json.dumps({"tokens": result, "notes": msgspec.to_builtins(result.notes)}))
             elif isinstance(result, int):
                 printed.append(f'{{"tokens": {result}}}')
             else:
                 message = f"line {number}: {result.message}"
-                failed = failed + 1
+                failed += 1
                 first = first or message
                 printed.append(json.dumps({"error": {"code": result.code, "message": message}}))
         total += len(printed)

@@ -9,14 +9,14 @@ from typing import Annotated
 import typer
 
 from aggregator.cli import common, page, progress
-from aggregator.model.options import ClusterOption, ReportOptions, ShardOptions, TokenizerOption, with_defaults
+from aggregator.model.options import Chosen, ClusterOption, ReportOptions, ShardOptions, TokenizerOption, with_defaults
 from shards.errors import BadOption, BadRun
 from shards.options import CountOptions
 
 
 @common.with_options(ClusterOption, TokenizerOption, ReportOptions, CountOptions, ShardOptions)
 def drain(
-    options: common.Chosen,
+    options: Chosen,
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run directory.")],
     follow: Annotated[bool, typer.Option("--follow", help="Go on until every writer has closed or died.")] = False,
     timeout: Annotated[float | None, typer.Option(metavar="SECONDS", min=0, help="Stop then, and report.")] = None,

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from aggregator.cli import common
+from aggregator.model.options import Chosen
 from aggregator.render import terminal
 from shards.counter import Recipe
 from shards.options import CountOptions, filled
@@ -12,7 +13,7 @@ from shards.options import CountOptions, filled
 
 @common.with_options(CountOptions)
 def inspect(
-    options: common.Chosen,
+    options: Chosen,
     tokenizer: Annotated[str, typer.Argument(metavar="TOKENIZER", help="A Hub id, folder, file or encoding.")],
     as_json: common.Json = False,
 ) -> None:

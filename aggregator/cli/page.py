@@ -16,9 +16,15 @@ if TYPE_CHECKING:
     from aggregator.api.comparison import Comparison
     from aggregator.api.sources import Sources
 
-Html = Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Write a page too, which works offline.")]
+Html = Annotated[
+    Path | None,
+    typer.Option(
+        "--html", metavar="FILE", help="Write a page too, which works offline.", rich_help_panel=common.OUTPUT
+    ),
+]
 Format = Annotated[
-    Literal["table", "json", "markdown", "csv"] | None, typer.Option("--format", help="How to print. Default: table.")
+    Literal["table", "json", "markdown", "csv"] | None,
+    typer.Option("--format", help="How to print. Default: table.", rich_help_panel=common.OUTPUT),
 ]
 
 

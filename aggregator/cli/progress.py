@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 QUIET_S = 2.0
 LINE_EVERY_S = 10.0
-_FRAME_S = 0.25
+_REDRAW_S = 0.25
 # Time left goes by the latest pace, since shards start slowly and a follower may have been idle.
 _PACE_S = 15.0
 
@@ -58,14 +58,15 @@ class Progress:
             self._history.popleft()
         if now < self._due:
             return
-        if self.on_terminal and (picture := self.picture()):
+        if not self.on_terminal:
+            if line := self.line():
+                say(line)
+                self._due = now + LINE_EVERY_S
+        elif picture := self.picture():
             self._live.update(picture)
             self._live.start()
             self._live.refresh()
-            self._due = now + _FRAME_S
-        elif not self.on_terminal and (line := self.line()):
-            say(line)
-            self._due = now + LINE_EVERY_S
+            self._due = now + _REDRAW_S
 
     def time_left(self) -> str:
         """Return nothing until there is a pace to go by."""
@@ -78,7 +79,8 @@ class Progress:
         return f"counted {self.done:,} of {self.done + self.waiting:,}{self.time_left()}" if self.waiting else None
 
     def picture(self) -> RenderableType | None:
-        if not (text := self.line()):
+        text = self.line()
+        if not text:
             return None
         line = Table.grid(padding=(0, 1))
         line.add_row(ProgressBar(self.done + self.waiting, self.done, width=30), text)
@@ -100,7 +102,8 @@ def count(
         say("interrupted; reporting what is counted")
     finally:
         progress.close()
-    if (rate := sources.cache.hit_rate or 0) >= 0.01:
+    rate = sources.cache.hit_rate or 0
+    if rate >= 0.01:
         say(f"prefix cache: {rate:.0%} of the text had been seen before")
 
 

@@ -12,7 +12,7 @@ from typing import Annotated, Any, TextIO
 import typer
 
 from aggregator.cli import common, page, progress
-from aggregator.model.options import KeepTextOption, ReportOptions, ShardOptions, TokenizerOption
+from aggregator.model.options import Chosen, KeepTextOption, ReportOptions, ShardOptions, TokenizerOption
 from shards.errors import BadOption
 from shards.inputs import MAX_BYTES
 from shards.options import CountOptions
@@ -48,7 +48,7 @@ def _lasting(stream: TextIO, instead: str) -> TextIO:
 
 @common.with_options(TokenizerOption, ReportOptions, CountOptions, ShardOptions, KeepTextOption)
 def proxy(
-    options: common.Chosen,
+    options: Chosen,
     upstream: Annotated[str, typer.Argument(metavar="UPSTREAM", help="The server's URL. It may have a path prefix.")],
     listen: Annotated[str, typer.Option(metavar="[HOST:]PORT", help="Port 0 picks a free one.")] = "127.0.0.1:8400",
     out: Annotated[Path | None, typer.Option(metavar="RUN", help="Keep the records and rows as a run.")] = None,

@@ -13,7 +13,7 @@ import typer
 from rich.table import Table
 
 from aggregator.cli import common
-from aggregator.model.options import ReportOptions, ShardOptions, TokenizerOption, with_defaults
+from aggregator.model.options import Chosen, ReportOptions, ShardOptions, TokenizerOption, with_defaults
 from aggregator.render import terminal
 from shards.errors import BadOption, BadQuery
 from shards.options import CountOptions
@@ -31,7 +31,7 @@ Rows = Iterable[dict[str, Any]]
 
 @common.with_options(TokenizerOption, CountOptions, ShardOptions)
 def query(
-    options: common.Chosen,
+    options: Chosen,
     run: Annotated[str, typer.Argument(metavar="RUN", help="A run directory, or a file with -t.")],
     sql: Annotated[str | None, typer.Argument(metavar="[SQL]", help="A SELECT over requests and problems.")] = None,
     wanted: Annotated[str | None, typer.Option("--id", metavar="ID", help="Show the requests with this id.")] = None,
@@ -69,10 +69,12 @@ def query(
         names = reader.schema.names
         rows = chain.from_iterable(map(database.as_dicts, _pieces(reader)))
         if wanted is not None:
-            if not (found := list(rows)):
-                raise BadQuery(f"no counted request{' after the warm-up' * bool(warmup)} has the id {wanted!r}")
+            found = list(rows)
+            if not found:
+                raise BadQuery(f"no counted request{' after the warm-up' if warmup else ''} has the id {wanted!r}")
             rows = chain(found)
-        {"table": _table if wanted is None else _cards, "jsonl": _jsonl, "csv": _csv}[form](names, rows)
+        printers = {"table": _table if wanted is None else _cards, "jsonl": _jsonl, "csv": _csv}
+        printers[form](names, rows)
     raise typer.Exit(common.INCOMPLETE if backlog or len(unreadable) else 0)
 
 
@@ -88,7 +90,9 @@ def _text(value: Any) -> str:
 
 
 def _cell(value: Any) -> str:
-    return terminal.printable("-" if value is None else f"{value:.3f}" if isinstance(value, float) else _text(value))
+    if isinstance(value, float):
+        return f"{value:.3f}"
+    return "-" if value is None else terminal.printable(_text(value))
 
 
 def _table(names: list[str], rows: Rows) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from aggregator.cli import common, page, progress
-from aggregator.model.options import ReportOptions, ShardOptions, TokenizerOption
+from aggregator.model.options import Chosen, ReportOptions, ShardOptions, TokenizerOption
 from shards.options import CountOptions
 
 _INPUTS = "Files, tools' output folders and run directories; - is stdin."
@@ -14,8 +14,8 @@ _INPUTS = "Files, tools' output folders and run directories; - is stdin."
 
 @common.with_options(TokenizerOption, ReportOptions, CountOptions, ShardOptions)
 def report(
-    options: common.Chosen,
-    inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help=_INPUTS)],
+    options: Chosen,
+    inputs: Annotated[list[str], typer.Argument(metavar="INPUT", help=_INPUTS)],
     out: Annotated[Path | None, typer.Option(metavar="RUN", help="Keep the records and rows as a run.")] = None,
     as_json: common.Json = False,
     form: page.Format = None,

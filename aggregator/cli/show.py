@@ -5,14 +5,14 @@ from typing import Annotated
 import typer
 
 from aggregator.cli import common
-from aggregator.model.options import ShardOptions, TokenizerOption
+from aggregator.model.options import Chosen, ShardOptions, TokenizerOption
 from shards.errors import BadQuery
 from shards.options import CountOptions
 
 
 @common.with_options(TokenizerOption, CountOptions, ShardOptions)
 def show(
-    options: common.Chosen,
+    options: Chosen,
     run: Annotated[str, typer.Argument(metavar="RUN", help="A run directory, or a file with -t.")],
     wanted: Annotated[str, typer.Argument(metavar="ID", help="The request's id.")],
     attempt: Annotated[int | None, typer.Option(metavar="N", help="Which attempt. Default: the last to end.")] = None,

@@ -123,22 +123,21 @@ class Drain:
             self._workers = self._start()
             self._sized = True
         workers = self._workers
-        worked = False
         if workers:
             self._scheduler.feed(workers)
         # While shards load, this process counts, if it has the tokenizer or has no shards to wait for.
         free = not workers or (not workers.ready and self.folder.loaded and not self._claimed)
-        if free and self._helps and (attempt := self._scheduler.next()):
-            worked = True
+        attempt = self._scheduler.next() if free and self._helps else None
+        if attempt:
             if self._wary:
                 self._scheduler.retries.append(attempt)
                 self._helps = self._sized = False
             else:
                 self._settle(self._count_here(attempt))
         if workers:
-            for outcome in workers.poll(0 if worked else _TICK_S):
+            for outcome in workers.poll(0 if attempt else _TICK_S):
                 self._settle(outcome)
-        elif not worked:
+        elif not attempt:
             unpatched.sleep(_TICK_S if not self._refused or self._limits is None else 0.002)
 
     def _count_here(self, attempt: Attempt[Unit]) -> Outcome:
@@ -195,7 +194,8 @@ class Drain:
             self.ledger.accounts[unit.writer].rows.unclaim(unit.first, claim)
 
     def _settle(self, outcome: Outcome) -> None:
-        if not (work := self._scheduler.settle(outcome)).finished:
+        work = self._scheduler.settle(outcome)
+        if not work.finished:
             return
         unit = work.key
         values = work.results

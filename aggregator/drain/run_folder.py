@@ -10,7 +10,7 @@ import msgspec
 
 from aggregator.counting.units import Job, UnitCounter
 from aggregator.figures.definitions import DEFINITIONS, recounted
-from aggregator.model.options import Settings, with_defaults
+from aggregator.model.options import Chosen, Settings, with_defaults
 from aggregator.store import files, manifest
 from aggregator.store.files import Scratch
 from aggregator.store.ledger import Part
@@ -70,7 +70,7 @@ class RunFolder:
         return self._counter
 
 
-def remembered(run: Path, stored: Manifest, chosen: dict[str, Any]) -> dict[str, Any]:
+def remembered(run: Path, stored: Manifest, chosen: Chosen) -> dict[str, Any]:
     """Return the user's choices, with the run's own settings where the user made none."""
     values: dict[str, Any] = {name: getattr(stored, name) for name in (*manifest.RULES, "date", "keep_text")}
     # A backend never changes a count, so one that only a later release has can give way.
@@ -131,8 +131,10 @@ def _store(run: Path, new: Manifest, settings: Settings, durable: bool) -> None:
     manifest.write(run, new, durable)
 
 
-def _joined(run: Path, stored: Manifest, chosen: dict[str, Any], loaded: TokenCounter | None) -> RunFolder:
+def join(run: Path, chosen: Chosen, loaded: TokenCounter | None = None) -> RunFolder:
     """`loaded` is the tokenizer of `chosen`, where the caller has it already."""
+    run = run.absolute()
+    stored = manifest.read(run)
     settings = with_defaults(remembered(run, stored, chosen))
     differences = [
         f"{name} {getattr(stored, name)}, not {chosen[name]}"
@@ -150,14 +152,9 @@ def _joined(run: Path, stored: Manifest, chosen: dict[str, Any], loaded: TokenCo
     return RunFolder(run, stored, settings, loaded)
 
 
-def join(run: Path, chosen: dict[str, Any], loaded: TokenCounter | None = None) -> RunFolder:
-    run = run.absolute()
-    return _joined(run, manifest.read(run), chosen, loaded)
-
-
-def create(run: Path, chosen: dict[str, Any], loaded: TokenCounter | None = None, durable: bool = True) -> RunFolder:
+def create(run: Path, chosen: Chosen, durable: bool) -> RunFolder:
     """Make or join a run for a writer, which reports from the run's rows as they are."""
-    folder = ensure(run, chosen, loaded, durable)
+    folder = ensure(run, chosen, None, durable)
     if folder.lacks(folder.settings):
         name = folder.settings["definition"]
         raise BadRun(
@@ -168,7 +165,7 @@ def create(run: Path, chosen: dict[str, Any], loaded: TokenCounter | None = None
 
 
 def ensure(
-    run: Path, chosen: dict[str, Any], loaded: TokenCounter | None, durable: bool, own_figures: bool = False
+    run: Path, chosen: Chosen, loaded: TokenCounter | None, durable: bool, own_figures: bool = False
 ) -> RunFolder:
     """Make a run, or join the one that is there. Several processes may do so at once."""
     run = run.absolute()
@@ -180,15 +177,11 @@ def ensure(
         # A folder that the user made keeps its mode, so the parts that hold prompts and errors are private too.
         for folder in (run, run / "writers", run / "rows"):
             folder.mkdir(0o700, parents=True, exist_ok=True)
-        held = files.lock(run / "lock", wait=True)
-        assert held
-        try:
+        with files.wait_for(run / "lock"):
             if not manifest.exists(run):
                 stored = _manifest(settings, loaded)
                 _store(run, stored, settings, durable)
                 return RunFolder(run, stored, with_defaults(remembered(run, stored, chosen)), loaded)
-        finally:
-            held.release()
     except OSError as error:
         raise CannotWrite(f"cannot create the run directory {run} ({describe(error)}); choose another") from None
     return join(run, chosen, loaded)
@@ -205,7 +198,7 @@ def _upgraded(folder: RunFolder, durable: bool) -> RunFolder:
     return folder
 
 
-def _again(run: Path, chosen: dict[str, Any], loaded: TokenCounter | None) -> RunFolder:
+def _again(run: Path, chosen: Chosen, loaded: TokenCounter | None) -> RunFolder:
     stored = manifest.read(run)
     if not stored.keep_text:
         raise BadRun(f"{run} cannot be counted again: it was recorded with keep_text=False, so its text is gone")
@@ -215,19 +208,22 @@ def _again(run: Path, chosen: dict[str, Any], loaded: TokenCounter | None) -> Ru
     return RunFolder(run, new, settings, loaded)
 
 
-def recount(run: Path, chosen: dict[str, Any]) -> RunFolder:
+def recount(run: Path, chosen: Chosen) -> RunFolder:
     """Start a new generation of rows. The old ones stay on disk, unread."""
     folder = _again(run.absolute(), chosen, None)
     _store(folder.run, folder.manifest, folder.settings, True)
     return folder
 
 
-def aside(run: Path, chosen: dict[str, Any], loaded: TokenCounter | None = None) -> RunFolder:
-    """Count a run's journal again into temporary rows, and leave the run as it is."""
-    folder = _again(run.absolute(), chosen, loaded)
+def _temporary(folder: RunFolder) -> RunFolder:
     folder.scratch = Scratch()
     folder.rows = folder.scratch.path
     return folder
+
+
+def recount_temporarily(run: Path, chosen: Chosen, loaded: TokenCounter | None = None) -> RunFolder:
+    """Count a run's journal again into temporary rows, and leave the run as it is."""
+    return _temporary(_again(run.absolute(), chosen, loaded))
 
 
 def for_definition(base: RunFolder, definition: str) -> RunFolder:
@@ -239,9 +235,5 @@ def for_definition(base: RunFolder, definition: str) -> RunFolder:
             f"--definition {definition} counts the text again, but {base.run} was recorded with keep_text=False. "
             f"Name it when a run starts; this one allows {allowed}"
         )
-    folder = RunFolder(
-        base.run, msgspec.structs.replace(stored, definitions=recounted(definition)), base.settings, base.loaded
-    )
-    folder.scratch = Scratch()
-    folder.rows = folder.scratch.path
-    return folder
+    wider = msgspec.structs.replace(stored, definitions=recounted(definition))
+    return _temporary(RunFolder(base.run, wider, base.settings, base.loaded))

@@ -34,9 +34,10 @@ def _with(rows: pa.Table, name: str, values: Floats, source: Any) -> pa.Table:
     return replaced(rows, {name: values, f"{name.removesuffix('_ms')}_source": origin})
 
 
-def _prefer(rows: pa.Table, name: str, *choices: tuple[Floats, Any]) -> pa.Table:
+def _prefer(rows: pa.Table, name: str, *choices: tuple[str | Floats, Any]) -> pa.Table:
     """Take the first of these counts that exists, with its source, and last of all the default's."""
-    for count, source in reversed(choices):
+    for choice, source in reversed(choices):
+        count = numbers(rows, choice) if isinstance(choice, str) else choice
         whose = pc.if_else(np.isnan(count), rows[f"{name}_source"], source)
         rows = _with(rows, name, first_of(count, numbers(rows, name)), whose)
     return rows
@@ -44,22 +45,22 @@ def _prefer(rows: pa.Table, name: str, *choices: tuple[Floats, Any]) -> pa.Table
 
 def server_counts(rows: pa.Table) -> pa.Table:
     """What `--counts server` does to the rows, before a definition applies."""
-    osl, first, choices, pace = (numbers(rows, n) for n in ("server_osl", "first_chunk_tokens", "choices", "tpot_ms"))
+    osl, first, choices, tpot = (numbers(rows, n) for n in ("server_osl", "first_chunk_tokens", "choices", "tpot_ms"))
     # The joint span of several choices is not stored, but the row's own TPOT came from it.
-    joint = pace * formulas.later_tokens(numbers(rows, "osl"), first, choices)
+    joint = tpot * formulas.later_tokens(numbers(rows, "osl"), first, choices)
     span = np.where(choices > 1, joint, between(rows, "first_ns", "last_ns"))
     sent = formulas.sent_tokens(osl, numbers(rows, "reasoning_tokens"), numbers(rows, "server_reasoning_tokens"))
     already = equals(rows, "osl_source", "server")
-    pace = np.where(already, pace, formulas.tpot_ms(span, formulas.later_tokens(sent, first, choices)))
+    tpot = np.where(already, tpot, formulas.tpot_ms(span, formulas.later_tokens(sent, first, choices)))
     guessed = np.isnan(first) | (choices > 1) | equals(rows, "tpot_source", "estimate")
     source = pc.if_else(already, rows["tpot_source"], pc.if_else(guessed, "estimate", "server"))
     # That is for rows which lack the figure: those of the first release, and those timed by a tool's file.
     stored = present(rows, "server_tpot_source")
-    pace = np.where(stored, numbers(rows, "server_tpot_ms"), pace)
+    tpot = np.where(stored, numbers(rows, "server_tpot_ms"), tpot)
     source = pc.if_else(stored, rows["server_tpot_source"], source)
     isl = numbers(rows, "server_isl")
     needed = np.where(marked(rows, Code.NO_OUTPUT), 0, osl)
-    rows = _with(rows, "tpot_ms", pace, source)
+    rows = _with(rows, "tpot_ms", tpot, source)
     rows = _with(rows, "isl", isl, pc.if_else(marked(rows, Code.PARTS_DO_NOT_FIT), "estimate", "server"))
     rows = _with(rows, "osl", osl, pc.if_else(marked(rows, *IN_DOUBT), "estimate", "server"))
     problem = pc.if_else(
@@ -77,12 +78,13 @@ def _unmarked(rows: pa.Table) -> Mask:
 def server_or_unmarked_counts(rows: pa.Table) -> pa.Table:
     """As `server_counts`, but where a file does not tell the server's counts from others, figures stay as they are."""
     served = server_counts(rows)
-    if not (own := _unmarked(rows)).any():
+    own = _unmarked(rows)
+    if not own.any():
         return served
     return pa.table({name: pc.if_else(own, rows[name], served[name]) for name in rows.column_names})
 
 
-def _paced(rows: pa.Table, span_ms: Floats, less: int, **latencies: Floats) -> pa.Table:
+def _with_tpot(rows: pa.Table, span_ms: Floats, less: int, **latencies: Floats) -> pa.Table:
     """TPOT is `span_ms` over OSL less `less` tokens. A count that only the default lacks is no problem here."""
     osl = numbers(rows, "osl")
     source = pc.if_else(marked(rows, Code.NO_LAST_CHUNK_TIME), "estimate", rows["osl_source"])
@@ -98,12 +100,12 @@ def _to_last_ms(rows: pa.Table) -> Floats:
 
 
 def _usage_isl(rows: pa.Table) -> pa.Table:
-    return _prefer(rows, "isl", (numbers(rows, "server_isl"), "server"), (numbers(rows, "file_isl"), "file"))
+    return _prefer(rows, "isl", ("server_isl", "server"), ("file_isl", "file"))
 
 
 def _usage(rows: pa.Table) -> pa.Table:
     in_file = np.where(_unmarked(rows), numbers(rows, "file_osl"), np.nan)
-    return _prefer(_usage_isl(rows), "osl", (numbers(rows, "server_osl"), "server"), (in_file, "file"))
+    return _prefer(_usage_isl(rows), "osl", ("server_osl", "server"), (in_file, "file"))
 
 
 def _mlperf(rows: pa.Table) -> pa.Table:
@@ -119,24 +121,24 @@ def _mlperf(rows: pa.Table) -> pa.Table:
 
 
 def _aiperf(rows: pa.Table) -> pa.Table:
-    rows = _prefer(rows, "isl", (numbers(rows, "aiperf_isl"), "client"), (numbers(rows, "file_isl"), "file"))
-    rows = _prefer(rows, "osl", (numbers(rows, "aiperf_osl"), rows["osl_source"]), (numbers(rows, "file_osl"), "file"))
-    return _paced(rows, between(rows, "first_ns", "last_ns"), 1, e2e_ms=_to_last_ms(rows))
+    rows = _prefer(rows, "isl", ("aiperf_isl", "client"), ("file_isl", "file"))
+    rows = _prefer(rows, "osl", ("aiperf_osl", rows["osl_source"]), ("file_osl", "file"))
+    return _with_tpot(rows, between(rows, "first_ns", "last_ns"), 1, e2e_ms=_to_last_ms(rows))
 
 
 def _vllm(rows: pa.Table) -> pa.Table:
-    return _paced(_usage(rows), between(rows, "first_ns", "last_ns"), 1, e2e_ms=_to_last_ms(rows))
+    return _with_tpot(_usage(rows), between(rows, "first_ns", "last_ns"), 1, e2e_ms=_to_last_ms(rows))
 
 
 def _guidellm(rows: pa.Table) -> pa.Table:
     ttft = np.where(marked(rows, Code.BEGAN_IN_WARM_UP), np.nan, numbers(rows, "ttft_ms"))
     span = np.where(marked(rows, Code.TPOT_FROM_FIRST_TOKEN), between(rows, "first_ns", "last_ns"), _to_last_ms(rows))
-    return _paced(_usage(rows), span, 0, ttft_ms=ttft)
+    return _with_tpot(_usage(rows), span, 0, ttft_ms=ttft)
 
 
 def _to_the_end(rows: pa.Table) -> pa.Table:
     streamed = between(rows, "first_ns", "last_ns") > 0
-    return _paced(_usage(rows), np.where(streamed, numbers(rows, "e2e_ms") - numbers(rows, "ttft_ms"), np.nan), 1)
+    return _with_tpot(_usage(rows), np.where(streamed, numbers(rows, "e2e_ms") - numbers(rows, "ttft_ms"), np.nan), 1)
 
 
 def _inference_perf(rows: pa.Table) -> pa.Table:
@@ -146,7 +148,7 @@ def _inference_perf(rows: pa.Table) -> pa.Table:
     in_file = numbers(rows, "file_osl") - whole(rows, "reasoning_tokens")
     rows = _prefer(_usage_isl(rows), "osl", (content, "client"), (in_file, "file"))
     answer = first_of(np.where(inline, np.nan, numbers(rows, "first_answer_ms")), numbers(rows, "ttft_ms"))
-    return _paced(rows, _to_last_ms(rows) - answer, 1, ttft_ms=np.where(numbers(rows, "osl") <= 1, np.nan, answer))
+    return _with_tpot(rows, _to_last_ms(rows) - answer, 1, ttft_ms=np.where(numbers(rows, "osl") <= 1, np.nan, answer))
 
 
 DEFINITIONS = {

@@ -12,18 +12,24 @@ from aggregator.store.columns import as_column, between, equals, marked, numbers
 
 READ = [*(name for name in Row.__struct_fields__ if name not in ("tags", "writer", "seq")), "clock_offset_ns"]
 _AS_STORED = [
-    *("id", "source", "status", "problem", "error_code", "finish_reason", "http_status", "chunks", "choices"),
-    *(
-        "caveats",
-        "note",
-        "isl_agrees_with",
-        "window_ns",
-        "isl_source",
-        "osl_source",
-        "tpot_source",
-        "server_isl",
-        "server_osl",
-    ),
+    "id",
+    "source",
+    "status",
+    "problem",
+    "error_code",
+    "finish_reason",
+    "http_status",
+    "chunks",
+    "choices",
+    "caveats",
+    "note",
+    "isl_agrees_with",
+    "window_ns",
+    "isl_source",
+    "osl_source",
+    "tpot_source",
+    "server_isl",
+    "server_osl",
 ]
 _ERROR_LENGTH = 200
 
@@ -42,7 +48,7 @@ def evaluate(rows: pa.Table, counts: str, definition: str) -> pa.Table:
         rows = definitions.server_or_unmarked_counts(rows)
     if rewrite := definitions.named(definition).rewrite:
         rows = rewrite(rows)
-    derived |= {name: formula(rows) for name in OF_REQUESTS if (formula := METRICS[name].formula)}
+    derived |= {name: metric.formula(rows) for name, metric in METRICS.items() if metric.formula}
     shift = shifts(rows)
     return pa.table(
         {

@@ -17,7 +17,9 @@ REASONING_MARKERS = 12
 
 
 def _only(test: Any, value: Any) -> Any:
-    return np.where(test, value, np.nan) if isinstance(test, np.ndarray) else value if test else math.nan
+    if isinstance(test, np.ndarray):
+        return np.where(test, value, np.nan)
+    return value if test else math.nan
 
 
 def first_of(value: Any, otherwise: Any) -> Any:
@@ -29,8 +31,8 @@ def first_of(value: Any, otherwise: Any) -> Any:
 
 def per_token_ms(span_ms: N, tokens: N) -> N:
     """Every definition's TPOT. They differ in the span and the tokens that they give."""
-    pace: N = span_ms / _only(tokens >= 1, tokens)
-    return pace
+    tpot: N = span_ms / _only(tokens >= 1, tokens)
+    return tpot
 
 
 def later_tokens(osl: N, first_chunk_tokens: N | None, choices: N | None) -> N:
@@ -41,8 +43,8 @@ def later_tokens(osl: N, first_chunk_tokens: N | None, choices: N | None) -> N:
 
 def tpot_ms(span_ms: N, later: N) -> N:
     """The default TPOT, from the time between the first and last chunks. A reply of one chunk has none."""
-    pace: N = per_token_ms(_only(span_ms > 0, span_ms), later)
-    return pace
+    tpot: N = per_token_ms(_only(span_ms > 0, span_ms), later)
+    return tpot
 
 
 def sent_tokens(server_osl: N, reasoning_tokens: N | None, server_reasoning_tokens: N | None) -> N:

@@ -33,7 +33,7 @@ _SLICE_S = 0.0002
 _LONGEST_REST_S = 2.0
 
 
-class Pace:
+class Throttle:
     """Called between steps of work: gives up the GIL often, and sleeps so as to use `budget` of one core."""
 
     def __init__(self, budget: float, stop: Callable[[], bool], threads: int = 1) -> None:
@@ -100,7 +100,7 @@ class Lane:
         self._cache = cache
         self._cpu = lane_cpu(folder.settings["cpus"])
         self._stopping = self._loaded = self._warned = False
-        self._pace: Pace | None = None
+        self._throttle: Throttle | None = None
         self._shard: Preloaded | None = None
         self._thread = threads.Thread(self._run, "tokenlane-lane")
 
@@ -114,15 +114,15 @@ class Lane:
 
     def hurry(self, on: bool) -> None:
         """Lift the budget while a drain waits for the unit that the lane holds."""
-        if self._pace:
-            self._pace.budget = 1.0 if on else self._folder.settings["live_budget"]
+        if self._throttle:
+            self._throttle.budget = 1.0 if on else self._folder.settings["live_budget"]
 
     def _run(self) -> None:
         try:
             if not self._in_shard:
                 pin_thread(self._cpu)
             helpers = 1 if self._in_shard else engine_threads()
-            self._pace = Pace(self._folder.settings["live_budget"], self._is_stopping, helpers)
+            self._throttle = Throttle(self._folder.settings["live_budget"], self._is_stopping, helpers)
             gil.pause.set(self._breathe)
             rest = 0.1
             while not self._stopping:
@@ -149,7 +149,7 @@ class Lane:
             if self._in_shard and not (self._shard and self._shard.ready):
                 self._shard = Preloaded([cores.Block((self._cpu,), 1)], units.SETUP, folder.job, self._is_stopping)
             self._loaded = True
-            drain = Drain(folder, [self._writer], self._pace, self._shard, not self._shard, self._cache)
+            drain = Drain(folder, [self._writer], self._throttle, self._shard, not self._shard, self._cache)
             drain.run(self._is_stopping, follow=True, watch=self._running.update)
             trouble = drain.trouble
         except Exception as error:
@@ -160,8 +160,8 @@ class Lane:
 
     def _breathe(self) -> None:
         with suppress(Stop):
-            if self._pace:
-                self._pace()
+            if self._throttle:
+                self._throttle()
 
     def stop(self) -> None:
         self._stopping = True

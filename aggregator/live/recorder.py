@@ -20,7 +20,7 @@ import msgspec
 from aggregator.live import threads
 from aggregator.live.strays import Strays
 from aggregator.model.record import Record
-from aggregator.store import frames, journal, roster
+from aggregator.store import journal, record_bytes, roster
 from aggregator.store.appender import Appender
 from aggregator.store.credentials import Headers
 from shards import gil, unpatched
@@ -44,7 +44,7 @@ _POLITE_S = 0.05
 class Entry(msgspec.Struct, gc=False):
     """An ended request, with its credentials still in it."""
 
-    frame: bytes
+    encoded: bytes
     weight: int
     failed: bool
     unfinished: bool
@@ -200,11 +200,11 @@ class Recorder:
 
     def _take(self, entry: Entry) -> None:
         try:
-            frame, weight = frames.cleaned(entry.frame, entry.weight, entry.failed, entry.headers)
+            encoded, weight = record_bytes.cleaned(entry.encoded, entry.weight, entry.failed, entry.headers)
         except Exception as error:
-            frame, weight = frames.encode(Record(unreadable=f"a request cannot be stored ({describe(error)})"))
-        self._batch.add(frame, weight, entry.failed, entry.unfinished)
-        self._handled_bytes += entry.size - len(frame)
+            encoded, weight = record_bytes.encode(Record(unreadable=f"a request cannot be stored ({describe(error)})"))
+        self._batch.add(encoded, weight, entry.failed, entry.unfinished)
+        self._handled_bytes += entry.size - len(encoded)
         self._handled_weight += entry.weight - weight
         self._give_way()
 

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from aggregator.live.recorder import Entry, Recorder
 from aggregator.model.record import Record, as_text
-from aggregator.store import frames
+from aggregator.store import record_bytes
 from aggregator.store.capture import as_json, as_tags, body_json, is_given
 from shards.errors import describe
 from shards.inputs import MAX_BYTES, too_large
@@ -145,7 +145,7 @@ class Request:
             record.parts = events[1::2]
             if type(sum(record.times)) is not int:
                 record.times = list(map(int, record.times))
-            encoded, weight = frames.encode(record)
+            encoded, weight = record_bytes.encode(record)
             if len(encoded) > MAX_BYTES:
                 raise too_large(len(encoded), MAX_BYTES, "bytes")
         except Exception as failure:
@@ -155,7 +155,7 @@ class Request:
             record.response = None
             # The body stays if it can, to tell what the error must not repeat.
             record.request = record.request if len(record.request or b"") < MAX_BYTES // 2 else None
-            encoded, weight = frames.encode(record)
+            encoded, weight = record_bytes.encode(record)
         failed = not cancelled and (record.error is not None or (record.status or 0) >= 400)
         size = len(encoded) + _HEADER_BYTES * len(headers)
         self._recorder.add(self, Entry(encoded, weight, failed, cancelled, headers, size))
@@ -175,7 +175,8 @@ def begin(
     scheduled_ns: int | None = None,
     t_ns: int | None = None,
 ) -> Request:
-    request = Request(recorder, record := Record(id=None if id is None else as_text(id)), t_ns is not None)
+    record = Record(id=None if id is None else as_text(id))
+    request = Request(recorder, record, t_ns is not None)
     try:
         record.tags = as_tags(tags) if tags else {}
     except Exception as error:
@@ -196,8 +197,8 @@ def begin(
 def _time(record: Record, given: Any) -> int:
     """Return the present in place of what is no time, and say so in the record."""
     with suppress(TypeError, ValueError, OverflowError):
-        if abs(time := int(given)) < 1 << 62:
-            return time
+        if abs(int(given)) < 1 << 62:
+            return int(given)
     record.problem = f"{as_text(given)[:40]!r} is not a time in nanoseconds"
     return monotonic_ns()
 
@@ -205,6 +206,6 @@ def _time(record: Record, given: Any) -> int:
 def _status(given: Any) -> int | None:
     """Clients report a request that got no reply as 0 or -1."""
     with suppress(TypeError, ValueError, OverflowError):
-        if 0 <= (status := int(given)) < 1000:
-            return status
+        if 0 <= int(given) < 1000:
+            return int(given)
     return None

@@ -62,7 +62,7 @@ class Thread:
         return not self.alive
 
 
-def aside(work: Callable[[Callable[[], bool]], T]) -> T:
+def sheltered(work: Callable[[Callable[[], bool]], T]) -> T:
     """Return `work(interrupted)`, run where no signal handler can break into it, and no greenlet waits for it."""
     if not (unpatched.has_green_threads() or threading.current_thread() is threading.main_thread()):
         return work(lambda: False)
@@ -80,7 +80,10 @@ def aside(work: Callable[[Callable[[], bool]], T]) -> T:
     try:
         with suppress(RuntimeError):  # no thread can start while Python exits
             thread = Thread(run)
-        thread.wait() if thread else run()
+        if thread:
+            thread.wait()
+        else:
+            run()
     finally:
         interrupted = True
         if thread:

@@ -15,6 +15,7 @@ from shards.pool import cores
 
 _UNITS = {"ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9}
 _TEXTS = tuple[str, ...]
+Chosen = dict[str, Any]  # the options that the user has set, and no others
 
 
 class TokenizerOption(TypedDict, total=False):
@@ -54,7 +55,29 @@ class RecordOptions(KeepTextOption, total=False):
     drain_on_exit: Annotated[bool, Option(True, None, "Count the backlog on closing.")]
 
 
-class ReportOptions(TypedDict, total=False):
+class ChoiceOptions(TypedDict, total=False):
+    by: Annotated[Sequence[str], Option((), "TAG", "Report on each value of a tag, or of source.", _TEXTS, True)]
+    where: Annotated[Sequence[str], Option((), "CONDITION", "Keep requests by TAG=VALUE or SQL.", str | _TEXTS, True)]
+    warmup: Annotated[
+        str | int | None, Option(None, "AMOUNT", "Leave out the first requests: a time, like 30s, or a number.")
+    ]
+
+
+class LimitOptions(TypedDict, total=False):
+    slo: Annotated[
+        Sequence[str] | Mapping[str, float],
+        Option((), "METRIC:MS", "A limit for goodput, like ttft_ms:500.", str | _TEXTS | dict[str, float], True),
+    ]
+    attainment: Annotated[
+        str | float, Option("99%", "SHARE", "How many of a level's requests must meet --slo. Default: 99%.")
+    ]
+    require: Annotated[
+        Sequence[str],
+        Option((), "GATE", "Exit 1 unless this holds, like 'ttft_ms.p99<=500' or 'error_rate<1%'.", str | _TEXTS, True),
+    ]
+
+
+class ReportOptions(ChoiceOptions, LimitOptions, total=False):
     """These shape a report, and change no row."""
 
     counts: Annotated[
@@ -66,25 +89,9 @@ class ReportOptions(TypedDict, total=False):
             "default", "NAME", "default, mlperf, aiperf, vllm, guidellm, inference-perf, evalscope, genai-bench or all."
         ),
     ]
-    slo: Annotated[
-        Sequence[str] | Mapping[str, float],
-        Option((), "METRIC:MS", "A limit for goodput, like ttft_ms:500.", str | _TEXTS | dict[str, float], True),
-    ]
-    attainment: Annotated[
-        str | float, Option("99%", "SHARE", "How many of a level's requests must meet --slo. Default: 99%.")
-    ]
     gpus: Annotated[
         float | None,
         Option(None, "N", "How many GPUs served the test, for tokens/s per GPU.", Annotated[float, Meta(gt=0, le=1e9)]),
-    ]
-    require: Annotated[
-        Sequence[str],
-        Option((), "GATE", "Exit 1 unless this holds, like 'ttft_ms.p99<=500' or 'error_rate<1%'.", str | _TEXTS, True),
-    ]
-    by: Annotated[Sequence[str], Option((), "TAG", "Report on each value of a tag, or of source.", _TEXTS, True)]
-    where: Annotated[Sequence[str], Option((), "CONDITION", "Keep requests by TAG=VALUE or SQL.", str | _TEXTS, True)]
-    warmup: Annotated[
-        str | int | None, Option(None, "AMOUNT", "Leave out the first requests: a time, like 30s, or a number.")
     ]
     percentiles: Annotated[
         Sequence[float], Option((50.0, 90.0, 95.0, 99.0), "LIST", "Default: 50,90,95,99.", tuple[float, ...])
@@ -122,14 +129,14 @@ def nanoseconds(text: str) -> int | None:
     return round(float(match[1]) * _UNITS[match[2]]) if match else None
 
 
-def chosen_options(given: Mapping[str, Any], config: StrPath | None = None) -> dict[str, Any]:
+def chosen_options(given: Mapping[str, Any], config: StrPath | None = None) -> Chosen:
     """Return the options that the user set. A run directory supplies those that it remembers for the rest."""
     values = options.chosen(Settings, given, config or os.environ.get("TOKENLANE_CONFIG"))
     cores.usable(values.get("cpus"))
     return values
 
 
-def for_report(given: Mapping[str, Any]) -> dict[str, Any]:
+def for_report(given: Mapping[str, Any]) -> Chosen:
     """Return the options given to a report, where those that count cannot apply."""
     for name in given.keys() - options.table(ReportOptions):
         raise options.unknown("report option", name, options.table(ReportOptions))

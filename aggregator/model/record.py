@@ -88,7 +88,8 @@ class Record(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
 
 def as_sent(body: dict[str, Any]) -> dict[str, Any]:
     """Return the body that a client sends for these keyword arguments."""
-    if isinstance(extra := body.get("extra_body"), dict):
+    extra = body.get("extra_body")
+    if isinstance(extra, dict):
         return {key: value for key, value in (body | extra).items() if key != "extra_body"}
     return body
 

@@ -177,8 +177,9 @@ def apart(order: Order) -> ReportData:
         while not pool.ready:
             pool.poll(1)
         pool.submit(True, f"{__name__}:task", replace(order, members=None), math.inf)
-        while not (outcomes := pool.poll(1)):
-            pass
+        outcomes = pool.poll(1)
+        while not outcomes:
+            outcomes = pool.poll(1)
     if outcomes[0].error:
         raise WorkerFailed(f"the report failed: {outcomes[0].error}")
     report: ReportData = outcomes[0].value

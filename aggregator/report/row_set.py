@@ -237,7 +237,7 @@ def chunks(members: list[Member], wanted: Sequence[tuple[Ints, Ints]]) -> Iterat
     last = max(places.max(initial=0) for places, _ in wanted)
     for batch in _batches(members, list(CHUNK_COLUMNS)):
         start = stop
-        stop = stop + len(batch)
+        stop += len(batch)
         lengths = pc.list_value_length(batch[CHUNK_COLUMNS[0]]).to_numpy()
         for index, (places, counts) in enumerate(wanted):
             at = np.arange(*places.searchsorted([start, stop]))

@@ -34,7 +34,7 @@ def notices(rows: RowSet) -> Iterator[Notice]:
     for member in rows.members:
         stored = pa.chunked_array(stored_column([member], "file_summary"))
         start = stop
-        stop = stop + len(stored)
+        stop += len(stored)
         firsts = np.flatnonzero(pc.is_valid(stored).to_numpy())
         if not len(firsts) or member.account.waiting or equals(rows.unreadable, "source", member.source).any():
             continue

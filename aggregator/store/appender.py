@@ -31,12 +31,10 @@ class Appender:
         try:
             roster.describe(self.folder, origin)
             (self.folder / "state").write_bytes(writers.state(0, 0, False))
-            state = files.lock(self.folder / "state")
+            self._state = files.wait_for(self.folder / "state")
         except OSError:
             shutil.rmtree(self.folder, ignore_errors=True)
             raise
-        assert state
-        self._state = state
         self._segment: files.Lock | None = None  # locked, so that nobody deletes it
         self._spare: int | None = None
         self._number = -1
@@ -73,9 +71,8 @@ class Appender:
     def _write(self, batch: journal.Batch) -> None:
         if not self._segment:
             self._drop_spare()
-            self._segment = files.lock(writers.segment_path(self.folder, self._number + 1), wait=True)
+            self._segment = files.wait_for(writers.segment_path(self.folder, self._number + 1))
             self._number += 1
-        assert self._segment
         # Kept only if the unit is written, since later ones may point into it.
         places = self._places
         self._places = {}
@@ -88,15 +85,14 @@ class Appender:
             with suppress(OSError):
                 os.ftruncate(self._segment.descriptor, self._size)
             raise
-        self._size = self._size + len(unit)
+        self._size += len(unit)
         self._places = places
 
     def _end_if_due(self) -> None:
         """Text that is to be deleted gets a file for each unit, unless nothing is counting and the files pile up."""
         piling = self._deleted and writers.segment_path(self.folder, self._number - _WAITING_FILES).exists()
-        if self._size and (
-            self._size > _SEGMENT_BYTES or len(self._places) > _PLACES or (self._deleted and not piling)
-        ):
+        is_full = self._size > _SEGMENT_BYTES or len(self._places) > _PLACES
+        if is_full or (self._size and self._deleted and not piling):
             self._end_segment()
 
     def _end_segment(self) -> None:
@@ -106,7 +102,8 @@ class Appender:
         self._size = 0
         self._places = {}
         with suppress(OSError):
-            self._spare = os.open(os.devnull, os.O_RDONLY) if self._spare is None else self._spare
+            if self._spare is None:
+                self._spare = os.open(os.devnull, os.O_RDONLY)
 
     def _drop_spare(self) -> None:
         spare = self._spare

@@ -10,14 +10,15 @@ import tempfile
 import uuid
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import Any
 
 ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 _held: set[Lock] = set()
 
 
-class Lock:
+class Lock(AbstractContextManager[Any]):
     """An flock. The kernel frees it when its holder dies, however that happens."""
 
     def __init__(self, descriptor: int) -> None:
@@ -35,23 +36,45 @@ class Lock:
                 fcntl.flock(self.descriptor, fcntl.LOCK_UN)
             self.disown()
 
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
     def disown(self) -> None:
         _held.remove(self)
         os.close(self.descriptor)
         self.descriptor = -1  # its number may soon be another file's
 
 
-def lock(path: Path, *, shared: bool = False, wait: bool = False) -> Lock | None:
-    """Return the lock, or None if another holds it. A shared lock needs only to read a file that exists."""
+def wait_for(path: Path, *, shared: bool = False, flags: int = 0) -> Lock:
+    """Take a lock. A shared one needs only to read a file that exists."""
     taken = Lock(os.open(path, os.O_RDONLY if shared else os.O_RDWR | os.O_CREAT, 0o666))
     try:
-        fcntl.flock(taken.descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
-    except BaseException as error:
+        fcntl.flock(taken.descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | flags)
+    except BaseException:
         taken.release()
-        if isinstance(error, BlockingIOError):
-            return None
         raise
     return taken
+
+
+def lock(path: Path, *, shared: bool = False) -> Lock | None:
+    """Return the lock, or None if another holds it."""
+    with suppress(BlockingIOError):
+        return wait_for(path, shared=shared, flags=fcntl.LOCK_NB)
+    return None
+
+
+def is_locked(path: Path) -> bool:
+    """Tell whether someone holds a file alone, as its writer does."""
+    if free := lock(path, shared=True):
+        free.release()
+    return not free
+
+
+def reading(path: Path) -> AbstractContextManager[object]:
+    """Share a lock for a block, if its file exists."""
+    with suppress(*ABSENT):
+        return wait_for(path, shared=True)
+    return nullcontext()
 
 
 def _disown_all() -> None:

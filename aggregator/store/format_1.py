@@ -9,34 +9,35 @@ from typing import Any
 from xxhash import xxh3_64_intdigest
 
 from aggregator.model.record import Record
-from aggregator.store import frames
-from aggregator.store.frames import HEAD as _HEAD
+from aggregator.store import record_bytes
+from aggregator.store.record_bytes import HEAD
 from shards.inputs import MAX_BYTES
 
 MAGIC = b"\xfeTLU"
 _EXTENT = struct.Struct("<QI")  # earlier bytes of the segment, which begin the body
 
 
-def decode(frame: memoryview, seq: int, segment: int) -> Record:
-    """`segment` is the descriptor of the file that holds the frame."""
+def decode(encoded: memoryview, seq: int, segment: int) -> Record:
+    """`segment` is the descriptor of the file that holds the record."""
     try:
-        _, checksum, count, size = _HEAD.unpack_from(frame)
-        start = _HEAD.size + count * _EXTENT.size
-        extents = list(_EXTENT.iter_unpack(frame[_HEAD.size : start])) if count else []
+        _, checksum, count, size = HEAD.unpack_from(encoded)
+        start = HEAD.size + count * _EXTENT.size
+        extents = list(_EXTENT.iter_unpack(encoded[HEAD.size : start]))
     except struct.error:
-        return frames.damaged(seq)
+        return record_bytes.damaged(seq)
     if extents and (max(extents)[0] > 1 << 40 or sum(length for _, length in extents) > MAX_BYTES):
-        return frames.damaged(seq)
-    body = b"".join([*(os.pread(segment, length, place) for place, length in extents), frame[start : start + size]])
-    if xxh3_64_intdigest(body, xxh3_64_intdigest(rest := frame[start + size :])) != checksum:
-        return frames.damaged(seq)
-    return frames.record(body, rest, seq)
+        return record_bytes.damaged(seq)
+    body = b"".join([*(os.pread(segment, length, place) for place, length in extents), encoded[start : start + size]])
+    rest = encoded[start + size :]
+    if xxh3_64_intdigest(body, xxh3_64_intdigest(rest)) != checksum:
+        return record_bytes.damaged(seq)
+    return record_bytes.record(body, rest, seq)
 
 
 def ends(data: Any, position: int) -> Iterator[int]:
-    """Yield where each whole frame ends."""
-    while position + _HEAD.size <= len(data):
-        position += _HEAD.size + _HEAD.unpack_from(data, position)[0]
+    """Yield where each whole record ends."""
+    while position + HEAD.size <= len(data):
+        position += HEAD.size + HEAD.unpack_from(data, position)[0]
         if position <= len(data):
             yield position
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from aggregator.model.record import Record
-from aggregator.store import credentials, frames, journal, roster
+from aggregator.store import credentials, journal, record_bytes, roster
 from aggregator.store.appender import Appender
 from aggregator.store.capture import body_json, remove_credentials
 from aggregator.store.journal import Unit
@@ -47,7 +47,7 @@ def copy_records(run: Path, name: str, source: str, records: Iterable[Record], d
             if isinstance(record.request, dict | bytes):
                 record.request, known = credentials.from_body(body_json(record.request))
             remove_credentials(record, known)
-            batch.add(*frames.encode(record))
+            batch.add(*record_bytes.encode(record))
             if batch.full:
                 appender.append(batch)
                 batch = journal.Batch()

@@ -1,4 +1,4 @@
-"""The journal's bytes: segments hold units, and units hold a frame for each record."""
+"""The journal's bytes: segments hold units, and units hold records."""
 
 import mmap
 import os
@@ -60,11 +60,11 @@ class Batch:
         self.records: list[bytes] = []
         self.weight = self.failed = self.unfinished = 0
 
-    def add(self, frame: bytes, weight: int, failed: bool = False, unfinished: bool = False) -> None:
-        self.records.append(frame)
-        self.weight = self.weight + weight
-        self.failed = self.failed + failed
-        self.unfinished = self.unfinished + unfinished
+    def add(self, encoded: bytes, weight: int, failed: bool = False, unfinished: bool = False) -> None:
+        self.records.append(encoded)
+        self.weight += weight
+        self.failed += failed
+        self.unfinished += unfinished
 
     @property
     def full(self) -> bool:
@@ -79,7 +79,7 @@ class Batch:
         return b"".join([header, _CRC.pack(zlib.crc32(header)), *contents])
 
 
-def _frames(unit: Unit, segment: int) -> Iterator[Any]:
+def _split(unit: Unit, segment: int) -> Iterator[Any]:
     """A `Unit` may be several stored ones."""
     position = unit.offset
     left = unit.count
@@ -87,7 +87,7 @@ def _frames(unit: Unit, segment: int) -> Iterator[Any]:
         header = os.pread(segment, HEADER_SIZE, position - HEADER_SIZE)
         _, length, _, count, *_ = _HEADER.unpack_from(header) if _is_sound(header) else (0, 0, 0, left)
         yield from packing.split(segment, position, min(count, left))
-        position = position + length + HEADER_SIZE
+        position += length + HEADER_SIZE
         left = left - count
 
 
@@ -96,9 +96,9 @@ def _is_sound(header: bytes) -> bool:
 
 
 def records(unit: Unit, segment: int) -> tuple[Iterable[Any], Callable[[Any, int, int], Record]]:
-    """Return a unit's frames, and the function that decodes one, given its number and the segment's descriptor."""
+    """Return a unit's records, and the function that decodes one, given its number and the segment's descriptor."""
     if unit.compressed:
-        return _frames(unit, segment), packing.decode
+        return _split(unit, segment), packing.decode
     return format_1.split(segment, unit.offset, unit.length, unit.count), format_1.decode
 
 
@@ -111,20 +111,21 @@ class Scan(msgspec.Struct):
 
 def _add(units: list[Unit], unit: Unit) -> None:
     """A slow test makes a great many tiny units. Past the first few, neighbours are taken as one."""
-    last = units[-1] if len(units) > _FEW_UNITS else None
-    if (
-        last
-        and (last.offset + last.length + HEADER_SIZE, last.stop, last.compressed) == (unit.offset, unit.first, True)
-        and last.count + unit.count <= UNIT_RECORDS
-        and last.work + unit.work <= UNIT_BYTES
-    ):
-        length = last.length + HEADER_SIZE + unit.length
-        failed = last.failed + unit.failed
-        unfinished = last.unfinished + unit.unfinished
-        facts = last.offset, length, failed, unfinished, last.resent + unit.resent
-        units[-1] = Unit(last.writer, last.first, last.count + unit.count, last.path, *facts, compressed=True)
-    else:
-        units.append(unit)
+    if len(units) > _FEW_UNITS and units[-1].compressed:
+        last = units[-1]
+        both = msgspec.structs.replace(
+            last,
+            count=last.count + unit.count,
+            length=last.length + HEADER_SIZE + unit.length,
+            failed=last.failed + unit.failed,
+            unfinished=last.unfinished + unit.unfinished,
+            resent=last.resent + unit.resent,
+        )
+        is_next = (both.stop, both.offset + both.length) == (unit.stop, unit.offset + unit.length)
+        if is_next and both.count <= UNIT_RECORDS and both.work <= UNIT_BYTES:
+            units[-1] = both
+            return
+    units.append(unit)
 
 
 def scan(path: Path, writer: str, offset: int, final: bool) -> Scan:
@@ -150,7 +151,8 @@ def scan(path: Path, writer: str, offset: int, final: bool) -> Scan:
             found.torn = True
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
                 if sound:
-                    if magic != _MAGIC and (ends := list(islice(format_1.ends(data, start), count))):
+                    ends = [] if magic == _MAGIC else list(islice(format_1.ends(data, start), count))
+                    if ends:
                         found.units.append(Unit(writer, first, len(ends), str(path), start, ends[-1] - start))
                     found.offset = size
                     found.announced = first + count

@@ -34,7 +34,8 @@ class Account:
         self._grown = False
 
     def list_rows(self) -> None:
-        if (spans := self.rows.spans()) is not self.spans:
+        spans = self.rows.spans()
+        if spans is not self.spans:
             self.spans = spans
             self._covered = gaps(spans, [])
             self._grown = True

@@ -109,4 +109,4 @@ def read(run: Path) -> Manifest:
 
 def write(run: Path, manifest: Manifest, durable: bool) -> None:
     with files.replacing(run / "run.json", durable) as scratch:
-        scratch.write_bytes(seal.sealed_json(msgspec.json.format(msgspec.json.encode(manifest))))
+        scratch.write_bytes(seal.sealed_json(manifest))

@@ -1,4 +1,4 @@
-"""What a unit holds after its header: blocks that later records refer to, and then its frames, compressed.
+"""What a unit holds after its header: blocks that later records refer to, and then its records, compressed.
 
 A body's leading blocks of 4 KB that were in an earlier unit become *extents*. The first time that a block is resent, it
 is copied out uncompressed, to be read at little cost. So each has two copies, in two units, and an extent names both:
@@ -14,13 +14,13 @@ import zstandard
 from xxhash import xxh3_64_intdigest, xxh3_128_intdigest
 
 from aggregator.model.record import Record
-from aggregator.store import frames
-from aggregator.store.frames import HEAD
+from aggregator.store import record_bytes
+from aggregator.store.record_bytes import HEAD
 
 _BLOCK = 4096
-# The length of the blocks; the length and the checksum of the compressed frames.
+# The length of the blocks; the length and the checksum of the compressed records.
 _PREFIX = struct.Struct("<QQQ")
-# Where the bytes are in the segment, and how many. Their first copy: its unit, and its place among the frames.
+# Where the bytes are in the segment, and how many. Their first copy: its unit, and its place among the records.
 _EXTENT = struct.Struct("<QIQQ")
 
 # By each block's hash: its first copy as an extent has it, and its place in the segment once it has been copied out.
@@ -33,38 +33,37 @@ def pack(records: list[bytes], position: int, places: Places) -> list[bytes]:
     stored: list[bytes | memoryview] = []
     size = 0
     padding = -(position + _PREFIX.size) % _BLOCK
-    for frame in records:
-        if len(frame) < _BLOCK:
-            stored.append(frame)
-            size += len(frame)
-        else:
-            parts = _shortened(frame, position, padding, size, places, blocks)
-            stored += parts
-            size += sum(map(len, parts))
+    for encoded in records:
+        parts = _shortened(encoded, position, padding, size, places, blocks) if len(encoded) >= _BLOCK else (encoded,)
+        stored += parts
+        size += sum(map(len, parts))
     compressed = zstandard.ZstdCompressor(1).compress(b"".join(stored))
     copied = b"".join([bytes(padding), *blocks]) if blocks else b""
     return [_PREFIX.pack(len(copied), len(compressed), xxh3_64_intdigest(compressed)), copied, compressed]
 
 
 def _shortened(
-    frame: bytes, unit: int, padding: int, at: int, places: Places, blocks: list[bytes | memoryview]
+    encoded: bytes, unit: int, padding: int, at: int, places: Places, blocks: list[bytes | memoryview]
 ) -> list[bytes | memoryview]:
-    length, _, _, size = HEAD.unpack_from(frame)
-    view = memoryview(frame)[HEAD.size :]
+    length, _, _, size = HEAD.unpack_from(encoded)
+    view = memoryview(encoded)[HEAD.size :]
     keys = [xxh3_128_intdigest(view[start : start + _BLOCK]) for start in range(0, size - _BLOCK + 1, _BLOCK)]
     extents: list[list[int]] = []
     shared = 0
+    following = None  # the block that would go on with the last extent
     for key in keys:
         origin, offset, place = places.get(key, (unit, 0, None))
         if origin == unit:
             break
         if place is None:
-            places[key] = origin, offset, (place := unit + _PREFIX.size + padding + len(blocks) * _BLOCK)
+            place = unit + _PREFIX.size + padding + len(blocks) * _BLOCK
+            places[key] = origin, offset, place
             blocks.append(view[shared : shared + _BLOCK])
-        if extents and ((last := extents[-1])[0] + last[1], last[2], last[3] + last[1]) == (place, origin, offset):
-            last[1] += _BLOCK
+        if (place, origin, offset) == following:
+            extents[-1][1] += _BLOCK
         else:
             extents.append([place, _BLOCK, origin, offset])
+        following = place + _BLOCK, origin, offset + _BLOCK
         shared += _BLOCK
     table = b"".join([_EXTENT.pack(*extent) for extent in extents])
     for number, key in enumerate(keys[shared // _BLOCK :]):
@@ -74,36 +73,37 @@ def _shortened(
 
 
 def _inflating(segment: int, position: int) -> io.BufferedReader | None:
-    """Return a unit's frames as a stream, unless they are damaged."""
+    """Return a unit's records as a stream, unless they are damaged."""
     skipped, size, checksum = _PREFIX.unpack(os.pread(segment, _PREFIX.size, position).ljust(_PREFIX.size, b"\xff"))
     if position + skipped + size > os.fstat(segment).st_size:
         return None
-    if xxh3_64_intdigest(compressed := os.pread(segment, size, position + _PREFIX.size + skipped)) != checksum:
+    compressed = os.pread(segment, size, position + _PREFIX.size + skipped)
+    if xxh3_64_intdigest(compressed) != checksum:
         return None
     return io.BufferedReader(zstandard.ZstdDecompressor().stream_reader(compressed), 1 << 15)
 
 
 def split(segment: int, position: int, count: int) -> Iterator[tuple[bytes, bytes]]:
-    """Yield each frame's head and the rest of it. Those of a damaged unit are empty."""
+    """Yield each record's head and the rest of it. Those of a damaged unit are empty."""
     stream = _inflating(segment, position)
     for _ in range(count):
         head = stream.read(HEAD.size) if stream else b""
         yield head, stream.read(HEAD.unpack(head)[0]) if stream and head else b""
 
 
-def decode(frame: tuple[bytes, bytes], seq: int, segment: int) -> Record:
-    if not frame[0]:
-        return frames.damaged(seq)
-    (_, checksum, count, size), view = HEAD.unpack(frame[0]), memoryview(frame[1])
+def decode(encoded: tuple[bytes, bytes], seq: int, segment: int) -> Record:
+    if not encoded[0]:
+        return record_bytes.damaged(seq)
+    (_, checksum, count, size), view = HEAD.unpack(encoded[0]), memoryview(encoded[1])
     start = count * _EXTENT.size
-    extents = list(_EXTENT.iter_unpack(view[:start])) if count else []
+    extents = list(_EXTENT.iter_unpack(view[:start]))
     own = view[start : start + size]
     body = b"".join([*(os.pread(segment, length, place) for place, length, _, _ in extents), own])
     if extents and xxh3_64_intdigest(memoryview(body)[: len(body) - size]) != checksum:
         body = b"".join([*(_either_copy(segment, *extent) for extent in extents), own])
         if xxh3_64_intdigest(memoryview(body)[: len(body) - size]) != checksum:
-            return frames.damaged(seq)
-    return frames.record(body, view[start + size :], seq)
+            return record_bytes.damaged(seq)
+    return record_bytes.record(body, view[start + size :], seq)
 
 
 def _either_copy(segment: int, place: int, length: int, origin: int, offset: int) -> bytes:

@@ -24,7 +24,8 @@ def encode(table: pa.Table) -> bytes:
 
 
 def is_sound(data: bytes) -> bool:
-    if (intact := seal.is_intact(data)) is not None:
+    intact = seal.is_intact(data)
+    if intact is not None:
         return intact
     # Format 1 has no seal. A damaged footer fails to parse, or changes a column's name, type or length.
     try:

@@ -5,6 +5,7 @@ import re
 import socket
 import time
 import uuid
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -51,38 +52,32 @@ class Session:
         self.id: str | None = None  # a forked child keeps it, even if its parent has left
         self._path = run / "session"
         self._lock: files.Lock | None = None
-        self._origins: dict[str, Origin] = {}
 
     def join(self) -> Origin:
         if not (self._lock and self._lock.held):
             if alone := files.lock(self._path):
-                try:
+                with alone:
                     os.pwrite(alone.descriptor, (self.id or uuid.uuid4().hex).encode(), 0)
-                finally:
-                    alone.release()
             # Another may have been alone meanwhile, so the id is settled only under the shared lock.
-            self._lock = files.lock(self._path, shared=True, wait=True)
-            assert self._lock
+            self._lock = files.wait_for(self._path, shared=True)
             self.id = self.id or os.pread(self._lock.descriptor, 32, 0).decode(errors="replace")
         return here(self.id)
 
-    def children(self) -> list[str]:
+    def children(self) -> Iterator[str]:
         """Name the writers of this session whose processes descend from this one."""
         run = self._path.parent
-        mine = (self.id, socket.gethostname())
         for name in names(run, run / "writers"):
-            if name not in self._origins and (found := origin(run / "writers" / name)):
-                self._origins[name] = found
-        alike = {name: it for name, it in self._origins.items() if (it.session, it.host) == mine}
-        return [name for name, it in alike.items() if os.getpid() in it.ancestors]
+            found = origin(run / "writers" / name)
+            if (
+                found
+                and (found.session, found.host) == (self.id, socket.gethostname())
+                and os.getpid() in found.ancestors
+            ):
+                yield name
 
     def leave(self) -> None:
         if self._lock:
             self._lock.release()
-
-
-def _encoded(origin: Origin) -> bytes:
-    return seal.sealed_json(msgspec.json.format(msgspec.json.encode(origin)))
 
 
 def entry(folder: Path) -> Path:
@@ -90,20 +85,21 @@ def entry(folder: Path) -> Path:
 
 
 def describe(folder: Path, origin: Origin) -> None:
-    (folder / "writer.json").write_bytes(_encoded(origin))
+    (folder / "writer.json").write_bytes(seal.sealed_json(origin))
 
 
 def enrol(folder: Path, origin: Origin) -> None:
     """Call this once the folder has its name, so that the roster never lists one that is yet to come."""
     entry(folder).parent.mkdir(exist_ok=True)
     with files.replacing(entry(folder)) as scratch:
-        scratch.write_bytes(_encoded(origin))
+        scratch.write_bytes(seal.sealed_json(origin))
 
 
 def origin(folder: Path) -> Origin | None:
     for path in (folder / "writer.json", entry(folder)):
         with suppress(*files.ABSENT, msgspec.DecodeError, UnicodeDecodeError):
-            if seal.is_intact(data := path.read_bytes()) is not False:
+            data = path.read_bytes()
+            if seal.is_intact(data) is not False:
                 found = msgspec.json.decode(data, type=Origin)
                 if found.source or (found.clock and found.wall_offset_ns is not None):
                     return found

@@ -8,7 +8,7 @@ import bisect
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from itertools import accumulate
 from pathlib import Path
 
@@ -74,7 +74,9 @@ class RowFiles:
             del self._sizes[self._names.pop(name)]
         try:
             for name in names - self._names.keys():
-                if (match := _NAME.fullmatch(name)) and (size := self._sound_size(name)):
+                match = _NAME.fullmatch(name)
+                size = match and self._sound_size(name)
+                if match and size:
                     self._names[name] = span = int(match[1]), int(match[2])
                     self._sizes[span] = size
         finally:
@@ -83,13 +85,13 @@ class RowFiles:
                 self._spans = list(self.pieces)
 
     def _sound_size(self, name: str) -> int:
+        path = self.folder / name
         with suppress(*files.ABSENT):
-            if (
-                identity := (name, (stat := (self.folder / name).stat()).st_ino, stat.st_mtime_ns)
-            ) not in self._damaged:
-                if parquet.is_sound(data := (self.folder / name).read_bytes()):
-                    return len(data)
-                self._damaged.add(identity)
+            stat = path.stat()
+            identity = name, stat.st_ino, stat.st_mtime_ns
+            if identity not in self._damaged and parquet.is_sound(path.read_bytes()):
+                return stat.st_size
+            self._damaged.add(identity)
         return 0
 
     def spans(self) -> list[Span]:
@@ -98,17 +100,9 @@ class RowFiles:
             self._list()
         return self._spans
 
-    @contextmanager
-    def held(self) -> Iterator[None]:
+    def held(self) -> AbstractContextManager[object]:
         """Keep compaction from deleting files."""
-        held = None
-        with suppress(*files.ABSENT):
-            held = files.lock(self.folder / "lock", shared=True, wait=True)
-        try:
-            yield
-        finally:
-            if held:
-                held.release()
+        return files.reading(self.folder / "lock")
 
     def read(self, span: Span, columns: list[str] | None = None) -> pa.Table:
         try:
@@ -120,50 +114,45 @@ class RowFiles:
             table = table.append_column(name, absent_column(table, name))
         return table.select(columns) if columns else table
 
-    def _part(self, piece: Span, first: int, stop: int, columns: list[str] | None = None) -> pa.Table:
-        """Return the rows from `first` to `stop` that a piece has."""
+    def _part(self, piece: Span, part: Span, columns: list[str] | None = None) -> pa.Table:
+        """Return the rows of a part of a piece."""
         span = self.pieces[piece]
-        first = max(first, piece[0])
-        stop = min(stop, piece[1])
         table = self.read(span, columns)
-        if (first, stop) == span:
+        if part == span:
             return table
-        low, high = self.read(span, ["seq"])["seq"].to_numpy().searchsorted([first, stop])
+        low, high = self.read(span, ["seq"])["seq"].to_numpy().searchsorted(part)
         return table.slice(low, high - low)
 
     def tables(self, wanted: list[Span], columns: list[str]) -> Iterator[pa.Table]:
         """Yield the rows of these ranges in order, even if their files have been joined to others since."""
         with self.held():
             self._list()
-            stored = self._spans
-            if gaps(wanted, stored):
+            if gaps(wanted, self._spans):
                 raise BadRun(f"rows in {self.folder} were deleted while they were read; try again")
-            for first, stop in wanted:
-                start = bisect.bisect_right(stored, first, key=lambda span: span[1])
-                for piece in stored[start : bisect.bisect_left(stored, (stop, 0))]:
-                    yield self._part(piece, first, stop, columns)
+            for piece, part in cut_at(self._spans, wanted):
+                yield self._part(piece, part, columns)
 
     def compact(self) -> bool:
         """Join small neighbours and, if nobody is reading, delete the files that others cover. Tell if work is left."""
-        if self._to_join() and (joining := files.lock(self.folder / "join")):
-            try:
-                with self.held():
+        joining = self._to_join() and files.lock(self.folder / "join")
+        if joining:
+            with joining, self.held():
+                self._list()
+                while run := self._to_join():
+                    table = pa.concat_tables([self._part(it, it) for it in run], promote_options="default")
+                    self.put(run[0][0], run[-1][1], table, sync=True)
                     self._list()
-                    while run := self._to_join():
-                        table = pa.concat_tables([self._part(it, *it) for it in run], promote_options="default")
-                        self.put(run[0][0], run[-1][1], table, sync=True)
-                        self._list()
-                        if run == self._to_join():
-                            break
-            finally:
-                joining.release()
-        if not (spare := self._sizes.keys() - self.pieces.values()):
+                    if run == self._to_join():
+                        break
+        spare = self._sizes.keys() - self.pieces.values()
+        if not spare:
             return False
         with ExitStack() as stack:
             for path in (self.folder.parent / QUERIES, self.folder / "lock"):
-                if not (held := files.lock(path)):
+                held = files.lock(path)
+                if not held:
                     return True
-                stack.callback(held.release)
+                stack.enter_context(held)
             self._list()  # another drain may have deleted some, and kept others
             for span in spare - set(self.pieces.values()):
                 self.path(span).unlink(missing_ok=True)
@@ -205,13 +194,12 @@ def gaps(spans: list[Span], seen: list[Span]) -> list[Span]:
     return left
 
 
-def cut_at(spans: list[Span], wanted: list[Span]) -> Iterator[Span]:
-    """Yield the wanted ranges, cut where the spans are."""
+def cut_at(spans: list[Span], wanted: list[Span]) -> Iterator[tuple[Span, Span]]:
+    """Yield each span that has some of the wanted ranges, with the part of it that is wanted."""
     for first, stop in wanted:
-        for span in spans[
-            bisect.bisect_right(spans, first, key=lambda span: span[1]) : bisect.bisect_left(spans, (stop, 0))
-        ]:
-            yield max(first, span[0]), min(stop, span[1])
+        start = bisect.bisect_right(spans, first, key=lambda span: span[1])
+        for span in spans[start : bisect.bisect_left(spans, (stop, 0))]:
+            yield span, (max(first, span[0]), min(stop, span[1]))
 
 
 def _pieces(spans: Iterable[Span]) -> dict[Span, Span]:

@@ -6,7 +6,8 @@ edited on purpose, and is believed.
 
 import re
 
-from xxhash import xxh3_64_hexdigest
+import msgspec
+from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 _MARK = b"tokenlane-check:"
 BLANK = _MARK + b"0" * 28
@@ -14,9 +15,8 @@ _SEAL = re.compile(re.escape(_MARK) + rb"([0-9a-f]{12})([0-9a-f]{16})")
 
 
 def _sum(data: bytes, at: int) -> bytes:
-    return xxh3_64_hexdigest(
-        memoryview(data)[at + len(BLANK) :], int(xxh3_64_hexdigest(memoryview(data)[:at]), 16)
-    ).encode()
+    view = memoryview(data)
+    return xxh3_64_hexdigest(view[at + len(BLANK) :], xxh3_64_intdigest(view[:at])).encode()
 
 
 def sealed(data: bytes) -> bytes:
@@ -25,9 +25,9 @@ def sealed(data: bytes) -> bytes:
     return b"".join([data[:at], _MARK, b"%012x" % len(data), _sum(data, at), data[at + len(BLANK) :]])
 
 
-def sealed_json(text: bytes) -> bytes:
-    """`text` is an object, laid out on several lines."""
-    return sealed(text.rstrip()[:-1].rstrip() + b',\n  "check": "%b"\n}\n' % BLANK)
+def sealed_json(value: object) -> bytes:
+    fields = msgspec.to_builtins(value) | {"check": BLANK.decode()}
+    return sealed(msgspec.json.format(msgspec.json.encode(fields)) + b"\n")
 
 
 def is_intact(data: bytes) -> bool | None:

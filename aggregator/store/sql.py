@@ -30,15 +30,12 @@ create view problems as select source, if(status = 'unreadable', null, id) as id
 
 
 @contextmanager
-def connect(threads: int | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
+def _connect() -> Iterator[duckdb.DuckDBPyConnection]:
     """A mistake in the SQL raises SetupError."""
-    config: dict[str, str | bool | int | float | list[str]] = {
-        "enable_external_access": False,
-        "python_enable_replacements": False,
-        "temp_directory": "",
-    }
     try:
-        with duckdb.connect(config=config | ({"threads": threads} if threads else {})) as connection:
+        with duckdb.connect(
+            config={"enable_external_access": False, "python_enable_replacements": False, "temp_directory": ""}
+        ) as connection:
             connection.execute("set lock_configuration = true")
             yield connection
     except duckdb.Error as error:
@@ -95,16 +92,17 @@ def query(
     """`only` has the `seq` of each writer's requests that `requests` is to hold."""
     with ExitStack() as stack:
         for folder in {member.account.rows.folder.parent for member in members}:
-            with suppress(*files.ABSENT):
-                if held := files.lock(folder / QUERIES, shared=True, wait=True):
-                    stack.callback(held.release)
-        connection = stack.enter_context(connect())
-        connection.register(rows := "rows", stored := _dataset(members))
+            stack.enter_context(files.reading(folder / QUERIES))
+        connection = stack.enter_context(_connect())
+        stored = _dataset(members)
+        rows = "rows"
+        connection.register(rows, stored)
         if only is not None or (derive and _DERIVED.search(sql)):
             connection.register("derived", _derived(stored.to_table(columns=derived.NEEDS), only))
             rows = "(select * exclude (kept) from rows positional join derived where kept)"
         connection.execute(_VIEWS.format(rows=rows))
-        if not _only_reads(connection, sql := mend(sql)):
+        sql = mend(sql)
+        if not _only_reads(connection, sql):
             raise BadQuery("a query is one SELECT over the tables requests and problems; it cannot change the run")
         reader = stack.enter_context(connection.sql(sql, params=list(parameters) or None).to_arrow_reader(4096))
         schema = pa.schema(zip(_distinct(reader.schema.names), reader.schema.types, strict=True))

@@ -45,11 +45,8 @@ class TableBuilder:
 
     def add(self, row: Row, times: Iterable[int], sizes: Iterable[int]) -> None:
         self._rows.append(msgspec.structs.astuple(row))
-        for column, values in ((self._times, times), (self._sizes, sizes)):
-            if type(values) is list:
-                column.fromlist(values)  # twice as fast as extend
-            else:
-                column.extend(values)
+        self._times.extend(times)
+        self._sizes.extend(sizes)
         self._offsets.append(len(self._times))
 
     def build(self, pause: Callable[[], None] | None = None) -> pa.Table:

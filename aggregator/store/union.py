@@ -99,7 +99,7 @@ class Tail:
                 continue
             fresh = gaps(member.account.spans, self._seen.get(name, []))
             # A file at a time, so that a failure to read one repeats no other.
-            for span in cut_at(member.account.spans, fresh):
+            for _, span in cut_at(member.account.spans, fresh):
                 tables = list(member.tables(self._columns, [span]))
                 self._seen[name] = gaps(sorted([*self._seen.get(name, []), span]), [])
                 yield from tables

@@ -21,7 +21,8 @@ def segment_path(folder: Path, number: int) -> Path:
 
 
 def state(written: int, dropped: int, closed: bool) -> bytes:
-    return (data := _STATE.pack(written, dropped, closed)) + zlib.crc32(data).to_bytes(4, "little")
+    data = _STATE.pack(written, dropped, closed)
+    return data + zlib.crc32(data).to_bytes(4, "little")
 
 
 class Writer:
@@ -33,7 +34,9 @@ class Writer:
         origin = roster.origin(folder)
         self.origin = origin or roster.Origin()
         self.missing = not folder.is_dir()
-        self.fault = "folder is missing" if self.missing else None if origin else "writer.json is missing or damaged"
+        self.fault = None if origin else "writer.json is missing or damaged"
+        if self.missing:
+            self.fault = "folder is missing"
         self.state: Literal["open", "closed", "gone"] = "gone" if self.missing else "open"
         self.written = self.dropped = 0
         self.torn: list[Path] = []  # the segments that are
@@ -51,12 +54,11 @@ class Writer:
         data = b""
         with suppress(*files.ABSENT):
             # The lock comes first: whatever is read after it was free is final.
-            if free := files.lock(self.folder / "state", shared=True):
-                free.release()
-            running = not free
+            running = files.is_locked(self.folder / "state")
             data = (self.folder / "state").read_bytes()
         written, dropped, closed = _STATE.unpack_from(data.ljust(_STATE.size, b"\0"))
-        if data not in (whole := state(written, dropped, closed), whole[: _STATE.size]):  # format 1 has no checksum
+        whole = state(written, dropped, closed)
+        if data not in (whole, whole[: _STATE.size]):  # format 1 has no checksum
             written = 0
             dropped = self.dropped
             closed = False
@@ -71,10 +73,12 @@ class Writer:
                 offset = self._offset if number == self._number else 0
                 found = journal.scan(path, self.name, offset, closed or not running or number < last)
                 self._number, self._offset, self._read[path] = number, found.offset, found.offset
-                self.torn += [path] * found.torn
+                if found.torn:
+                    self.torn.append(path)
                 written = max(written, found.announced)
                 units += found.units
-        self.state = "closed" if closed else "open" if running else "gone"
+        if closed or not running:
+            self.state = "closed" if closed else "gone"
         self.written = max(self.written, written)
         self.dropped = dropped
         return units
@@ -83,10 +87,10 @@ class Writer:
         """Delete the segments of which nothing is left to count. A torn one keeps its header, which tells of it."""
         for path in self._read.keys() - {Path(unit.path) for unit in pending}:
             with suppress(FileNotFoundError):
-                if not (self._read[path] and (held := files.lock(path, shared=True))):
+                if not self._read[path] or files.is_locked(path):
                     continue  # its writer may add to it
-                held.release()
-                if (size := path.stat().st_size) > self._read[path]:
+                size = path.stat().st_size
+                if size > self._read[path]:
                     continue
                 if path not in self.torn:
                     path.unlink()

@@ -42,7 +42,8 @@ def _curve(sides: list[Sketch], plot: _Plot, axes: Axes) -> None:
     # Levels that have a colour elsewhere on the page keep it here.
     by_level = len(sides) == 1 and len(sides[0].series) > 1
     for place, (side, colour) in enumerate(zip(sides, [GREY] if by_level else colours(2), strict=False)):
-        if not (levels := plot.placed(side)):
+        levels = plot.placed(side)
+        if not levels:
             continue
         xs, ys = zip(*map(plot.point, levels), strict=True)
         # B is drawn finer than A, so that A shows where the two are the same.

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from aggregator.model.record import Record
-from aggregator.store import frames, journal, roster
+from aggregator.store import journal, record_bytes, roster
 from aggregator.store.appender import Appender
 from aggregator.store.rows import to_join
 from tests.aggregator.runs import backlog, contents, send, send_units
@@ -106,7 +106,7 @@ def test_many_tiny_units_make_few_files_and_are_counted_in_few_steps(tiny, tmp_p
     appender.publish("0" * 32)
     for second in range(20_000):
         (batch := journal.Batch()).add(
-            *frames.encode(Record(request=b'{"prompt":"Hi"}', parts=[], start_ns=second, end_ns=second))
+            *record_bytes.encode(Record(request=b'{"prompt":"Hi"}', parts=[], start_ns=second, end_ns=second))
         )
         appender.append(batch)
     appender.close(False)

@@ -23,7 +23,7 @@ def patch(path, change):
     fields = json.loads(path.read_text())
     change(fields)
     del fields["check"]
-    path.write_bytes(seal.sealed_json(json.dumps(fields, indent=2).encode()))
+    path.write_bytes(seal.sealed_json(fields))
 
 
 def everything(folder):

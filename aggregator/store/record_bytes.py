@@ -24,12 +24,12 @@ _DECODER = msgspec.msgpack.Decoder(Record, ext_hook=lambda _, data: json.loads(b
 
 
 def encode(record: Record) -> tuple[bytes, int]:
-    """Return a frame that stands alone, and its weight: about how many bytes of text take as long to count."""
+    """Return its bytes, which stand alone, and its weight: about how many bytes of text take as long to count."""
     body = b""
     if type(record.request) is bytes and record.request:
         body = record.request
         record = msgspec.structs.replace(record, request=None)
-    if record.parts and (packed := pack(record.times, record.parts)):
+    if packed := pack(record.times, record.parts or []):
         record = msgspec.structs.replace(record, times=[], parts=None, reads=packed)
     try:
         rest = _ENCODER.encode(record)
@@ -37,28 +37,28 @@ def encode(record: Record) -> tuple[bytes, int]:
         # MessagePack has no lone surrogates, and they must last until the chunks are joined.
         parts = [p if type(p) is bytes else msgspec.msgpack.Ext(_AS_JSON, dumps(p)) for p in record.parts or ()]
         rest = _ENCODER.encode(msgspec.structs.replace(record, parts=parts))
-    frame = b"".join([HEAD.pack(len(body) + len(rest), 0, 0, len(body)), body, rest])
-    return frame, len(body) + len(rest) // (_LIGHTER if record.reads else 1)
+    encoded = b"".join([HEAD.pack(len(body) + len(rest), 0, 0, len(body)), body, rest])
+    return encoded, len(body) + len(rest) // (_LIGHTER if record.reads else 1)
 
 
-def cleaned(frame: bytes, weight: int, failed: bool, headers: credentials.Headers) -> tuple[bytes, int]:
+def cleaned(encoded: bytes, weight: int, failed: bool, headers: credentials.Headers) -> tuple[bytes, int]:
     """Return what `encode` gave, as it may be stored: without credentials, and with its errors cut short."""
-    start = HEAD.size + HEAD.unpack_from(frame)[-1]
-    sent = frame[HEAD.size : start]
+    start = HEAD.size + HEAD.unpack_from(encoded)[-1]
+    sent = encoded[HEAD.size : start]
     body, secrets = credentials.from_body(sent)
     secrets = credentials.of_headers(headers) + secrets
-    if not (secrets or failed or body != sent or _may_have_error(frame, start)):
-        return frame, weight
-    found = _DECODER.decode(memoryview(frame)[start:])
+    if not (secrets or failed or body != sent or _may_have_error(encoded, start)):
+        return encoded, weight
+    found = _DECODER.decode(memoryview(encoded)[start:])
     found.request = body or None
     remove_credentials(found, secrets)
     return encode(found)
 
 
-def _may_have_error(frame: bytes, start: int) -> bool:
+def _may_have_error(encoded: bytes, start: int) -> bool:
     """A search of every reply would add a tenth to the cost of recording."""
-    last_lines = max(frame.rfind(b"\n", start, -_NEAR), start)
-    return frame.find(b"error", last_lines) >= 0 or frame.find(b"error", start, start + _NEAR) >= 0
+    last_lines = max(encoded.rfind(b"\n", start, -_NEAR), start)
+    return encoded.find(b"error", last_lines) >= 0 or encoded.find(b"error", start, start + _NEAR) >= 0
 
 
 def record(body: bytes, rest: bytes | memoryview, seq: int) -> Record:
