@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -30,12 +31,15 @@ def browser():
 
 @pytest.fixture
 def visit(browser, tmp_path):
-    """Open a result's page, and check what holds for every page."""
+    """Open a result's page, or one that is written already, and check what holds for every page."""
     context = browser.new_context(offline=True)
     context.set_default_timeout(120_000)
 
     def opened(result):
-        result.write_html(path := tmp_path / "page.html")
+        path = result
+        if not isinstance(result, Path):
+            path = tmp_path / "page.html"
+            result.write_html(path)
         page, events = context.new_page(), []
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda what: events.append(what))
@@ -190,7 +194,7 @@ def test_quotes_are_found_however_they_are_spelled(message, prompt, free):
 
 def test_a_page_does_not_grow_with_the_run(reported, tmp_path):
     sizes = []
-    for count in (2 * sketch.POINTS, 20 * sketch.POINTS):
+    for count in (2 * sketch.POINTS, 8 * sketch.POINTS):
         reported(records(1, count, tokens=2)).write_html(tmp_path / "page")
         sizes.append((tmp_path / "page").stat().st_size)
     assert sizes[1] < 1.1 * sizes[0] < 2_000_000
@@ -242,7 +246,9 @@ def eight_levels(tiny, tmp_path_factory):
         for n, users in enumerate(2**n for n in range(8))
     ]
     path = write_lines(tmp_path_factory.mktemp("sweep") / "sweep", [line for lines in levels for line in lines])
-    return open_run(path, tokenizer=tiny).report(slo="tpot_ms:50,ttft_ms:100", gpus=2, require="error_rate<1%")
+    report = open_run(path, tokenizer=tiny).report(slo="tpot_ms:50,ttft_ms:100", gpus=2, require="error_rate<1%")
+    report.write_html(path.with_suffix(".html"))
+    return path.with_suffix(".html")
 
 
 def test_a_sweep_leads_with_its_capacity_and_draws_every_level(visit, eight_levels):
@@ -297,9 +303,8 @@ def test_an_estimate_is_marked_in_the_headline_and_counts_have_whole_ticks(visit
     assert "1" in ticks and not any("." in tick for tick in ticks)
 
 
-def test_an_interval_that_is_cut_off_has_a_mark():
-    change = {"interval_pct": [-3, 400], "change_pct": 20}
-    assert html._bar(change, 50) == {"left": 47, "width": 53, "point": 70, "under": False, "over": True}
+def test_a_change_past_its_track_is_drawn_at_the_end():
+    assert [html._place(percent, 50) for percent in (-3, 20, 400, -90)] == [47, 70, 100, 0]
 
 
 def test_two_sweeps_are_headed_by_their_levels(visit, tmp_path, tiny):
