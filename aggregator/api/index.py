@@ -68,6 +68,6 @@ class Index:
     def _cut_short(self) -> dict[str, Ints]:
         if self._judged != self.size:
             members = open_members(self._parts)
-            self._cut = {it.account.writer.name: it.cut_short for it in members if it.cut_short is not None}
+            self._cut = {it.writer.name: it.cut_short for it in members if it.cut_short is not None}
             self._judged = self.size
         return self._cut

@@ -144,7 +144,7 @@ class Sources:
 
         if out:
             for member in open_members(self.parts()):
-                if is_new(member.account.writer.name):
+                if is_new(member.writer.name):
                     imports.copy_writer(target.part(), member)
             self.sources = []
         for file in found:

@@ -12,7 +12,7 @@ from aggregator.figures.stats import fewest_values, percentile_name
 from aggregator.report import flow, goodput
 from aggregator.report.results import Figures
 from aggregator.report.row_set import RowSet, chunks
-from aggregator.store.columns import Ints, equals, timed, whole
+from aggregator.store.columns import Ints, is_ok, timed, whole
 
 # The intervals of a random million are a little wider than those of all, and take 50 MB.
 _GAPS = 1_000_000
@@ -71,12 +71,12 @@ def _sample(rows: RowSet, metric: str, order: Ints) -> tuple[Sample | None, int]
 
 
 def _gaps(parts: list[RowSet], orders: list[Ints]) -> Iterator[tuple[Sample | None, int]]:
-    oks = [equals(rows.table, "status", "ok") for rows in parts]
+    oks = [is_ok(rows.table) for rows in parts]
     ranks = [np.argsort(order) for order in orders]
     share = _GAPS / max(1, parts[0].gap_count())
     random = np.random.default_rng(0)
     kept = [[(np.empty(0), np.empty(0, np.int64))] for _ in parts]
-    wanted = [(whole(rows.table, "n"), whole(rows.table, "chunks")) for rows in parts]
+    wanted = [(rows.row_numbers, whole(rows.table, "chunks")) for rows in parts]
     for index, some in chunks(parts[0].members, wanted):
         gaps, owners = some.gaps(oks[index])
         drawn = random.random(len(gaps)) < share if share < 1 else slice(None)

@@ -13,7 +13,7 @@ from aggregator.figures.formulas import REASONING_MARKERS
 from aggregator.figures.words import some
 from aggregator.model.codes import Code, Notice
 from aggregator.model.finish_reasons import AT_LIMIT
-from aggregator.store.columns import Floats, Ints, Mask, equals, numbers, whole
+from aggregator.store.columns import Floats, Ints, Mask, equals, is_ok, numbers, whole
 from shards import gil
 from shards.options import SERVERS
 
@@ -73,7 +73,7 @@ class Facts(NamedTuple):
 
 def facts(table: pa.Table) -> Facts:
     """`table` is as `evaluate` returns it."""
-    ok = equals(table, "status", "ok")
+    ok = is_ok(table)
     return Facts(
         np.where(ok, numbers(table, "client_isl"), np.nan),
         numbers(table, "server_isl"),

@@ -9,7 +9,7 @@ from aggregator.figures.metrics import hung
 from aggregator.figures.separation import Tests, Traffic, load_tags
 from aggregator.model.codes import Code
 from aggregator.store import union
-from aggregator.store.columns import Ints, Mask, between, equals, numbers, replaced, shifts, whole
+from aggregator.store.columns import Ints, Mask, between, equals, is_ok, numbers, replaced, shifts, whole
 from aggregator.store.ledger import Ledger, Part
 from aggregator.store.union import Member, Origins
 
@@ -38,7 +38,7 @@ def _cut_short(rows: pa.Table, origins: Origins) -> Mask:
     is_cut = gave_up | equals(rows, "status", "unfinished")
     e2e_ms = numbers(rows, "e2e_ms")
     silent_ms = first_of(between(rows, "last_ns", "end_ns"), e2e_ms)
-    ok = equals(rows, "status", "ok")
+    ok = is_ok(rows)
     found = np.zeros(len(rows), bool)
     for at in Tests.of(requests).each(np.flatnonzero(requests.placed)):
         if gave_up[at].any():
@@ -60,6 +60,6 @@ def open_members(parts: list[Part]) -> list[Member]:
         rows = pa.concat_tables(table for it in members for table in it.tables(_NEEDS))
         rows = rows.filter(_cut_short(rows, union.origins(members)))
         for member in members:
-            own = equals(rows, "writer", member.account.writer.name)
+            own = equals(rows, "writer", member.writer.name)
             member.cut_short = whole(rows, "seq")[own] if own.any() else None
     return members

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from aggregator.figures.formulas import first_of, is_all_sent, per_second
 from aggregator.figures.stats import Summary
-from aggregator.store.columns import Floats, Mask, between, equals, numbers, present, whole
+from aggregator.store.columns import Floats, Mask, between, equals, is_ok, numbers, present, whole
 
 Formula = Callable[[pa.Table], Floats]
 STATUSES = ("ok", "failed", "unfinished")
@@ -121,7 +121,7 @@ def _of(name: str, *statuses: str) -> Formula:
 
 
 RATES = {
-    "requests_per_s": Rate("Requests/s", lambda rows: equals(rows, "status", "ok").astype(float)),
+    "requests_per_s": Rate("Requests/s", lambda rows: is_ok(rows).astype(float)),
     "input_tokens_per_s": Rate("Input tokens/s", _of("isl", "ok")),
     "output_tokens_per_s": Rate("Output tokens/s", _of("osl", "ok", "unfinished")),
 }
@@ -149,7 +149,7 @@ def cache_hit_rate(rows: pa.Table) -> float | None:
     """The share of prompt tokens that the server took from its cache, over the ok requests of which it says."""
     cached = numbers(rows, "cached_tokens")
     prompt = first_of(numbers(rows, "server_isl"), numbers(rows, "isl"))
-    known = equals(rows, "status", "ok") & (cached >= 0) & (prompt > 0)
+    known = is_ok(rows) & (cached >= 0) & (prompt > 0)
     return float(cached[known].sum() / prompt[known].sum()) if known.any() else None
 
 

@@ -17,7 +17,7 @@ from aggregator.figures.stats import Histogram
 from aggregator.live.separate import Latest
 from aggregator.model.codes import Notice
 from aggregator.model.options import ReportOptions
-from aggregator.store.columns import equals, numbers, timed, whole
+from aggregator.store.columns import is_ok, numbers, timed, whole
 from aggregator.store.ledger import Ledger
 from aggregator.store.table import AS_READ
 from aggregator.store.union import Tail, members, origins
@@ -71,7 +71,7 @@ class Running:
             amount = total(rate.amount(table))
             if amount is not None:
                 self._totals[name] = self._totals.get(name, 0) + amount
-        ok = equals(table, "status", "ok")
+        ok = is_ok(table)
         for name, histogram in self._histograms.items():
             histogram.add(numbers(table, name)[ok])
         placed = timed(table)

@@ -9,7 +9,7 @@ from aggregator.model.record import elapsed_ms
 from aggregator.report import separate
 from aggregator.report.results import Conversations, Turn, WholeConversations
 from aggregator.report.row_set import RowSet
-from aggregator.store.columns import Floats, Ints, Mask, coded, equals, numbers, spans, timed, whole
+from aggregator.store.columns import Floats, Ints, Mask, coded, is_ok, numbers, spans, timed, whole
 
 NAMES = ("conversation", "conversation_id", "session", "session_id")
 TURN_NAMES = ("turn", "turn_index")
@@ -46,7 +46,7 @@ def _turns(rows: RowSet, owners: Ints) -> Ints:
     order = np.lexsort((whole(rows.table, "start_ns"), owners))
     ids = coded(rows.column("id"))[order]
     own = owners[order]
-    ok = equals(rows.table, "status", "ok")[order]
+    ok = is_ok(rows.table)[order]
     retries = np.append(False, (own[1:] == own[:-1]) & (ids[1:] == ids[:-1]) & ~ok[:-1])
     begun = np.cumsum(~retries)
     given[order] = np.where(own > 0, begun - begun[own.searchsorted(own)] + 1, -1)
@@ -69,7 +69,7 @@ def _by_turn(rows: RowSet, turns: Ints) -> list[Turn]:
     for turn in listed[:_MOST_TURNS]:
         and_later = len(listed) > _MOST_TURNS and turn == listed[_MOST_TURNS - 1]
         own = table.filter(turns >= turn if and_later else turns == turn)
-        ok = equals(own, "status", "ok")
+        ok = is_ok(own)
         isl = summarize(numbers(own, "isl")[ok], whole=True)
         osl = summarize(numbers(own, "osl")[ok], whole=True)
         ttft_ms = summarize(numbers(own, "ttft_ms")[ok])
@@ -85,7 +85,7 @@ def _whole(rows: RowSet, owners: Ints) -> WholeConversations:
     def summed(values: Floats | Mask | None) -> Floats:
         return np.bincount(owners, values)[1:].astype(float)
 
-    ok = summed(~equals(table, "status", "ok")) == 0
+    ok = summed(~is_ok(table)) == 0
     _, first, last = spans(owners, whole(table, "start_ns"), whole(table, "end_ns"))
     duration = np.where(summed(~timed(table)) == 0, elapsed_ms(first, last)[-len(ok) :], np.nan)
     return WholeConversations(
@@ -103,7 +103,7 @@ def figures(rows: RowSet) -> Conversations | None:
     """Return None unless there is more than one turn. `whole` leaves out conversations that a selection has cut."""
     if _CODES[0] not in rows.codes:
         return None
-    owners, turns, sizes = (rows.codes[key][whole(rows.table, "n")] for key in _CODES)
+    owners, turns, sizes = (rows.codes[key][rows.row_numbers] for key in _CODES)
     if len(np.unique(turns[turns >= 0])) < 2:
         return None
     is_whole = np.bincount(owners)[owners] == sizes

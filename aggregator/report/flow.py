@@ -112,7 +112,7 @@ def carried(early: RowSet | None, origin: int, marks: Floats) -> Floats:
     if early is None or not len(early.table):
         return np.zeros((len(AMOUNTS), len(marks) - 1))
     flow = Flow(early.table, origin, np.array([-_FAR, *marks, _FAR]))
-    own = early.held and early.held.of(whole(early.table, "n"))
+    own = early.held and early.held.of(early.row_numbers)
     if own and len(own.requests):
         flow.add(own)
     return flow.amounts()[:, 1:-1]

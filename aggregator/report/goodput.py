@@ -15,7 +15,7 @@ from aggregator.report import flow
 from aggregator.report.outcomes import cut_by_the_end
 from aggregator.report.results import Goodput
 from aggregator.report.row_set import RowSet
-from aggregator.store.columns import Floats, Mask, equals, marked, numbers, whole
+from aggregator.store.columns import Floats, Mask, equals, is_ok, marked, numbers, whole
 from shards.errors import BadOption
 from shards.options import unknown
 
@@ -58,7 +58,7 @@ def judged(rows: RowSet, name: str) -> Floats:
     for other in METRICS[name].stand_ins:
         values = first_of(values, numbers(rows.table, other))
     if METRICS[name].per_token:
-        values = np.where(np.isnan(values) & (_has_one_token(rows) | ~equals(rows.table, "status", "ok")), 0, values)
+        values = np.where(np.isnan(values) & (_has_one_token(rows) | ~is_ok(rows.table)), 0, values)
     return np.where(np.isnan(values), np.inf, values)
 
 
@@ -76,11 +76,11 @@ def _hung(rows: RowSet) -> Mask:
     table = rows.table
     open_ms = elapsed_ms(whole(table, "start_ns"), whole(table, "end_ns"))
     silent_ms = open_ms - np.nan_to_num(numbers(table, "last_ms"))
-    return hung(silent_ms, numbers(table, "e2e_ms")[equals(table, "status", "ok")])
+    return hung(silent_ms, numbers(table, "e2e_ms")[is_ok(table)])
 
 
 def met(rows: RowSet) -> Mask:
-    return _in_limits(rows, equals(rows.table, "status", "ok"))
+    return _in_limits(rows, is_ok(rows.table))
 
 
 def goodput(rows: RowSet, seconds: float | None) -> Goodput | None:
@@ -90,7 +90,7 @@ def goodput(rows: RowSet, seconds: float | None) -> Goodput | None:
         return None
     table = rows.table
     good = met(rows)
-    ok = equals(table, "status", "ok")
+    ok = is_ok(table)
     count = int(good.sum())
     osl = numbers(table, "osl")
     missed = {name: int((ok & ~_within(rows, name, limit)).sum()) for name, limit in slo.items()}

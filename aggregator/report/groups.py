@@ -15,7 +15,7 @@ from aggregator.report.goodput import goodput
 from aggregator.report.results import Brief, BriefGroup, ByDefinition, Group, Requests, Tags, Totals
 from aggregator.report.row_set import Chunks, RowSet, chunks
 from aggregator.report.timeline import Timeline
-from aggregator.store.columns import Floats, equals, numbers, present, timed, whole
+from aggregator.store.columns import Floats, equals, is_ok, numbers, present, timed, whole
 
 _BRIEF_COLUMNS = ("n", "source", "status", "problem", "start_ns", "end_ns", "window_ns", *MAIN)
 _SOURCES = {"isl": "isl_source", "osl": "osl_source", "tpot_ms": "tpot_source"}
@@ -75,7 +75,7 @@ class _Draft:
     def __init__(self, tags: Tags, rows: RowSet, is_exact: bool) -> None:
         table = rows.table
         brief = _brief(rows, OF_REQUESTS)
-        self._ok = equals(table, "status", "ok")
+        self._ok = is_ok(table)
         self._summarize = rows.summarizer()
         self._percentiles = rows.settings["percentiles"]
         self._timeline = None if brief.unpooled else Timeline(rows)

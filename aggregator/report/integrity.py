@@ -11,7 +11,7 @@ from aggregator.figures.words import listed, some
 from aggregator.model.codes import Code, Notice
 from aggregator.report import separate
 from aggregator.report.row_set import RowSet
-from aggregator.store.columns import WALL_NS, equals
+from aggregator.store.columns import WALL_NS, is_ok
 from aggregator.store.union import Member
 
 _LISTED = 50
@@ -36,7 +36,7 @@ def tallies(members: list[Member], own: Own | None) -> dict[str, int]:
     failed = min(pending, sum(unit.failed for unit in units))  # a unit may be counted in part
     unfinished = min(pending - failed, sum(unit.unfinished for unit in units))
     ok = pending - failed - unfinished
-    others = [member.account.writer for member in members if not _is_own(member, own)]
+    others = [member.writer for member in members if not _is_own(member, own)]
     dropped = sum(writer.dropped for writer in others) + (own.dropped if own else 0)
     return {
         "total": pending,
@@ -51,7 +51,7 @@ def tallies(members: list[Member], own: Own | None) -> dict[str, int]:
 
 
 def _is_own(member: Member, own: Own | None) -> bool:
-    return own is not None and own.writer == member.account.writer.name
+    return own is not None and own.writer == member.writer.name
 
 
 def _lost(member: Member, own: Own | None) -> int:
@@ -78,7 +78,7 @@ def of_writers(members: list[Member], own: Own | None, trouble: str | None) -> I
         yield Code.OPEN_REQUESTS(requests=some(own.open))
     yield from _empty_inputs(members, own)
     for member in members:
-        writer = member.account.writer
+        writer = member.writer
         lost = _lost(member, own)
         who = f"writer {writer.name[:8]} of {member.source}"
         who += f" (pid {writer.origin.pid} on {writer.origin.host})" if writer.origin.pid else ""
@@ -113,7 +113,7 @@ def of_rows(rows: RowSet) -> Iterator[Notice]:
     more = len(rows.unreadable) - _LISTED
     if more > 0:
         yield Code.UNREADABLE(what=f"{some(more, 'more record')} cannot be read", why=_ALL)
-    table = rows.table.select(["id", "problem", "note"]).filter(equals(rows.table, "status", "ok"))
+    table = rows.table.select(["id", "problem", "note"]).filter(is_ok(rows.table))
     table = table.filter(pc.is_valid(table["problem"]))
     causes = pc.value_counts(table["problem"])
     for cause in causes[:_LISTED].to_pylist():
@@ -133,7 +133,7 @@ def of_clocks(rows: RowSet) -> Iterator[Notice]:
     members = rows.members
     clocks = defaultdict(set)
     for member in members:
-        clocks[member.account.writer.origin.clock].add(member.source)
+        clocks[member.writer.origin.clock].add(member.source)
     files = clocks.pop(None, set())
     if len(clocks) > 1:
         yield Code.CLOCK_SKEW(clocks=len(clocks))

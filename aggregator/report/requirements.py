@@ -13,7 +13,7 @@ from aggregator.model.options import Settings
 from aggregator.report import goodput
 from aggregator.report.results import Figures, Group, ReportData, Requirement, Tags
 from aggregator.report.row_set import RowSet
-from aggregator.store.columns import equals
+from aggregator.store.columns import is_ok
 from shards.errors import BadOption
 from shards.options import unknown
 
@@ -129,7 +129,7 @@ def _with_misses(gate: Rule, rows: RowSet) -> tuple[float | None, str] | None:
     column = "tpot_ms" if is_speed else metric
     held = goodput.judged(rows, column)
     is_unknown = np.isinf(held)
-    ok = equals(rows.table, "status", "ok")
+    ok = is_ok(rows.table)
     held = 1000 / held.clip(1 / _ENDLESS) if is_speed else held.clip(max=_ENDLESS)
     values = rows.values(metric)
     missed = np.isnan(values) & ~_SIGNS[gate.operator](held, gate.limit) & (ok | ~is_unknown)

@@ -60,6 +60,10 @@ class RowSet(msgspec.Struct):
     def definition(self) -> Definition:
         return definitions.named(self.settings["definition"])
 
+    @property
+    def row_numbers(self) -> Ints:
+        return whole(self.table, "n")
+
     def values(self, metric: str) -> Floats:
         """Return a metric for each request, with NaN for those that its statistics leave out."""
         statuses = ("ok", "failed") if metric in self.definition.with_failed else ("ok",)
@@ -88,7 +92,7 @@ class RowSet(msgspec.Struct):
 
     def again(self, settings: Settings, keep: Sequence[str] | None = None) -> RowSet:
         """Read the same requests again: under other settings, or with other columns."""
-        table = read(self.members, settings, keep, whole(self.table, "n")).table
+        table = read(self.members, settings, keep, self.row_numbers).table
         early = self.early and self.early.again(settings)
         return replace(self, settings=settings, table=table, early=early)
 
@@ -251,7 +255,7 @@ def chunks(members: list[Member], wanted: Sequence[tuple[Ints, Ints]]) -> Iterat
 
 def with_chunks(rows: RowSet) -> RowSet:
     """Return a set of few requests, with its chunks in `held`."""
-    places = whole(rows.table, "n")
+    places = rows.row_numbers
     counts = whole(rows.table, "chunks")
     found = [
         (places[it.requests], it.counts, it.time_ns, it.size) for _, it in chunks(rows.members, [(places, counts)])

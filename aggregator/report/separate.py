@@ -10,16 +10,16 @@ from aggregator.figures import separation
 from aggregator.figures.separation import LOAD_AMOUNTS, LOAD_TAGS, MEASURED, TEST_NUMBER, Tests, Traffic, Unpooled
 from aggregator.report.results import Tags
 from aggregator.report.row_set import RowSet
-from aggregator.store.columns import Floats, Ints, whole
+from aggregator.store.columns import Floats, Ints, as_column
 from aggregator.store.union import origins
 
 _SURVEYED = "surveyed"  # the key of `RowSet.codes` that has each row's index in `RowSet.tests`
 
 
 def by_row(rows: RowSet, values: Ints) -> Ints:
-    places = whole(rows.table, "n")
-    found = np.zeros(places.max(initial=0) + 1, np.int32)
-    found[places] = values
+    """Spread a value for each of the rows over all those of the union, so that any selection can look its own up."""
+    found = np.zeros(rows.row_numbers.max(initial=0) + 1, np.int32)
+    found[rows.row_numbers] = values
     return found
 
 
@@ -35,7 +35,7 @@ def survey(rows: RowSet) -> None:
 
 def _surveyed(rows: RowSet) -> tuple[Tests, Ints]:
     assert rows.tests
-    return rows.tests, rows.codes[_SURVEYED][whole(rows.table, "n")]
+    return rows.tests, rows.codes[_SURVEYED][rows.row_numbers]
 
 
 def each(rows: RowSet, groups: list[Ints] | None = None) -> list[Ints]:
@@ -80,10 +80,9 @@ def derive(rows: RowSet, names: Sequence[str]) -> None:
 
 
 def _set_tag(rows: RowSet, name: str, values: Floats) -> None:
-    places = whole(rows.table, "n")
-    found = np.full(places.max(initial=0) + 1, np.nan)
-    found[places] = values
-    rows.looked_up[name] = pa.chunked_array([pa.array(found, mask=np.isnan(found)).cast(pa.string())])
+    found = np.full(rows.row_numbers.max(initial=0) + 1, np.nan)
+    found[rows.row_numbers] = values
+    rows.looked_up[name] = pa.chunked_array([as_column(found).cast(pa.string())])
 
 
 def levels(rows: RowSet) -> list[str]:

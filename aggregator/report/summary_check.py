@@ -17,7 +17,7 @@ from aggregator.model.codes import Code, Notice
 from aggregator.readers import tool_summary
 from aggregator.readers.tool_summary import FIGURES, ToolSummary
 from aggregator.report.row_set import RowSet, read, stored_column
-from aggregator.store.columns import equals, whole
+from aggregator.store.columns import equals
 from aggregator.store.union import Member
 
 _TOLERANCE = 0.01
@@ -27,9 +27,9 @@ _RUNS_NAMED = 5
 
 def notices(rows: RowSet) -> Iterator[Notice]:
     """A run is checked whole, if the report has any of its requests and none of its file is missing."""
-    if all(member.account.writer.origin.clock for member in rows.members):  # none is a file
+    if all(member.writer.origin.clock for member in rows.members):  # none is a file
         return
-    chosen = whole(rows.table, "n")
+    chosen = rows.row_numbers
     stop = 0
     for member in rows.members:
         stored = pa.chunked_array(stored_column([member], "file_summary"))

@@ -122,7 +122,7 @@ def _shortened(passages: list[Passage]) -> list[Passage]:
 def _texts(member: Member, seq: int) -> tuple[list[Passage], list[Passage], str | None]:
     """Return the prompt, the reply, and why any of them is missing."""
     try:
-        record = units.record_at(member.account.writer.folder, seq)
+        record = units.record_at(member.writer.folder, seq)
     except (OSError, SetupError) as error:
         return [], [], f"the journal cannot be read: {describe(error)}"
     if not record or record.unreadable:
@@ -165,7 +165,7 @@ def of(members: list[Member], id: object, attempt: int | None = None, full: bool
         raise KeyError(f"attempt {attempt} of the id {id!r} does not exist")
     row = max(reversed(chosen), key=lambda row: row.end_ns or 0)
     chunks = list(_chunks(row, *timings[rows.index(row)]))
-    [member] = (member for member in members if member.account.writer.name == row.writer)
+    [member] = (member for member in members if member.writer.name == row.writer)
     prompt, reply, no_text = _texts(member, row.seq)
     return TraceData(
         request=row,

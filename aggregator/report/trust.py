@@ -13,7 +13,7 @@ from aggregator.report import selection, timeline
 from aggregator.report.integrity import examples
 from aggregator.report.results import Figures, ReportData
 from aggregator.report.row_set import RowSet
-from aggregator.store.columns import Mask, equals, marked, numbers, present
+from aggregator.store.columns import Mask, equals, is_ok, marked, numbers, present
 
 _SHORT = 0.5  # of the length asked for, in at least half of the replies
 _TOKENS_A_CHUNK = 2
@@ -83,7 +83,7 @@ def _short(rows: RowSet, report: ReportData) -> Iterator[Notice]:
     # Hidden reasoning uses up the allowance too.
     asked = numbers(table, "requested_osl")
     got = np.fmax(numbers(table, "osl"), numbers(table, "server_osl"))
-    known = equals(table, "status", "ok") & (asked > 0) & (got >= 0)
+    known = is_ok(table) & (asked > 0) & (got >= 0)
     short = known & (got < _SHORT * asked)
     if short.any() and 2 * short.sum() >= known.sum():
         reasons = ", ".join(f"{reason} {count:,}" for reason, count in report.finish_reasons.items())
@@ -103,7 +103,7 @@ def _large_chunks(rows: RowSet, report: ReportData) -> Iterator[Notice]:
     sent = numbers(table, "osl") - np.nan_to_num(numbers(table, "hidden_reasoning_tokens"))
     tokens = np.where(np.isnan(own), sent, own)
     # Servers hold a call back until they have parsed it.
-    known = equals(table, "status", "ok") & (chunks > 0) & (tokens > 0) & ~(numbers(table, "tool_call_tokens") > 0)
+    known = is_ok(table) & (chunks > 0) & (tokens > 0) & ~(numbers(table, "tool_call_tokens") > 0)
     each = tokens[known].sum() / max(chunks[known].sum(), 1)
     if each >= _TOKENS_A_CHUNK:
         yield Code.LARGE_CHUNKS(each=each)
@@ -120,7 +120,7 @@ def _taken_from(rows: RowSet, source: str) -> dict[str, Mask]:
     table = rows.table
     found = {}
     for figure, codes in _CAVEATS.items():
-        mask = equals(table, f"{figure.lower()}_source", source) & equals(table, "status", "ok")
+        mask = equals(table, f"{figure.lower()}_source", source) & is_ok(table)
         if mask.any():
             is_rewritten = (numbers(table, "tool_call_tokens") > 0) & (figure != "ISL")
             found[figure] = mask & (is_rewritten | ~marked(table, *codes))
@@ -163,7 +163,7 @@ def _caveats(rows: RowSet, report: ReportData) -> Iterator[Notice]:
 def _unended(rows: RowSet, report: ReportData) -> Iterator[Notice]:
     """Some files show a stream that was cut short only by the finish reason that it lacks."""
     table = rows.table
-    ok = equals(table, "status", "ok")
+    ok = is_ok(table)
     given = present(table, "finish_reason")
     if (ok & given).any() and (ok & ~given).any():
         usual = pc.is_in(table["source"], pc.unique(table["source"].filter(ok & given))).to_numpy()

@@ -41,6 +41,10 @@ def equals(rows: pa.Table, name: str, *texts: str) -> Mask:
     return mask
 
 
+def is_ok(rows: pa.Table) -> Mask:
+    return equals(rows, "status", "ok")
+
+
 def present(rows: pa.Table, name: str) -> Mask:
     mask: Mask = _array(pc.is_valid(rows[name]))
     return mask

@@ -57,7 +57,7 @@ def copy_records(run: Path, name: str, source: str, records: Iterable[Record], d
 
 def copy_writer(target: Part, member: Member) -> None:
     """Its rows come too, unless they lack counts that the target's have."""
-    writer = member.account.writer
+    writer = member.writer
     stored = member.part.manifest
     lacking = sorted(set(target.manifest.definitions).difference(stored.definitions))
     if lacking and not stored.keep_text:

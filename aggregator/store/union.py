@@ -11,6 +11,7 @@ from aggregator.store.columns import Ints, whole
 from aggregator.store.ledger import Account, Ledger, Part
 from aggregator.store.roster import Origin
 from aggregator.store.rows import Span, cut_at, gaps
+from aggregator.store.writers import Writer
 
 Origins = Mapping[str, tuple[str, str | None]]  # each writer's source and session
 AS_UNFINISHED = {"status": "unfinished", "error": None, "error_code": None}
@@ -35,6 +36,10 @@ class Member(msgspec.Struct):
     offset_ns: int = 0  # puts its monotonic times on the union's axis
     cut_short: Ints | None = None  # the `seq` of requests that are stored as failed, and read as unfinished
 
+    @property
+    def writer(self) -> Writer:
+        return self.account.writer
+
     def tables(self, columns: list[str], spans: list[Span] | None = None) -> Iterator[pa.Table]:
         """`columns` may name `source` and `clock_offset_ns`, which are not stored."""
         added = {"source": self.source, "clock_offset_ns": self.offset_ns}
@@ -58,10 +63,10 @@ def members(ledgers: list[Ledger]) -> list[Member]:
             if name not in found or _progress(account) > _progress(found[name].account):
                 source = ledger.part.source or account.writer.origin.source or ledger.part.run.name
                 found[name] = Member(account, ledger.part, source)
-    offsets = _offsets([member.account.writer.origin for member in found.values()])
+    offsets = _offsets([member.writer.origin for member in found.values()])
     likeliest = min(offsets.values(), default=0)  # for a writer whose own is lost
     for member in found.values():
-        writer = member.account.writer
+        writer = member.writer
         member.offset_ns = offsets.get(
             writer.origin.clock, likeliest if writer.fault and not writer.origin.source else 0
         )
@@ -69,7 +74,7 @@ def members(ledgers: list[Ledger]) -> list[Member]:
 
 
 def origins(members: list[Member]) -> Origins:
-    return {it.account.writer.name: (it.source, it.account.writer.origin.session) for it in members}
+    return {it.writer.name: (it.source, it.writer.origin.session) for it in members}
 
 
 def _progress(account: Account) -> tuple[int, int, bool]:
@@ -94,7 +99,7 @@ class Tail:
 
     def new(self, ledgers: list[Ledger], only: Collection[str] | None = None) -> Iterator[pa.Table]:
         for member in members(ledgers):
-            name = member.account.writer.name
+            name = member.writer.name
             if only is not None and name not in only:
                 continue
             fresh = gaps(member.account.spans, self._seen.get(name, []))

@@ -49,7 +49,7 @@ def vetted(message: str, rows: RowSet, index: int) -> str:
     """Return a message about the request at an index of the table, or nothing if it may not be shown."""
     with suppress(OSError, SetupError, TokenError):
         writer = rows.column("writer")[index].as_py()
-        [folder] = (it.account.writer.folder for it in rows.members if it.account.writer.name == writer)
+        [folder] = (it.writer.folder for it in rows.members if it.writer.name == writer)
         record = units.record_at(folder, rows.column("seq")[index].as_py())
         if record and is_free(message, dialects.decode_body(record.request)):
             return message

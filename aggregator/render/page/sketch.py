@@ -17,7 +17,7 @@ from aggregator.report import build, groups, outcomes, separate
 from aggregator.report.capacity import by_load
 from aggregator.report.results import Errors, Figures, Group, Period, ReportData, Tags
 from aggregator.report.row_set import RowSet
-from aggregator.store.columns import Floats, equals, numbers, timed, whole
+from aggregator.store.columns import Floats, is_ok, numbers, timed, whole
 
 DRAWN = sorted((name for name, it in METRICS.items() if it.main or it.drawn), key=lambda n: METRICS[n].unit == "tokens")
 POINTS = 1200  # in a scatter, over all its series
@@ -115,7 +115,7 @@ def _slices(data: Figures, smooth: bool) -> dict[str, Floats]:
 
 
 def _series(name: str, rows: RowSet, data: Figures, room: int) -> Series:
-    [ok] = np.nonzero(equals(rows.table, "status", "ok"))
+    [ok] = np.nonzero(is_ok(rows.table))
     shown = ok if len(ok) <= room else np.random.default_rng(0).choice(ok, room, replace=False)
     steps = max(_FEWEST_STEPS, _STEPS * room // POINTS)
     spreads = {}
@@ -143,7 +143,7 @@ def level_name(tags: Tags) -> str:
 
 def _slowest(rows: RowSet) -> list[dict[str, Any]]:
     table = rows.table
-    times = np.where(equals(table, "status", "ok"), np.nan_to_num(numbers(table, "e2e_ms"), nan=-1), -1)
+    times = np.where(is_ok(table), np.nan_to_num(numbers(table, "e2e_ms"), nan=-1), -1)
     order = np.argsort(-times, kind="stable")[:_SLOWEST]
     columns = ["id", "source", "isl", "osl", "ttft_ms", "tpot_ms", "e2e_ms", "finish_reason"]
     starts = _start_s(table)
@@ -165,7 +165,7 @@ def _warnings(rows: RowSet, data: ReportData) -> list[Notice]:
     if unreadable := data.requests.unreadable:
         found.append(Code.UNREADABLE(what=f"{some(unreadable, 'record')} cannot be read", why=there))
     problems = rows.table["problem"]
-    causes = outcomes.commonest(problems.filter(equals(rows.table, "status", "ok")))
+    causes = outcomes.commonest(problems.filter(is_ok(rows.table)))
     for cause, count in causes[:_PROBLEMS]:
         why = redact.vetted(cause, rows, pc.index(problems, cause).as_py()) or there
         found.append(Code.UNCOUNTED(what=f"{some(count)} without a figure", why=why))
