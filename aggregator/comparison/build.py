@@ -55,7 +55,7 @@ class Side:
         self.failures = dict(zip(keys, map(failures.counts, parts, figures), strict=True))
 
 
-def _change(figure: str, a: Estimates, b: Estimates) -> Change:
+def change(figure: str, a: Estimates, b: Estimates) -> Change:
     before, first = a.get(figure, _ABSENT)
     after, second = b.get(figure, _ABSENT)
     percent = (after / before - 1) * 100 if before and before > 0 and after is not None else None
@@ -86,10 +86,10 @@ def _group(key: _Key, a: Side, b: Side, limits: list[Limit]) -> GroupChanges:
     gated = {limit.figure for limit in limits}
     changes = {}
     for name in before | after:
-        change = _change(name, before, after)
-        is_there = (change.a, change.b) != (None, None) or change.reason_code == NOT_POOLED
+        found = change(name, before, after)
+        is_there = (found.a, found.b) != (None, None) or found.reason_code == NOT_POOLED
         if (is_there or name in gated) and not name.startswith(("isl.", "osl.")):
-            changes[name] = change
+            changes[name] = found
     counts = a.failures.get(key, Counts()), b.failures.get(key, Counts())
     changes[gates.ERROR_RATE] = failures.error_rate(*counts)
     return GroupChanges(dict(key), changes, failures.shares(*counts))
@@ -119,7 +119,7 @@ def compute(a: Side, b: Side, limits: list[Limit]) -> ComparisonData:
     keys = list(a.estimates | b.estimates) if paired or a.report.selection.by else [()]
     whole, *groups = (_group(key, a, b, limits) for key in keys)
     judged = list(_gates(limits, whole, groups))
-    lengths = {name: _change(f"{name}.mean", a.estimates[()], b.estimates[()]) for name in ("isl", "osl")}
+    lengths = {name: change(f"{name}.mean", a.estimates[()], b.estimates[()]) for name in ("isl", "osl")}
     alone = [group_name(dict(key)) for key in keys if (key in a.estimates) != (key in b.estimates)]
     notices = list(likeness.notices(a.report, b.report, lengths, alone))
     if not groups:

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from functools import partial
 
 from msgspec.structs import asdict
 
@@ -115,17 +116,10 @@ class Sweep:
             if place == top + 1:
                 missed = goodput.missed | {"unfinished": level.requests.unfinished - goodput.cut_short}
                 after = NextLevel(level.tags, level.load, goodput.attainment, missed)
-        if top < 0:
-            return Capacity("none_passes", share, None, after, missed_below, too_few, needed)
-        best, goodput = levels[top]
-        point = asdict(_point(best))
-        return Capacity(
-            "found" if after else "highest_passes",
-            share,
-            goodput.attainment,
-            after,
-            missed_below,
-            too_few,
-            needed,
-            **point,
+        evidence = partial(
+            Capacity, target=share, next=after, missed_below=missed_below, too_few=too_few, requests_needed=needed
         )
+        if top < 0:
+            return evidence("none_passes", attainment=None)
+        best, goodput = levels[top]
+        return evidence("found" if after else "highest_passes", attainment=goodput.attainment, **asdict(_point(best)))

@@ -50,10 +50,13 @@ class Totals(Throughput, frozen=True, kw_only=True):
     output_tokens_per_s_per_gpu: float | None
 
 
-class Period(Throughput, frozen=True):
-    start_s: float
+class _Outcome(Throughput, frozen=True, kw_only=True):
     output_tokens: float | None
     failed: int
+
+
+class Period(_Outcome, frozen=True):
+    start_s: float
 
 
 class Goodput(Struct, frozen=True):
@@ -124,14 +127,17 @@ class NextLevel(Struct, frozen=True):
     missed: dict[str, int]
 
 
-class Capacity(Level, frozen=True):
-    verdict: Literal["found", "highest_passes", "none_passes"]
-    target: float
+class _Evidence(Level, frozen=True, kw_only=True):
     attainment: float | None
     next: NextLevel | None
     missed_below: list[Tags]
     too_few: list[Tags]
     requests_needed: int
+
+
+class Capacity(_Evidence, frozen=True):
+    verdict: Literal["found", "highest_passes", "none_passes"]
+    target: float
 
 
 class FirstFailures(Struct, frozen=True):
@@ -170,9 +176,12 @@ class BriefGroup(Brief, frozen=True):
     tags: Tags
 
 
-class ByDefinition(Brief, frozen=True, kw_only=True):
-    why: str
+class _Grouped(Brief, frozen=True, kw_only=True):
     groups: list[BriefGroup]
+
+
+class ByDefinition(_Grouped, frozen=True):
+    why: str
 
 
 class Figures(Struct, frozen=True, kw_only=True):

@@ -90,5 +90,13 @@ class Timeline:
             output = tokens_out if self._flow.has_out else None
             totals = ok, tokens_in if self._flow.has_in else None, output
             per_second = rates(until - since, dict(zip(RATES, totals, strict=True)))
-            found.append(Period(since / 1e9, output, int(failed), **per_second, concurrency=busy / (until - since)))
+            found.append(
+                Period(
+                    since / 1e9,
+                    output_tokens=output,
+                    failed=int(failed),
+                    **per_second,
+                    concurrency=busy / (until - since),
+                )
+            )
         return found

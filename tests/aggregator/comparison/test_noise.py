@@ -23,7 +23,7 @@ def estimates(values, users=8):
 
 def share(verdicts, firsts, seconds):
     pairs = [(a, seconds[at - step]) for at, a in enumerate(firsts) for step in range(1, PARTNERS + 1)]
-    return {name: np.mean([build.change(name, *pair)["verdict"] in verdicts for pair in pairs]) for name in FIGURES}
+    return {name: np.mean([build.change(name, *pair).verdict in verdicts for pair in pairs]) for name in FIGURES}
 
 
 def show(what, rates):
@@ -64,7 +64,7 @@ def test_an_interval_holds_the_true_change():
     random = np.random.default_rng(1)
     pairs = [[estimates(by * latencies(random, 300, 0.4, 0.7)) for by in (1, 1.5)] for _ in range(300)]
     for figure in FIGURES[:-1]:
-        intervals = [build.change(figure, *pair)["interval_pct"] for pair in pairs]
+        intervals = [build.change(figure, *pair).interval_pct for pair in pairs]
         assert np.mean([low <= 50 <= high for low, high in intervals]) >= 0.95
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from aggregator.figures.definitions import DEFINITIONS
 from aggregator.figures.stats import Histogram, summarize
-from aggregator.report import build, figures
+from aggregator.report import build, groups
 from aggregator.report import row_set as frame
 from tests.aggregator.readers import samples
 from tests.aggregator.report.records import audited, closed_loop, usage
@@ -148,7 +148,7 @@ def test_all_definitions_are_each_as_alone(run_of):
 def test_a_weight_is_a_value_repeated():
     generator = np.random.default_rng(1)
     values, weights = generator.random(50), generator.integers(0, 30, 50)
-    weighted = summarize(values, PERCENTILES, weights=weights.astype(float))
+    weighted = summarize(values, PERCENTILES, "inverted_cdf", weights=weights.astype(float))
     repeated = summarize(np.repeat(values, weights), PERCENTILES, method="inverted_cdf")
     own = {"count": np.count_nonzero(weights), "total": values[weights > 0].sum()}
     assert weighted == pytest.approx(repeated | own)
@@ -178,7 +178,7 @@ def test_figures_do_not_depend_on_how_rows_are_batched(run_of, monkeypatch):
     together = run.report().to_dict()
     monkeypatch.setattr(frame, "_BATCH_ROWS", 1)
     assert run.report().to_dict() == together
-    monkeypatch.setattr(figures, "_EXACT_GAPS", 1)
+    monkeypatch.setattr(groups, "_EXACT_GAPS", 1)
     gaps = run.report().to_dict()["metrics"]["chunk_gap_ms"]
     assert gaps == pytest.approx(together["metrics"]["chunk_gap_ms"] | {"precision": 0.001}, rel=0.001)
 
