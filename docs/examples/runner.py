@@ -1,7 +1,4 @@
-"""A small load test of an OpenAI-compatible server.
-
-python docs/examples/runner.py http://127.0.0.1:8080 HuggingFaceTB/SmolLM2-135M-Instruct --run-dir runs/small
-"""
+"""A small load test of an OpenAI-compatible server."""
 
 import argparse
 import asyncio
@@ -39,9 +36,9 @@ async def ask(session: aiohttp.ClientSession, model: str, id: int, prompt: str) 
         return None  # the report has it as failed, with the cause
 
 
-async def run(agg: Aggregator, url: str, model: str, users: int) -> dict[int, bytes | None]:
+async def run(agg: Aggregator, url: str, model: str, users: int, rounds: int = 1) -> dict[int, bytes | None]:
     """Send every prompt, `users` at a time, and return the replies by id."""
-    waiting, replies = enumerate(PROMPTS), {}
+    waiting, replies = enumerate(PROMPTS * rounds), {}
 
     async def user(session: aiohttp.ClientSession) -> None:
         for id, prompt in waiting:
@@ -49,21 +46,22 @@ async def run(agg: Aggregator, url: str, model: str, users: int) -> dict[int, by
 
     # llama.cpp's server sometimes drops a connection that is used again.
     async with aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(force_close=True)) as session:
-        instrument(session, agg)
+        instrument(session, agg, tags={"concurrency": users})
         await asyncio.gather(*(user(session) for _ in range(users)))
     return replies
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="A small load test of an OpenAI-compatible server.")
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("url")
     parser.add_argument("tokenizer")
     parser.add_argument("--model", help="the name that the server knows it by, if not the tokenizer's")
     parser.add_argument("--users", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--run-dir")
     options = parser.parse_args()
     with Aggregator(options.tokenizer, options.run_dir) as agg:
-        asyncio.run(run(agg, options.url, options.model or options.tokenizer, options.users))
+        asyncio.run(run(agg, options.url, options.model or options.tokenizer, options.users, options.rounds))
         print(agg.drain())
 
 
