@@ -23,8 +23,8 @@ def through(blocks, side, path):
         pool.poll(1)
     counting, _ = timed(Drain(source.folder, source.only, workers=pool).run, lambda: False)
     reporting, report = timed(build.here, sources.order().pinned())
-    assert report.data["complete"]
-    return reading + counting + reporting, report.data["metrics"]
+    assert report.complete
+    return reading + counting + reporting, report.metrics
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Find where one test ends and the next begins, from the times of requests alone.
 
 Cut at each unusually long pause, and where one writer ends before the next begins. Then join neighbours again if their
-load is the same and the pause is short. docs/reports.md tells the rule, under "Separate tests".
+load is the same and the pause is short. docs/reference/reports.md tells the rule.
 """
 
 from __future__ import annotations

@@ -1,1 +1,1 @@
-"""A run directory on disk. docs/run-format.md describes the files."""
+"""A run directory on disk. docs/reference/run-format.md describes the files."""

@@ -179,7 +179,7 @@ def test_a_read_only_run_is_queried_and_reported_with_its_backlog(tiny, tmp_path
 
 
 def test_the_manual_names_every_column(run):
-    page = (ROOT / "docs/querying.md").read_text()
+    page = (ROOT / "docs/reference/querying.md").read_text()
     columns = [column["column_name"] for column in open_run(run).query("describe requests")]
     assert [name for name in columns if f"`{name}`" not in page] == []
 

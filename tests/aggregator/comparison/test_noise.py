@@ -1,4 +1,4 @@
-"""The rates that docs/comparing.md states. `pytest -s` prints them."""
+"""The rates that docs/reference/comparing.md states. `pytest -s` prints them."""
 
 import numpy as np
 import pytest
