@@ -38,17 +38,19 @@ def _strings(request: Any) -> Iterator[tuple[dict[str, Any], str]]:
     holders = [request]
     for holder in holders:
         for key in ("messages", "content", "text", "prompt") if type(holder) is dict else ():
-            if type(value := holder.get(key)) is str:
+            value = holder.get(key)
+            if type(value) is str:
                 yield holder, key
             elif type(value) is list and value and type(value[0]) is dict:
                 holders += value
 
 
 def _body(data: bytes | memoryview) -> Record | None:
-    try:
-        return Record(request=body) if type(body := loads(data, ANY)) is dict else None
-    except BAD_JSON:
-        return None
+    with suppress(*BAD_JSON):
+        body = loads(data, ANY)
+        if type(body) is dict:
+            return Record(request=body)
+    return None
 
 
 class SharedPrefixes:
@@ -70,7 +72,7 @@ class SharedPrefixes:
     def _decode(self, data: bytes | memoryview, decode: Decode) -> Record | None:
         head = bytes(data[:_WITHIN])
         for start in self._starts.values():
-            if start.spelled and (record := self._around(start.text, start.spelled, head, memoryview(data), decode)):
+            if record := self._around(start, head, memoryview(data), decode):
                 return record
         if record := decode(data):
             self._learn(record.request, data)
@@ -81,7 +83,11 @@ class SharedPrefixes:
         if type(record.request) is bytes and len(record.request) >= LONG:
             record.request = (self.decode(record.request, _body) or record).request
 
-    def _around(self, text: str, spelled: bytes, head: bytes, data: memoryview, decode: Decode) -> Record | None:
+    def _around(self, start: _Start, head: bytes, data: memoryview, decode: Decode) -> Record | None:
+        text = start.text
+        spelled = start.spelled
+        if not spelled:
+            return None
         at = head.find(spelled[:_HEAD])
         stop = at + len(spelled)
         if at < 0 or stop > len(data) or not spelled.startswith(data[at:stop]):
@@ -114,6 +120,7 @@ class SharedPrefixes:
 def _spelling(text: str, data: bytes) -> bytes:
     """Writers leave characters past ASCII as they are, or escape them all."""
     with suppress(UnicodeEncodeError):  # half of a surrogate pair may not be parted from the other
-        if (spelled := msgspec.json.encode(text)[:-1]) in data or (spelled := json.dumps(text)[:-1].encode()) in data:
-            return spelled
+        for spelled in (msgspec.json.encode(text)[:-1], json.dumps(text)[:-1].encode()):
+            if spelled in data:
+                return spelled
     return b""

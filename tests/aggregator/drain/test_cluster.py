@@ -65,7 +65,8 @@ def test_without_workers_a_deadline_holds_and_a_dead_scheduler_is_told(tiny, tmp
     run = backlog(tiny, tmp_path / "run", range(20))
     early = drain(run, "--dask", dask.address, "--timeout", 2, status=3)
     assert adds_up(early) and early["requests"]["pending"] == 20
-    with started(*COMMAND, "drain", run, "--dask", dask.address) as process:
+    impatient = "from aggregator import cli; from aggregator.drain import cluster; cluster._CONNECT_S = 4; cli.main()"
+    with started(sys.executable, "-c", impatient, "drain", run, "--dask", dask.address) as process:
         assert "no workers" in process.stderr.readline()
         dask.scheduler.kill()
         _, err = process.communicate(timeout=120)

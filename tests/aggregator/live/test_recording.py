@@ -253,7 +253,7 @@ def test_the_lane_sleeps_off_what_it_uses_beyond_its_budget(monkeypatch):
 
     monkeypatch.setattr(lane, "time", clock := Clock())
     monkeypatch.setattr(lane, "unpatched", clock)
-    pace = lane.Pace(0.25, lambda: False, threads=2)
+    pace = lane.Throttle(0.25, lambda: False, threads=2)
     for _ in range(1000):
         clock.wall, clock.cpu = clock.wall + 0.001, clock.cpu + 0.001
         pace()

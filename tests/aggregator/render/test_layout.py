@@ -9,7 +9,7 @@ from tests.support import MS, record
 
 def shown(report):
     """Return the lines after the heading, which has a path."""
-    return terminal.as_text(report_text.render(report.to_dict())).partition("\n\n")[2].splitlines()
+    return terminal.as_text(report_text.render(report)).partition("\n\n")[2].splitlines()
 
 
 def test_a_healthy_run_is_short(run_of):
@@ -44,6 +44,6 @@ def test_users_text_stays_text(run_of):
 
 def test_a_terminal_without_unicode_gets_ascii(run_of):
     file = io.TextIOWrapper(io.BytesIO(), "ascii")
-    terminal.show(report_text.render(run_of(closed_loop(2, 10)).report().to_dict()), Console(file=file))
+    terminal.show(report_text.render(run_of(closed_loop(2, 10)).report()), Console(file=file))
     file.seek(0)
     assert "Concurrency     @@@@@@@@@@ peak 2.00" in file.read()
