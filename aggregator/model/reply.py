@@ -17,7 +17,6 @@ from aggregator.model.record import as_text
 from aggregator.model.usage import Usage
 from shards.text import BAD_JSON, mend
 
-_FEW = 200  # chunks, for which NumPy would be slower than Python
 # Lists, or arrays once the scanner has added to them.
 Numbers = MutableSequence[int]
 
@@ -33,11 +32,13 @@ class Channel(msgspec.Struct, gc=False):
     texts: list[str] = []  # one for each piece, unless there are `packed` sizes: then several may be joined
     packed: Numbers | None = None  # the bytes of each piece
 
-    def add(self, time: int, text: str) -> None:
-        self.times.append(time)
-        self.texts.append(text)
-        if self.packed is not None:
-            self.packed.append(_size(text))
+    def add(self, time: int, text: str | None) -> None:
+        """An empty text is no piece."""
+        if text:
+            self.times.append(time)
+            self.texts.append(text)
+            if self.packed is not None:
+                self.packed.append(_size(text))
 
     def extend(self, times: list[int], texts: list[str]) -> None:
         self.times.extend(times)
@@ -48,13 +49,14 @@ class Channel(msgspec.Struct, gc=False):
     def add_packed(self, text: str, times: bytes, sizes: bytes) -> None:
         """Add pieces that are joined already. Each has an int64 in `times` and in `sizes`."""
         if self.packed is None:
-            self.times, self.packed = array("q", self.times), array("q", self.sizes())
+            self.times = array("q", self.times)
+            self.packed = array("q", self.sizes())
         cast("array[int]", self.times).frombytes(times)
         cast("array[int]", self.packed).frombytes(sizes)
         self.texts.append(text)
 
     def pieces(self, most: int | None = None) -> list[str]:
-        if self.packed is None or (most is not None and most <= 1):  # the scanner never reads the first
+        if self.packed is None:
             return self.texts[:most]
         data = self.joined().encode(errors="surrogatepass")
         ends = accumulate(self.packed[:most], initial=0)
@@ -73,26 +75,21 @@ class Channel(msgspec.Struct, gc=False):
             count += 1
         return count
 
-    def time_of(self, offset: int) -> int | None:
+    def time_of(self, offset: int) -> int:
         """Return when the character at this place of the joined text came."""
         before = _size(self.joined()[:offset])
-        ends = accumulate(self.packed or map(_size, self.texts))
-        return next((time for time, end in zip(self.times, ends, strict=True) if end > before), None)
+        return self.times[bisect_right(list(accumulate(self.sizes())), before)]
 
     def after(self, offset: int) -> "Channel":
         """Return it without its first characters."""
-        ends = list(accumulate(map(len, pieces := self.pieces())))
-        if (at := bisect_right(ends, offset)) == len(ends):
-            return Channel()
-        return Channel(list(self.times[at:]), [pieces[at][offset - ends[at] :], *pieces[at + 1 :]])
+        rest = Channel()
+        for time, piece in zip(self.times, self.pieces(), strict=True):
+            rest.add(time, piece[offset:])
+            offset = max(offset - len(piece), 0)
+        return rest
 
     def sizes(self) -> Numbers:
-        if self.packed is not None:
-            return self.packed
-        try:
-            return list(map(len, self.texts if self.joined().isascii() else map(str.encode, self.texts)))
-        except UnicodeEncodeError:
-            return list(map(_size, self.texts))
+        return self.packed or list(map(_size, self.texts))
 
 
 class Call(msgspec.Struct, gc=False):
@@ -101,20 +98,6 @@ class Call(msgspec.Struct, gc=False):
 
 
 class Choice:
-    __slots__ = (
-        "calls",
-        "content",
-        "empty_chunks",
-        "finish_ns",
-        "finished",
-        "ids",
-        "reasoning",
-        "running",
-        "shown",
-        "silent_tokens",
-        "with_echo",
-    )
-
     def __init__(self) -> None:
         self.content = Channel()
         self.with_echo: Channel | None = None  # the content as it came, where an echoed prompt was taken out of it
@@ -133,56 +116,64 @@ class Choice:
 
     def add_call(self, time: int, key: Any, name: str | None, arguments: Any) -> bool:
         """Add a fragment to the call that `key` stands for, and tell whether it had any text."""
-        if not name and arguments in (None, ""):
+        if not isinstance(arguments, str | None):
+            arguments = json.dumps(arguments, ensure_ascii=False)
+        if not (name or arguments):
             return False
         call = self.calls.setdefault(key, Call())
-        if name and name != call.name.joined():  # some servers repeat the name in every fragment
+        if name != call.name.joined():  # some servers repeat the name in every fragment
             call.name.add(time, name)
-        if arguments not in (None, ""):
-            text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-            call.arguments.add(time, text)
+        call.arguments.add(time, arguments)
         return True
+
+    def channels(self) -> list[Channel]:
+        """Return those that have text."""
+        return [part for part in (self.reasoning, *self.answers()) if part.texts]
 
     def answers(self) -> list[Channel]:
         return [self.content, *(part for call in self.calls.values() for part in (call.name, call.arguments))]
 
     def size(self) -> int:
         """Return the bytes of all its text."""
-        return sum([_size(part.joined()) for part in (self.reasoning, *self.answers()) if part.texts])
+        return sum(_size(part.joined()) for part in self.channels())
 
     def has_output(self) -> bool:
         return bool(self.content.texts or self.reasoning.texts or self.calls)
 
     def chunks(self) -> tuple[Numbers, Numbers]:
         """Return the time and byte length of each chunk that has text. Frames with one time are one chunk."""
-        if not (self.reasoning.times or self.calls):
-            return merge_chunks([(self.content.times, self.content.sizes())])
-        return merge_chunks([(part.times, part.sizes()) for part in (self.reasoning, *self.answers()) if part.times])
+        return merge_chunks([(part.times, part.sizes()) for part in self.channels()])
 
 
 def merge_chunks(lists: Sequence[tuple[Numbers, Numbers]]) -> tuple[Numbers, Numbers]:
     """Return the distinct times in order, and the sum of the sizes at each."""
-    if not lists:
-        return [], []
-    if len(lists) == 1 and len(lists[0][0]) < _FEW and all(map(lt, lists[0][0], lists[0][0][1:])):
+    if len(lists) == 1 and _rises(lists[0][0]):
         return lists[0]
-    import numpy as np  # which `import tokenlane` must not load
+    sums: defaultdict[int, int] = defaultdict(int)
+    for times, sizes in lists:
+        for time, size in zip(times, sizes, strict=True):
+            sums[time] += size
+    times = sorted(sums)
+    return times, [sums[time] for time in times]
 
-    if len(lists) == 1 and not np.count_nonzero((times := np.asarray(lists[0][0]))[1:] <= times[:-1]):
-        return lists[0]
-    times, sizes = (np.concatenate([np.asarray(it, np.int64) for it in side]) for side in zip(*lists, strict=True))
-    if not (times[1:] > times[:-1]).all():
-        order = times.argsort(kind="stable")
-        times, firsts = np.unique(times[order], return_index=True)
-        sizes = np.add.reduceat(sizes[order], firsts)
-    return array("q", times.tobytes()), array("q", sizes.tobytes())
+
+def _rises(times: Numbers) -> bool:
+    return all(map(lt, times, times[1:]))
 
 
 def text_of(holder: dict[str, Any], name: str) -> str:
     """Return a field that is text or absent."""
-    if not isinstance(text := holder.get(name), str | None):
+    text = holder.get(name)
+    if not isinstance(text, str | None):
         raise TypeError(f"its {name} is not text")
     return text or ""
+
+
+def under(value: Any, *keys: str) -> Any:
+    """Return what nested objects have under these keys, or None."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
 
 
 class Reply:
@@ -205,14 +196,18 @@ class Reply:
         self.api: str | None = None  # the name of the dialect that it came in
         self.foreign: str | None = None  # how the first frame that no dialect knows begins
         self.by_choice = False  # its running usage is for each choice, and no total has come
-        self._ran = 0, 0  # the latest choice to bring output with a usage, and that count
+        self._last_count = 0, 0  # the latest choice to bring output with a usage, and that count
+
+    def has_output(self) -> bool:
+        return any(choice.has_output() for choice in self.choices.values())
 
     def run_to(self, index: int, tokens: int, carried: bool) -> None:
         """Note a usage that came with one choice. A running total would grow with each choice's output."""
         choice = self.choices[index]
         if carried:
-            self.by_choice |= index != self._ran[0] and tokens <= self._ran[1]
-            self._ran = (index, tokens)
+            last_index, last_tokens = self._last_count
+            self.by_choice |= index != last_index and tokens <= last_tokens
+            self._last_count = index, tokens
             choice.shown = tokens
         choice.running = tokens
 
@@ -221,17 +216,17 @@ class Reply:
         choice.silent_tokens.append(time)
         self.has_text = False
 
-    def fail(self, error: Any, code: Code = Code.SERVER_ERROR) -> None:
+    def fail(self, error: Any = None, code: Code = Code.SERVER_ERROR) -> None:
         """Keep the first error, by its message where it has one."""
         if isinstance(error, bytes):
             try:
                 error = json.loads(error)
             except BAD_JSON:
                 error = as_text(error)
-        while isinstance(error, dict) and (inner := error.get("message") or error.get("error") or error.get("detail")):
+        while inner := under(error, "message") or under(error, "error") or under(error, "detail"):
             error = inner
         if not self.error:
-            self.error = as_text(error or Code.SERVER_ERROR.message)[:2000]
+            self.error = as_text(error or code.message)[:2000]
             self.error_code = code
 
     def cannot_read(self, time: int, why: str) -> None:
@@ -244,6 +239,13 @@ class Reply:
         self.ended = True
         if finish_reasons.is_broken_off(reason):
             self.fail(f"the server's finish reason is {reason!r}")
+
+    def finish_choice(self, choice: Choice, time: int, reason: str | None) -> None:
+        """Without a reason, the choice goes on."""
+        if reason:
+            choice.finished = True
+            choice.finish_ns = time
+            self.finish(reason)
 
     def begin(self) -> None:
         if self.done:

@@ -12,6 +12,7 @@ from aggregator.model.codes import Code
 from aggregator.model.record import Outline, Record, Status, Time, as_text
 from aggregator.readers import base
 from aggregator.store.capture import as_tags
+from aggregator.streams.dialect import Json
 
 # By AIPerf's names for its units.
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "sec": 1.0, "s": 1.0}
@@ -33,7 +34,7 @@ class _Metadata(msgspec.Struct):
 
 class _Line(msgspec.Struct, kw_only=True):
     metadata: _Metadata
-    error: dict[str, Any] | None = None
+    error: Json | None = None
 
 
 class _Packet(msgspec.Struct):
@@ -50,7 +51,7 @@ class _Response(msgspec.Struct):
 class _Raw(_Line, kw_only=True):
     start_perf_ns: Time
     responses: list[_Response]
-    payload: dict[str, Any] | None = None
+    payload: Json | None = None
     status: Status | None = None
 
 
@@ -63,7 +64,7 @@ class _Figures(_Line, kw_only=True):
     metrics: dict[str, _Metric]
 
 
-def _common(line: _Line) -> Record | None:
+def _record(line: _Raw | _Figures) -> Record | None:
     about = line.metadata
     if about.benchmark_phase == "warmup":
         return None
@@ -76,38 +77,37 @@ def _common(line: _Line) -> Record | None:
         cancelled=bool(about.was_cancelled),
         tags=as_tags({"phase": about.phase_name, "conversation": conversation, "turn": about.turn_index}),
     )
-    return base.timed(record)
+    if isinstance(line, _Raw):
+        _add_frames(record, line)
+    else:
+        _add_figures(record, line)
+    return record
 
 
-def _raw(line: _Raw) -> Record | None:
-    if not (record := _common(line)):
-        return None
-    # A request that AIPerf cancelled is unfinished, whatever status it made up for it.
+def _add_frames(record: Record, line: _Raw) -> None:
     record.request = line.payload
+    # A request that AIPerf cancelled is unfinished, whatever status it made up for it.
     record.status = None if record.cancelled else line.status
     record.parts = []
     for response in line.responses:
         if response.packets is not None:
             frame = "".join(f"{packet.name}: {packet.value or ''}\n" for packet in response.packets)
             record.times.append(record.start_ns + response.perf_ns - line.start_perf_ns)
-            record.parts.append(base.sse(frame + "\n"))
+            record.parts.append(base.utf8(frame + "\n"))
         elif response.text is not None:
-            record.response = base.sse(response.text)
+            record.response = base.utf8(response.text)
         else:
             record.parts = None  # binary
             break
-    return record
 
 
-def _figures(line: _Figures) -> Record | None:
-    if not (record := _common(line)):
-        return None
-
+def _add_figures(record: Record, line: _Figures) -> None:
     def count(tag: str) -> int | None:
         return msgspec.convert(line.metrics[tag].value, base.Count, strict=False) if tag in line.metrics else None
 
     def spans(tag: str) -> list[int]:
-        if not (metric := line.metrics.get(tag)):
+        metric = line.metrics.get(tag)
+        if not metric:
             return []
         if metric.unit not in _SECONDS:
             raise ValueError(f"{tag} has the unknown unit {metric.unit!r}")
@@ -124,10 +124,12 @@ def _figures(line: _Figures) -> Record | None:
     )
     if first := spans("time_to_first_token"):
         outline.times = list(accumulate(spans("inter_chunk_latency"), initial=record.start_ns + first[0]))
-        if len(outline.times) == 1 and (last := spans("request_latency")) and last != first:
+        last = spans("request_latency")
+        if len(outline.times) == 1 and last and last != first:
             outline.times.append(record.start_ns + last[0])
             outline.caveats.append(Code.NO_CHUNK_TIMES)
-    outline.answer_ns = next((record.start_ns + span for span in spans("time_to_first_output_token")), None)
+    if answer := spans("time_to_first_output_token"):
+        outline.answer_ns = record.start_ns + answer[0]
     record.usage = base.usage(
         count("usage_prompt_tokens"),
         count("usage_completion_tokens"),
@@ -136,12 +138,11 @@ def _figures(line: _Figures) -> Record | None:
         prompt_tokens_details={"cached_tokens": count("usage_prompt_cache_read_tokens")},
         completion_tokens_details={"reasoning_tokens": count("usage_reasoning_tokens")},
     )
-    return record
 
 
 def read_raw(path: Path) -> Iterator[Record]:
-    return base.each(path, _Raw, _raw)
+    return base.each(path, _Raw, _record)
 
 
 def read_figures(path: Path) -> Iterator[Record]:
-    return base.each(path, _Figures, _figures)
+    return base.each(path, _Figures, _record)

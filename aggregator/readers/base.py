@@ -7,7 +7,10 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 
 from aggregator.model.record import Record
+from aggregator.model.reply import Reply
 from aggregator.readers.cursor import Cursor, Damage, opened
+from aggregator.streams.dialect import Json
+from aggregator.streams.parse import parse
 from shards.errors import describe
 from shards.text import ANY, BAD_JSON, dumps, loads, mend
 
@@ -29,46 +32,44 @@ def walk(path: Path, read: Callable[[Cursor], Iterator[T]]) -> Iterator[T | Reco
             yield unreadable(item) if isinstance(item, Damage) else item
 
 
+def attempt(where: str, make: Callable[[], Record | None]) -> Iterator[Record]:
+    """Yield the record that `make` returns, if any, or one that says what is wrong with the input at `where`."""
+    try:
+        record = make()
+        if record and record.end_ns < record.start_ns:
+            raise ValueError("the request ends before it starts")
+    except MISSHAPEN as error:
+        record = unreadable(f"{where}: {describe(error)}")
+    if record:
+        yield record
+
+
 def one(cursor: Cursor, kind: type[T], make: Callable[[T], Record | None]) -> Iterator[Record]:
     """Read the next value as a `kind`, and yield the record that `make` returns, if any."""
     cursor.peek()
-    line = cursor.line
-    try:
-        record = make(msgspec.convert(cursor.value(), kind, strict=False))
-    except MISSHAPEN as error:
-        record = unreadable(f"line {line}: {describe(error)}")
-    if record:
-        yield record
+    return attempt(f"line {cursor.line}", lambda: make(msgspec.convert(cursor.value(), kind, strict=False)))
 
 
 def each(path: Path, kind: type[T], make: Callable[[T], Record | None]) -> Iterator[Record]:
     return walk(path, lambda cursor: one(cursor, kind, make))
 
 
-def items_of(cursor: Cursor, names: Collection[str], others: dict[str, Any] | None = None) -> Iterator[str]:
+def items_of(cursor: Cursor, names: Collection[str], others: Json) -> Iterator[str]:
     """Stop before each item of an object's arrays of these names. Its other fields go into `others`."""
     for key in cursor.fields():
         if key in names:
             yield from (key for _ in cursor.items())
         else:
-            ({} if others is None else others)[key] = cursor.value()
+            others[key] = cursor.value()
 
 
-def under(value: Any, *keys: str) -> Any:
-    """Return what nested objects have under these keys, or None."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
-def headed(summary: Callable[[], str], records: Iterator[Record]) -> Iterator[Record]:
+def headed(summary: str | None, records: Iterator[Record]) -> Iterator[Record]:
     """Give a run's summary to its first request."""
     for record in records:
-        record.summary = None if record.unreadable else summary()
+        if not record.unreadable:
+            record.summary = summary
+            summary = None
         yield record
-        if record.summary:
-            break
-    yield from records
 
 
 def ns(seconds: float) -> int:
@@ -101,7 +102,12 @@ def http_error(code: Any) -> int | None:
     return code if isinstance(code, int) and 400 <= code < 600 else None
 
 
-def embedded(name: str, text: str | None) -> Any:
+def reply_of(frame: bytes) -> Reply:
+    """Read one frame of a stream by itself."""
+    return parse(Record(times=[0], parts=[frame]))
+
+
+def embedded(name: str, text: str | bytes | None) -> Any:
     """Decode JSON that a tool has kept in a string."""
     try:
         return loads(text, ANY) if text else None
@@ -109,12 +115,6 @@ def embedded(name: str, text: str | None) -> Any:
         raise ValueError(f"the text of {name} is not JSON ({error})") from None
 
 
-def sse(text: str) -> bytes:
+def utf8(text: str) -> bytes:
     """Inside a frame's JSON, a surrogate means the same as its escape."""
     return text.encode(errors="backslashreplace")
-
-
-def timed(record: Record) -> Record:
-    if record.end_ns < record.start_ns:
-        raise ValueError("the request ends before it starts")
-    return record

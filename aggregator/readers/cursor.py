@@ -13,7 +13,7 @@ import json
 import re
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,10 +23,11 @@ from shards.inputs import MAX_BYTES
 T = TypeVar("T")
 
 GZIP_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
+_HEAD_BYTES = 1 << 16
 _BLOCK = 1 << 18
 _LARGEST_BLOCK = 1 << 26
 _DECODE = json.JSONDecoder().raw_decode
-_SPACE = re.compile(r"[ \t\r\n\ufeff]*")
+_NOT_SPACE = re.compile(r"[^ \t\r\n\ufeff]")
 _ARRAY = re.compile(r"\[\s*(?:[{\]]|$)")  # and not a log line's "[INFO]"
 _ARRAY_LEAD = 64
 _ENTRY = re.compile(r"[\r\n][{[]")
@@ -58,6 +59,13 @@ def opened(path: Path) -> Iterator[io.BufferedIOBase]:
         yield file
 
 
+def head(path: Path) -> bytes:
+    """Return the first bytes of a file's content, which a damaged file has too."""
+    with opened(path) as file, suppress(*GZIP_ERRORS):
+        return file.read1(_HEAD_BYTES)
+    return b""
+
+
 class Cursor:
     """Holds a block of text, or the value being read if that is longer."""
 
@@ -70,8 +78,7 @@ class Cursor:
         self._line = 1
         self._counted = 0
         self._fault: str | None = None  # why a gzip stream ended early
-        self._bad_bytes = False
-        self.ended = False
+        self._ended = False
 
     @property
     def line(self) -> int:
@@ -83,34 +90,37 @@ class Cursor:
         """Read on, at least doubling what waits, so that a long value is parsed only a few times."""
         blocks = []
         wanted = min(max(_BLOCK, len(self._text) - self._at), _LARGEST_BLOCK)
-        while wanted > 0 and not self.ended:
+        while wanted > 0 and not self._ended:
             try:
                 block = self._file.read1(wanted)
             except GZIP_ERRORS as error:
                 block = b""
                 self._fault = f"the gzip file is cut short or damaged ({describe(error)})"
             blocks.append(block)
-            self.ended = not block
-            wanted = wanted - len(block)
-        if not (text := self._decoder.decode(b"".join(blocks))):
-            return not self.ended  # else it was part of a character
-        self._bad_bytes = self._bad_bytes or (not text.isascii() and bool(_NOT_UTF8.search(text)))
-        self._line, drop = self.line, max(0, self._at - 1)  # one is kept, to tell a line's start
+            self._ended = not block
+            wanted -= len(block)
+        text = self._decoder.decode(b"".join(blocks))
+        if not text:
+            return not self._ended  # else it was part of a character
+        self._line = self.line
+        drop = max(0, self._at - 1)  # one is kept, to tell a line's start
         kept = self._text[drop:]
         self._text = ""
         kept += text  # in place, as nothing else refers to it
         self._text = kept
-        self._dropped = self._dropped + drop
+        self._dropped += drop
         self._at = self._counted = self._at - drop
         return True
 
     def peek(self) -> str:
         """Pass white space, and return the next character, or nothing at the end."""
         while True:
-            space = _SPACE.match(self._text, self._at)
-            self._at = space.end() if space else self._at
-            if self._at < len(self._text) or not self._more():
-                return self._text[self._at : self._at + 1]
+            if found := _NOT_SPACE.search(self._text, self._at):
+                self._at = found.start()
+                return found[0]
+            self._at = len(self._text)
+            if not self._more():
+                return ""
 
     def _damage(self, cause: str, at_end: bool) -> Damage:
         if at_end:
@@ -127,28 +137,27 @@ class Cursor:
             except json.JSONDecodeError as error:
                 at_end = error.msg.startswith("Unterminated") or bool(_WORD_TO_END.match(self._text, error.pos))
                 cause = f"not JSON ({error.msg.removesuffix(' at')})"
-                value = None
-                end = -1
             except (RecursionError, ValueError, MemoryError) as error:
                 raise self._damage(describe(error), False) from None
-            if end < 0:  # outside the handler, whose error holds the text
-                if at_end and len(self._text) - self._at > MAX_BYTES:
-                    raise self._damage(f"it is longer than the limit of {MAX_BYTES:,} bytes", False)
-                if not (at_end and self._more()):
-                    raise self._damage(cause, at_end)
-                continue
-            if type(value) not in (int, float) or not _WORD_TO_END.match(self._text, end):
-                break
-            if not self._more():  # the number may go on
-                raise self._damage("", True)
+            else:
+                at_end = type(value) in (int, float) and bool(_WORD_TO_END.match(self._text, end))  # it may go on
+                if not at_end:
+                    break
+                cause = ""
+            # This is outside the handler, whose error holds the text.
+            if at_end and len(self._text) - self._at > MAX_BYTES:
+                raise self._damage(f"it is longer than the limit of {MAX_BYTES:,} bytes", False)
+            if not (at_end and self._more()):
+                raise self._damage(cause, at_end)
         start = self._at
         self._at = end
-        if self._bad_bytes and _NOT_UTF8.search(self._text, start, end):
+        if not self._text.isascii() and _NOT_UTF8.search(self._text, start, end):
             raise ValueError("it is not UTF-8 text; save the file as UTF-8")
         return value
 
     def _take(self, *expected: str) -> str:
-        if (found := self.peek()) not in expected:
+        found = self.peek()
+        if found not in expected:
             raise self._damage(f"not JSON (expected {' or '.join(expected)})", not found)
         self._at += 1
         return found
@@ -182,13 +191,15 @@ class Cursor:
             try:
                 while len(self._text) - self._at < _ARRAY_LEAD and self._more():
                     pass
-                for _ in self.items() if _ARRAY.match(self._text, self._at) else (None,):
+                places = self.items() if _ARRAY.match(self._text, self._at) else [None]
+                for _ in places:
                     yield from read(self)
                 if self.peek() == ",":
                     self._at += 1
             except (Damage, ValueError) as error:
                 damage = error if isinstance(error, Damage) else self._damage(str(error), False)
-                self._at += start == self._dropped + self._at
+                if start == self._dropped + self._at:
+                    self._at += 1
                 yield Damage(f"{damage}{self._skip()}", damage.cut)
         if self._fault:
             yield self._damage("", True)
@@ -196,9 +207,9 @@ class Cursor:
     def _skip(self) -> str:
         """Go to the next line that opens an object or an array, and name the lines passed if they are several."""
         first = self.line
-        while not (entry := _ENTRY.search(self._text, max(self._at - 1, 0))):
-            self._at = len(self._text)
-            if not self._more():
+        while True:
+            entry = _ENTRY.search(self._text, max(self._at - 1, 0))
+            self._at = entry.end() - 1 if entry else len(self._text)
+            if entry or not self._more():
                 break
-        self._at = entry.end() - 1 if entry else len(self._text)
         return f"; skipped up to line {self.line}" if self.line > first + 1 else ""

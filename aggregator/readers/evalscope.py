@@ -9,7 +9,8 @@ import io
 import pickle
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, NoReturn
@@ -18,14 +19,14 @@ import msgspec
 
 from aggregator.model.codes import Code
 from aggregator.model.record import Outline, Record
+from aggregator.model.reply import under
 from aggregator.readers import base, tool_summary
-from aggregator.readers.cursor import GZIP_ERRORS, Cursor, Damage, is_gzip, opened
+from aggregator.readers.cursor import GZIP_ERRORS, Cursor, Damage, head, is_gzip, opened
 from aggregator.store.capture import as_tags
-from aggregator.streams.parse import parse
+from aggregator.streams.dialect import Json
 from shards.errors import describe
 from shards.text import dumps
 
-_SCHEMA_BYTES = 1 << 16
 _STATED = {
     "requests.ok": "Success Requests",
     "isl.mean": "Avg Input Tokens",
@@ -67,49 +68,48 @@ def _unpickled(name: str, packed: bytes) -> Any:
         raise ValueError(f"{name} cannot be read: {describe(error)}") from None
 
 
-def _body(request: bytes | None) -> dict[str, Any] | None:
+def _body(request: bytes | None) -> Json | None:
     """Older releases pickle it."""
     if request and not request.startswith(b"{"):
         request = dumps(_unpickled("request", request))
-    return msgspec.convert(base.embedded("request", (request or b"").decode()), dict[str, Any] | None)
+    return msgspec.convert(base.embedded("request", request), Json | None)
+
+
+def _seconds(name: str, text: bytes | None) -> list[float]:
+    return base.numbers(name, base.embedded(name, text))
 
 
 def _times(row: _Row, start_ns: int) -> list[int]:
     if row.chunk_times is not None:
-        times = base.numbers("chunk_times", base.embedded("chunk_times", row.chunk_times.decode()))
-        return list(map(base.ns, times))
-    gaps = base.embedded("inter_token_latencies", (row.inter_token_latencies or b"").decode())
-    gaps = base.numbers("inter_token_latencies", gaps)
+        return list(map(base.ns, _seconds("chunk_times", row.chunk_times)))
+    gaps = _seconds("inter_token_latencies", row.inter_token_latencies)
     since = accumulate(gaps, initial=row.first_chunk_latency) if row.first_chunk_latency else ()
     return [start_ns + base.ns(seconds) for seconds in since]
 
 
 def _messages(packed: bytes) -> list[bytes]:
     """Return each frame, or the whole response, as JSON."""
-    kept = msgspec.convert(_unpickled("response_messages", packed), list[dict[str, Any] | str])
-    return [base.sse(message) if isinstance(message, str) else dumps(message) for message in kept]
-
-
-def _has_output(frame: bytes) -> bool:
-    return any(choice.has_output() for choice in parse(Record(times=[0], parts=[frame])).choices.values())
+    kept = msgspec.convert(_unpickled("response_messages", packed), list[Json | str])
+    return [base.utf8(message) if isinstance(message, str) else dumps(message) for message in kept]
 
 
 def _stream(record: Record, frames: list[bytes], times: list[int]) -> None:
     """EvalScope times the frames that have output. Its older releases time every frame."""
-    timed = [True] * len(frames) if len(frames) == len(times) else list(map(_has_output, frames))
+    timed = [len(frames) == len(times) or base.reply_of(frame).has_output() for frame in frames]
     # It drops the closing frame, and keeps its time as the request's end.
     record.parts = [*frames, b"data: [DONE]\n\n"]
     record.times = [record.end_ns] * (len(frames) + 1)
     if sum(timed) != len(times):
-        record.outline = Outline(times=times, caveats=[Code.NO_FIRST_CHUNK_TEXT] * bool(times))
+        record.outline = Outline(times=times, caveats=[Code.NO_FIRST_CHUNK_TEXT] if times else [])
         return
     for index, before in enumerate(accumulate(timed)):
         if timed[index] or before < len(times):
             record.times[index] = times[max(before, 1) - 1]
 
 
-def _record(row: _Row, latest_ns: int) -> Record:
+def _record(fields: sqlite3.Row, latest_ns: int) -> Record:
     """A request that failed may lack its end, or both its times. Rows are in the order in which requests ended."""
+    row = msgspec.convert(dict(fields), _Row, strict=False)
     start = base.ns(row.start_time) if row.start_time > 0 else latest_ns
     body = _body(row.request)
     record = Record(
@@ -119,7 +119,7 @@ def _record(row: _Row, latest_ns: int) -> Record:
         request=body,
         error=None if row.success else "EvalScope lists it as failed, and does not keep the reason",
     )
-    streamed = bool((body or {}).get("stream")) if row.is_stream is None else row.is_stream
+    streamed = under(body, "stream") if row.is_stream is None else row.is_stream
     messages = _messages(row.response_messages)
     if streamed:
         _stream(record, [b"data: %s\n\n" % message for message in messages], _times(row, start))
@@ -128,9 +128,9 @@ def _record(row: _Row, latest_ns: int) -> Record:
     if row.completed_time <= 0:
         record.outline = Outline(caveats=[Code.NO_LATENCY])
     # Where the server sent no usage, these are EvalScope's own counts.
-    if row.success and (not streamed or base.under(body, "stream_options", "include_usage")):
+    if row.success and (not streamed or under(body, "stream_options", "include_usage")):
         record.usage = base.usage(row.prompt_tokens, row.completion_tokens)
-    return base.timed(record)
+    return record
 
 
 def _connect(path: Path) -> sqlite3.Connection:
@@ -153,42 +153,32 @@ def _records(path: Path, tags: dict[str, str]) -> Iterator[Record]:
             (first,) = database.execute("select min(start_time) from result where start_time > 0").fetchone()
             latest = base.ns(first) if isinstance(first, float) and first < 4e9 else 0
             for number, row in enumerate(database.execute("select * from result"), 1):
-                try:
-                    record = _record(msgspec.convert(dict(row), _Row, strict=False), latest)
-                    record.tags = tags
+                for record in base.attempt(f"row {number}", partial(_record, row, latest)):
+                    if not record.unreadable:
+                        record.tags = tags
                     latest = max(latest, record.end_ns)
-                except base.MISSHAPEN as error:
-                    record = base.unreadable(f"row {number}: {describe(error)}")
-                yield record
+                    yield record
     except (sqlite3.Error, *GZIP_ERRORS) as error:
         yield base.unreadable(f"the database is cut short or damaged ({describe(error)}); copy it again")
 
 
-def _beside(path: Path) -> Any:
-    if not path.is_file():
-        return None
-    with opened(path) as file:
-        return Cursor(file).value()
-
-
 def read(path: Path) -> Iterator[Record]:
-    facts: dict[str, Any] = {}
+    facts: Json = {}
     for name in ("args", "summary"):
+        beside = path.with_name(f"benchmark_{name}.json")
         try:
-            facts[name] = _beside(path.with_name(f"benchmark_{name}.json"))
+            if beside.is_file():
+                with opened(beside) as file:
+                    facts[name] = Cursor(file).value()
         except (Damage, ValueError) as error:
-            yield base.unreadable(f"benchmark_{name}.json, which is beside it: {error}")
-    rate = base.under(facts, "args", "rate")
-    tags = as_tags({"concurrency": base.under(facts, "args", "parallel"), "rate": None if rate == -1 else rate})
-    stated = {ours: base.under(facts, "summary", theirs) for ours, theirs in _STATED.items()}
+            yield base.unreadable(f"{beside.name}, which is beside it: {error}")
+    rate = under(facts, "args", "rate")
+    tags = as_tags({"concurrency": under(facts, "args", "parallel"), "rate": None if rate == -1 else rate})
+    stated = {ours: under(facts, "summary", theirs) for ours, theirs in _STATED.items()}
     summary = tool_summary.encode("evalscope", 1, stated, {"e2e_ms.mean": 1e3})
-    yield from base.headed(lambda: summary, _records(path, tags))
+    yield from base.headed(summary, _records(path, tags))
 
 
 def is_its(path: Path) -> bool:
-    """Tell by the first bytes, which a damaged database has too."""
-    start = b""
-    with opened(path) as file, suppress(*GZIP_ERRORS):
-        start = file.read(16)
-        start += file.read(_SCHEMA_BYTES) if start == b"SQLite format 3\0" else b""
-    return b"response_messages" in start
+    start = head(path)
+    return start.startswith(b"SQLite format 3\0") and b"response_messages" in start

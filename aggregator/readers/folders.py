@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from aggregator.readers import formats
+from aggregator.readers import cursor, formats
 from aggregator.readers.formats import Format, Summary, Survey
 from shards.errors import BadFile
 
@@ -48,7 +48,7 @@ def entries(folder: Path, seen: set[Path]) -> Iterator[Path]:
 
 
 def is_run(path: Path) -> bool:
-    return os.path.isdir(path) and os.path.isfile(path / "run.json")
+    return os.path.isfile(path / "run.json")
 
 
 def examine(path: Path) -> Format | Summary | None:
@@ -60,18 +60,19 @@ def examine(path: Path) -> Format | Summary | None:
         if path.suffix.lower() in _LOGS:
             return None
         raise BadFile(_why_no_file(path))
-    head = formats.head(path)
+    head = cursor.head(path)
     # A long log is not searched to its end.
     survey = formats.survey(path) if suffixes & _DATA or _MAY_BE_READ.search(head) else Survey(damaged=True)
-    if isinstance(survey.known, Format):
-        return survey.known
-    if survey.known and (survey.known.companion or not survey.damaged):
-        return survey.known
+    known = survey.known
+    if isinstance(known, Format):
+        return known
+    if known and (known.companion or not survey.damaged):
+        return known
     if path.name.startswith(".") or _is_no_result(path, suffixes, head, survey):
         return None
     if formats.is_empty(path):
-        return formats.EMPTY
-    raise formats.refusal("it", path, survey.known)
+        return formats.stand_in()
+    raise formats.refusal("it", path, known)
 
 
 def _is_no_result(path: Path, suffixes: set[str], head: bytes, survey: Survey) -> bool:
@@ -109,7 +110,7 @@ def _why_no_file(path: Path) -> str:
     except NotADirectoryError:
         pass
     except OSError as error:
-        return (
-            f"it is a broken link ({error.strerror})" if os.path.islink(path) else f"cannot read it: {error.strerror}"
-        )
+        if os.path.islink(path):
+            return f"it is a broken link ({error.strerror})"
+        return f"cannot read it: {error.strerror}"
     return "it is not a regular file; give it as an input of its own"

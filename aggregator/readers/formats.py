@@ -11,7 +11,6 @@ import msgspec
 from aggregator.model.record import Record
 from aggregator.readers import (
     aiperf,
-    base,
     evalscope,
     genai_bench,
     guidellm,
@@ -21,7 +20,7 @@ from aggregator.readers import (
     sglang,
     vllm,
 )
-from aggregator.readers.cursor import GZIP_ERRORS, Cursor, Damage, opened
+from aggregator.readers.cursor import Cursor, Damage, head, opened
 from shards.errors import BadFile, SetupError
 
 
@@ -33,7 +32,8 @@ class Format(msgspec.Struct, frozen=True):
     one_of: tuple[str, ...] = ()  # and one of these, if there are any
 
     def fits(self, keys: set[str]) -> bool:
-        return bool(self.keys) and keys.issuperset(self.keys) and not (self.one_of and keys.isdisjoint(self.one_of))
+        lacks_one = self.one_of and keys.isdisjoint(self.one_of)
+        return bool(self.keys) and keys.issuperset(self.keys) and not lacks_one
 
 
 class Summary(msgspec.Struct, frozen=True):
@@ -58,7 +58,6 @@ AIPERF_RAW = Format("AIPerf profile_export_raw.jsonl", ("metadata", "responses")
 AIPERF = Format("AIPerf profile_export.jsonl", ("metadata", "metrics"), aiperf.read_figures, has_prompts=False)
 GUIDELLM = Format("GuideLLM benchmarks.json", ("benchmarks",), guidellm.read)
 EVALSCOPE = Format("EvalScope benchmark_data.db", (), evalscope.read)
-EMPTY = Format("none", (), lambda _: iter(()), has_prompts=False)
 FORMATS = (
     RECORDS,
     Format("MLPerf endpoints events.jsonl", ("event_type", "timestamp_ns"), mlperf.read),
@@ -71,11 +70,12 @@ FORMATS = (
         inference_perf.read,
         one_of=("request", "response", "info", "error"),  # summaries have the two times too
     ),
-    Format("SGLang --output-details", ("total_output_tokens_retokenized", "ttfts"), sglang.read, False),
-    Format("vLLM --save-detailed", ("model_id",), vllm.read, False, one_of=("ttfts", "input_lens")),
+    Format("SGLang --output-details", ("total_output_tokens_retokenized", "ttfts"), sglang.Results.read, False),
+    Format("vLLM --save-detailed", ("model_id",), vllm.Results.read, False, one_of=("ttfts", "input_lens")),
     EVALSCOPE,
     Format("genai-bench", (genai_bench.REQUESTS,), genai_bench.read, False),
 )
+KNOWN = "; ".join(format.name for format in FORMATS)
 
 _AIPERF_ADVICE = "give profile_export_raw.jsonl, which AIPerf writes under --export-level raw"
 _PER_REQUEST = "give per_request_lifecycle_metrics.json, written under report.request_lifecycle.per_request: true"
@@ -108,7 +108,6 @@ SUMMARIES = (
 )
 # As many entries are looked at, since a log's lines may come first.
 _ENTRIES = 1000
-_HEAD_BYTES = 1 << 16
 _OTHER_PACKINGS = (b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh", b"PK\x03\x04")  # zstd, xz, bzip2 and zip
 
 
@@ -118,7 +117,8 @@ def _keys(cursor: Cursor) -> Iterator[set[str]]:
     for key in cursor.fields():
         keys.add(key)
         yield keys
-        for _ in cursor.items() if cursor.peek() == "[" else (None,):
+        places = cursor.items() if cursor.peek() == "[" else [None]
+        for _ in places:
             with suppress(ValueError):
                 cursor.value()
 
@@ -143,23 +143,14 @@ def survey(path: Path) -> Survey:
             if format and not (summary and summary.companion):
                 return Survey(_NO_SAMPLE if format is GUIDELLM and guidellm.is_summary(path) else format)
             found.known = found.known or summary
-            found.keys |= keys if len(keys) <= _ENTRIES else set()  # more are a mapping, and no fields
+            if len(keys) <= _ENTRIES:  # more are a mapping, and no fields
+                found.keys |= keys
     return found
 
 
-def recognize(path: Path) -> Format | Summary | None:
-    return survey(path).known
-
-
-def head(path: Path) -> bytes:
-    with opened(path) as file, suppress(*GZIP_ERRORS):
-        return file.read1(_HEAD_BYTES)
-    return b""
-
-
-def refused(why: str) -> Format:
-    """Stand for a file that cannot be read, so that the report names it and is incomplete."""
-    return Format(EMPTY.name, (), lambda _: iter([base.unreadable(why)]), has_prompts=False)
+def stand_in(*found: Record) -> Format:
+    """Stand for a file from which nothing is read. An unreadable record has the report name it, and be incomplete."""
+    return Format("none", (), lambda _: iter(found), has_prompts=False)
 
 
 def _first(path: Path) -> list[object]:
@@ -184,6 +175,5 @@ def refusal(name: str, path: Path, summary: Summary | None) -> SetupError:
     if summary:
         return BadFile(f"{name} is a summary by {summary.tool}, with no requests in it; {summary.advice}")
     detail = f" ({damage})" if isinstance(damage, Damage) else ""
-    known = "; ".join(format.name for format in FORMATS)
     needs = "A request record has start_ns, end_ns and request"
-    return BadFile(f"{name} has an unknown format{detail}. Known: {known}. {needs}")
+    return BadFile(f"{name} has an unknown format{detail}. Known: {KNOWN}. {needs}")

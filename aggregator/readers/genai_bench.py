@@ -9,15 +9,15 @@ import msgspec
 
 from aggregator.model.codes import Code
 from aggregator.model.record import Outline, Record, as_text
+from aggregator.model.reply import under
 from aggregator.readers import base, tool_summary
 from aggregator.readers.cursor import Cursor
 from aggregator.store.capture import as_tags
+from aggregator.streams.dialect import Json
 
 REQUESTS = "individual_request_metrics"
 _SECONDS = {"s": 1.0, "ms": 1e-3}
-_TAGS = {"scenario": "scenario", "concurrency": "num_concurrency", "batch_size": "batch_size"}
 _MEANS = {"ttft_ms.mean": "ttft", "tpot_ms.mean": "tpot", "e2e_ms.mean": "e2e_latency"}
-_TOTALS = {"isl.total": "num_input_tokens", "osl.total": "num_output_tokens"}
 
 
 class _Request(msgspec.Struct):
@@ -31,17 +31,16 @@ class _Request(msgspec.Struct):
     error_message: str | None = None
 
 
-class _Run:
+class _Run(msgspec.Struct):
     """What a document says of itself, partly after its requests."""
 
-    def __init__(self, number: int) -> None:
-        self.number = number
-        self.facts = dict[str, Any]()
-        self.kept = 0
-        self.shown_unit = "s"
+    number: int
+    facts: Json = {}
+    kept: int = 0
+    shown_unit: str = "s"
 
     def aggregate(self, *keys: str) -> Any:
-        return base.under(self.facts, "aggregated_metrics", *keys)
+        return under(self.facts, "aggregated_metrics", *keys)
 
     def note(self, request: _Request) -> None:
         """The unit is the file's last field, so a cut loses it. But a prompt's tokens/s are always per second."""
@@ -49,10 +48,9 @@ class _Run:
         if request.ttft and request.input_throughput and request.num_input_tokens:
             self.shown_unit = "ms" if request.ttft * request.input_throughput > 30 * request.num_input_tokens else "s"
 
-    def seconds(self) -> float:
-        if (unit := str(self.facts.get("_time_unit") or self.shown_unit)) not in _SECONDS:
-            raise ValueError(f"_time_unit is {unit!r}, and only s and ms are known")
-        return _SECONDS[unit]
+    @property
+    def unit(self) -> str:
+        return str(self.facts.get("_time_unit") or self.shown_unit)
 
     def window_ns(self) -> int | None:
         """The duration is in seconds under either unit. It gives no rate for a part of the requests."""
@@ -60,40 +58,50 @@ class _Run:
         return None if isinstance(sent, int) and self.kept < sent else base.duration_ns(self.aggregate("run_duration"))
 
     def summary(self) -> str:
-        stated = {"requests.ok": self.aggregate("num_completed_requests")}
-        stated |= {ours: self.aggregate("stats", theirs, "sum") for ours, theirs in _TOTALS.items()}
+        stated = {
+            "requests.ok": self.aggregate("num_completed_requests"),
+            "isl.total": self.aggregate("stats", "num_input_tokens", "sum"),
+            "osl.total": self.aggregate("stats", "num_output_tokens", "sum"),
+        }
         stated |= {ours: self.aggregate("stats", theirs, "mean") for ours, theirs in _MEANS.items()}
-        return tool_summary.encode("genai-bench", self.number, stated, dict.fromkeys(_MEANS, self.seconds() * 1e3))
+        return tool_summary.encode(
+            "genai-bench", self.number, stated, dict.fromkeys(_MEANS, 1e3 if self.unit == "s" else 1)
+        )
 
 
 def _record(run: _Run, request: _Request) -> Record:
-    marks: list[str] = [Code.NO_PROMPT_TEXT, Code.NO_START_TIMES, Code.UNMARKED_COUNTS] + [Code.SEVERAL_LOAD_LEVELS] * (
-        run.number > 1
-    )
+    if run.unit not in _SECONDS:
+        raise ValueError(f"_time_unit is {run.unit!r}, and only s and ms are known")
+    marks: list[str] = [Code.NO_PROMPT_TEXT, Code.NO_START_TIMES, Code.UNMARKED_COUNTS]
+    if run.number > 1:
+        marks.append(Code.SEVERAL_LOAD_LEVELS)
     outline = Outline(caveats=marks, window_ns=run.window_ns(), isl=request.num_input_tokens)
-    tags = as_tags({"run": run.number, **{ours: run.aggregate(theirs) for ours, theirs in _TAGS.items()}})
-    record = Record(end_ns=base.ns((request.e2e_latency or 0) * run.seconds()), tags=tags, outline=outline)
+    load = {"concurrency": run.aggregate("num_concurrency"), "batch_size": run.aggregate("batch_size")}
+    tags = as_tags({"run": run.number, "scenario": run.aggregate("scenario"), **load})
+    record = Record(end_ns=base.ns((request.e2e_latency or 0) * _SECONDS[run.unit]), tags=tags, outline=outline)
     if code := request.error_code:
         record.error = as_text(request.error_message or f"genai-bench lists it as failed, with the code {code}")
         # Other codes are from an error inside a stream.
         record.status = base.http_error(code)
-        outline.caveats += [Code.NO_LATENCY] * (request.e2e_latency is None)
+        if request.e2e_latency is None:
+            marks.append(Code.NO_LATENCY)
     elif request.ttft is None or request.e2e_latency is None:
         raise ValueError("it has no error_code, and lacks ttft or e2e_latency")
     elif request.ttft > request.e2e_latency:
         raise ValueError("its ttft is longer than its e2e_latency")
     elif not request.num_output_tokens:  # embeddings, reranking, images and speech
-        outline.caveats.append(Code.NO_OUTPUT)
+        marks.append(Code.NO_OUTPUT)
     else:
-        outline.times = [base.ns(request.ttft * run.seconds())]
+        outline.times = [base.ns(request.ttft * _SECONDS[run.unit])]
         outline.osl = request.num_output_tokens
         outline.reasoning = request.num_reasoning_tokens
-        outline.caveats += [Code.NO_REPLY_TEXT, Code.NO_FIRST_CHUNK_TEXT, Code.NO_LAST_CHUNK_TIME, Code.NO_CHUNK_TIMES]
-    return base.timed(record)
+        marks += [Code.NO_REPLY_TEXT, Code.NO_FIRST_CHUNK_TEXT, Code.NO_LAST_CHUNK_TIME, Code.NO_CHUNK_TIMES]
+    return record
 
 
 def _survey(runs: list[_Run], cursor: Cursor) -> Iterator[Record]:
-    runs.append(run := _Run(1 + sum(bool(earlier.kept) for earlier in runs)))
+    run = _Run(1 + sum(bool(earlier.kept) for earlier in runs))
+    runs.append(run)
     for _ in base.items_of(cursor, (REQUESTS,), run.facts):
         yield from base.one(cursor, _Request, run.note)
 
@@ -101,8 +109,8 @@ def _survey(runs: list[_Run], cursor: Cursor) -> Iterator[Record]:
 def _requests(runs: Iterator[_Run], cursor: Cursor) -> Iterator[Record]:
     run = next(runs)
     make = partial(_record, run)
-    records = (record for _ in base.items_of(cursor, (REQUESTS,)) for record in base.one(cursor, _Request, make))
-    yield from base.headed(run.summary, records)
+    records = (record for _ in base.items_of(cursor, (REQUESTS,), {}) for record in base.one(cursor, _Request, make))
+    return base.headed(run.summary(), records)
 
 
 def read(path: Path) -> Iterator[Record]:

@@ -2,18 +2,21 @@
 
 import math
 import re
-from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from aggregator.model.codes import Code
 from aggregator.model.record import Outline, Record, as_text
+from aggregator.model.reply import under
 from aggregator.readers import base, guidellm_requests, tool_summary
 from aggregator.readers.cursor import Cursor
 from aggregator.readers.guidellm_requests import Request
 from aggregator.store.capture import as_tags
+from aggregator.streams.dialect import Json
 
 KEEP_ALL = "run GuideLLM without sample_size (before 0.7, without --sample-requests or --output-sampling)"
 _STATUSES = ("successful", "incomplete", "errored")
@@ -35,39 +38,37 @@ _STATED = {
 }
 
 
-class _Level:
+class _Level(msgspec.Struct, dict=True):
     """What a benchmark says of itself, partly after its requests."""
 
-    def __init__(self, number: int, document: dict[str, Any]) -> None:
-        self.number = number
-        self.document = document
-        self.facts = dict[str, Any]()
-        self.spans: list[tuple[float, float] | None] = []  # of its requests
-        self.damaged = 0  # requests
-        self.whole = False  # the file goes on to the benchmark's end
-        # Of its successful requests, until one shows usage.
-        self.shows_usage = False
-        self.prompt_counts: Counter[int | None] = Counter()
-        self.short = 0  # replies
-        self.is_chat = False
+    number: int
+    document: Json
+    facts: Json = {}
+    spans: list[tuple[float, float] | None] = []  # of its requests; None for one that is damaged or never ended
+    whole: bool = False  # the file goes on to the benchmark's end
+    # Of its successful requests, until one shows usage.
+    shows_usage: bool = False
+    prompt_counts: list[int | None] = []
+    short_replies: int = 0
+    is_chat: bool = False
 
     def note(self, request: Request, status: str) -> None:
         self.spans.append(request.info.timings.span())
         if status != "successful" or self.shows_usage:
             return
         self.shows_usage = request.shows_usage()
-        self.prompt_counts[request.input_metrics.count] += 1
-        self.short += request.fell_short()
-        self.is_chat = self.is_chat or request.is_chat()
+        self.prompt_counts.append(request.input_metrics.count)
+        self.short_replies += request.fell_short()
+        self.is_chat |= request.is_chat()
 
     @property
     def release(self) -> str:
-        return "0.3.0" if self.is_flat else str(base.under(self.document, "metadata", "guidellm_version"))
+        return "0.3.0" if self.is_flat else str(under(self.document, "metadata", "guidellm_version"))
 
     def _asked_prompt(self) -> int | None:
         """Return the prompts' length, if the dataset has just one."""
         settings = (self.document.get("config"), self.document.get("args"), self.fact("request_loader"))
-        lengths = {int(length) if not spread else None for spread, length in _PROMPT_LENGTH.findall(str(settings))}
+        lengths = {None if spread else int(length) for spread, length in _PROMPT_LENGTH.findall(str(settings))}
         return lengths.pop() if len(lengths) == 1 else None
 
     @cached_property
@@ -82,19 +83,19 @@ class _Level:
         asked = self._asked_prompt()
         if prompts == {None}:
             return True
-        mostly_short = self.short > self.prompt_counts.total() / 2
+        mostly_short = self.short_replies > len(self.prompt_counts) / 2
         if asked is not None:
             return prompts == {asked} and (self.is_chat or mostly_short)  # a chat's template adds tokens
         return mostly_short and not (self.is_chat and _DROPS_REASONING.match(self.release))
 
     def fact(self, *keys: str) -> Any:
-        return base.under(self.facts, *keys)
+        return under(self.facts, *keys)
 
     def strategy(self, name: str) -> Any:
         return self.fact("args" if self.is_flat else "config", "strategy", name)
 
     def requests(self, status: str) -> Any:
-        return base.under(self.fact("request_totals") or self.fact("metrics", "request_totals"), status)
+        return under(self.fact("request_totals") or self.fact("metrics", "request_totals"), status)
 
     @property
     def is_flat(self) -> bool:
@@ -115,11 +116,12 @@ class _Level:
 
     @cached_property
     def kept(self) -> int:
-        return self.damaged + sum(span is None or self.measures(span) for span in self.spans)
+        return sum(span is None or self.measures(span) for span in self.spans)
 
     @cached_property
     def is_sample(self) -> bool:
-        return self.whole and isinstance(total := self.requests("total"), int) and self.kept < total
+        total = self.requests("total")
+        return self.whole and isinstance(total, int) and self.kept < total
 
     def summary(self) -> str:
         stated = {ours: self.fact("metrics", theirs, "successful", "mean") for ours, theirs in _STATED.items()}
@@ -127,45 +129,58 @@ class _Level:
         return tool_summary.encode("guidellm", self.number, {} if self.is_sample else stated, {"e2e_ms.mean": 1e3})
 
 
-def _record(level: _Level, status: str, several: bool, entry: dict[str, Any]) -> Record | None:
+def _record(level: _Level, status: str, several: bool, entry: Json) -> Record | None:
     request = guidellm_requests.decode(entry)
     timings = request.info.timings
-    if not (span := timings.span()) or not level.measures(span):
+    span = timings.span()
+    if not span or not level.measures(span):
         return None
-    # A sample has no place in time, where it would pass for the whole load.
-    origin = base.ns(span[0]) * level.is_sample
-    outline = Outline(caveats=[Code.SEVERAL_LOAD_LEVELS] * several + [Code.SAMPLED_REQUESTS] * level.is_sample)
-    if (first := timings.first_token_iteration) is not None:
+    outline = Outline(caveats=[Code.SEVERAL_LOAD_LEVELS] if several else [])
+    marks = outline.caveats
+    start, end = map(base.ns, span)
+    origin = 0
+    if level.is_sample:  # it has no place in time, where it would pass for the whole load
+        marks.append(Code.SAMPLED_REQUESTS)
+        origin = start
+    first = timings.first_token_iteration
+    if first is not None:
         outline.times = [base.ns(time) - origin for time in (first, timings.last_token_iteration or first)]
-        outline.caveats += [Code.NO_FIRST_CHUNK_TEXT, Code.NO_CHUNK_TIMES] + [
-            Code.TPOT_FROM_FIRST_TOKEN
-        ] * level.is_flat
+        marks += Code.NO_FIRST_CHUNK_TEXT, Code.NO_CHUNK_TIMES
+        if level.is_flat:
+            marks.append(Code.TPOT_FROM_FIRST_TOKEN)
         if first < level.window[0] and not _ALL_FIRST_TOKENS.match(level.release):
-            outline.caveats.append(Code.BEGAN_IN_WARM_UP)
-    if (answer := timings.first_output_token_iteration) is not None:
-        outline.answer_ns = base.ns(answer) - origin
-    paced = level.strategy("type_") not in _UNSCHEDULED and not level.is_sample
-    load = {"strategy": level.strategy("type_"), "rate": level.strategy("rate"), "streams": level.strategy("streams")}
+            marks.append(Code.BEGAN_IN_WARM_UP)
+    if timings.first_output_token_iteration is not None:
+        outline.answer_ns = base.ns(timings.first_output_token_iteration) - origin
+    strategy = level.strategy("type_")
+    paced = strategy not in _UNSCHEDULED and not level.is_sample
+    tags = {
+        "run": level.number,
+        "strategy": strategy,
+        "rate": level.strategy("rate"),
+        "streams": level.strategy("streams"),
+        "conversation": request.info.conversation_id,
+        "turn": request.info.turn_index,
+    }
     record = Record(
         id=request.request_id and as_text(request.request_id),
-        start_ns=base.ns(span[0]) - origin,
-        end_ns=base.ns(span[1]) - origin,
+        start_ns=start - origin,
+        end_ns=end - origin,
         scheduled_ns=base.ns(timings.targeted_start) if timings.targeted_start and paced else None,
         request=request.body(),
         error=as_text(request.info.error or "GuideLLM lists it as errored") if status == "errored" else None,
         cancelled=status == "incomplete",
-        tags=as_tags(
-            {"run": level.number, **load, "conversation": request.info.conversation_id, "turn": request.info.turn_index}
-        ),
+        tags=as_tags(tags),
         outline=outline,
     )
-    outline.caveats += [Code.NO_PROMPT_TEXT] * (record.request is None)
+    if record.request is None:
+        marks.append(Code.NO_PROMPT_TEXT)
     ended = status == "successful"
     if ended and request.is_only_an_error():
         record.error = _ONLY_AN_ERROR
         ended = False
     _reply(record, outline, level, request, ended)
-    return base.timed(record)
+    return record
 
 
 def _reply(record: Record, outline: Outline, level: _Level, request: Request, ended: bool) -> None:
@@ -173,16 +188,15 @@ def _reply(record: Record, outline: Outline, level: _Level, request: Request, en
     prompt = request.input_metrics.count
     written = request.output_metrics.count if ended else None
     outline.likely_osl = request.likely_tokens() if written else None
-    if not ended or level.fact("config", "prefer_response_metrics") is False:
-        outline.isl = prompt
-        outline.osl = written
-    elif level.lacks_usage:
-        outline.isl = prompt
-        outline.osl = written
-        outline.caveats += [Code.REQUESTED_LENGTHS] * bool(prompt or written)
-    else:
+    takes_usage = ended and level.fact("config", "prefer_response_metrics") is not False
+    if takes_usage and not level.lacks_usage:
         cached = {"cached_tokens": request.input_metrics.cached_tokens}
         record.usage = base.usage(prompt, written, prompt_tokens_details=cached)
+    else:
+        outline.isl = prompt
+        outline.osl = written
+        if takes_usage and (prompt or written):
+            outline.caveats.append(Code.REQUESTED_LENGTHS)
     reply = {"content": request.output, "reasoning": request.reasoning_output, "tool_calls": request.tool_calls}
     chunks = request.info.timings.token_iterations
     if any(reply.values()):
@@ -197,31 +211,32 @@ def _reply(record: Record, outline: Outline, level: _Level, request: Request, en
         record.parts = []
 
 
-def _entries(cursor: Cursor, facts: dict[str, Any] | None = None) -> Iterator[str]:
+def _entries(cursor: Cursor, facts: Json) -> Iterator[str]:
     """Stop before each request of a benchmark, and yield its status. The benchmark's other fields go into `facts`."""
     for key in cursor.fields():
         if key == "requests" and cursor.peek() == "{":
-            yield from base.items_of(cursor, _STATUSES)
+            yield from base.items_of(cursor, _STATUSES, {})
         else:
-            ({} if facts is None else facts)[key] = cursor.value()
+            facts[key] = cursor.value()
 
 
 def _survey(levels: list[_Level], cursor: Cursor) -> Iterator[None]:
     """Yield after each request."""
-    document: dict[str, Any] = {}
+    document: Json = {}
     for _ in base.items_of(cursor, ("benchmarks",), document):
-        levels.append(level := _Level(len(levels) + 1, document))
+        level = _Level(len(levels) + 1, document)
+        levels.append(level)
         for status in _entries(cursor, level.facts):
             try:
                 level.note(guidellm_requests.decode(cursor.value()), status)
             except base.MISSHAPEN:  # the second reading reports it
-                level.damaged += 1
+                level.spans.append(None)
             yield None
         level.whole = True
 
 
 def _records(level: _Level, several: bool, cursor: Cursor) -> Iterator[Record]:
-    for status in _entries(cursor):
+    for status in _entries(cursor, {}):
         yield from base.one(cursor, dict, partial(_record, level, status, several))
     if level.is_sample:
         kept = f"benchmark {level.number} keeps {level.kept:,} of its {level.requests('total'):,} requests"
@@ -229,15 +244,17 @@ def _records(level: _Level, several: bool, cursor: Cursor) -> Iterator[Record]:
 
 
 def _document(levels: Iterator[_Level], several: bool, cursor: Cursor) -> Iterator[Record]:
-    for _ in base.items_of(cursor, ("benchmarks",)):
+    for _ in base.items_of(cursor, ("benchmarks",), {}):
         level = next(levels)
-        yield from base.headed(level.summary, _records(level, several, cursor))
+        yield from base.headed(level.summary(), _records(level, several, cursor))
 
 
 def is_summary(path: Path) -> bool:
     """Tell whether the file's benchmarks measured requests, and it keeps none of them."""
     levels: list[_Level] = []
-    return not any(True for _ in base.walk(path, partial(_survey, levels))) and any(it.is_sample for it in levels)
+    for _ in base.walk(path, partial(_survey, levels)):
+        return False
+    return any(level.is_sample for level in levels)
 
 
 def read(path: Path) -> Iterator[Record]:

@@ -7,7 +7,9 @@ from typing import Any
 import msgspec
 
 from aggregator.model.record import clearly_more
+from aggregator.model.reply import under
 from aggregator.readers import base
+from aggregator.streams.dialect import Json
 
 # Prose and code have three to five.
 _FEWEST_BYTES_A_TOKEN = 2
@@ -61,7 +63,7 @@ class Request(msgspec.Struct):
     prompt: str | None = None  # in 0.3, which has no `request_args`
     output: str | None = None
     reasoning_output: str | None = None
-    tool_calls: list[dict[str, Any]] | None = None
+    tool_calls: list[Json] | None = None
     input_metrics: _Tokens = _Tokens()
     output_metrics: _Tokens = _Tokens()
 
@@ -69,7 +71,7 @@ class Request(msgspec.Struct):
         """Return the number of chunks, if the text is far too short for its count."""
         text = (self.reasoning_output or "") + (self.output or "")
         chunks = self.info.timings.token_iterations
-        size = len(base.sse(text)) or self.output_metrics.text_characters
+        size = len(base.utf8(text)) or self.output_metrics.text_characters
         short = size and size < _FEWEST_BYTES_A_TOKEN * (self.output_metrics.count or 0)
         return chunks if short and chunks and not self.tool_calls else None
 
@@ -95,17 +97,20 @@ class Request(msgspec.Struct):
         lines = timings.request_iterations
         if lines is None or timings.token_iterations or self.output or self.reasoning_output or self.tool_calls:
             return False
-        if self.shows_usage() or not (lines or base.under(self.body(), "stream")):
+        if self.shows_usage() or not (lines or under(self.body(), "stream")):
             return False
         # A reply that ends at its first token has as few lines, but a count to match.
         written = self.output_metrics.count
-        return lines <= 2 if written is None else lines < written and lines <= _MOST_LINES_OF_AN_ERROR
+        if written is None:
+            return lines <= 2
+        return lines < written and lines <= _MOST_LINES_OF_AN_ERROR
 
     def body(self) -> Any:
         """Return what was sent, or None where the file does not have it."""
         if self.prompt is not None:
-            chat = self.is_chat()
-            return {"messages": [{"role": "user", "content": self.prompt}]} if chat else {"prompt": self.prompt}
+            return (
+                {"messages": [{"role": "user", "content": self.prompt}]} if self.is_chat() else {"prompt": self.prompt}
+            )
         text = self.request_args or ""
         if not text.startswith(("{'", "method=")):
             return (base.embedded("request_args", text) or {}).get("body")
@@ -116,48 +121,24 @@ class Request(msgspec.Struct):
             return None
 
 
-class _Scheduled(msgspec.Struct, frozen=True):
-    targeted_start_time: float | None = None
+def _nested(flat: Json) -> Json:
+    """Give a request of release 0.3 the later shape."""
+    start, end = base.numbers("start_time and end_time", [flat["start_time"], flat.get("end_time")])
+    times = {
+        "targeted_start": under(flat, "scheduler_info", "targeted_start_time"),
+        "request_start": start,
+        "first_token_iteration": flat.get("first_token_time"),
+        "last_token_iteration": flat.get("last_token_time"),
+        "request_end": end,
+    }
+    timings = {name: time for name, time in times.items() if time not in (-1, 0)}  # those never happened
+    return flat | {
+        "info": {"timings": timings, "error": flat.get("error")},
+        "input_metrics": {"total_tokens": flat.get("prompt_tokens")},
+        "output_metrics": {"total_tokens": flat.get("output_tokens")},
+    }
 
 
-class _Flat(msgspec.Struct):
-    """Release 0.3."""
-
-    start_time: float
-    end_time: float
-    first_token_time: float | None = None
-    last_token_time: float | None = None
-    request_id: str | None = None
-    request_type: str | None = None
-    prompt: str | None = None
-    output: str | None = None
-    error: str | None = None
-    prompt_tokens: base.Count | None = None
-    output_tokens: base.Count | None = None
-    scheduler_info: _Scheduled = _Scheduled()
-
-
-def _known(time: float | None) -> float | None:
-    return time if time and time > 0 else None  # 0.3 has -1 for what never happened
-
-
-def decode(entry: dict[str, Any]) -> Request:
-    if "info" in entry or "start_time" not in entry:
-        return msgspec.convert(entry, Request, strict=False)
-    flat = msgspec.convert(entry, _Flat, strict=False)
-    timings = Timings(
-        targeted_start=_known(flat.scheduler_info.targeted_start_time),
-        request_start=_known(flat.start_time),
-        first_token_iteration=_known(flat.first_token_time),
-        last_token_iteration=_known(flat.last_token_time),
-        request_end=_known(flat.end_time),
-    )
-    return Request(
-        _Info(timings, flat.error),
-        flat.request_id,
-        flat.request_type,
-        prompt=flat.prompt,
-        output=flat.output,
-        input_metrics=_Tokens(flat.prompt_tokens),
-        output_metrics=_Tokens(flat.output_tokens),
-    )
+def decode(entry: Json) -> Request:
+    is_flat = "start_time" in entry and "info" not in entry
+    return msgspec.convert(_nested(entry) if is_flat else entry, Request, strict=False)

@@ -6,7 +6,6 @@ Up to release 0.4 it has a time for every frame, and not the stream.
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -14,7 +13,7 @@ from aggregator.model.codes import Code
 from aggregator.model.record import Outline, Record, as_text
 from aggregator.readers import base
 from aggregator.store.capture import as_tags
-from aggregator.streams.parse import parse
+from aggregator.streams.dialect import Json
 from shards.text import dumps
 
 _BETWEEN_FRAMES = re.compile(r"(?<=\n\n)|(?<=\n\r\n)")
@@ -23,19 +22,19 @@ _STATUS = re.compile(r"(?:HTTP Error )?(\d{3})\b")
 
 class _Reply(msgspec.Struct, frozen=True):
     output_tokens: base.Count | None = None
-    server_usage: dict[str, Any] | None = None
+    server_usage: Json | None = None
     response_chunks: list[str] | None = None
     chunk_times: list[float] | None = None
 
 
 class _Info(msgspec.Struct, frozen=True):
     input_tokens: base.Count | None = None
-    request_metrics: dict[str, dict[str, Any] | None] | None = None
+    request_metrics: dict[str, Json | None] | None = None
     response_metrics: _Reply | None = None
     response_info: _Reply | None = None  # its name in 0.5
     output_tokens: base.Count | None = None  # up to 0.4
     output_token_times: list[float] | None = None
-    labels: dict[str, Any] | None = None
+    labels: Json | None = None
     lora_adapter: str | None = None
 
 
@@ -45,29 +44,28 @@ class _Entry(msgspec.Struct):
     request: str | None = None
     response: str | None = None
     info: _Info | None = None
-    error: dict[str, Any] | None = None
+    error: Json | None = None
 
 
-def _carried(frame: bytes) -> tuple[bool, bool]:
-    """Tell whether a frame has content, and whether it has other output."""
-    choices = parse(Record(times=[0], parts=[frame])).choices.values()
-    return any(c.content.texts for c in choices), any(c.reasoning.texts or c.calls for c in choices)
+def _frames(text: str) -> list[bytes]:
+    return [base.utf8(frame) for frame in _BETWEEN_FRAMES.split(text) if frame]
 
 
-def _stream(record: Record, outline: Outline, text: str, chunks: list[str]) -> None:
+def _time_by_content(record: Record, outline: Outline, frames: list[bytes], chunks: list[str]) -> None:
     """Give each content frame its time, and any other frame that of the content before it, or else the first's."""
     times = outline.times
     timed = 0
     untimed = False
-    record.parts = []
-    for frame in filter(None, _BETWEEN_FRAMES.split(text)):
-        record.parts.append(base.sse(frame))
-        if timed < len(chunks) and chunks[timed] in frame:
+    record.parts = frames
+    for frame in frames:
+        if timed < len(chunks) and base.utf8(chunks[timed]) in frame:
             timed += 1
         else:
-            content, other = _carried(record.parts[-1])
-            timed = timed + content
-            untimed = untimed or (other and not content)
+            reply = base.reply_of(frame)
+            if any(choice.content.texts for choice in reply.choices.values()):
+                timed += 1
+            elif reply.has_output():
+                untimed = True
         record.times.append(times[min(max(timed, 1), len(times)) - 1] if times else record.end_ns)
     if timed and not times:
         outline.caveats.append(Code.NO_OUTPUT_TIMES)
@@ -75,20 +73,17 @@ def _stream(record: Record, outline: Outline, text: str, chunks: list[str]) -> N
         outline.caveats.append(Code.UNTIMED_OUTPUT)
 
 
-def _frames(record: Record, outline: Outline, text: str, times: list[int]) -> None:
+def _time_by_frame(record: Record, outline: Outline, frames: list[bytes], times: list[int]) -> None:
     """Take the times of all frames, whatever they held."""
-    frames = list(filter(None, _BETWEEN_FRAMES.split(text)))
+    record.parts = frames or None
     if len(frames) == len(times):
-        record.parts = list(map(base.sse, frames))
         record.times = times
         record.outline = None
         return
+    record.times = [record.end_ns] * len(frames)
     outline.times = [times[0], times[max(len(times) - 2, 0)]]  # the last is that of [DONE]
     outline.caveats += [Code.FRAME_TIMES_ONLY, Code.NO_FIRST_CHUNK_TEXT, Code.NO_CHUNK_TIMES]
-    if frames:
-        record.parts = [base.sse(text)]
-        record.times = [record.end_ns]
-    else:
+    if not frames:
         outline.caveats.append(Code.NO_REPLY_TEXT)
 
 
@@ -100,34 +95,38 @@ def _record(entry: _Entry) -> Record:
         end_ns=base.ns(entry.end_time),
         request=base.embedded("request", entry.request),
         usage=dumps(reply.server_usage) if reply.server_usage else None,
-        error=as_text(entry.error.get("error_msg") or entry.error.get("error_type") or entry.error)
-        if entry.error
-        else None,
         tags=as_tags({**(info.labels or {}), "lora_adapter": info.lora_adapter}),
     )
-    if status := _STATUS.match(str(base.under(entry.error, "error_type"))):
-        record.status = base.http_error(int(status[1]))
+    if error := entry.error:
+        record.error = as_text(error.get("error_msg") or error.get("error_type") or error)
+        if status := _STATUS.match(str(error.get("error_type"))):
+            record.status = base.http_error(int(status[1]))
     times = list(map(base.ns, reply.chunk_times or ()))
     isl = ((info.request_metrics or {}).get("text") or {}).get("input_tokens", info.input_tokens)
     outline = record.outline = Outline(
         times=times,
         answer_ns=times[0] if times else None,
-        caveats=[Code.NO_PROMPT_TEXT] * (record.request is None),
-        isl=None if isl is None else msgspec.convert(isl, base.Count, strict=False),
+        caveats=[Code.NO_PROMPT_TEXT] if record.request is None else [],
+        isl=msgspec.convert(isl, base.Count | None, strict=False),
         osl=reply.output_tokens,
     )
     chunks = reply.response_chunks or []
     text = entry.response or ""
     if text.lstrip().startswith("{"):
-        record.response = base.sse(text)
+        record.response = base.utf8(text)
     elif info.output_token_times:
-        _frames(record, outline, text, list(map(base.ns, info.output_token_times)))
-    elif text or chunks:
-        _stream(record, outline, text or "".join(f"data: {chunk}\n\n" for chunk in [*chunks, "[DONE]"]), chunks)
-        outline.caveats += [Code.CONTENT_CHUNKS_ONLY] * (not text)
-    elif not entry.error:
-        outline.caveats += [Code.NO_REPLY_TEXT, Code.NO_FIRST_CHUNK_TEXT] + [Code.NO_OUTPUT_TIMES] * (not entry.info)
-    return base.timed(record)
+        _time_by_frame(record, outline, _frames(text), list(map(base.ns, info.output_token_times)))
+    elif text:
+        _time_by_content(record, outline, _frames(text), chunks)
+    elif chunks:
+        frames = [base.utf8(f"data: {chunk}\n\n") for chunk in [*chunks, "[DONE]"]]
+        _time_by_content(record, outline, frames, chunks)
+        outline.caveats.append(Code.CONTENT_CHUNKS_ONLY)
+    elif not error:
+        outline.caveats += [Code.NO_REPLY_TEXT, Code.NO_FIRST_CHUNK_TEXT]
+        if not entry.info:
+            outline.caveats.append(Code.NO_OUTPUT_TIMES)
+    return record
 
 
 def read(path: Path) -> Iterator[Record]:

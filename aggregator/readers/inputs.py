@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from aggregator.model.record import Record, as_text
-from aggregator.readers import folders, formats, records
+from aggregator.readers import base, folders, formats, records
 from aggregator.readers.cursor import GZIP_ERRORS, opened
 from aggregator.readers.formats import Format, Summary
 from shards.errors import BadFile
@@ -50,12 +50,14 @@ def find(paths: Mapping[str, Path], counting: bool, runs: Collection[Path] = ())
     for name, path in paths.items():
         if path.is_dir():
             found += _in_folder(name, path, {run.resolve() for run in runs})
-        elif isinstance(format := formats.recognize(path), Format):
-            found.append(Found(name, path, format))
+            continue
+        known = formats.survey(path).known
+        if isinstance(known, Format):
+            found.append(Found(name, path, known))
         elif formats.is_empty(path):
-            found.append(Found(name, path, formats.EMPTY))
+            found.append(Found(name, path, formats.stand_in()))
         else:
-            raise formats.refusal(name, path, format)
+            raise formats.refusal(name, path, known)
     return _without_twins(found, counting, paths)
 
 
@@ -90,13 +92,16 @@ def _in_folder(name: str, folder: Path, given_runs: set[Path]) -> list[Found]:
             raise BadFile(f"{name} has no file that can be read. {shown(path)}: {why}")
         if summaries:
             raise formats.refusal(*summaries[0])
-        names = "; ".join(format.name for format in formats.FORMATS)
-        raise BadFile(f"{name} is not a run, having no run.json, and has no file of a known format. Known: {names}")
+        raise BadFile(
+            f"{name} is not a run, having no run.json, and has no file of a known format. Known: {formats.KNOWN}"
+        )
     for label, path, summary in summaries:
         if not summary.companion:
             log.warning("left out: %s", formats.refusal(label, path, summary))
     advice = "If it is not part of this test, move it out of the folder"
-    return found + [Found(shown(path), path, formats.refused(f"{why}. {advice}")) for path, why in faults.items()]
+    return found + [
+        Found(shown(path), path, formats.stand_in(base.unreadable(f"{why}. {advice}"))) for path, why in faults.items()
+    ]
 
 
 def _is_copy(run: Path, files: list[Found]) -> bool:
@@ -110,15 +115,17 @@ def _without_twins(found: list[Found], counting: bool, named: Mapping[str, Path]
     best, worse = (formats.AIPERF_RAW, formats.AIPERF) if counting else (formats.AIPERF, formats.AIPERF_RAW)
     kept = []
     for file in found:
-        others = [other for other in found if other.format is best and other.path.parent == file.path.parent]
-        if file.format is worse and (twin := next((other for other in others if _shares_a_request(file, other)), None)):
-            if file.name in named:
-                log.warning("%s has the same requests as %s, and is left out", file.name, twin.name)
-        else:
+        twins = (other for other in found if other.format is best and _share_a_request(file, other))
+        twin = next(twins, None) if file.format is worse else None
+        if not twin:
             kept.append(file)
+        elif file.name in named:
+            log.warning("%s has the same requests as %s, and is left out", file.name, twin.name)
     return kept
 
 
-def _shares_a_request(file: Found, other: Found) -> bool:
-    first = next((record.id for record in file.format.read(file.path) if record.id), None)
-    return first is not None and any(record.id == first for record in other.format.read(other.path))
+def _share_a_request(file: Found, other: Found) -> bool:
+    if file.path.parent != other.path.parent:
+        return False
+    first = next((record.id for record in file.read() if record.id), None)
+    return first is not None and any(record.id == first for record in other.read())

@@ -10,6 +10,7 @@ from aggregator.model.codes import Code
 from aggregator.model.record import Outline, Record, Time, as_text
 from aggregator.readers import base
 from aggregator.store.capture import as_tags
+from aggregator.streams.dialect import Json
 
 _START = "session.start_performance_tracking"
 _STOP = "session.stop_performance_tracking"
@@ -24,7 +25,7 @@ class _Prompt(msgspec.Struct, array_like=True, tag="PromptData"):
     chat_template: Any = None
     tool_choice: Any = None
 
-    def body(self) -> dict[str, Any] | None:
+    def body(self) -> Json | None:
         if self.token_ids is None and self.messages is not None:
             fields = msgspec.structs.asdict(self)
             return {name: value for name, value in fields.items() if value is not None and name != "text"}
@@ -36,7 +37,7 @@ class _Output(msgspec.Struct, array_like=True, tag="TextModelOutput"):
     # A stream's text is a list: its first chunk, and the rest.
     output: str | list[str] | None = None
     reasoning: str | list[str] | None = None
-    tool_calls: list[dict[str, Any] | list[dict[str, Any]]] | None = None
+    tool_calls: list[Json | list[Json]] | None = None
 
 
 class _Error(msgspec.Struct, array_like=True, tag="ErrorData"):
@@ -54,58 +55,44 @@ class _Event(msgspec.Struct):
     finish_reason: str | None = None
 
 
-def _deltas(reply: _Output) -> tuple[dict[str, Any] | None, dict[str, Any]]:
+def _deltas(reply: _Output) -> tuple[Json | None, Json]:
     """Return the first chunk, or None where the file does not set it apart, and the rest."""
     texts = {"reasoning": reply.reasoning or "", "content": reply.output or ""}
     calls = [[call] if isinstance(call, dict) else call for call in reply.tool_calls or ()]
-    first: dict[str, Any] | None = None
+    first: Json | None = None
     if name := next((name for name, text in texts.items() if text), None):
-        if isinstance(pieces := texts[name], list):
-            first, texts[name] = {name: pieces[0]}, pieces[1:]
+        pieces = texts[name]
+        if isinstance(pieces, list):
+            first = {name: pieces[0]}
+            texts[name] = pieces[1:]
     elif reply.tool_calls and isinstance(reply.tool_calls[0], list):
         first = {"tool_calls": calls.pop(0)}
     rest = {name: "".join(text) for name, text in texts.items()}
     return first, {**rest, "tool_calls": [call for chunk in calls for call in chunk]}
 
 
-def _complete(record: Record, times: list[int], event: _Event) -> None:
-    record.end_ns = event.timestamp_ns
-    record.finish_reason = event.finish_reason and as_text(event.finish_reason)
-    outline = record.outline = Outline(times=times)
-    if isinstance(event.data, _Output):
-        first, rest = _deltas(event.data)
-        record.parts = [first, rest] if first else [rest]
-        record.times = [record.start_ns + order for order in range(len(record.parts))]
-        if times and not event.data.reasoning:
-            outline.answer_ns = times[0]
-        if times and not first and any(rest.values()):
+def _add_reply(record: Record, outline: Outline, reply: _Output) -> None:
+    first, rest = _deltas(reply)
+    record.parts = [first, rest] if first else [rest]
+    record.times = [record.start_ns + order for order in range(len(record.parts))]
+    if outline.times and not reply.reasoning:
+        outline.answer_ns = outline.times[0]
+    if outline.times and any(rest.values()):
+        if not first:
             outline.caveats.append(Code.NO_FIRST_CHUNK_TEXT)
-        if len(times) == 1 and any(rest.values()):
+        if len(outline.times) == 1:
             outline.caveats += Code.NO_LAST_CHUNK_TIME, Code.NO_CHUNK_TIMES
-        elif times and rest["tool_calls"]:  # even stream_all_chunks stamps no call's chunk but a reply's first
+        elif rest["tool_calls"]:  # even stream_all_chunks stamps no call's chunk but a reply's first
             outline.caveats.append(Code.NO_LAST_CHUNK_TIME)
-    base.timed(record)
 
 
-def _note_error(record: Record, event: _Event) -> None:
-    error = event.data if isinstance(event.data, _Error) else _Error()
-    record.error = record.error or as_text(error.error_message or error.error_type or event.event_type)
-
-
-def _failed(record: Record) -> Record:
-    """A failure has no text in the file, but one that had no chunk is known to be empty."""
-    record.parts = None if record.outline and record.outline.times else []
-    return record
-
-
-class _Session:
-    def __init__(self, tracking: bool) -> None:
-        self.tracking = tracking
-        self.running = False
-        self.now = 0
-        self.open: dict[str | None, tuple[Record, list[int]]] = {}
-        # Completed with no output. An error is stamped after its completion, and so follows it in a sorted file.
-        self.empty: dict[str | None, Record] = {}
+class _Session(msgspec.Struct):
+    tracking: bool
+    running: bool = False
+    now: int = 0
+    open: dict[str | None, tuple[Record, Outline]] = {}
+    # Completed with no output. An error is stamped after its completion, and so follows it in a sorted file.
+    empty: dict[str | None, Record] = {}
 
     def take(self, event: _Event) -> Record | None:
         kind = event.event_type
@@ -119,28 +106,48 @@ class _Session:
             if self.tracking and key not in self.open:  # a retry keeps its first start
                 body = event.data.body() if isinstance(event.data, _Prompt) else None
                 tags = as_tags({"conversation": event.conversation_id or None, "turn": event.turn})
-                self.open[key] = (
-                    Record(id=key and as_text(key), start_ns=event.timestamp_ns, request=body, tags=tags),
-                    [],
+                outline = Outline()
+                record = Record(
+                    id=key and as_text(key), start_ns=event.timestamp_ns, request=body, tags=tags, outline=outline
                 )
+                self.open[key] = record, outline
         elif key in self.open:
-            record, times = self.open[key]
+            record, outline = self.open[key]
             if kind in ("sample.recv_first", "sample.recv_non_first"):
-                times.append(event.timestamp_ns)
+                outline.times.append(event.timestamp_ns)
             elif kind.startswith("error."):
                 _note_error(record, event)
             elif kind == "sample.complete":
-                _complete(*self.open.pop(key), event)
-                if event.data is not None:
-                    return record
-                if record.error:
-                    return _failed(record)
-                earlier, self.empty[key] = self.empty.get(key), record
-                return earlier
+                return self._complete(*self.open.pop(key), event)
         elif key in self.empty and kind.startswith("error."):
-            _note_error(record := self.empty.pop(key), event)
+            record = self.empty.pop(key)
+            _note_error(record, event)
             return _failed(record)
         return None
+
+    def _complete(self, record: Record, outline: Outline, event: _Event) -> Record | None:
+        record.end_ns = event.timestamp_ns
+        record.finish_reason = event.finish_reason and as_text(event.finish_reason)
+        if isinstance(event.data, _Output):
+            _add_reply(record, outline, event.data)
+        if event.data is not None or record.end_ns < record.start_ns:
+            return record
+        if record.error:
+            return _failed(record)
+        earlier = self.empty.get(event.sample_uuid)
+        self.empty[event.sample_uuid] = record
+        return earlier
+
+
+def _note_error(record: Record, event: _Event) -> None:
+    error = event.data if isinstance(event.data, _Error) else _Error()
+    record.error = record.error or as_text(error.error_message or error.error_type or event.event_type)
+
+
+def _failed(record: Record) -> Record:
+    """A failure has no text in the file, but one that had no chunk is known to be empty."""
+    record.parts = None if record.outline and record.outline.times else []
+    return record
 
 
 def _has_session(path: Path) -> bool:
@@ -156,10 +163,9 @@ def read(path: Path) -> Iterator[Record]:
         damaged = bool(record.unreadable)
         yield record
     yield from session.empty.values()
-    for record, times in session.open.values():
+    for record, _ in session.open.values():
         record.end_ns = session.now
         record.cancelled = not record.error
-        record.outline = Outline(times=times)
         yield record
     if session.running and not damaged:
         yield base.unreadable("the file is cut short, or still being written: it has no session.ended")

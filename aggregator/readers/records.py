@@ -4,7 +4,6 @@ import codecs
 import json
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -17,6 +16,7 @@ from aggregator.readers import base
 from aggregator.readers.cursor import is_gzip
 from aggregator.store.capture import as_json, as_tags
 from aggregator.store.journal import UNIT_BYTES, UNIT_RECORDS, Unit
+from aggregator.streams.dialect import Json
 from shards.errors import describe
 from shards.inputs import MAX_BYTES
 from shards.text import BAD_JSON, loads, mend
@@ -40,13 +40,13 @@ class _Chunk(msgspec.Struct, gc=False):
 class _Line(msgspec.Struct, gc=False):
     start_ns: Time | float
     end_ns: Time | float
-    request: dict[str, Any]
+    request: Json
     id: str | int | None = None
     status: Status | None = None
-    tags: dict[str, Any] | None = None
+    tags: Json | None = None
     chunks: list[_Chunk] | None = None
     response: Any = None
-    usage: dict[str, Any] | None = None
+    usage: Json | None = None
     finish_reason: str | None = None
     error: Any = None
     scheduled_ns: Time | float | None = None
@@ -59,7 +59,7 @@ _LINE = msgspec.json.Decoder(_Line, strict=False)
 
 def _part(chunk: _Chunk) -> Any:
     if chunk.sse is not None:
-        return base.sse(chunk.sse)
+        return base.utf8(chunk.sse)
     reasoning = chunk.reasoning or chunk.reasoning_content
     if reasoning or chunk.tool_calls:
         return {"content": chunk.content, "reasoning": reasoning, "tool_calls": chunk.tool_calls}
@@ -86,13 +86,6 @@ def _cause(error: Exception, text: bytes) -> str:
     return "the file is cut short" if cut else describe(error)
 
 
-def _parts(chunks: list[_Chunk]) -> list[Any]:
-    if chunks and chunks[0].sse is not None:
-        with suppress(AttributeError, UnicodeEncodeError):  # raw chunks alone take no Python call each
-            return [chunk.sse.encode() for chunk in chunks]  # type: ignore[union-attr]
-    return list(map(_part, chunks))
-
-
 def _whole(times: list[Any]) -> list[int]:
     """Drop the fractions of times that were written as floats. Integers cost one sum."""
     if type(sum(times)) is int:
@@ -114,7 +107,7 @@ def _record(line: _Line) -> Record:
         end_ns=end,
         request=line.request,
         times=_whole([chunk.t_ns for chunk in chunks or ()]),
-        parts=None if chunks is None else _parts(chunks),
+        parts=None if chunks is None else list(map(_part, chunks)),
         response=None if line.response is None else as_json(line.response),
         usage=None if line.usage is None else as_json(line.usage),
         status=line.status,
@@ -160,21 +153,25 @@ def split(descriptor: int, unit: Unit) -> Iterator[memoryview]:
     end = unit.offset + unit.length
     window = _WINDOW
     while position < end:
-        data = os.pread(descriptor, wanted := min(window, end - position), position)
+        wanted = min(window, end - position)
+        data = os.pread(descriptor, wanted, position)
         start = 0
         if len(data) < wanted:
             raise OSError(f"{unit.path} has become shorter while it was counted")
         # A line past the size limit ends its unit, and enough of it is read to refuse it.
         view = memoryview(data)
-        last = position + wanted == end
         if wanted > MAX_BYTES and b"\n" not in data:
             yield view
             return
-        while start < len(data) and (stop := data.find(b"\n", start) + 1 or last * len(data)):
+        while stop := data.find(b"\n", start) + 1:
             yield view[start:stop]
             window = max(_WINDOW, (stop - start) * 9 // 8)
             start = stop
-        position = position + start
+        if position + wanted == end:
+            if start < wanted:  # the last line has no end
+                yield view[start:]
+            return
+        position += start
         window = min(window if start else 2 * window, MAX_BYTES + 1)
 
 
@@ -192,10 +189,10 @@ def units(path: Path, writer: str, workers: int, slow: bool) -> Iterator[Unit]:
                 count += 1
                 if count == UNIT_RECORDS or position + at - start >= limit:
                     yield Unit(writer, first, count, str(path), start, position + at - start, lines=True)
-                    first = first + count
+                    first += count
                     count = 0
                     start = position + at
-            position = position + size
+            position += size
             ended = buffer[size - 1] == ord("\n")
     if position > start:
-        yield Unit(writer, first, count + (not ended), str(path), start, position - start, lines=True)
+        yield Unit(writer, first, count if ended else count + 1, str(path), start, position - start, lines=True)

@@ -4,23 +4,23 @@ A request's fields lie far apart in the file, so one run's arrays are held at a 
 """
 
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import accumulate, count
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 
 from aggregator.model.codes import Code
 from aggregator.model.record import Outline, Record, as_text
-from aggregator.readers import base
+from aggregator.readers import base, tool_summary
 from aggregator.readers.cursor import Cursor, Damage
 from aggregator.store.capture import as_tags
-from shards.errors import describe
+from aggregator.streams.dialect import Json
 
 _LEVEL = ("request_rate", "max_concurrency", "label", "tag")
-Run = dict[str, Any]
 
 
 class Slot(msgspec.Struct):
@@ -39,46 +39,71 @@ class Slot(msgspec.Struct):
 
 
 _ARRAYS = Slot.__struct_fields__
-STREAM_ARRAYS = frozenset(_ARRAYS[:4])
 
 
-class Reading(msgspec.Struct, frozen=True, kw_only=True):
-    """How a tool's module reads one run."""
+class Run:
+    """One run of a file. A tool's subclass knows whose its counts are."""
 
-    record: Callable[[Slot], Record]
-    summary: Callable[[int], str]  # from the run's number
-    needs: frozenset[str] = STREAM_ARRAYS
-    tags: dict[str, Any] = {}
+    option: ClassVar[str]  # it makes the tool write its arrays
+    stated: ClassVar[dict[str, str]] = {  # the tool's names for the figures of its summary
+        "requests.ok": "completed",
+        "osl.total": "total_output_tokens",
+        "e2e_ms.mean": "mean_e2el_ms",
+        "ttft_ms.mean": "mean_ttft_ms",
+        "tpot_ms.mean": "mean_tpot_ms",
+    }
+    needs: tuple[str, ...] = ("input_lens", "output_lens", "ttfts", "itls")
+    embedding = False
 
+    def __init__(self, fields: Json) -> None:
+        self.fields = fields
+        self.arrays = {name: fields[name] for name in _ARRAYS if isinstance(fields.get(name), list)}
+        self.tags: Json = {}
 
-def stated(run: Run, e2e: str) -> dict[str, Any]:
-    """Return the figures that both tools' summaries have. `e2e` is the tool's name for the mean E2E."""
-    names = {"requests.ok": "completed", "osl.total": "total_output_tokens", "e2e_ms.mean": e2e}
-    names |= {"ttft_ms.mean": "mean_ttft_ms", "tpot_ms.mean": "mean_tpot_ms"}
-    return {ours: run.get(theirs) for ours, theirs in names.items()}
+    def add_counts(self, record: Record, outline: Outline, slot: Slot) -> None:
+        raise NotImplementedError
 
+    def record(self, number: int, tags: dict[str, str], items: tuple[Any, ...]) -> Record:
+        """`number` is the run's in its file, and `items` are the request's, one from each array."""
+        slot = msgspec.convert(dict(zip(self.arrays, items, strict=True)), Slot, strict=False)
+        start = base.ns(slot.start_times or 0)
+        times = [start + base.ns(time) for time in accumulate(_gaps(slot), initial=slot.ttfts)] if slot.ttfts else []
+        marks: list[str] = [Code.NO_PROMPT_TEXT]
+        outline = Outline(times=[] if self.embedding else times, caveats=marks, partial=True)
+        end = max([start + base.ns(slot.latencies or 0), *times[-1:]])
+        record = Record(start_ns=start, end_ns=end, tags=tags, outline=outline)
+        if slot.errors or not (slot.output_lens or self.embedding):  # a failure may have no message, but has no length
+            record.error = as_text(slot.errors or "the file lists it as failed, with no reason")
+        if slot.generated_texts:
+            record.times = [end]
+            record.parts = [slot.generated_texts]
+        elif not record.error:
+            no_text = Code.NO_REPLY_TEXT if times else Code.NO_CHUNK_OR_TEXT
+            marks.append(Code.NO_OUTPUT if self.embedding else no_text)
+        if outline.times:
+            marks.append(Code.NO_FIRST_CHUNK_TEXT)
+        if slot.latencies is None:
+            marks.append(Code.NO_END_TIMES if times else Code.NO_LATENCY)
+        if slot.start_times is None:
+            marks.append(Code.NO_START_TIMES)
+            outline.window_ns = base.duration_ns(self.fields.get("duration"))
+        self.add_counts(record, outline, slot)
+        if number > 1:
+            outline.caveats.append(Code.SEVERAL_LOAD_LEVELS)
+        return record
 
-def outlined(slot: Slot, run: Run, embedding: bool) -> tuple[Record, Outline]:
-    """Return a request with its times, text and error. Whose its counts are depends on the tool."""
-    start = base.ns(slot.start_times or 0)
-    # A failure may have no message, but it never has a length.
-    error = slot.errors or (None if slot.output_lens or embedding else "the file lists it as failed, with no reason")
-    times = [start + base.ns(time) for time in accumulate(_gaps(slot), initial=slot.ttfts)] if slot.ttfts else []
-    outline = Outline(times=[] if embedding else times, caveats=[Code.NO_PROMPT_TEXT], partial=True)
-    record = Record(start_ns=start, error=error and as_text(error), outline=outline)
-    record.end_ns = max([start + base.ns(slot.latencies or 0), *times[-1:]])
-    if slot.generated_texts:
-        record.times = [record.end_ns]
-        record.parts = [slot.generated_texts]
-    elif not error:
-        outline.caveats.append(Code.NO_OUTPUT if embedding else Code.NO_REPLY_TEXT if times else Code.NO_CHUNK_OR_TEXT)
-    outline.caveats += [Code.NO_FIRST_CHUNK_TEXT] * bool(outline.times)
-    if slot.latencies is None:
-        outline.caveats.append(Code.NO_END_TIMES if times else Code.NO_LATENCY)
-    if slot.start_times is None:
-        outline.caveats.append(Code.NO_START_TIMES)
-        outline.window_ns = base.duration_ns(run.get("duration"))
-    return record, outline
+    def records(self, number: int) -> Iterator[Record]:
+        tags = as_tags({**self.tags, "run": number, **{name: self.fields.get(name) for name in _LEVEL}})
+        for place, items in enumerate(zip(*self.arrays.values(), strict=False), 1):
+            yield from base.attempt(f"run {number}, request {place}", partial(self.record, number, tags, items))
+
+    def summary(self, number: int) -> str:
+        stated = {ours: self.fields.get(theirs) for ours, theirs in self.stated.items()}
+        return tool_summary.encode("vllm", number, stated)
+
+    @classmethod
+    def read(cls, path: Path) -> Iterator[Record]:
+        return base.walk(path, partial(_read_run, cls, count(1)))
 
 
 def _gaps(slot: Slot) -> list[float]:
@@ -87,7 +112,7 @@ def _gaps(slot: Slot) -> list[float]:
     return gaps[1:] if gaps[:1] == [slot.ttfts] and len(gaps) >= slot.output_lens else gaps
 
 
-def _load(cursor: Cursor, run: Run) -> None:
+def _load(cursor: Cursor, run: Json) -> None:
     """Fill `run` item by item, so that what is whole survives a cut."""
     for key in cursor.fields():
         if key not in _ARRAYS or cursor.peek() != "[":
@@ -101,40 +126,21 @@ def _load(cursor: Cursor, run: Run) -> None:
                     items[-1] = array("d", items[-1])
 
 
-def _records(run: Run, arrays: dict[str, list[Any]], number: int, reading: Reading) -> Iterator[Record]:
-    tags = as_tags({**reading.tags, "run": number, **{name: run.get(name) for name in _LEVEL}})
-    for index, items in enumerate(zip(*arrays.values(), strict=False)):
-        try:
-            record = reading.record(msgspec.convert(dict(zip(arrays, items, strict=True)), Slot, strict=False))
-            record.tags = tags
-            if record.outline and number > 1:
-                record.outline.caveats.append(Code.SEVERAL_LOAD_LEVELS)
-            yield base.timed(record)
-        except base.MISSHAPEN as error:
-            yield base.unreadable(f"run {number}, request {index + 1}: {describe(error)}")
-
-
-def _run(cursor: Cursor, numbers: Iterator[int], option: str, tool: Callable[[Run], Reading]) -> Iterator[Record]:
-    run: Run = {}
+def _read_run(tool: type[Run], numbers: Iterator[int], cursor: Cursor) -> Iterator[Record]:
+    fields: Json = {}
     damage = None
     try:
-        _load(cursor, run)
+        _load(cursor, fields)
     except Damage as error:
         damage = error
-    arrays = {name: run[name] for name in _ARRAYS if isinstance(run.get(name), list)}
-    reading = tool(run)
-    if arrays.keys() >= reading.needs:
+    run = tool(fields)
+    if all(name in run.arrays for name in run.needs):
         number = next(numbers)
-        yield from base.headed(lambda: reading.summary(number), _records(run, arrays, number, reading))
-        if not damage and len(lengths := set(map(len, arrays.values()))) > 1:
+        yield from base.headed(run.summary(number), run.records(number))
+        lengths = set(map(len, run.arrays.values()))
+        if len(lengths) > 1 and not damage:
             yield base.unreadable(f"run {number}: its arrays have from {min(lengths)} to {max(lengths)} requests")
     elif not damage:
-        yield base.unreadable(f"line {cursor.line}: this run has no requests; they are written under {option}")
+        yield base.unreadable(f"line {cursor.line}: this run has no requests; they are written under {run.option}")
     if damage:
         raise damage
-
-
-def read(path: Path, option: str, tool: Callable[[Run], Reading]) -> Iterator[Record]:
-    """`option` makes the tool write its arrays."""
-    numbers = count(1)
-    return base.walk(path, lambda cursor: _run(cursor, numbers, option, tool))

@@ -1,8 +1,10 @@
 """Anthropic Messages: stream events and whole messages."""
 
-from aggregator.model.reply import Reply, text_of
+import msgspec
+
+from aggregator.model.reply import Choice, text_of, under
 from aggregator.streams import plain
-from aggregator.streams.dialect import Dialect, Json, inner
+from aggregator.streams.dialect import Dialect, Json
 from aggregator.streams.unread import layout
 from shards.inputs import MESSAGES
 
@@ -12,6 +14,7 @@ _EVENTS = frozenset(
 )
 # A signature and a citation are the server's additions, and a compaction is billed apart from the reply.
 _NO_TOKENS = frozenset({"signature_delta", "citations_delta", "compaction_delta"})
+_CHANNELS = {"text": "content", "thinking": "reasoning"}
 _PROMPT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 # `content` is a tool's result or a compaction, and `data` is reasoning that was encrypted.
 _BLOCK = layout("text thinking partial_json name server_name input content encrypted_content data")
@@ -20,6 +23,7 @@ _BLOCK = layout("text thinking partial_json name server_name input content encry
 class Messages(Dialect):
     name = "messages"
     paths = ("/messages",)
+    body_marks = (b'"messages"',)  # threads and inboxes have such paths too
     endings = (b'"message_stop"}\n\n',)
     fields = layout(
         "*",
@@ -29,10 +33,7 @@ class Messages(Dialect):
         message=layout("*", content=_BLOCK),
     )
 
-    @classmethod
-    def is_sent_to(cls, path: str, body: bytes | None) -> bool:
-        """Threads and inboxes have such paths too."""
-        return path.endswith(cls.paths) and (body is None or b'"messages"' in body)
+    _usage: Json = msgspec.field(default_factory=dict)
 
     @staticmethod
     def prompt(body: Json, answered: bool) -> Json | None:
@@ -42,77 +43,68 @@ class Messages(Dialect):
     def owns(frame: Json) -> bool:
         return frame.get("type") in _EVENTS or (isinstance(frame.get("content"), list) and "object" not in frame)
 
-    def __init__(self, reply: Reply, body: Json) -> None:
-        super().__init__(reply, body)
-        reply.summarized = inner(body, "thinking").get("display") == "summarized"
-        self._choice = reply.choices[0]
-        self._usage: Json = {}
-
     def add(self, time: int, event: Json) -> plain.Shape | None:
+        self.reply.summarized |= under(self.body, "thinking", "display") == "summarized"
+        choice = self.reply.choices[0]
         match event.get("type"):
-            case kind if kind not in _EVENTS:
-                self._whole(time, event)
             case "content_block_delta":
-                return self._delta(time, event.get("index"), event["delta"])
+                return self._delta(choice, time, event.get("index"), event["delta"])
             case "content_block_start":
-                self._block(time, event.get("index"), event["content_block"])
+                self._block(choice, time, event.get("index"), event["content_block"])
             case "message_start":
-                self._reply.begin()
-                for index, block in enumerate(event["message"].get("content") or ()):
-                    self._block(time, index, block)
+                self.reply.begin()
+                message = event["message"]
                 # Its `output_tokens` is a placeholder, sent before any token.
-                self._add_usage((event["message"].get("usage") or {}) | {"output_tokens": None})
+                self._message(choice, time, message, (message.get("usage") or {}) | {"output_tokens": None})
             case "message_delta":
                 self._add_usage(event.get("usage") or {})
-                self._stop(time, event.get("delta") or {})
+                self.reply.finish_choice(choice, time, text_of(event.get("delta") or {}, "stop_reason"))
             case "message_stop":
-                self._reply.close()
+                self.reply.close()
+            case kind if kind not in _EVENTS:
+                self._message(choice, time, event, event.get("usage") or {})
+                self.reply.finish_choice(choice, time, text_of(event, "stop_reason"))
         return None
 
-    def _whole(self, time: int, message: Json) -> None:
-        for index, block in enumerate(message["content"]):
-            self._block(time, index, block)
-        self._add_usage(message.get("usage") or {})
-        self._stop(time, message)
+    def _message(self, choice: Choice, time: int, message: Json, usage: Json) -> None:
+        for index, block in enumerate(message.get("content") or ()):
+            self._block(choice, time, index, block)
+        self._add_usage(usage)
 
-    def _block(self, time: int, index: int | None, block: Json) -> None:
-        if block["type"].endswith("tool_use"):
-            # A stream opens a call with an empty input, and sends the real one in deltas.
-            arguments = block.get("input") or (None if self._reply.streamed else block.get("input"))
-            self._choice.add_call(time, index, text_of(block, "name"), arguments)
-        elif block["type"] in ("text", "thinking"):
-            self._text(time, block["type"], block)
+    def _block(self, choice: Choice, time: int, index: int | None, block: Json) -> None:
+        kind = block["type"]
+        if kind.endswith("tool_use"):
+            arguments = block.get("input")
+            if self.reply.streamed:  # it opens a call with an empty input, and sends the real one in deltas
+                arguments = arguments or None
+            choice.add_call(time, index, text_of(block, "name"), arguments)
+        elif kind in _CHANNELS:
+            getattr(choice, _CHANNELS[kind]).add(time, text_of(block, kind))
 
-    def _delta(self, time: int, index: int | None, delta: Json) -> plain.Shape | None:
+    def _delta(self, choice: Choice, time: int, index: int | None, delta: Json) -> plain.Shape | None:
         kind = delta["type"]
         if kind in ("text_delta", "thinking_delta"):
-            self._text(time, field := kind.removesuffix("_delta"), delta)
-            channel = "content" if field == "text" else "reasoning"
-            return plain.event("content_block_delta", field, channel) if delta.get(field) else None
-        if kind == "input_json_delta":
-            self._choice.add_call(time, index, None, text_of(delta, "partial_json"))
+            field = kind.removesuffix("_delta")
+            if text := text_of(delta, field):
+                getattr(choice, _CHANNELS[field]).add(time, text)
+                return plain.event("content_block_delta", field, _CHANNELS[field])
+            if field == "text":
+                choice.empty_chunks.append(time)
+        elif kind == "input_json_delta":
+            choice.add_call(time, index, None, text_of(delta, "partial_json"))
         elif kind not in _NO_TOKENS:
             raise ValueError(f"a delta of the unknown type {kind!r}")
         return None
 
-    def _text(self, time: int, field: str, holder: Json) -> None:
-        if text := text_of(holder, field):
-            (self._choice.content if field == "text" else self._choice.reasoning).add(time, text)
-        elif holder["type"] == "text_delta":
-            self._choice.empty_chunks.append(time)
-
     def _add_usage(self, usage: Json) -> None:
-        # The prompt is the sum of three figures, and an event may repeat only some of them.
-        keeps = _PROMPT if not any(map(usage.get, _PROMPT)) and any(map(self._usage.get, _PROMPT)) else ()
-        cached = sum(usage.get(name) or 0 for name in _PROMPT[1:])
-        if cached and usage.get("input_tokens") is None and self._usage.keys() & _PROMPT == {"input_tokens"}:
+        """The prompt is the sum of three figures, and an event may repeat only some of them, or give zeros."""
+        known = self._usage
+        given = {name: value for name, value in usage.items() if value is not None}
+        cached = sum(given.get(name, 0) for name in _PROMPT[1:])
+        if any(map(known.get, _PROMPT)) and not any(map(given.get, _PROMPT)):
+            given = {name: given[name] for name in given.keys() - _PROMPT}
+        elif cached and "input_tokens" not in given and known.keys() & _PROMPT == {"input_tokens"}:
             # A gateway that knew of no cache at the start has counted the whole prompt there.
-            self._usage["input_tokens"] = max(self._usage["input_tokens"] - cached, 0)
-        self._usage |= {name: value for name, value in usage.items() if value is not None and name not in keeps}
-        self._reply.usage.update(self._usage)
-
-    def _stop(self, time: int, holder: Json) -> None:
-        if reason := text_of(holder, "stop_reason"):
-            self._choice.finished = True
-            self._choice.finish_ns = time
-            self._reply.finish(reason)
+            known["input_tokens"] = max(known["input_tokens"] - cached, 0)
+        known |= given
+        self.reply.usage.update(known)

@@ -1,34 +1,31 @@
 """What Tokenlane must know of one API. Each API is a subclass in a file of its own, listed in `dialects.py`."""
 
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
+import msgspec
+
 from aggregator.model.reply import Reply
-from aggregator.model.usage import whole_number
+from aggregator.model.usage import count_of, inner
 from aggregator.streams.plain import Shape
 from aggregator.streams.unread import Layout
 
 Json = dict[str, Any]
 
 
-class Dialect:
+class Dialect(msgspec.Struct):
     """An instance reads one reply."""
 
     name: ClassVar[str]
     paths: ClassVar[tuple[str, ...]] = ()  # how the URLs of its generations end
+    body_marks: ClassVar[tuple[bytes, ...]] = (b"",)  # where other services have such paths too, its body has one
+    limit_fields: ClassVar[tuple[tuple[str, ...], ...]] = ()  # the keys that lead to a request's token limit
     endings: ClassVar[tuple[bytes, ...]] = ()  # how its streams end. Callers often stop reading there, and never close.
     has_ending: ClassVar[bool] = True  # False where a whole stream just stops
     fields: ClassVar[Layout] = {}  # those of a frame that it reads, or knows to hold no output
 
-    def __init__(self, reply: Reply, body: Json) -> None:
-        """`body` is the request's, or empty."""
-        self._reply = reply
-        self._body = body
-        reply.api = reply.api or self.name
-
-    @classmethod
-    def is_sent_to(cls, path: str, body: bytes | None) -> bool:
-        """Tell whether a POST is a generation. `body` is None where the client streams or compresses it."""
-        return path.endswith(cls.paths)
+    reply: Reply
+    body: Json  # the request's, or empty
 
     @staticmethod
     def prompt(body: Json, answered: bool) -> Json | None:
@@ -36,10 +33,6 @@ class Dialect:
 
         `answered` says that the reply was in this dialect. Raises TokenError where only the server can count it.
         """
-        return None
-
-    @staticmethod
-    def token_limit(body: Json) -> Any:
         return None
 
     @staticmethod
@@ -55,12 +48,8 @@ class Dialect:
         """There are no more frames."""
 
 
-def inner(holder: Json, *names: str) -> Json:
-    """Return the first of these fields that is an object, or an empty one."""
-    for name in names:
-        if isinstance(value := holder.get(name), dict):
-            return value
-    return {}
+def total(holders: Iterable[Json], name: str) -> int:
+    return sum(count_of(holder, name) for holder in holders)
 
 
 def sampling(body: Json) -> Json:
@@ -72,13 +61,14 @@ def choices_of_a_prompt(body: Json) -> int:
     settings = sampling(body)
     for name in ("n", "n_cmpl", "candidateCount", "candidate_count"):
         if name in settings:
-            return whole_number(settings[name]) or 1
+            return count_of(settings, name) or 1
     return 1
 
 
 def prompts_in(prompt: Any) -> list[Any]:
     """A list of numbers is one prompt, of token ids."""
-    return prompt if isinstance(prompt, list) and prompt and not isinstance(prompt[0], int) else [prompt]
+    is_batch = isinstance(prompt, list) and prompt and not isinstance(prompt[0], int)
+    return prompt if is_batch else [prompt]
 
 
 def choices_asked(body: Json) -> int:

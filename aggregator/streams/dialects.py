@@ -3,6 +3,7 @@
 from typing import Any
 
 from aggregator.model.record import as_sent
+from aggregator.model.reply import under
 from aggregator.model.usage import whole_number
 from aggregator.streams import (
     anthropic,
@@ -36,13 +37,14 @@ DIALECTS: tuple[type[Dialect], ...] = (
     token_ids.TokenIds,
     openai.Chat,
 )
-_CONVERTING = [(it.name, it.prompt) for it in DIALECTS if it.prompt is not Dialect.prompt]
-_LIMITS = [it.token_limit for it in reversed(DIALECTS) if it.token_limit is not Dialect.token_limit]  # commonest first
+_LIMIT_FIELDS = [keys for dialect in reversed(DIALECTS) for keys in dialect.limit_fields]  # the commonest first
 ENDINGS = tuple(ending for dialect in DIALECTS for ending in dialect.endings)
 
 
 def is_generation(path: str, body: bytes | None) -> bool:
-    return any(dialect.is_sent_to(path, body) for dialect in DIALECTS)
+    """Tell whether a POST is of a known API. `body` is None where the client streams or compresses it."""
+    marks = [mark for dialect in DIALECTS if path.endswith(dialect.paths) for mark in dialect.body_marks]
+    return any(body is None or mark in body for mark in marks)
 
 
 def decode_body(request: Any) -> Json:
@@ -60,14 +62,14 @@ def decode_body(request: Any) -> Json:
 
 def prompt(body: Json, api: str | None) -> Request:
     """`api` names the dialect of the reply, since some APIs' requests look alike."""
-    for name, convert in _CONVERTING:
-        if (converted := convert(body, api == name)) is not None:
+    for dialect in DIALECTS:
+        if converted := dialect.prompt(body, api == dialect.name):
             return Request(converted)
     return Request(body)
 
 
 def token_limit(body: Json) -> int | None:
-    for limit in _LIMITS:
-        if asked := limit(body):
+    for keys in _LIMIT_FIELDS:
+        if asked := under(body, *keys):
             return whole_number(asked)
     return None

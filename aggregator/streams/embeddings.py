@@ -1,6 +1,7 @@
 """Embeddings, from OpenAI's API and from Ollama's, SGLang's and Gemini's. They have a prompt and no output."""
 
-from aggregator.streams.dialect import Dialect, Json, inner
+from aggregator.model.usage import inner
+from aggregator.streams.dialect import Dialect, Json
 from aggregator.streams.unread import layout
 from shards.inputs import only_the_server
 
@@ -17,21 +18,22 @@ class Embeddings(Dialect):
             return None
         if "messages" in body:
             return {"add_generation_prompt": False, **body}
-        texts = next((body[name] for name in ("input", "prompt", "text", "input_ids") if body.get(name)), None)
+        texts = body.get("input") or body.get("prompt") or body.get("text") or body.get("input_ids") or None
         if not isinstance(texts, str | list) or isinstance(texts[0], dict):
             raise only_the_server("an input that is not plain text")
         return body | {"prompt": texts}
 
     @staticmethod
     def owns(frame: Json) -> bool:
-        first = data[0] if isinstance(data := frame.get("data"), list) and data else frame
+        data = frame.get("data")
+        first = data[0] if isinstance(data, list) and data else frame
         return isinstance(first, dict) and ("embedding" in first or "embeddings" in first)
 
     def add(self, time: int, frame: Json) -> None:
-        reply = self._reply
+        reply = self.reply
         usage = inner(frame, "usage", "meta_info", "usageMetadata")
-        names = ("prompt_tokens", "total_tokens", "promptTokenCount")
-        tokens = next(filter(None, map(usage.get, names)), frame.get("prompt_eval_count"))
-        reply.usage.take(tokens and tokens + (reply.usage.input or 0), None)
+        tokens = usage.get("prompt_tokens") or usage.get("total_tokens") or usage.get("promptTokenCount")
+        if tokens := tokens or frame.get("prompt_eval_count"):
+            reply.usage.take(tokens + (reply.usage.input or 0), None)
         reply.generates = False
         reply.close()

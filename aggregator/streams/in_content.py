@@ -10,7 +10,12 @@ _OPEN = "<think>"
 _CLOSE = "</think>"
 # What models put around their reasoning.
 _TAGS = {
-    **{f"<{name}>": f"</{name}>" for name in ("think", "thinking", "thought", "reasoning", "seed:think", "mm:think")},
+    _OPEN: _CLOSE,
+    "<thinking>": "</thinking>",
+    "<thought>": "</thought>",
+    "<reasoning>": "</reasoning>",
+    "<seed:think>": "</seed:think>",
+    "<mm:think>": "</mm:think>",
     "[THINK]": "[/THINK]",
     "◁think▷": "◁/think▷",
     "<|channel>thought": "<channel|>",
@@ -18,34 +23,37 @@ _TAGS = {
     "<|channel|>analysis<|message|>": "<|end|>",
 }
 _OPENS = re.compile(rf"\s*({'|'.join(map(re.escape, _TAGS))})")
-_BLANK = re.compile(r"\s*")
+_NOT_BLANK = re.compile(r"\S")
 _BOS_CHARS = 32  # a server may echo the text of its beginning-of-sequence token too
 _FEWEST_STEPS = 3  # "a" and then "an" may be two tokens
 
 
 def remove_echo(reply: Reply, body: Json) -> None:
     prompt = body.get("prompt")
-    messages = body.get("messages")
-    if isinstance(messages, list) and messages and isinstance(last := messages[-1], dict):
-        prompt = last.get("content") if last.get("role") == "assistant" else ""
+    match body.get("messages"):
+        case [*_, {"role": "assistant"} as last]:
+            prompt = last.get("content")
+        case [*_, {}]:
+            return
     prompts = prompts_in(prompt)
     for index, choice in reply.choices.items():
         sent = prompts[index // choices_of_a_prompt(body) % len(prompts)]
         if not isinstance(sent, str):
             reply.has_text &= bool(choice.ids)  # where the text of those ids ends is not known
-        elif sent and (at := choice.content.joined().find(sent, 0, len(sent) + _BOS_CHARS)) >= 0:
+            continue
+        at = choice.content.joined().find(sent, 0, len(sent) + _BOS_CHARS)
+        if sent and at >= 0:
             choice.with_echo = choice.content
             choice.content = choice.content.after(at + len(sent))
 
 
 def _ends_with_a_copy(channel: Channel) -> bool:
     """Words that a model says over and over may come so by chance."""
-    earlier = len(channel.times) - 1
-    if not _FEWEST_STEPS <= earlier <= (channel.packed[-1] if channel.packed else len(channel.texts[-1])):
-        return False
     joined = channel.joined()
     said = joined[: len(joined) // 2]
-    return joined == 2 * said and channel.pieces()[-1] == said and joined.find(said, 1) == len(said)
+    if len(channel.times) <= _FEWEST_STEPS or joined != said + said:
+        return False
+    return channel.pieces()[-1] == said and joined.find(said, 1) == len(said)
 
 
 def only_new(channel: Channel, server_tokens: int | None) -> Channel:
@@ -70,8 +78,7 @@ def only_new(channel: Channel, server_tokens: int | None) -> Channel:
         return channel
     new = Channel()
     for time, (earlier, later) in zip(channel.times, pairwise(["", *pieces]), strict=True):
-        if later != earlier:
-            new.add(time, later[len(earlier) :])
+        new.add(time, later[len(earlier) :])
     return new
 
 
@@ -85,17 +92,17 @@ def thought(content: str) -> tuple[str, int] | None:
         closing = _TAGS[opening[1]]
         stop = content.find(closing, start)
         return (content[start:], len(content)) if stop < 0 else (content[start:stop], stop + len(closing))
-    stop = content.find(_CLOSE) if "<" in content else -1  # one character is found far faster than a tag
-    if stop < 0 or _OPEN in content[:stop]:
+    reasoning, closing, _ = content.partition(_CLOSE)
+    if not closing or _OPEN in reasoning:
         return None
-    return content[:stop], stop + len(_CLOSE)
+    return reasoning, len(reasoning + closing)
 
 
 def answer_ns(choice: Choice, content: str, start: int | None) -> int | None:
     """Return when the answer began. `start` is its place after any reasoning, and white space there is not yet it."""
-    times = [part.times[0] for part in choice.answers()[1:] if part.times] if choice.calls else []
+    times = [part.times[0] for part in choice.answers()[1:] if part.times]
     if start is None:
         times += choice.content.times[:1]
-    elif (blank := _BLANK.match(content, start)) and (time := choice.content.time_of(blank.end())) is not None:
-        times.append(time)
+    elif answer := _NOT_BLANK.search(content, start):
+        times.append(choice.content.time_of(answer.start()))
     return min(times, default=None)

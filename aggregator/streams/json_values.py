@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from aggregator.streams.sse import Frames
 
-_BETWEEN = re.compile(r"(?:\xef\xbb\xbf)?[\s,\[\]]*")
+_BETWEEN = re.compile(r"(?:\xef\xbb\xbf)?+[\s,\[\]]*+(?=.)")  # it fails where no value follows
 _DECODER = json.JSONDecoder(strict=False)
 
 
@@ -16,8 +16,10 @@ def split(times: list[int], reads: list[bytes]) -> Frames:
     joined = b"".join(reads)
     ends = list(accumulate(map(len, reads)))
     frames = Frames()
-    text, stop = joined.decode("latin-1"), 0  # a character for each byte, so that their places agree
-    while (gap := _BETWEEN.match(text, stop)) and (start := gap.end()) < len(text):
+    text = joined.decode("latin-1")  # a character for each byte, so that their places agree
+    stop = 0
+    while gap := _BETWEEN.match(text, stop):
+        start = gap.end()
         try:
             stop = _DECODER.raw_decode(text, start)[1]
         except (ValueError, RecursionError):

@@ -1,9 +1,10 @@
 """Ollama's own API: `/api/chat` and `/api/generate`, whose streams are lines of JSON."""
 
-from typing import Any
+from itertools import product
 
-from aggregator.model.reply import text_of
-from aggregator.streams.dialect import Dialect, Json, inner
+from aggregator.model.reply import text_of, under
+from aggregator.model.usage import inner
+from aggregator.streams.dialect import Dialect, Json
 from aggregator.streams.unread import layout
 from shards.inputs import only_the_server
 
@@ -11,6 +12,7 @@ from shards.inputs import only_the_server
 class Ollama(Dialect):
     name = "ollama"
     paths = ("/api/chat", "/api/generate")
+    limit_fields = (("options", "num_predict"),)
     fields = layout(
         "error response thinking remote_host",
         message=layout("content thinking", tool_calls=layout(function=layout("name arguments"))),
@@ -22,47 +24,41 @@ class Ollama(Dialect):
         if not answered:
             return None
         messages = body.get("messages")
-        for holder in [body, *(messages if isinstance(messages, list) else ())]:
-            for name in ("images", "context", "template", "suffix") if isinstance(holder, dict) else ():
-                if holder.get(name):
-                    raise only_the_server(f"Ollama's `{name}`")
+        holders = [body, *messages] if isinstance(messages, list) else [body]
+        for holder, name in product(holders, ("images", "context", "template", "suffix")):
+            if under(holder, name):
+                raise only_the_server(f"Ollama's `{name}`")
         if messages is None:
             if body.get("raw") or "prompt" not in body:
                 return {"prompt": body.get("prompt")}
-            system = [{"role": "system", "content": body["system"]}] if body.get("system") else []
-            messages = [*system, {"role": "user", "content": body["prompt"]}]
+            messages = [{"role": "user", "content": body["prompt"]}]
+            if system := body.get("system"):
+                messages.insert(0, {"role": "system", "content": system})
         chat = {"messages": messages, "tools": body.get("tools")}
-        if isinstance(think := body.get("think"), bool):
+        think = body.get("think")
+        if isinstance(think, bool):
             return chat | {"chat_template_kwargs": {"enable_thinking": think}}
         return chat | {"reasoning_effort": think}
-
-    @staticmethod
-    def token_limit(body: Json) -> Any:
-        return inner(body, "options").get("num_predict")
 
     @staticmethod
     def owns(frame: Json) -> bool:
         return isinstance(frame.get("done"), bool) and ("message" in frame or "response" in frame)
 
     def add(self, time: int, frame: Json) -> None:
-        reply = self._reply
-        choice = self._reply.choices[0]
+        reply = self.reply
+        choice = reply.choices[0]
         message = inner(frame, "message")
         thinking = text_of(message, "thinking") or text_of(frame, "thinking")
         content = text_of(message, "content") or text_of(frame, "response")
-        for channel, text in ((choice.reasoning, thinking), (choice.content, content)):
-            if text:
-                channel.add(time, text)
+        choice.reasoning.add(time, thinking)
+        choice.content.add(time, content)
         for call in message.get("tool_calls") or ():
-            choice.add_call(
-                time, len(choice.calls), text_of(call["function"], "name"), call["function"].get("arguments")
-            )
+            function = call["function"]
+            choice.add_call(time, len(choice.calls), text_of(function, "name"), function.get("arguments"))
         if frame["done"]:
             cached = frame.get("prompt_eval_cached_count")
             reply.usage.take(frame.get("prompt_eval_count"), frame.get("eval_count"), None, cached)
-            choice.finished = True
-            choice.finish_ns = time
-            reply.finish(text_of(frame, "done_reason") or "stop")
+            reply.finish_choice(choice, time, text_of(frame, "done_reason") or "stop")
             reply.close()
         elif not (thinking or content or message.get("tool_calls")):
             choice.empty_chunks.append(time)

@@ -1,8 +1,7 @@
 """Read a record's reply. Frames are recognized by their own shape, whatever the request's."""
 
 import re
-from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -16,6 +15,8 @@ from aggregator.streams.repeats import Reads
 from aggregator.streams.unread import Unread, layout
 from shards.errors import describe
 from shards.text import ANY, BAD_JSON, loads
+
+D = TypeVar("D", bound=Dialect)
 
 _JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?=\{|\[\s*\{)")
 # JSON that comes piece by piece: a line for each frame, or Gemini's one array of them.
@@ -33,19 +34,21 @@ _IDLE = re.compile("|".join(("", *_KEEP_ALIVE, r"\d{4}-\d\d-\d\d [\d:.+]+")).enc
 
 def parse(record: Record, body: Json | None = None) -> Reply:
     """`body` is the request's. Without it, a prompt that the server echoes stays in the content."""
-    reader = _Reader(body or {})
-    reader.stream(record)
+    body = body or {}
+    reader = _Reader(record, body)
+    reader.stream()
     if body and _index_drifts(reader.reply, body):
-        reader = _Reader(body, one_choice=True)
-        reader.stream(record)
+        reader = _Reader(record, body, one_choice=True)
+        reader.stream()
     reply = reader.reply
     if record.response is not None and not reply.choices:
-        reader.response(record, record.response)
+        reader.response(record.response)
     elif record.response is not None:
         # A client's summary of a stream: its text has been counted, but its usage may be new.
-        summary = _Reader({})
-        summary.response(record, record.response)
-        reply.usage = summary.reply.usage if summary.reply.usage.output is not None else reply.usage
+        summary = _Reader(record, {})
+        summary.response(record.response)
+        if summary.reply.usage.output is not None:
+            reply.usage = summary.reply.usage
     if reply.by_choice:
         reply.usage.take(None, sum(choice.running or 0 for choice in reply.choices.values()))
     if record.usage is not None:
@@ -58,13 +61,13 @@ def parse(record: Record, body: Json | None = None) -> Reply:
         choice.reasoning = in_content.only_new(choice.reasoning, reply.usage.output)
         for call in choice.calls.values():
             call.arguments = in_content.only_new(call.arguments, None)
-    if body and body.get("echo"):
+    if body.get("echo"):
         in_content.remove_echo(reply, body)
     if record.finish_reason:
         reply.finish(record.finish_reason)
     if not (record.parts or record.reads) and record.response is None:
         _judge_silence(record, reply)
-    if reply.usage.output == 0 and any(choice.has_output() for choice in reply.choices.values()):
+    if reply.usage.output == 0 and reply.has_output():
         reply.usage.output = None  # from before the first token
     return reply
 
@@ -81,121 +84,119 @@ def _judge_silence(record: Record, reply: Reply) -> None:
     if record.parts is None or reply.usage.output:
         reply.has_text = False
     elif 200 <= (record.status or 0) < 400 and not (reply.ended or record.cancelled or record.outline):
-        reply.fail(Code.STREAM_CUT.message, Code.STREAM_CUT)
+        reply.fail(code=Code.STREAM_CUT)
 
 
 def is_whole(received: bytes) -> bool:
     """Tell from its last frames whether a reply had come to its end, so that hanging up lost no output."""
     start = len(received)
-    lines = received.startswith(b"{") and b"}\n{" in received
+    is_lines = received.startswith(b"{") and b"}\n{" in received
+    opening = b"\n{" if is_lines else b"\ndata:"
     for _ in range(4):  # a finish reason, usage and [DONE], and one frame of any choice that goes on
-        start = max(received.rfind(b"\n{" if lines else b"\ndata:", 0, start), 0)
+        start = max(received.rfind(opening, 0, start), 0)
     reply = parse(Record(times=[0], parts=[received[start:]], cancelled=True))
     if not reply.streamed:
         return not reply.problem
-    return bool(reply.done or reply.error or (reply.ended and all(it.finished for it in reply.choices.values())))
+    all_finished = reply.ended and all(choice.finished for choice in reply.choices.values())
+    return bool(reply.done or reply.error or all_finished)
 
 
 class _Reader:
     """Hands each frame to the API whose shape it has."""
 
-    def __init__(self, body: Json, one_choice: bool = False) -> None:
+    def __init__(self, record: Record, body: Json, one_choice: bool = False) -> None:
         self.reply = Reply()
+        self._record = record
         self._body = body
         self._one_choice = one_choice
+        self._refused = (record.status or 0) >= 400
         self._unread = Unread(self.reply)
         self._cut = False  # within its last frame
         self._errors: list[bytes] = []
         self._dialects: dict[type[Dialect], Dialect] = {}
 
-    @cached_property
-    def _chat(self) -> openai.Chat:
-        chat = self._dialects[openai.Chat] = openai.Chat(self.reply, self._body)
-        return chat
+    def _dialect(self, kind: type[D]) -> D:
+        if kind not in self._dialects:
+            self._dialects[kind] = kind(self.reply, self._body)
+            self.reply.api = self.reply.api or kind.name
+        return cast(D, self._dialects[kind])
 
-    def stream(self, record: Record) -> None:
-        parts = record.parts or []
-        kinds = set(map(type, parts))
-        if packed := record.reads or (repeats.AVAILABLE and kinds == {bytes} and pack(record.times, parts)):
-            self.packed(record, Reads(packed))
-        elif kinds == {str} and all(parts):
-            content = self.reply.choices[0].content
-            content.times = record.times
-            content.texts = parts
-        elif kinds == {bytes}:
-            self.raw(record, record.times, parts)
-        elif parts:
-            self.mixed(record, parts)
+    def stream(self) -> None:
+        record = self._record
+        if packed := record.reads or pack(record.times, record.parts or []):
+            reads = Reads(packed)
+            taken = repeats.add(self.reply, reads, self._frames) if repeats.AVAILABLE else 0
+            self._raw(*reads.after(taken), begun=taken > 0)
+        elif record.parts:
+            self._parts(record.times, record.parts)
 
-    def mixed(self, record: Record, parts: list[object]) -> None:
+    def _parts(self, all_times: list[int], parts: list[Any]) -> None:
+        """Add the chunks that the runner has parsed, and then the raw reads."""
         reply = self.reply
         times = []
         reads = []
-        for time, part in zip(record.times, parts, strict=True):
+        for time, part in zip(all_times, parts, strict=True):
             if type(part) is bytes:
                 times.append(time)
                 reads.append(part)
-            elif type(part) is str:
-                if part:
-                    reply.choices[0].content.add(time, part)
-                elif not reads:
-                    reply.choices[0].empty_chunks.append(time)
-            else:
+            elif type(part) is not str:
                 try:
-                    self._chat.delta(reply.choices[0], time, msgspec.convert(part, openai.Delta))
+                    self._dialect(openai.Chat).delta(reply.choices[0], time, msgspec.convert(part, openai.Delta))
                     self._unread.check(time, part, openai.DELTA_FIELDS)
                 except _UNREADABLE as error:
                     reply.cannot_read(time, f"a chunk cannot be read: {describe(error)}")
+            elif part:
+                reply.choices[0].content.add(time, part)
+            elif not reads:
+                reply.choices[0].empty_chunks.append(time)
         reply.api = None  # the runner has parsed these, and cannot say which choice each is of
         if reads:
-            self.raw(record, times, reads)
+            self._raw(times, reads)
 
-    def packed(self, record: Record, reads: Reads) -> None:
-        taken = repeats.add(self.reply, reads, self._frames) if repeats.AVAILABLE else 0
-        self.raw(record, *reads.after(taken), begun=taken > 0)
-
-    def raw(self, record: Record, times: list[int], reads: list[bytes], begun: bool = False) -> None:
+    def _raw(self, times: list[int], reads: list[bytes], begun: bool = False) -> None:
         """`begun` says that these are the rest of a stream of events."""
         reply = self.reply
+        record = self._record
         joined = b"".join(reads)
-        body = None if begun else _JSON.match(joined)
-        if body and _STREAMED.match(joined, body.end()):
+        opening = None if begun else _JSON.match(joined)
+        if opening and _STREAMED.match(joined, opening.end()):
             self._frames(json_values.split(times, reads))
-        elif body or ((record.status or 0) >= 400 and not begun and b"data:" not in joined):
-            self.response(record, joined[body.end() :] if body else joined)
-            return
-        else:
-            if reads:
-                self._frames(sse.split_regular(times, reads, joined) or sse.split(times, reads))
+        elif opening:
+            return self.response(joined[opening.end() :])
+        elif self._refused and not begun and b"data:" not in joined:
+            return self.response(joined)
+        elif reads:
+            self._frames(sse.split_regular(times, reads, joined) or sse.split(times, reads))
             if not (reply.choices or begun or _EVENTS.match(joined)):
                 self._foreign(joined)
         for error in self._errors:
             reply.fail(error)
-        readable = self._close(record)
+        self._close()
         # An ending may be in what could not be read.
         may_have_ended = reply.unread_ns is not None or not all(dialect.has_ending for dialect in self._dialects)
         just_stops = may_have_ended and not self._cut
-        if readable and not (reply.ended or just_stops or record.finish_reason or record.cancelled):
-            reply.fail(Code.STREAM_CUT.message, Code.STREAM_CUT)
+        if not (reply.foreign or reply.ended or just_stops or record.finish_reason or record.cancelled):
+            reply.fail(code=Code.STREAM_CUT)
 
-    def response(self, record: Record, body: bytes) -> None:
+    def response(self, body: bytes) -> None:
         reply = self.reply
         reply.streamed = False
         try:
             # SGLang answers a batch with a list.
-            for each in json_values.split([0], [body]).data if body.startswith(b"[") else [body]:
-                self._frame(record.end_ns, each)
+            responses = json_values.split([0], [body]).data if body.startswith(b"[") else [body]
+            for each in responses:
+                self._frame(self._record.end_ns, each)
         except _UNREADABLE as error:
             reply.problem = f"the response cannot be read ({describe(error)})"
-        if (record.status or 0) >= 400 and (reply.problem or reply.foreign):
+        if self._refused and (reply.problem or reply.foreign):
             reply.problem = reply.foreign = None
             reply.fail(body.strip())
         reply.ended = True
-        self._close(record)
+        self._close()
         reply.has_text &= bool(reply.choices)
 
-    def _close(self, record: Record) -> bool:
-        """Judge a reply that has no choice, and tell whether it could be read."""
+    def _close(self) -> None:
+        """Let each dialect finish, and judge a reply that has no choice."""
         reply = self.reply
         for dialect in self._dialects.values():
             dialect.close()
@@ -205,9 +206,10 @@ class _Reader:
             reply.foreign = None  # an event of the server's own, beside the reply
         elif reply.foreign:
             reply.problem = Code.UNKNOWN_API.message
-        elif reply.ended and not (reply.problem or record.cancelled or (reply.streamed and record.response)):
-            reply.fail(Code.NO_CHOICE.message, Code.NO_CHOICE)
-        return not reply.foreign
+        elif reply.ended and not (reply.problem or self._record.cancelled):
+            response_follows = reply.streamed and self._record.response
+            if not response_follows:
+                reply.fail(code=Code.NO_CHOICE)
 
     def _frames(self, frames: sse.Frames) -> plain.Shape | None:
         """Add frames, and return the shape of a run that may follow them."""
@@ -235,31 +237,32 @@ class _Reader:
 
     def _frame(self, time: int, data: bytes) -> plain.Shape | None:
         """Add a frame or a whole response, and return the shape of a run that may follow it."""
+        reply = self.reply
         data = data.strip()
         if data == b"[DONE]":
-            self.reply.close()
+            reply.close()
             return None
-        if not data.startswith(b"{") and (self.reply.streamed or not data.startswith(b"[")):
-            if not (self.reply.streamed and _IDLE.fullmatch(data)):
-                self._foreign(data or b"(nothing)")
-                if not self.reply.done:  # it may be what is left of a frame with output
-                    self.reply.cannot_read(time, "a frame cannot be read: it is not a JSON object")
+        if reply.streamed and _IDLE.fullmatch(data):
             return None
-        value = _decode(data)
+        if not data.startswith(b"{" if reply.streamed else (b"{", b"[")):
+            self._foreign(data or b"(nothing)")
+            if not reply.done:  # it may be what is left of a frame with output
+                reply.cannot_read(time, "a frame cannot be read: it is not a JSON object")
+            return None
+        value = loads(data.decode(errors="replace"), ANY)  # with replacement, as the SSE standard says
         frame = msgspec.convert(value, openai.Frame)
         if frame.choices is not None:
-            for item in frame.choices if self._one_choice else ():
-                item.index = 0
-            self._chat.frame(time, frame)
+            if self._one_choice:
+                for item in frame.choices:
+                    item.index = 0
+            self._dialect(openai.Chat).frame(time, frame)
             self._unread.check(time, value, openai.Chat.fields)
             return openai.shape(frame, value)
         for dialect in DIALECTS:
             if dialect.owns(value):
                 if frame.error:
-                    self.reply.fail(frame.error)
-                if dialect not in self._dialects:
-                    self._dialects[dialect] = dialect(self.reply, self._body)
-                shape = self._dialects[dialect].add(time, value)
+                    reply.fail(frame.error)
+                shape = self._dialect(dialect).add(time, value)
                 self._unread.check(time, value, dialect.fields)
                 return shape
         self._other(time, data, value, frame)
@@ -274,18 +277,12 @@ class _Reader:
             reply.fail(frame.error or value)
             return
         if openai.has_failed(frame) or (frame.usage and (bare or reply.streamed)):
-            self._chat.frame(time, frame)
-        if not (reply.error or (bare and frame.usage) or (reply.streamed and (bare or kind in _KEEP_ALIVE))):
+            self._dialect(openai.Chat).frame(time, frame)
+        only_usage = bare and frame.usage
+        idle = reply.streamed and (bare or kind in _KEEP_ALIVE)
+        if not (reply.error or only_usage or idle):
             self._foreign(data)
             self._unread.check(time, value, _ENVELOPE_FIELDS)
 
     def _foreign(self, data: bytes) -> None:
         self.reply.foreign = self.reply.foreign or data.strip()[:_SHOWN].decode(errors="replace")
-
-
-def _decode(data: bytes) -> Any:
-    try:
-        return ANY.decode(data)
-    except BAD_JSON:
-        # A stream is decoded with replacement, as the SSE standard says.
-        return loads(data.decode(errors="replace"), ANY)

@@ -43,8 +43,12 @@ class Shape(msgspec.Struct, frozen=True):
     @property
     def loose(self) -> str:
         """The keys, each between quotes, whose values change from frame to frame and matter at most in the last."""
-        usage = '"prompt_tokens"completion_tokens"total_tokens"' * self.has_usage
-        return '"id"created"obfuscation"sequence_number"p"' + usage + '"reasoning"' * (self.key == "reasoning_content")
+        keys = '"id"created"obfuscation"sequence_number"p"'
+        if self.has_usage:
+            keys += '"prompt_tokens"completion_tokens"total_tokens"'
+        if self.key == "reasoning_content":
+            keys += '"reasoning"'
+        return keys
 
 
 class _Usage(msgspec.Struct, forbid_unknown_fields=True, gc=False):

@@ -27,8 +27,6 @@ _CREDIT = 64
 
 
 class Reads:
-    __slots__ = ("data", "ends", "times")
-
     def __init__(self, packed: Packed) -> None:
         self.data = packed.data
         self.times = np.add.accumulate(np.frombuffer(packed.steps, np.int64)).data
@@ -51,10 +49,13 @@ def add(reply: Reply, reads: Reads, add_frames: Callable[[sse.Frames], plain.Sha
     at = 0
     credit = _CREDIT
     data = reads.data
-    while credit > 0 and (event := _EVENT.match(data, at)):
+    while credit > 0:
+        event = _EVENT.match(data, at)
+        if not event:
+            break
         start = at
         at = event.end()
-        credit = credit - _COST
+        credit -= _COST
         shape = add_frames(sse.Frames([reads.time_at(at - len(event[2]))], [event[1]])) if event[1] else None
         if not (shape and _fits(shape, event[1])):
             continue

@@ -1,10 +1,15 @@
 """Cut server-sent events out of reads that may end anywhere. A frame takes the time of the read that completes it."""
 
+import re
+from bisect import bisect_left
 from io import BytesIO
-from itertools import repeat
+from itertools import accumulate, repeat
 from operator import add
 
 import msgspec
+
+# A line's end, and the first byte of another. An event is whole at the second CR of CRLF CRLF.
+_BLANK_LINE = re.compile(rb"\n[\r\n]|\r\r")
 
 
 class Frames(msgspec.Struct):
@@ -60,50 +65,30 @@ def _names_no_error(line: bytes) -> bool:
 
 
 def split(times: list[int], reads: list[bytes]) -> Frames:
+    joined = b"".join(reads)
+    ends = list(accumulate(map(len, reads)))
     frames = Frames()
-    add_time = frames.times.append
-    add_data = frames.data.append
-    rest: list[bytes] = []
-    after_cr = False
-    for time, read in zip(times, reads, strict=True):
-        if after_cr and read:
-            after_cr = False
-            read = read.removeprefix(b"\n")
-        if b"\r" in read:
-            after_cr = read.endswith(b"\r")
-            read = read.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        if rest:
-            if b"\n" not in read:
-                rest.append(read)
-                continue
-            read = b"".join([*rest, read])
-            rest = []
-        events = read.split(b"\n\n")
-        if last := events.pop():
-            rest = [last]
-        for event in events:
-            if event.startswith(b"data: ") and b"\n" not in event:
-                add_time(time)
-                add_data(event[6:])
-            else:
-                _event(frames, time, event)
-    if rest:
-        whole = len(frames.data)
-        _event(frames, times[-1], b"".join(rest))
-        frames.cut = len(frames.data) > whole
+    start = 0
+    for blank in _BLANK_LINE.finditer(joined):
+        _event(frames, times[bisect_left(ends, blank.end())], joined[start : blank.start()])
+        start = blank.end()
+    whole = len(frames.data)
+    _event(frames, times[-1], joined[start:])
+    frames.cut = len(frames.data) > whole
     return frames
 
 
 def _event(frames: Frames, time: int, event: bytes) -> None:
     data = []
     kind = b""
-    for line in event.removeprefix(b"\xef\xbb\xbf").split(b"\n"):
+    for line in event.removeprefix(b"\xef\xbb\xbf").splitlines():
         name, _, value = line.partition(b":")
         if name == b"event":
             kind = value.strip()
-        elif name in (b"data", b"error"):
+        elif name == b"error":  # llama.cpp has sent its errors in a field of their own
+            kind = name
+        if name in (b"data", b"error"):
             data.append(value.removeprefix(b" "))
-            kind = name if name == b"error" else kind  # llama.cpp has sent its errors in a field of their own
     if kind == b"error":
         frames.errors.append(b"\n".join(data))
     elif not data and event.lstrip().startswith(b"{") and b'"error"' in event:

@@ -1,9 +1,8 @@
 """Text Generation Inference's own `/generate` and `/generate_stream`. Each frame of a stream is one token."""
 
-from typing import Any
-
-from aggregator.model.reply import text_of
-from aggregator.streams.dialect import Dialect, Json, inner
+from aggregator.model.reply import text_of, under
+from aggregator.model.usage import inner
+from aggregator.streams.dialect import Dialect, Json
 from aggregator.streams.unread import layout
 from shards.inputs import only_the_server
 
@@ -11,37 +10,33 @@ from shards.inputs import only_the_server
 class Tgi(Dialect):
     name = "tgi"
     paths = ("/generate_stream",)
+    limit_fields = (("parameters", "max_new_tokens"),)
     fields = layout("generated_text details top_tokens", token=layout("text"))
 
     @staticmethod
     def prompt(body: Json, answered: bool) -> Json | None:
         if not isinstance(body.get("inputs"), str):
             return None
-        if inner(body, "parameters").get("truncate"):
+        if under(body, "parameters", "truncate"):
             raise only_the_server("a prompt that is truncated")
         return {"prompt": body["inputs"]}
-
-    @staticmethod
-    def token_limit(body: Json) -> Any:
-        return inner(body, "parameters").get("max_new_tokens")
 
     @staticmethod
     def owns(frame: Json) -> bool:
         return "generated_text" in frame or "special" in inner(frame, "token")
 
     def add(self, time: int, frame: Json) -> None:
-        reply = self._reply
-        choice = self._reply.choices[0]
+        reply = self.reply
+        choice = reply.choices[0]
         details = inner(frame, "details")
         if reply.streamed:
             text = "" if frame["token"].get("special") else text_of(frame["token"], "text")
             choice.add_ids(time, 1)
         else:
             text = text_of(frame, "generated_text")
-            if inner(self._body, "parameters").get("return_full_text"):
-                text = text.removeprefix(text_of(self._body, "inputs"))
-        if text:
-            choice.content.add(time, text)
+            if under(self.body, "parameters", "return_full_text"):
+                text = text.removeprefix(text_of(self.body, "inputs"))
+        choice.content.add(time, text)
         reply.usage.take(details.get("input_length"), details.get("generated_tokens"))
         if reason := text_of(details, "finish_reason"):
             reply.finish(reason)

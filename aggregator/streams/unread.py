@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+import msgspec
+
 from aggregator.model.reply import Channel, Reply
 from shards.text import mend
 
@@ -27,14 +29,11 @@ def is_about_output(name: str) -> bool:
     return name.lower().endswith(_ABOUT)
 
 
-class Unread:
+class Unread(msgspec.Struct):
     """A field holds text if its value changes from frame to frame, or is more than one plain word."""
 
-    __slots__ = ("_labels", "_reply")
-
-    def __init__(self, reply: Reply) -> None:
-        self._reply = reply
-        self._labels: dict[str, tuple[str, int]] = {}  # each field's first value, and its time
+    _reply: Reply
+    _labels: dict[str, tuple[str, int]] = {}  # each field's first value, and its time
 
     def check(self, time: int, value: Any, known: Layout, path: str = "") -> None:
         """Call this once the frame has been read, since a copy of what was read is accounted for."""
@@ -50,13 +49,10 @@ class Unread:
                 elif not (name in known or OTHERS in known or is_about_output(name)):
                     self.check(time, item, {}, f"{path}.{name}")
         elif type(value) is str and not known and not self._reply.problem:
-            self._found(time, value, path)
-
-    def _found(self, time: int, text: str, path: str) -> None:
-        first, since = self._labels.setdefault(path, (text, time))
-        if (text == first and _LABEL.fullmatch(text)) or self._is_copy(time, text):
-            return
-        self._give_up(since, path)
+            first, since = self._labels.setdefault(path, (value, time))
+            is_label = value == first and _LABEL.fullmatch(value)
+            if not (is_label or self._is_copy(time, value)):
+                self._give_up(since, path)
 
     def close(self) -> None:
         """An answer of one word may be in such a field."""
@@ -70,8 +66,7 @@ class Unread:
 
     def _is_copy(self, time: int, text: str) -> bool:
         """A frame may repeat its own text under another name, and a last frame most of what came before."""
-        choices = self._reply.choices.values()
-        channels = [part for choice in choices for part in (choice.reasoning, *choice.answers()) if part.texts]
+        channels = [part for choice in self._reply.choices.values() for part in choice.channels()]
         if any(part.times[-1] == time and part.texts[-1].endswith(text) for part in channels):
             return True
         return any(text in whole and 2 * len(text) > len(whole) for whole in map(Channel.joined, channels))

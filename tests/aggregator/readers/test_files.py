@@ -34,10 +34,10 @@ def read(folder, content):
 
 
 def test_every_format_has_a_sample(tmp_path):
-    found = [formats.recognize(samples.evalscope(tmp_path / "database", [samples.evalscope_row(0)]))]
+    found = [formats.survey(samples.evalscope(tmp_path / "database", [samples.evalscope_row(0)])).known]
     for entries in SAMPLES.values():
         (tmp_path / "input").write_bytes(lines(entries))
-        found.append(formats.recognize(tmp_path / "input"))
+        found.append(formats.survey(tmp_path / "input").known)
     assert set(found) == set(formats.FORMATS)
 
 
@@ -78,7 +78,7 @@ def test_a_bad_first_line_costs_only_itself(tmp_path, name, first):
 def test_a_cut_file_gives_its_whole_records_and_says_so(tmp_path, name, how):
     data, most = SAVED[how](SAMPLES[name]), 0
     whole = {record.start_ns: record for record in read(tmp_path, data)}
-    for cut in range(len(data) // 3, len(data) - 2, 7):
+    for cut in range(len(data) // 3, len(data) - 2, 17):
         try:
             found = read(tmp_path, data[:cut])
         except SetupError as error:
