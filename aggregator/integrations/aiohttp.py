@@ -6,7 +6,7 @@ from time import monotonic_ns
 from typing import Any
 
 from aggregator.integrations.exchange import Exchange
-from aggregator.integrations.watch import Call
+from aggregator.integrations.watch import calling
 from shards.errors import MissingPackage
 
 
@@ -16,31 +16,24 @@ def adapt(session: Any) -> None:
     inner = session._request
 
     async def request(*arguments: Any, middlewares: Any = None, **keywords: Any) -> Any:
-        call = Call(session)
         inflates = keywords.get("auto_decompress")
         inflates = session.auto_decompress if inflates is None else inflates
 
         async def hop(sent: Any, handler: Any) -> Any:
-            with call.hop(
-                sent.method, sent.url.path, _body(sent.body), sent.headers.items(), sent.url.raw_query_string
-            ):
+            body = getattr(sent.body, "_value", None)  # bytes, unless it is a file or a generator
+            with call.hop(sent.method, sent.url.path, body, sent.headers.items(), sent.url.raw_query_string):
                 response = await handler(sent)
-            if exchange := call.answered(
-                response.status, None if inflates else response.headers.get("content-encoding")
-            ):
+            encoding = "" if inflates else response.headers.get("content-encoding", "")
+            if exchange := call.answered(response.status, encoding):
                 _tap(response.content, exchange)
             return response
 
         # A request's own middlewares replace the session's, so this one is added to whichever apply.
         others = (session._middlewares if middlewares is None else middlewares) or ()
-        with call:
+        with calling(session) as call:
             return await inner(*arguments, middlewares=(*others, hop), **keywords)
 
     vars(session)["_request"] = request
-
-
-def _body(payload: Any) -> Any:
-    return getattr(payload, "_value", None)  # bytes, unless it is a file or a generator
 
 
 class _Buffer(deque[bytes]):

@@ -1,6 +1,8 @@
 """One generation, from an adapter's side: bytes in, and one of the ways in which it can end. Nothing here raises."""
 
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from time import monotonic_ns
 
 from aggregator.integrations.inflate import Inflater
@@ -12,29 +14,31 @@ from shards.errors import describe
 
 
 class Exchange:
-    __slots__ = ("_encoding", "_inflater", "_last_ns", "_reads", "_request", "_status")
+    """Once it has ended, or without a request to record, it takes anything and keeps nothing."""
 
-    def __init__(self, request: Request) -> None:
-        self._request: Request | None = request
+    def __init__(self, request: Request | None = None) -> None:
+        self.request = request
+        self.clock: Callable[[], int] = monotonic_ns  # when the bytes came that it is given
         self._status: int | None = None
-        self._encoding = ""
-        self._inflater: Inflater | None = None
+        self._inflater = Inflater()
         self._reads: list[bytes] = []
         self._last_ns: int | None = None
+        self._is_reading = False
 
     def conceal(self, headers: Headers, query: str | bytes) -> None:
         """Take what was sent beside the body, so that none of it is stored if the server repeats it."""
-        if request := self._request:
-            request._headers += [*headers, ("query", query)]
+        if self.request:
+            self.request._headers += [*headers, ("query", query)]
 
-    def answered(self, status: int, encoding: str | None) -> None:
+    def answered(self, status: int | None, encoding: str = "") -> None:
         self._status = status
-        self._encoding = encoding or ""
+        self._inflater = Inflater(encoding)
 
     def feed(self, data: bytes, t_ns: int | None = None) -> None:
         """Take bytes that the client has decompressed."""
-        if data and (request := self._request):
-            self._last_ns = now = t_ns or monotonic_ns()
+        request = self.request
+        if data and request:
+            self._last_ns = now = t_ns or self.clock()
             request.feed(data, now)
             self._reads.append(data)
             if data.endswith(ENDINGS):
@@ -42,38 +46,49 @@ class Exchange:
 
     def feed_wire(self, data: bytes, t_ns: int | None = None) -> None:
         """Take bytes as they were sent."""
-        if not self._encoding:
-            self.feed(data, t_ns)
-        elif self._request:
-            now = t_ns or monotonic_ns()
+        if self.request:
+            t_ns = t_ns or self.clock()
             try:
-                self._inflater = self._inflater or Inflater(self._encoding)
                 data = self._inflater.inflate(data)
             except LookupError:  # no failure of the server's: the reply is kept, and is uncounted
-                self._encoding = ""
+                self._inflater = Inflater()
             except Exception as error:
                 self.fail(f"the reply cannot be decompressed ({describe(error)})")
-            self.feed(data, now)
+            self.feed(data, t_ns)
 
     def delayed(self, late_ns: int) -> None:
         """Whoever takes its times could not run for this long."""
-        if request := self._request:
-            request._record.late_ns += late_ns
+        if self.request:
+            self.request._record.late_ns += late_ns
+
+    def _end(self) -> Request | None:
+        request = self.request
+        self.request = None
+        self._reads = []
+        return request
 
     def finish(self, t_ns: int | None = None) -> None:
         """The reply's last byte has come."""
-        if request := self._request:
-            if not self._reads:
+        if request := self._end():
+            if not self._last_ns:
                 request.feed(b"")  # no bytes at all are a stream that stopped, not an empty answer
-            self._request = None
-            self._reads = []
             request.finish(status=self._status, t_ns=t_ns)
 
     def fail(self, message: str, t_ns: int | None = None) -> None:
-        if request := self._request:
-            self._request = None
-            self._reads = []
+        if request := self._end():
             request.fail(message, status=self._status, t_ns=t_ns)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Surround a read of a client that closes its response before it raises. The error is what ends it."""
+        self._is_reading = True
+        try:
+            yield
+        except BaseException as error:
+            self._is_reading = False
+            self.broke(error)
+            raise
+        self._is_reading = False
 
     def broke(self, error: BaseException, t_ns: int | None = None) -> None:
         """The client raised: for a fault, or because the runner is cancelling."""
@@ -84,13 +99,13 @@ class Exchange:
 
     def closed(self, t_ns: int | None = None, on_purpose: bool = False) -> None:
         """The caller has stopped reading. Unless the whole reply had come, or this is `on_purpose`, it gave up."""
-        if request := self._request:
+        request = self.request
+        if request and not self._is_reading:
             t_ns = t_ns or monotonic_ns()
             if (self._status or 0) >= 400 or is_whole(b"".join(self._reads)):
                 self.finish(t_ns)
             else:
-                self._request = None
-                self._reads = []
+                self._end()
                 request._stop(t_ns, on_purpose or isinstance(sys.exception(), ON_PURPOSE))
 
     def __del__(self) -> None:

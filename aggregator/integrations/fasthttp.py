@@ -5,20 +5,14 @@ from time import monotonic_ns
 from typing import Any
 
 from aggregator.integrations.exchange import Exchange
-from aggregator.integrations.watch import Call
+from aggregator.integrations.watch import Call, calling, current_call
 
 
 def adapt(agent: Any) -> None:
-    call_inner = agent.urlopen
     hop_inner = agent._urlopen
 
-    def urlopen(*arguments: Any, **keywords: Any) -> Any:
-        with Call(agent):
-            return call_inner(*arguments, **keywords)
-
     def hop(request: Any) -> Any:
-        if not (call := Call.current()):
-            return hop_inner(request)
+        call = current_call.get() or Call(agent)
         url = request.url_split
         with call.hop(request.method, url.path, request.payload, request.headers.items(), url.query):
             response = hop_inner(request)
@@ -33,7 +27,7 @@ def adapt(agent: Any) -> None:
                 raw.__class__ = _tapped(raw.__class__)
         return response
 
-    agent.urlopen = urlopen
+    agent.urlopen = calling(agent)(agent.urlopen)
     agent._urlopen = hop
 
 
@@ -41,7 +35,6 @@ def adapt(agent: Any) -> None:
 def _tapped(base: Any) -> Any:
     class Response(base):  # type: ignore[misc]
         _tokenlane: Exchange
-        _reading = False
 
         def feed(self, data: bytes) -> None:
             self._read_ns = monotonic_ns()  # one read of the socket may hold several HTTP chunks
@@ -55,25 +48,16 @@ def _tapped(base: Any) -> Any:
             self._tokenlane.finish()
             super()._on_message_complete()
 
-        def _watched(self, read: Any, *arguments: Any, **keywords: Any) -> Any:
-            self._reading = True
-            try:
-                return read(*arguments, **keywords)
-            except BaseException as error:
-                self._tokenlane.broke(error)
-                raise
-            finally:
-                self._reading = False
-
         def read(self, *arguments: Any, **keywords: Any) -> Any:
-            return self._watched(super().read, *arguments, **keywords)
+            with self._tokenlane.reading():
+                return super().read(*arguments, **keywords)
 
         def readline(self, *arguments: Any, **keywords: Any) -> Any:
-            return self._watched(super().readline, *arguments, **keywords)
+            with self._tokenlane.reading():
+                return super().readline(*arguments, **keywords)
 
         def release(self) -> None:
-            if not self._reading:  # a read that fails releases before it raises
-                self._tokenlane.closed()
+            self._tokenlane.closed()
             super().release()
 
     return Response

@@ -8,7 +8,7 @@ import zstandard
 
 
 class Inflater:
-    def __init__(self, encoding: str) -> None:
+    def __init__(self, encoding: str = "") -> None:
         names = [name.strip() for name in encoding.lower().split(",")]
         self._names = [name for name in reversed(names) if name not in ("", "identity")]
         self._states: list[Any] = [None] * len(self._names)
@@ -21,7 +21,8 @@ class Inflater:
                 pieces.append(state.process(data) if name == "br" else state.decompress(data))
                 data = b""
                 if getattr(state, "eof", False):  # gzip and zstd may go on with another member
-                    self._states[layer], data = None, state.unused_data
+                    self._states[layer] = None
+                    data = state.unused_data
             data = b"".join(pieces)
         return data
 

@@ -2,16 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any
 from urllib.parse import urlsplit
 
-import msgspec
-
 from aggregator.integrations.exchange import Exchange
-from aggregator.integrations.stamps import Stamped, stamped
-from aggregator.integrations.watch import Call
+from aggregator.integrations.stamps import read_clock
+from aggregator.integrations.watch import Call, calling, current_call
 
 
 def adapt(session: Any) -> None:
@@ -22,9 +19,10 @@ def adapt(session: Any) -> None:
         for adapter in session.adapters.values():
             if "_tokenlane" not in vars(adapter):
                 _adapt_adapter(adapter)
-        if (call := Call.current()) and call.is_redirected:  # `send` calls itself for each redirect
+        call = current_call.get()
+        if call and call.redirect:  # `send` calls itself for each redirect
             return inner(request, **keywords)
-        with Call(session):
+        with calling(session):
             return inner(request, **keywords)
 
     session.send = send
@@ -38,36 +36,25 @@ def _adapt_adapter(adapter: Any) -> None:
             setattr(adapter, name, partial(_pool, getattr(adapter, name)))
 
 
-class _Hop(msgspec.Struct):
-    """One `send` of an adapter, in which urllib3 makes as many attempts as its `Retry` allows."""
-
-    call: Call
-    method: str
-    attempts: int = 0
-
-
-_sending: ContextVar[_Hop | None] = ContextVar("tokenlane.hop", default=None)
-
-
 def _hop(inner: Any, request: Any, *arguments: Any, **keywords: Any) -> Any:
-    if not (call := Call.current()):
+    """One `send` of an adapter, in which urllib3 makes as many attempts as its `Retry` allows."""
+    call = current_call.get()
+    if not call:
         return inner(request, *arguments, **keywords)
     url = urlsplit(request.url)
     with call.hop(request.method, url.path, request.body, request.headers.items(), url.query):
-        token = _sending.set(_Hop(call, request.method) if call.is_recorded else None)
-        try:
-            response = inner(request, *arguments, **keywords)
-        finally:
-            _sending.reset(token)
+        response = inner(request, *arguments, **keywords)
     _tap(call, response.status_code, response.headers, response.raw)
     return response
 
 
 def _tap(call: Call, status: int, headers: Any, raw: Any) -> None:
-    if not hasattr(raw, "_tokenlane") and (exchange := call.answered(status, headers.get("content-encoding"))):
+    if hasattr(raw, "_tokenlane"):
+        return
+    if exchange := call.answered(status, headers.get("content-encoding", "")):
         if hasattr(raw, "read_chunked") and hasattr(raw, "read1"):
             file = getattr(raw._fp, "fp", None)  # http.client's buffer over the socket
-            raw._socket = stamped(getattr(file, "raw", None), "readinto")
+            exchange.clock = read_clock(getattr(file, "raw", None), "readinto")
             raw._tokenlane = exchange
             raw.__class__ = _tapped(raw.__class__)
         else:
@@ -81,6 +68,12 @@ def _pool(inner: Any, *arguments: Any, **keywords: Any) -> Any:
     return pool
 
 
+def _hopping(method: str) -> Call | None:
+    """Return the call whose hop an attempt with this method is part of."""
+    call = current_call.get()
+    return call if call and call.method == method else None
+
+
 @cache
 def _retrying(base: Any) -> Any:
     class Pool(base):  # type: ignore[misc]
@@ -88,22 +81,22 @@ def _retrying(base: Any) -> Any:
 
         def urlopen(self, method: str, *arguments: Any, **keywords: Any) -> Any:
             """It calls itself for each retry, after the wait, which is thus in no request's time."""
-            if (hop := _sending.get()) and hop.method == method:
-                if hop.attempts:
-                    hop.call.retried()
-                hop.attempts += 1
+            if call := _hopping(method):
+                if call.has_tried:
+                    call.retried()
+                call.has_tried = True
             return super().urlopen(method, *arguments, **keywords)
 
         def _make_request(self, conn: Any, method: str, *arguments: Any, **keywords: Any) -> Any:
-            if not (hop := _sending.get()) or hop.method != method:
-                return super()._make_request(conn, method, *arguments, **keywords)
+            call = _hopping(method)
             try:
                 raw = super()._make_request(conn, method, *arguments, **keywords)
             except BaseException as error:
-                hop.call.broke(error)
+                if call:
+                    call.exchange.broke(error)
                 raise
-            if raw.status >= 400:
-                _tap(hop.call, raw.status, raw.headers, raw)
+            if call and raw.status >= 400:
+                _tap(call, raw.status, raw.headers, raw)
             return raw
 
     Pool.__name__ = base.__name__  # which urllib3's errors quote
@@ -114,22 +107,17 @@ def _retrying(base: Any) -> Any:
 def _tapped(base: Any) -> Any:
     class HTTPResponse(base):  # type: ignore[misc]
         _tokenlane: Exchange
-        _socket: Stamped
-        _reading = False
 
         def _watched(self, read: Callable[[], bytes], inflated: bool | None) -> bytes:
             exchange = self._tokenlane
-            self._reading = True
-            try:
+            with exchange.reading():
                 data = read()
-            except BaseException as error:
-                exchange.broke(error)
-                raise
-            finally:
-                self._reading = False
             if not data:
                 exchange.finish()
-            (exchange.feed if inflated else exchange.feed_wire)(data, self._socket.read_ns)
+            elif inflated:
+                exchange.feed(data)
+            else:
+                exchange.feed_wire(data)
             return data
 
         def read_chunked(self, amt: int | None = None, decode_content: bool | None = None) -> Iterator[bytes]:
@@ -145,7 +133,7 @@ def _tapped(base: Any) -> Any:
             """urllib3's own waits for all `amt` bytes, which would give several frames the time of the last."""
             amt = None if amt is None or amt < 0 else amt
             data = bytearray()
-            while len(data) != amt and (more := self.read1(amt and amt - len(data), decode_content)):
+            while more := self.read1(amt and amt - len(data), decode_content):
                 data += more
             if self.isclosed() and not self._decoded_buffer:
                 self._tokenlane.finish()
@@ -160,8 +148,7 @@ def _tapped(base: Any) -> Any:
             super().drain_conn()
 
         def close(self) -> None:
-            if not self._reading:  # a read that fails closes before it raises
-                self._tokenlane.closed()
+            self._tokenlane.closed()
             super().close()
 
     return HTTPResponse

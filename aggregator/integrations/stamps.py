@@ -1,28 +1,23 @@
 """When a connection was last read. One read may bring several HTTP chunks, which clients hand over one at a time."""
 
+from collections.abc import Callable
 from functools import cache
 from inspect import iscoroutinefunction
 from time import monotonic_ns
-from typing import Any, Protocol
+from typing import Any
 
 
-class Stamped(Protocol):
-    @property
-    def read_ns(self) -> int | None: ...
+def read_clock(source: Any, method: str) -> Callable[[], int]:
+    """Return a clock that shows when `source`'s `method` last returned, or else the present.
 
-
-class _Unknown:
-    read_ns = None
-
-
-def stamped(source: Any, method: str) -> Stamped:
-    """Have `source` keep the time at which its `method` last returned, if it can. It has just read a reply's head."""
+    `source` has just read a reply's head.
+    """
     if not (hasattr(source, "__dict__") and hasattr(source, method)):
-        return _Unknown()
+        return monotonic_ns
     if "read_ns" not in vars(source):
         source.read_ns = monotonic_ns()
         source.__class__ = _stamping(source.__class__, method)
-    return source  # type: ignore[no-any-return]
+    return lambda: source.read_ns
 
 
 @cache

@@ -1,7 +1,7 @@
 """What every adapter shares: which requests are generations, and the requests that one call of a client makes.
 
 A call may go over the wire several times. A redirect goes on with its request; any other attempt is a request of its
-own. An adapter opens a `Call` around the client's entry point, and tells it of each hop.
+own. An adapter puts `calling` around the client's entry point, and tells its `Call` of each hop.
 """
 
 from __future__ import annotations
@@ -13,22 +13,23 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from time import monotonic_ns
-from typing import Any, Self
+from typing import Any
 
 import msgspec
 
 from aggregator.integrations.exchange import Exchange
 from aggregator.live.request import Request
 from aggregator.store import echoes
+from aggregator.store.capture import as_json
 from aggregator.store.credentials import Headers
 from aggregator.streams.dialects import is_generation
 from shards.errors import describe
 
 log = logging.getLogger("tokenlane")
 
-# Beside the dialects' own, for a body that cannot be seen: TGI's and Triton's, llama.cpp's, Vertex's and Bedrock's.
+# Beside the dialects' own, for a body that cannot be seen: llama.cpp's, Vertex's and Bedrock's.
 _PATHS = (
-    *("/generate_stream", "/completion", "/infill", ":rawPredict", ":streamRawPredict"),
+    *("/infill", ":rawPredict", ":streamRawPredict"),
     *("/invoke", "/invoke-with-response-stream", "/converse", "/converse-stream"),
 )
 _PROMPTS = frozenset({"messages", "prompt", "input", "inputs", "text_input", "contents", "input_ids"})
@@ -54,8 +55,8 @@ class _Label(msgspec.Struct, frozen=True):
     scheduled_ns: int | None = None
 
 
-_label: ContextVar[_Label | None] = ContextVar("tokenlane.label", default=None)
-_call: ContextVar[Call | None] = ContextVar("tokenlane.call", default=None)
+_label: ContextVar[_Label] = ContextVar("tokenlane.label")
+current_call: ContextVar[Call | None] = ContextVar("tokenlane.call", default=None)
 
 
 @contextmanager
@@ -64,7 +65,7 @@ def label(id: object = None, tags: Mapping[str, Any] | None = None, scheduled_ns
 
     Blocks nest, and their tags add up.
     """
-    outer = _label.get() or _Label()
+    outer = _label.get(_Label())
     due = outer.scheduled_ns if scheduled_ns is None else int(scheduled_ns)
     token = _label.set(_Label(outer.id if id is None else id, {**outer.tags, **(tags or {})}, due))
     try:
@@ -81,112 +82,97 @@ class Watch(msgspec.Struct):
     paths: tuple[str, ...]
     warned: bool = False
 
-    def begin(self, method: str, path: str, body: Any) -> Exchange | None:
+    def begin(self, method: str, path: str, body: Any) -> Exchange:
         """Start recording, if this is a generation. `body` is None where the client streams it."""
-        if method.upper() != "POST":
-            return None
         try:
             path = path.rstrip("/")
-            body = body.encode() if isinstance(body, str) else body
-            body = bytes(body).removeprefix(codecs.BOM_UTF8) if isinstance(body, bytes | bytearray) else b""
-            is_json = body[:64].lstrip().startswith(b"{")
-            if not (path.endswith(self.paths) or _generates(path, body if is_json else None)):
-                return None
-            given = _label.get() or _Label()
-            # Of a body that is streamed or compressed, the server's count stands in.
-            return Exchange(
-                self.start(body if is_json else b"{}", given.id, self.tags | given.tags, given.scheduled_ns)
-            )
+            if method.upper() == "POST":
+                data = _json_object(body)
+                if path.endswith(self.paths) or _generates(path, data):
+                    given = _label.get(_Label())
+                    # Of a body that is streamed or compressed, the server's count stands in.
+                    return Exchange(self.start(data or b"{}", given.id, self.tags | given.tags, given.scheduled_ns))
         except Exception as error:
             if not self.warned:
                 self.warned = True
                 log.warning("requests to %s are sent but not recorded (%s)", path, describe(error))
-            return None
+        return Exchange()
+
+
+def _json_object(body: Any) -> bytes | None:
+    data = as_json(body).removeprefix(codecs.BOM_UTF8) if isinstance(body, str | bytes | bytearray) else b""
+    return data if data[:64].lstrip().startswith(b"{") else None
 
 
 class Call:
-    """One call of an instrumented client, as a context manager."""
-
-    __slots__ = ("_beside", "_cancelled_ns", "_exchange", "_redirect", "_sent", "_token", "_watch")
+    """One call of an instrumented client."""
 
     def __init__(self, client: Any) -> None:
         self._watch: Watch = client._tokenlane
-        self._exchange: Exchange | None = None
-        self._redirect: int | None = None
-        self._cancelled_ns: int | None = None
-
-    @staticmethod
-    def current() -> Call | None:
-        return _call.get()
-
-    @property
-    def is_redirected(self) -> bool:
-        return self._redirect is not None
-
-    @property
-    def is_recorded(self) -> bool:
-        return self._exchange is not None
-
-    def __enter__(self) -> Self:
-        self._token = _call.set(self)
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if self._exchange and error is not None:
-            self._exchange.broke(error, self._cancelled_ns)
-        self._end_cancelled()
-        if self._exchange and self._redirect:
-            self._exchange.fail(f"the client did not follow a redirect (HTTP {self._redirect})")
-        _call.reset(self._token)
+        self.exchange = Exchange()
+        self.redirect: int | None = None  # the status of the latest hop, if it was one
+        self.cancelled_ns: int | None = None
+        self.method = ""  # of the latest hop
 
     @contextmanager
     def hop(self, method: str, path: str, body: Any, headers: Headers, query: str | bytes) -> Iterator[None]:
         """Surround the sending of a request and the wait for its status."""
-        self._end_cancelled()
-        if not (self._exchange and self._redirect):
+        self.end_cancelled()
+        if not (self.exchange.request and self.redirect):
             self._sent = method, path, body
-            self._exchange = self._watch.begin(method, path, body)
-        self._redirect = None
-        if self._exchange:
-            self._beside = list(headers), query
-            self._exchange.conceal(*self._beside)
+            self.exchange = self._watch.begin(*self._sent)
+        self.redirect = None
+        self.method = method
+        self.has_tried = False  # for an adapter that sees each attempt within a hop
+        self._beside = list(headers), query
+        self.exchange.conceal(*self._beside)
         try:
             yield
         except CancelledError:
-            # The call's exit tells what this was: aiohttp's own timeout becomes a TimeoutError on its way there.
-            self._cancelled_ns = monotonic_ns()
+            # The call's end tells what this was: aiohttp's own timeout becomes a TimeoutError on its way there.
+            self.cancelled_ns = monotonic_ns()
             raise
         except BaseException as error:
-            self.broke(error)
+            self.exchange.broke(error)
             raise
 
-    def _end_cancelled(self) -> None:
-        if self._exchange and self._cancelled_ns:
-            self._exchange.closed(self._cancelled_ns)
-        self._cancelled_ns = None
-
-    def broke(self, error: BaseException) -> None:
-        if self._exchange:
-            self._exchange.broke(error)
+    def end_cancelled(self) -> None:
+        if self.cancelled_ns:
+            self.exchange.closed(self.cancelled_ns)
+        self.cancelled_ns = None
 
     def retried(
         self, why: str = "the client sent it again", status: int | None = None, t_ns: int | None = None
     ) -> None:
         """Within a hop, the client is sending its request again. The attempt before failed, unless it has ended."""
-        if self._exchange:
-            if status:
-                self._exchange.answered(status, None)
-            self._exchange.fail(why, t_ns)
-            self._exchange = self._watch.begin(*self._sent)
-            self._redirect = None
-        if self._exchange:
-            self._exchange.conceal(*self._beside)
+        if status:
+            self.exchange.answered(status)
+        self.exchange.fail(why, t_ns)
+        self.exchange = self._watch.begin(*self._sent)
+        self.exchange.conceal(*self._beside)
 
-    def answered(self, status: int, encoding: str | None) -> Exchange | None:
+    def answered(self, status: int, encoding: str) -> Exchange | None:
         """Return the exchange that is to get this hop's reply, if any."""
         if 300 <= status < 400:
-            self._redirect = status
-        elif self._exchange:
-            self._exchange.answered(status, encoding)
-            return self._exchange
+            self.redirect = status
+        elif self.exchange.request:
+            self.exchange.answered(status, encoding)
+            return self.exchange
         return None
+
+
+@contextmanager
+def calling(client: Any) -> Iterator[Call]:
+    """Surround, or decorate, a client's entry point."""
+    call = Call(client)
+    token = current_call.set(call)
+    try:
+        yield call
+    except BaseException as error:
+        call.exchange.broke(error, call.cancelled_ns)
+        raise
+    finally:
+        call.end_cancelled()
+        if call.redirect:
+            call.exchange.fail(f"the client did not follow a redirect (HTTP {call.redirect})")
+        current_call.reset(token)

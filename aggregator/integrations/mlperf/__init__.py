@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, takewhile
 from typing import Any, Self, Unpack
 
 from aggregator.integrations.mlperf.inputs import Item, as_item, characters, count
@@ -19,6 +20,7 @@ from shards.pool.scheduler import Attempt, Work
 
 log = logging.getLogger("tokenlane")
 
+_TASK = "aggregator.integrations.mlperf.inputs:count"
 _BATCH_CHARS = 1 << 19
 # One thread hands out all the text, and cannot keep more shards busy.
 _MOST_SHARDS = 16
@@ -52,7 +54,8 @@ class BatchTokenizer:
             blocks = scheduler.affordable(blocks, _MOST_SHARDS if n_workers < 0 else n_workers)
             self._shards = Preloaded(blocks, "shards.counter:Recipe.load", self._counter.recipe)
             self._size = len(blocks)
-        self._live, self._drain = (ThreadPoolExecutor(1, f"tokenlane-{name}") for name in ("live", "drain"))
+        self._live = ThreadPoolExecutor(1, "tokenlane-live")
+        self._drain = ThreadPoolExecutor(1, "tokenlane-drain")
 
     async def count_batch_async(
         self, inputs: Sequence[Any], loop: asyncio.AbstractEventLoop, /, *, live: bool = False
@@ -72,24 +75,24 @@ class BatchTokenizer:
             return self._closed or cancelled.is_set()
 
         gil.pause.set(gil.give_way)
-        works = _works(inputs, stop)
-        task = "aggregator.integrations.mlperf.inputs:count"
+        works = takewhile(lambda _: not stop(), _works(inputs))
+        batches: Iterable[list[int | Exception]]
         if live or not self._shards:
             batches = (count(self._counter, work.key) for work in works)
-            outcomes = [outcome for batch in batches for outcome in batch]
         else:
-            counted = scheduler.in_order(self._shards, works, task, _items, 4 * self._size, stop)
-            outcomes = [outcome for batch in counted for outcome in batch]
-        if not self._warned and (noted := next((it for it in outcomes if isinstance(it, Noted)), None)) is not None:
-            self._warned = True
-            log.warning("some counts are estimates: %s", noted.notes[0].message)
+            batches = scheduler.in_order(self._shards, works, _TASK, _items, 4 * self._size, stop)
+        outcomes = list(chain.from_iterable(batches))
+        for outcome in outcomes:
+            if isinstance(outcome, Noted) and not self._warned:
+                self._warned = True
+                log.warning("some counts are estimates: %s", outcome.notes[0].message)
         return outcomes + [RuntimeError("the BatchTokenizer is closed")] * (len(inputs) - len(outcomes))
 
     def close(self) -> None:
         """Stop the shards. A batch that is being counted gets errors for what is left of it."""
         self._closed = True
-        for thread in (self._live, self._drain):
-            thread.shutdown()
+        self._live.shutdown()
+        self._drain.shutdown()
         if self._shards:
             self._shards.dismiss()
 
@@ -100,23 +103,19 @@ class BatchTokenizer:
         self.close()
 
 
-def _works(inputs: list[Any], stop: Callable[[], bool]) -> Iterator[Work[list[Item]]]:
+def _works(inputs: list[Any]) -> Iterator[Work[list[Item]]]:
     batch: list[Item] = []
     size = 0
-    for left, given in zip(range(len(inputs) - 1, -1, -1), inputs, strict=True):
-        batch.append(as_item(given))
-        size += characters(batch[-1])
-        if size >= _BATCH_CHARS or not left:
-            if stop():
-                return
+    for number, item in enumerate(map(as_item, inputs), 1):
+        batch.append(item)
+        size += characters(item)
+        if size >= _BATCH_CHARS or number == len(inputs):
             yield Work(batch, len(batch), size)
             batch = []
             size = 0
 
 
 def _items(attempt: Attempt[list[Item]]) -> list[Item]:
-    return (
-        [TokenError("engine_failed", attempt.cause)]
-        if attempt.cause
-        else attempt.work.key[attempt.start : attempt.stop]
-    )
+    if attempt.cause:
+        return [TokenError("engine_failed", attempt.cause)]
+    return attempt.work.key[attempt.start : attempt.stop]

@@ -6,6 +6,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from aggregator.model.reply import under
 from shards.counter import TokenCounter
 from shards.errors import TokenError, describe
 from shards.inputs import ESTIMATE, Note, Noted, Prompt, Verbatim
@@ -15,7 +16,7 @@ from shards.text import dumps
 Item = str | int | Verbatim | Exception
 _USER = {"role": "user", "content": ""}
 _REPLY = {"add_generation_prompt": False}
-_FRAME = Verbatim([_USER, {"role": "assistant", "content": ""}], _REPLY)
+_EMPTY_REPLY = Verbatim([_USER, {"role": "assistant", "content": ""}], _REPLY)
 
 
 def as_item(given: Any) -> Item:
@@ -27,12 +28,13 @@ def as_item(given: Any) -> Item:
             return str.__str__(given.text)
         if hasattr(given, "messages"):
             named = {name: getattr(given, name, None) for name in ("tools", "chat_template", "tool_choice")}
-            named["tools"] = None if named["tools"] is None else list(named["tools"])
+            if named["tools"] is not None:
+                named["tools"] = list(named["tools"])
             arguments = dict(given.chat_template_kwargs or {}) | {"add_generation_prompt": True}
             arguments |= {name: value for name, value in named.items() if value is not None}
-            return Verbatim(
-                list(given.messages), {k: v for k, v in arguments.items() if k not in ("tokenize", "return_dict")}
-            )
+            arguments.pop("tokenize", None)
+            arguments.pop("return_dict", None)
+            return Verbatim(list(given.messages), arguments)
         reply = {"role": "assistant", "content": given.content or ""}
         extras = {"reasoning_content": given.reasoning, "tool_calls": list(given.tool_calls or ())}
         return Verbatim([_USER, reply | {name: value for name, value in extras.items() if value}], _REPLY)
@@ -47,28 +49,36 @@ def characters(item: Item) -> int:
     return 64 + (len(item) if isinstance(item, str) else 0)
 
 
-def _with_objects(message: Any) -> Any:
-    """Give each call its arguments as an object, where they spell one."""
-    if not (isinstance(message, dict) and isinstance(calls := message.get("tool_calls"), list | tuple) and calls):
-        return message
-    parsed = list(calls)
-    for place, call in enumerate(calls):
-        with suppress(ValueError, TypeError, KeyError, RecursionError):
-            if isinstance(arguments := json.loads(call["function"]["arguments"]), dict):
-                parsed[place] = {**call, "function": {**call["function"], "arguments": arguments}}
-    return {**message, "tool_calls": parsed}
+def _with_object(call: Any) -> Any:
+    """Give a call its arguments as an object, where they spell one."""
+    with suppress(ValueError, TypeError, KeyError, RecursionError):
+        arguments = json.loads(call["function"]["arguments"])
+        if isinstance(arguments, dict):
+            return {**call, "function": {**call["function"], "arguments": arguments}}
+    return call
 
 
-def _bare(chat: Verbatim, rendered: Verbatim) -> str:
+def _as_rendered(chat: Verbatim) -> list[Any]:
+    messages = []
+    for message in chat.messages:
+        calls = under(message, "tool_calls")
+        if calls and isinstance(calls, list | tuple):
+            message = {**message, "tool_calls": list(map(_with_object, calls))}
+        messages.append(message)
+    return messages
+
+
+def _bare(chat: Verbatim) -> str:
     """Return what MLPerf counts where the template fails."""
     if chat.arguments == _REPLY:
         reply = chat.messages[1]
         calls = reply.get("tool_calls")
-        return "\n".join(
-            filter(None, (reply["content"], reply.get("reasoning_content"), calls and dumps(calls).decode()))
-        )
-    tools = chat.arguments.get("tools")
-    return dumps({"messages": rendered.messages} | ({} if tools is None else {"tools": tools})).decode()
+        texts = reply["content"], reply.get("reasoning_content"), calls and dumps(calls).decode()
+        return "\n".join(filter(None, texts))
+    whole = {"messages": _as_rendered(chat)}
+    if chat.arguments.get("tools") is not None:
+        whole["tools"] = chat.arguments["tools"]
+    return dumps(whole).decode()
 
 
 @functools.lru_cache(4)
@@ -77,38 +87,36 @@ def _added_tokens(counter: TokenCounter) -> re.Pattern[str] | None:
     return re.compile("|".join(map(re.escape, names))) if names else None
 
 
-def _text(counter: TokenCounter, text: str) -> str | Prompt:
+def _input(counter: TokenCounter, item: str | Verbatim) -> str | Prompt | Verbatim:
     """MLPerf's keyword sends Kimi's text through transformers, which first cuts it at each token that it has added."""
-    if not (added := _added_tokens(counter)) or len(parts := added.split(text)) == 1:
-        return text
+    if isinstance(item, Verbatim):
+        return Verbatim(_as_rendered(item), item.arguments)
+    added = _added_tokens(counter)
+    if not (added and added.search(item)):
+        return item
+    parts = added.split(item)
     return Prompt([(part, True) for part in parts], len(parts) - 1)
 
 
 def count(counter: TokenCounter, items: list[Item]) -> list[int | Exception]:
-    batch = [
-        Verbatim(list(map(_with_objects, it.messages)), it.arguments) if isinstance(it, Verbatim) else it
-        for it in items
-        if isinstance(it, str | Verbatim)
-    ]
-    frame, *counts = counter.count([_FRAME, *(_text(counter, it) if isinstance(it, str) else it for it in batch)])
-    counted = zip(batch, counts, strict=True)
+    inputs = [_input(counter, item) for item in items if isinstance(item, str | Verbatim)]
+    counts = iter(counter.count([_EMPTY_REPLY, *inputs]))
+    of_empty_reply = next(counts)
     outcomes: list[int | Exception] = []
-    for given in items:
-        if not isinstance(given, str | Verbatim):
-            outcomes.append(given)
-            continue
-        rendered, tokens = next(counted)
-        if isinstance(given, Verbatim) and isinstance(rendered, Verbatim):
+    for item in items:
+        tokens = next(counts) if isinstance(item, str | Verbatim) else item
+        if isinstance(item, Verbatim):
             if isinstance(tokens, TokenError) and tokens.code in ("template_error", "no_template"):
-                tokens = _estimate(counter, _bare(given, rendered), tokens)
-            elif isinstance(tokens, int) and isinstance(frame, int) and given.arguments == _REPLY:
-                tokens = max(0, tokens - frame)
+                tokens = _estimate(counter, _bare(item), tokens)
+            elif isinstance(tokens, int) and isinstance(of_empty_reply, int) and item.arguments == _REPLY:
+                tokens = max(0, tokens - of_empty_reply)
         outcomes.append(tokens)
     return outcomes
 
 
 def _estimate(counter: TokenCounter, text: str, cause: TokenError) -> int | TokenError:
-    if isinstance(tokens := counter.count([_text(counter, text)])[0], TokenError):
+    [tokens] = counter.count([_input(counter, text)])
+    if isinstance(tokens, TokenError):
         return tokens
     noted = Noted(tokens)
     noted.notes = (Note(ESTIMATE, f"{cause.message}. As in MLPerf endpoints, the bare text is counted instead"),)

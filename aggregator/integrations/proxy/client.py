@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import re
+import ssl
 from collections import deque
 from time import monotonic_ns
 from typing import cast
@@ -14,8 +15,9 @@ import msgspec
 from aggregator.integrations.exchange import Exchange
 from aggregator.integrations.proxy import config, heads, sockets
 from aggregator.integrations.proxy.half_closed import Ending, HalfClosed
-from aggregator.integrations.proxy.redirects import Redirect
-from aggregator.integrations.proxy.upstream import Pool, Upstream
+from aggregator.integrations.proxy.lateness import Lateness
+from aggregator.integrations.proxy.redirects import Redirect, Redirects
+from aggregator.integrations.proxy.upstream import Upstream
 from aggregator.integrations.watch import Watch, label
 from shards.errors import BadOption, describe
 
@@ -25,7 +27,21 @@ _BUFFERED = 16 << 20
 # A client that is still sending when its connection is closed would get a reset in place of its reply.
 _LINGER_S = 10.0
 _LOOK_S = 0.05  # between two looks at what a client has acknowledged
+# An overloaded server is slow to accept, and how long to wait is for the client to say. uvloop would allow a minute.
+_HANDSHAKE_S = 86_400.0
 _ORIGIN = re.compile(rb"^\w+://[^/?]*/?")
+
+
+class Shared(msgspec.Struct):
+    """What a worker's connections have in common."""
+
+    address: config.Address
+    tls: ssl.SSLContext | None
+    max_body: int
+    watch: Watch
+    lateness: Lateness
+    redirects: Redirects
+    clients: set[Client] = set()
 
 
 class _Request(msgspec.Struct):
@@ -33,13 +49,12 @@ class _Request(msgspec.Struct):
     target: bytes = b""
     version: str = "1.1"
     headers: heads.Headers = []
-    body: list[bytes] = []
-    size: int = 0
+    body: bytearray = bytearray()
     keep: bool = False
     expects: bool = False  # a 100, before it sends its body
     refusal: tuple[int, str] | None = None
     status: int = 0  # of its reply, once that has begun
-    location: bytes | None = None  # where the reply points, if that is within the recording
+    location: bytes = b""  # where the reply points, if that is within the recording
 
     @property
     def path(self) -> bytes:
@@ -56,18 +71,15 @@ def _connection(version: str, keep: bool) -> heads.Headers:
 class Client(asyncio.Protocol):
     transport: asyncio.Transport
 
-    def __init__(self, pool: Pool, watch: Watch, max_body: int, everyone: set[Client]) -> None:
-        self._pool = pool
-        self._watch = watch
-        self._max_body = max_body
-        self._everyone = everyone
+    def __init__(self, shared: Shared) -> None:
+        self._shared = shared
         self._parser = httptools.HttpRequestParser(self)
         self._reading = _Request()
         self._head_bytes = 0
         self._queue: deque[_Request] = deque()  # the first is being answered, if `_busy`
         self._busy = self._refused = False
         self._shut = False  # the client has been sent a FIN
-        self._exchange: Exchange | None = None
+        self._exchange = Exchange()
         self._upstream: Upstream | None = None  # kept from one request to the next
         self._connecting: asyncio.Task[None] | None = None
         self._half: HalfClosed | None = None
@@ -78,8 +90,7 @@ class Client(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
         self.transport.set_write_buffer_limits(_BUFFERED)
-        sockets.no_delay(self.transport)
-        self._everyone.add(self)
+        self._shared.clients.add(self)
 
     def on_url(self, part: bytes) -> None:
         self._reading.target += part
@@ -101,17 +112,16 @@ class Client(asyncio.Protocol):
             self._refuse(400, "a request's target must be a path")
         elif heads.listed(request.headers, b"transfer-encoding") not in ([], [b"chunked"]):
             self._refuse(501, "a request's Transfer-Encoding can only be chunked")
-        elif int(heads.value(request.headers, b"content-length") or 0) > self._max_body:
+        elif int(heads.value(request.headers, b"content-length") or 0) > self._shared.max_body:
             self._too_large()
         elif request.version == "1.1" and not parser.should_upgrade():
             request.expects = b"100-continue" in heads.listed(request.headers, b"expect")
 
     def on_body(self, part: bytes) -> None:
-        self._reading.size += len(part)
-        if self._reading.size > self._max_body:
+        if not self._refused:
+            self._reading.body += part
+        if len(self._reading.body) > self._shared.max_body:
             self._too_large()
-        elif not self._refused:
-            self._reading.body.append(part)
 
     def on_message_complete(self) -> None:
         if not (self._refused or self._parser.should_upgrade()):
@@ -119,13 +129,13 @@ class Client(asyncio.Protocol):
             self._reading = _Request()
 
     def _too_large(self) -> None:
-        self._refuse(413, f"the request's body is over {self._max_body:,} bytes, the limit that --max-body sets")
+        self._refuse(413, f"the request's body is over {self._shared.max_body:,} bytes, the limit that --max-body sets")
 
     def _refuse(self, status: int, message: str) -> None:
         if not self._refused:
             self._refused = True
             self._reading.refusal = (status, message)
-            self._reading.body = []
+            self._reading.body.clear()
             self._queue.append(self._reading)
 
     def data_received(self, data: bytes) -> None:
@@ -134,7 +144,8 @@ class Client(asyncio.Protocol):
             self._next()
 
     def _parse(self, data: bytes) -> None:
-        self._head_bytes += 0 if self._reading.method else len(data)
+        if not self._reading.method:
+            self._head_bytes += len(data)
         try:
             self._parser.feed_data(data)
         except httptools.HttpParserUpgrade as offer:
@@ -168,12 +179,9 @@ class Client(asyncio.Protocol):
 
     def _begin(self, request: _Request) -> None:
         self._busy = True
-        request.body = [b"".join(request.body)]
-        if redirected := self._pool.redirects.followed(request.path, request.body[0]):
-            self._exchange = redirected
-            self._pool.lateness.open[redirected] = monotonic_ns()
-        else:
-            self._record(request)
+        self._exchange = self._shared.redirects.followed(request.path, request.body) or self._record(request)
+        if self._exchange.request:
+            self._shared.lateness.open[self._exchange] = monotonic_ns()
         if self._shut:  # it crossed the FIN, as it would have without the proxy
             self._end(lambda exchange: exchange.fail("the server had closed the connection, and never got the request"))
             self.transport.close()
@@ -185,44 +193,48 @@ class Client(asyncio.Protocol):
             self._drop_upstream()
             self._connecting = asyncio.create_task(self._connect())
 
-    def _record(self, request: _Request) -> None:
+    def _record(self, request: _Request) -> Exchange:
         id, pairs = (heads.value(request.headers, name).decode(errors="replace") for name in (heads.ID, heads.TAGS))
         try:
             tags = config.tags(pairs.split(","))
         except BadOption as error:
             tags = {}
             request.refusal = (400, f"X-Tokenlane-Tags has a {error}")
-        path = self._pool.address.prefix + request.path.partition(b"?")[0].decode("latin-1")
+        path, _, query = request.path.partition(b"?")
         with label(id or None, tags):
-            self._exchange = self._watch.begin(request.method.decode(), path, request.body[0])
-        if self._exchange:
-            self._pool.lateness.open[self._exchange] = monotonic_ns()
-            self._exchange.conceal(request.headers, request.path.partition(b"?")[2])
+            whole_path = self._shared.address.prefix + path.decode("latin-1")
+            exchange = self._shared.watch.begin(request.method.decode(), whole_path, request.body)
+        exchange.conceal(request.headers, query)
+        return exchange
 
     async def _connect(self) -> None:
+        shared = self._shared
         try:
-            self._upstream = await self._pool.connect(self)
+            _, self._upstream = await asyncio.get_running_loop().create_connection(
+                lambda: Upstream(self, shared.lateness),
+                shared.address.host,
+                shared.address.port,
+                ssl=shared.tls,
+                ssl_handshake_timeout=_HANDSHAKE_S if shared.tls else None,
+            )
         except OSError as error:
-            self._fail(502, f"cannot connect to {self._pool.address} ({describe(error)})")
+            self._fail(502, f"cannot connect to {shared.address} ({describe(error)})")
         else:
             self._send(self._upstream)
 
     def _send(self, upstream: Upstream) -> None:
         request = self._queue[0]
-        address = self._pool.address
+        address = self._shared.address
         headers = [(b"Host", address.authority.encode()), *heads.passed_on(request.headers, _OURS)]
         if any(name.lower() in heads.FRAMING for name, _ in request.headers):
-            headers.append((b"Content-Length", b"%d" % request.size))
+            headers.append((b"Content-Length", b"%d" % len(request.body)))
         target = b"*" if request.target == b"*" else address.prefix.encode() + request.path
         # In the client's own version, so that the reply is framed in a way that it can read.
         line = b"%b %b HTTP/%b" % (request.method, target, request.version.encode())
         head = heads.write(line, headers + _connection(request.version, request.keep))
-        upstream.feed = self._exchange.feed_wire if self._exchange else None
-        if self._half:
-            upstream.feed = self._half.feed
-        upstream.send([head, *request.body])
+        upstream.send(head, request.body)
 
-    def head(self, reply: heads.Reply) -> bytes:
+    def head(self, reply: heads.ReplyHead) -> bytes:
         """Return what the client gets of a reply's head."""
         request = self._queue[0]
         headers = heads.passed_on(reply.headers)
@@ -230,18 +242,16 @@ class Client(asyncio.Protocol):
             return self._unsent(heads.write(reply.first_line, headers)) if request.version == "1.1" else b""
         request.status = reply.status
         request.keep &= reply.framed
-        if self._exchange:
-            self._exchange.answered(reply.status, heads.value(headers, b"content-encoding").decode("latin-1"))
+        self._exchange.answered(reply.status, heads.value(headers, b"content-encoding").decode("latin-1"))
         if location := heads.value(headers, b"location"):
-            request.location = self._pool.redirects.inside(location, request.path)
+            request.location = self._shared.redirects.inside(location, request.path)
         if request.location:
             headers = [(name, request.location if name.lower() == b"location" else text) for name, text in headers]
-        if 300 <= reply.status < 400 and self._upstream:
-            self._upstream.feed = None  # its body is no part of the reply that may follow
         version = request.version if reply.first_line.startswith(b"HTTP/1.1") else "1.0"
         own = _connection(version, request.keep)
         # The client's connection lasts as long as the server's, so what the server says of that holds for both.
-        if request.keep and (hint := heads.value(reply.headers, b"keep-alive")):
+        hint = heads.value(reply.headers, b"keep-alive")
+        if request.keep and hint:
             own = [(b"Connection", b"keep-alive"), (b"Keep-Alive", hint)]
         return self._unsent(heads.write(reply.first_line, headers + own))
 
@@ -252,11 +262,20 @@ class Client(asyncio.Protocol):
         self._ahead = 0
         return head[ahead:]
 
+    def body(self, data: bytes, t_ns: int) -> None:
+        """Record a part of the reply's body, without its framing."""
+        if 300 <= self._queue[0].status < 400:  # it is no part of the reply that may follow
+            return
+        if self._half:
+            self._half.feed(data, t_ns)
+        else:
+            self._exchange.feed_wire(data, t_ns)
+
     def replied(self, t_ns: int) -> None:
         request = self._queue[0]
         if 300 <= request.status < 400:
-            redirect = Redirect(request.status, request.path, request.location, request.body[0], t_ns)
-            self._end(lambda exchange: self._pool.redirects.answered(exchange, redirect))
+            redirect = Redirect(request.status, request.path, request.location, request.body, t_ns)
+            self._end(lambda exchange: self._shared.redirects.answered(exchange, redirect))
         else:
             self._end(lambda exchange: exchange.finish(t_ns))
         if request.keep and not self._half:
@@ -268,7 +287,7 @@ class Client(asyncio.Protocol):
     def broken(self, why: str) -> None:
         if not self._queue[0].status:
             self._fail(502, why)
-        elif self._half and not self._half.listening:  # the server has taken the client's FIN for a hang-up
+        elif self.has_left:  # the server has taken the client's FIN for a hang-up
             self.hang_up()
         else:
             self._end(lambda exchange: exchange.fail(why))
@@ -289,8 +308,7 @@ class Client(asyncio.Protocol):
             self._write_eof()
 
     def _fail(self, status: int, message: str) -> None:
-        if self._exchange:
-            self._exchange.answered(status, None)
+        self._exchange.answered(status)
         if not self.transport.is_closing():
             self.transport.write(self._unsent(heads.refusal(status, message, self._queue[0].method != b"HEAD")))
         failed_ns = monotonic_ns()
@@ -304,14 +322,13 @@ class Client(asyncio.Protocol):
         self._count_pause()
         if self._half and not self._half.listening:
             self._half.ending = ending
-        elif exchange := self._release():
-            ending(exchange)
+        else:
+            ending(self._release())
 
-    def _release(self) -> Exchange | None:
+    def _release(self) -> Exchange:
         exchange = self._exchange
-        self._exchange = None
-        if exchange:
-            del self._pool.lateness.open[exchange]
+        self._exchange = Exchange()
+        self._shared.lateness.open.pop(exchange, None)
         return exchange
 
     def _close(self) -> None:
@@ -348,16 +365,14 @@ class Client(asyncio.Protocol):
 
     def _count_pause(self) -> None:
         """The times that follow a pause are late by as much."""
-        if self._paused_ns and self._exchange:
+        if self._paused_ns:
             self._exchange.delayed(monotonic_ns() - self._paused_ns)
         self._paused_ns = 0
 
     def eof_received(self) -> bool:
         """Return whether the connection stays open for a reply."""
         if self._busy and not self._half:
-            self._half = HalfClosed(self._exchange)
-            if self._upstream and self._upstream.feed:
-                self._upstream.feed = self._half.feed
+            self._half = HalfClosed(self._exchange, monotonic_ns())
             # Once a reply has begun there may be nothing to write for long. Let the server judge the FIN.
             if self._upstream and self._queue[0].status:
                 sockets.half_close(self._upstream.transport)
@@ -396,14 +411,13 @@ class Client(asyncio.Protocol):
     def hang_up(self) -> None:
         """Cancel what is in flight."""
         self._drop_upstream()
-        if exchange := self._release():
-            exchange.closed(self._half.seen_ns if self._half else monotonic_ns())
+        self._release().closed(self._half.seen_ns if self._half else None)
         if self._busy:
             sockets.reset(self.transport)
         self.transport.close()
 
     def connection_lost(self, error: Exception | None) -> None:
-        self._everyone.discard(self)
+        self._shared.clients.discard(self)
         if self._linger:
             self._linger.cancel()
         self.hang_up()

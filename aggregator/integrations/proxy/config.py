@@ -6,18 +6,20 @@ import msgspec
 
 from shards.errors import BadOption
 
+PORTS = {"http": 80, "https": 443}
+
 
 class Address(msgspec.Struct, frozen=True):
     """The one server that the proxy talks to."""
 
-    secure: bool
+    scheme: str
     host: str
     port: int
     authority: str  # its Host header
     prefix: str
 
     def __str__(self) -> str:
-        return f"http{'s' * self.secure}://{self.authority}{self.prefix}"
+        return f"{self.scheme}://{self.authority}{self.prefix}"
 
 
 class Config(msgspec.Struct, frozen=True):
@@ -34,17 +36,16 @@ def address(url: str) -> Address:
     """No error quotes the URL, which may hold a key."""
     try:
         parts = urlsplit(url)
-        port = parts.port
+        port = parts.port or PORTS[parts.scheme]
         authority = parts.netloc.encode("idna").decode()
-        if parts.scheme not in ("http", "https") or not parts.hostname:
+        if parts.scheme not in PORTS or not parts.hostname:
             raise ValueError
-    except ValueError:
+    except (ValueError, KeyError):
         raise BadOption("UPSTREAM is not a server's URL; write it like http://127.0.0.1:8000") from None
     if "@" in authority or parts.query or parts.fragment:
         raise BadOption("UPSTREAM may have a path, but no password or query; let the runner send those")
-    secure = parts.scheme == "https"
     prefix = quote(parts.path.rstrip("/"), "/%:@!$&'()*+,;=")
-    return Address(secure, parts.hostname, port or (443 if secure else 80), authority, prefix)
+    return Address(parts.scheme, parts.hostname, port, authority, prefix)
 
 
 def tags(pairs: list[str]) -> dict[str, str]:

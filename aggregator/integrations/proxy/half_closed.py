@@ -5,21 +5,21 @@ So what the server sends after the FIN is held back from the record until the cl
 """
 
 from collections.abc import Callable
-from time import monotonic_ns
+
+import msgspec
 
 from aggregator.integrations.exchange import Exchange
 
 Ending = Callable[[Exchange], None]
 
 
-class HalfClosed:
-    def __init__(self, exchange: Exchange | None) -> None:
-        self.seen_ns = monotonic_ns()  # when it hung up, if it has
-        self.written = False  # whether anything has gone to it since the FIN
-        self.listening = False
-        self.ending: Ending | None = None
-        self._exchange = exchange
-        self._held: list[tuple[bytes, int]] = []
+class HalfClosed(msgspec.Struct):
+    _exchange: Exchange
+    seen_ns: int  # when it hung up, if it has
+    written: bool = False  # whether anything has gone to it since the FIN
+    listening: bool = False
+    ending: Ending | None = None
+    _held: list[tuple[bytes, int]] = []
 
     def feed(self, data: bytes, t_ns: int) -> None:
         self.written = True
@@ -30,11 +30,10 @@ class HalfClosed:
     def acknowledged(self) -> None:
         """The client has taken all that was written."""
         self.listening = self.written
-        held = self._held
-        self._held = []
-        if self._exchange and self.listening:
-            for data, t_ns in held:
+        if self.listening:
+            for data, t_ns in self._held:
                 self._exchange.feed_wire(data, t_ns)
                 self.seen_ns = t_ns
+            self._held.clear()
             if self.ending:
                 self.ending(self._exchange)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Set
 from http import HTTPStatus
 
 import msgspec
@@ -23,7 +24,7 @@ _FOLD = re.compile(rb"\n[ \t]+")
 _AS_SPACES = bytes.maketrans(b"\r\0", b"  ")
 
 
-class Reply(msgspec.Struct):
+class ReplyHead(msgspec.Struct):
     first_line: bytes
     status: int
     headers: Headers
@@ -46,7 +47,7 @@ def listed(headers: Headers, name: bytes) -> list[bytes]:
     return value(headers, name).lower().replace(b",", b" ").split()
 
 
-def reply(head: bytes, to_head: bool) -> Reply:
+def read_reply(head: bytes, to_head: bool) -> ReplyHead:
     """Read a reply's head as leniently as RFC 9112 allows, since clients do. httptools would refuse more.
 
     `to_head` says that it answers a HEAD. Raises ValueError.
@@ -56,13 +57,13 @@ def reply(head: bytes, to_head: bool) -> Reply:
     parts = _STATUS_LINE.fullmatch(first_line)
     if not parts:
         raise ValueError("it has no status line")
-    found = Reply(first_line, int(parts[2]), [_field(line) for line in lines])
+    found = ReplyHead(first_line, int(parts[2]), [_field(line) for line in lines])
     if found.status == 101:
         raise ValueError("it switches protocols")
     if to_head or found.status < 200 or found.status in (204, 304):
         found.length = 0
     else:
-        _frame(found)
+        _settle_length(found)
     options = listed(found.headers, b"connection")
     persistent = parts[1] == b"1" or b"keep-alive" in options
     found.keep = found.framed and persistent and b"close" not in options
@@ -75,26 +76,28 @@ def _field(line: bytes) -> tuple[bytes, bytes]:
     raise ValueError("a header is malformed")
 
 
-def _frame(found: Reply) -> None:
+def _settle_length(found: ReplyHead) -> None:
     """Settle where the body ends, and leave one header that says so (RFC 9112, section 6.3)."""
     codings = listed(found.headers, b"transfer-encoding")
     lengths = listed(found.headers, b"content-length")
     if codings:
         found.chunked = codings[-1] == b"chunked"
+        found.headers = _without(found.headers, {b"content-length"})
     elif lengths:
         if len(set(lengths)) > 1 or not lengths[0].isdigit():
             raise ValueError("its Content-Length is not one number")
         found.length = int(lengths[0])
-    if len(lengths) > (0 if codings else 1):
-        found.headers = [header for header in found.headers if header[0].lower() != b"content-length"]
-        if not codings:
-            found.headers.append((b"Content-Length", lengths[0]))
+        if len(lengths) > 1:
+            found.headers = [*_without(found.headers, {b"content-length"}), (b"Content-Length", lengths[0])]
 
 
-def passed_on(headers: Headers, without: frozenset[bytes] = frozenset()) -> Headers:
+def _without(headers: Headers, names: Set[bytes]) -> Headers:
+    return [header for header in headers if header[0].lower() not in names]
+
+
+def passed_on(headers: Headers, ours: frozenset[bytes] = frozenset()) -> Headers:
     named = set(listed(headers, b"connection"))
-    dropped = _HOP_BY_HOP | (named - FRAMING) | without
-    return [header for header in headers if header[0].lower() not in dropped]
+    return _without(headers, _HOP_BY_HOP | (named - FRAMING) | ours)
 
 
 def write(first_line: bytes, headers: Headers) -> bytes:
@@ -109,4 +112,5 @@ def refusal(status: int, message: str, with_body: bool) -> bytes:
         (b"Content-Length", b"%d" % len(body)),
         (b"Connection", b"close"),
     ]
-    return write(f"HTTP/1.1 {status} {HTTPStatus(status).phrase}".encode(), headers) + body.encode() * with_body
+    head = write(f"HTTP/1.1 {status} {HTTPStatus(status).phrase}".encode(), headers)
+    return head + body.encode() if with_body else head

@@ -11,7 +11,9 @@ log = logging.getLogger("tokenlane")
 _BEAT_NS = 10_000_000
 # Timers are a millisecond or two late as a matter of course.
 _LATE_NS = 5_000_000
-_WARN_NS, _WINDOW_NS = 100_000_000, 1_000_000_000  # a tenth of a second, lost within one
+# It warns of a tenth of a second that is lost within one.
+_WARN_NS = 100_000_000
+_WINDOW_NS = 1_000_000_000
 
 
 class Lateness:

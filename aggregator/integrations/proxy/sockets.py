@@ -57,11 +57,6 @@ def reaches(host: str, port: int, listener: socket.socket) -> bool:
     return False
 
 
-def no_delay(transport: asyncio.Transport) -> None:
-    with suppress(OSError, AttributeError):  # it has closed already
-        transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-
-
 def reset(transport: asyncio.Transport) -> None:
     """Close with a reset, which no client can take for the end of a reply."""
     if not transport.is_closing():
@@ -81,20 +76,19 @@ def half_close(transport: asyncio.Transport) -> None:
 
 
 def is_readable(transport: asyncio.Transport) -> bool:
-    """Tell whether data or the connection's end waits in the kernel."""
-    poll = select.poll()
-    try:
-        poll.register(transport.get_extra_info("socket").fileno(), select.POLLIN)
-    except (AttributeError, ValueError):  # it has closed already
+    """Tell whether it is closing, or data or the connection's end waits in the kernel."""
+    if transport.is_closing():
         return True
+    poll = select.poll()
+    poll.register(transport.get_extra_info("socket").fileno(), select.POLLIN)
     return bool(poll.poll(0))
 
 
 def was_reset(transport: asyncio.Transport) -> bool:
     """The loop cannot tell, once it has read to the end."""
-    return transport.is_closing() or bool(
-        transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
-    )
+    if transport.is_closing():
+        return True
+    return bool(transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
 
 
 def is_delivered(transport: asyncio.Transport) -> bool:

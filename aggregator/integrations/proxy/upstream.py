@@ -4,56 +4,32 @@ from __future__ import annotations
 
 import asyncio
 import re
-import ssl
 import sys
-from collections.abc import Callable
 from time import monotonic_ns
 from typing import Protocol, cast
 
 import httptools
 
 from aggregator.integrations.proxy import heads, sockets
-from aggregator.integrations.proxy.config import Address
 from aggregator.integrations.proxy.lateness import Lateness
-from aggregator.integrations.proxy.redirects import Redirects
 from shards.errors import describe
 
 _HEAD_END = re.compile(rb"\n\r?\n")
 _CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
-# An overloaded server is slow to accept, and how long to wait is for the client to say. uvloop would allow a minute.
-_HANDSHAKE_S = 86_400.0
 
 
 class Caller(Protocol):
     transport: asyncio.Transport
 
-    def head(self, reply: heads.Reply) -> bytes: ...
+    def head(self, reply: heads.ReplyHead) -> bytes: ...
+
+    def body(self, data: bytes, t_ns: int) -> None: ...
 
     def replied(self, t_ns: int) -> None: ...
 
     def broken(self, why: str) -> None: ...
 
     def dismissed(self) -> None: ...
-
-
-class Pool:
-    """What a worker's connections share."""
-
-    def __init__(self, address: Address) -> None:
-        self.address = address
-        self.lateness = Lateness()
-        self.redirects = Redirects(address)
-        self._tls = ssl.create_default_context() if address.secure else None
-
-    async def connect(self, caller: Caller) -> Upstream:
-        _, upstream = await asyncio.get_running_loop().create_connection(
-            lambda: Upstream(caller, self.lateness),
-            self.address.host,
-            self.address.port,
-            ssl=self._tls,
-            ssl_handshake_timeout=_HANDSHAKE_S if self._tls else None,
-        )
-        return upstream
 
 
 class Upstream(asyncio.Protocol):
@@ -64,22 +40,19 @@ class Upstream(asyncio.Protocol):
     def __init__(self, caller: Caller, lateness: Lateness) -> None:
         self._caller = caller
         self._lateness = lateness
-        self._write = caller.transport.write
-        self.feed: Callable[[bytes, int], None] | None = None  # gets the reply's body, without its framing
-        self._reply: heads.Reply | None = None
+        self._reply: heads.ReplyHead | None = None
         self._chunks: httptools.HttpResponseParser | None = None
         self._asked = self._closed = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        sockets.no_delay(self.transport)
 
     def is_usable(self) -> bool:
         """Anything to read on an idle connection is the server closing it, which the loop has yet to notice."""
-        return not (self._closed or self.transport.is_closing() or sockets.is_readable(self.transport))
+        return not (self._closed or sockets.is_readable(self.transport))
 
-    def send(self, request: list[bytes]) -> None:
-        self._to_head = request[0].startswith(b"HEAD ")
+    def send(self, head: bytes, body: bytearray) -> None:
+        self._to_head = head.startswith(b"HEAD ")
         self._reply = self._chunks = None
         self._start = b""
         self._whole = self._surplus = False
@@ -87,7 +60,7 @@ class Upstream(asyncio.Protocol):
             self._broke("the server closed the connection without a reply")
         else:
             self._asked = True
-            self.transport.writelines(request)
+            self.transport.writelines([head, body])
 
     def close(self) -> None:
         """The caller hears no more of it."""
@@ -95,7 +68,7 @@ class Upstream(asyncio.Protocol):
             unfinished = self._asked or self.transport.get_write_buffer_size()
             self._asked = False
             self._closed = True
-            self.feed = self._chunks = None
+            self._chunks = None
             if unfinished:
                 self.transport.abort()
             else:
@@ -112,7 +85,8 @@ class Upstream(asyncio.Protocol):
         self._whole = True
 
     def data_received(self, data: bytes) -> None:
-        if (now := monotonic_ns()) > self._lateness.overdue_ns:
+        now = monotonic_ns()
+        if now > self._lateness.overdue_ns:
             self._lateness.check(now)
         if not self._asked:
             if data.strip(b"\r\n"):  # such as a 408, which says that the server is closing
@@ -131,9 +105,9 @@ class Upstream(asyncio.Protocol):
                 self._broke(f"the server's reply is not valid HTTP ({describe(error)})")
                 return
             self._surplus = True
-        self._write(head + data)
-        if self._body and self.feed:
-            self.feed(self._body, now)
+        self._caller.transport.write(head + data)
+        if self._body:
+            self._caller.body(self._body, now)
         if self._whole:
             self._end(now)
 
@@ -142,7 +116,7 @@ class Upstream(asyncio.Protocol):
         self._start += data
         passed = b""
         while end := _HEAD_END.search(self._start):
-            reply = heads.reply(self._start[: end.start()], self._to_head)
+            reply = heads.read_reply(self._start[: end.start()], self._to_head)
             self._start = self._start[end.end() :]
             passed += self._caller.head(reply)
             if reply.status >= 200:

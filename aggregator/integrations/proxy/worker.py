@@ -7,6 +7,7 @@ import logging
 import os
 import signal
 import socket
+import ssl
 import sys
 from pathlib import Path
 
@@ -15,9 +16,10 @@ import numpy  # noqa: F401 (the journal would import it in the middle of the str
 import uvloop
 
 from aggregator.integrations.proxy import sockets
-from aggregator.integrations.proxy.client import Client
+from aggregator.integrations.proxy.client import Client, Shared
 from aggregator.integrations.proxy.config import Config
-from aggregator.integrations.proxy.upstream import Pool
+from aggregator.integrations.proxy.lateness import Lateness
+from aggregator.integrations.proxy.redirects import Redirects
 from aggregator.integrations.watch import Watch
 from aggregator.live.recorder import Recorder
 from aggregator.live.request import begin
@@ -27,12 +29,11 @@ from shards.errors import describe
 async def _serve(config: Config, listener: socket.socket, recorder: Recorder) -> None:
     loop = asyncio.get_running_loop()
     stop = asyncio.Event()
-    pool = Pool(config.upstream)
+    address = config.upstream
+    tls = ssl.create_default_context() if address.scheme == "https" else None
     watch = Watch(functools.partial(begin, recorder), config.tags, config.paths)
-    clients: set[Client] = set()
-    server = await loop.create_server(
-        lambda: Client(pool, watch, config.max_body, clients), sock=listener, backlog=65535
-    )
+    shared = Shared(address, tls, config.max_body, watch, Lateness(), Redirects(address))
+    server = await loop.create_server(lambda: Client(shared), sock=listener, backlog=65535)
     loop.add_reader(0, stop.set)
     loop.add_signal_handler(signal.SIGTERM, stop.set)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
@@ -42,11 +43,12 @@ async def _serve(config: Config, listener: socket.socket, recorder: Recorder) ->
     await stop.wait()
     loop.remove_reader(0)
     server.close()
-    for client in [client for client in clients if client.has_left]:
-        client.hang_up()
-    pool.redirects.close()
+    for client in list(shared.clients):
+        if client.has_left:
+            client.hang_up()
+    shared.redirects.close()
     recorder.close()  # first, so that what is in flight ends as unfinished, and not as given up by its client
-    for client in list(clients):
+    for client in list(shared.clients):
         client.hang_up()
 
 

@@ -2,10 +2,10 @@
 
 import logging
 import socket
-import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 import msgspec
 
@@ -19,12 +19,12 @@ class Workers:
     """They have their own session, so Ctrl-C reaches this process alone. If it dies, they close their journals."""
 
     def __init__(self, config: Config, listeners: list[socket.socket]) -> None:
-        self._running: list[subprocess.Popen[bytes]] = []
+        self._running: list[Popen[bytes]] = []
         for listener in listeners:
             with listener:  # closed here, or the port would take connections for a worker that has died
-                command = [sys.executable, "-P", "-m", f"{__package__}.worker", str(number := listener.fileno())]
-                pipe = subprocess.PIPE
-                process = subprocess.Popen(command, 0, None, pipe, pipe, pass_fds=[number], start_new_session=True)
+                number = listener.fileno()
+                command = [sys.executable, "-P", "-m", f"{__package__}.worker", str(number)]
+                process = Popen(command, bufsize=0, stdin=PIPE, stdout=PIPE, pass_fds=[number], start_new_session=True)
             assert process.stdin
             process.stdin.write(msgspec.json.encode(config) + b"\n")
             self._running.append(process)
