@@ -24,14 +24,20 @@ def as_json(value: Any) -> bytes:
 def body_json(body: Any) -> bytes:
     if not isinstance(body, dict | Mapping):
         return as_json(body)
+    sent = as_sent(dict(body))
     try:
-        return dumps(sent := as_sent(dict(body)))
+        return dumps(sent)
     except TypeError:
-        if isinstance(shape := sent.get("response_format"), type) and (openai := sys.modules.get("openai")):
+        shape = sent.get("response_format")
+        openai = sys.modules.get("openai")
+        if openai and isinstance(shape, type):
             schema = openai.pydantic_function_tool(shape)["function"]["parameters"]  # as its `parse` sends it
             described = {"schema": schema, "name": shape.__name__, "strict": True}
             sent["response_format"] = {"type": "json_schema", "json_schema": described}
-        return dumps({key: _given(value) for key, value in sent.items() if _is_sent(key, value)})
+        # What is not JSON, such as a timeout, is for the client itself, unless it is part of the prompt.
+        return dumps(
+            {key: value for key, value in _given(sent).items() if key in credentials.PROMPT_FIELDS or _is_json(value)}
+        )
 
 
 def is_given(value: Any) -> bool:
@@ -44,12 +50,9 @@ def _given(value: Any) -> Any:
     return list(map(_given, value)) if isinstance(value, list | tuple) else value
 
 
-def _is_sent(key: str, value: Any) -> bool:
-    """What is not JSON, such as a timeout, is for the client itself, unless it is part of the prompt."""
+def _is_json(value: Any) -> bool:
     try:
-        return type(value).__name__ not in _NOT_GIVEN and (
-            key in credentials.PROMPT_FIELDS or bool(dumps(_given(value)))
-        )
+        return bool(dumps(value))
     except TypeError:
         return False
 
@@ -69,7 +72,8 @@ def remove_credentials(record: Record, secrets: list[str]) -> None:
     if packed := record.reads:
         data, sizes = echoes.from_reply(bytes(packed.data), array("I", packed.sizes), secrets, body, refused)
         record.reads = Packed(packed.steps, array("I", sizes).tobytes(), memoryview(data))
-    elif record.parts and (reads := [part for part in record.parts if type(part) is bytes]):
+    elif record.parts:
+        reads = [part for part in record.parts if type(part) is bytes]
         data, sizes = echoes.from_reply(b"".join(reads), list(map(len, reads)), secrets, body, refused)
         cleaned = map(io.BytesIO(data).read, sizes)
         record.parts = [next(cleaned) if type(part) is bytes else part for part in record.parts]

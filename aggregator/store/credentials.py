@@ -9,10 +9,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
-
-import msgspec
 
 from aggregator.store import echoes
 from shards import gil
@@ -55,7 +52,6 @@ _NOT_MEDIA = frozenset({"input", "arguments", "args", "response", "json", "tool_
 _OF_MESSAGES = frozenset({"content", "parts"})
 _URL = re.compile(r"([a-z][a-z0-9+]{1,15}://)(?:([^/?#]*)@)?([^?#]*)(.*)", re.I | re.S)
 _OPENS_URL = re.compile(rb'"[a-z][a-z0-9+]{1,15}:\\?/', re.I)
-_WITHHELD = b'"***"'
 
 _STANDARD_HEADER = re.compile(
     r"host|connection|date|expect|user-agent|cache-control|transfer-encoding|content-(?:type|length|encoding)"
@@ -71,19 +67,11 @@ _KEY = re.compile(
 _IN_TAG = re.compile(f"{echoes.IN_URL}|{echoes.NAMED}", re.I)
 
 
-class _Tool(msgspec.Struct, gc=False):
-    type: str | None = None
-    name: str | None = None
-
-
-_TOOLS = msgspec.json.Decoder(list[_Tool])  # it skips their schemas
-
-
 def from_tag(name: str, value: str) -> str:
     """A tag is there to be kept, so only here is a secret told by its looks."""
     if _KEY.search(name):
         return "***"
-    return _IN_TAG.sub(echoes.starred, value) if ":" in value or "=" in value else value
+    return _IN_TAG.sub(echoes.starred, value)
 
 
 def from_error(text: str, body: Any) -> str:
@@ -108,9 +96,8 @@ def _text(value: str | bytes) -> str:
 def _secrets(values: list[str]) -> list[str]:
     found = []
     for value in gil.sharing(values):
-        if len(value) >= echoes.SHORTEST:
-            value = value[: echoes.CAP].strip()  # no error that we keep can hold more of it
-            found += [value, *_PART.findall(value)]
+        value = value[: echoes.CAP].strip()  # no error that we keep can hold more of it
+        found += [value, *_PART.findall(value)]
     return [secret for secret in dict.fromkeys(found) if len(secret) >= echoes.SHORTEST]
 
 
@@ -119,7 +106,7 @@ def from_body(body: bytes) -> tuple[bytes, list[str]]:
     body = body.removeprefix(codecs.BOM_UTF8)
     withheld: list[str] = []
     try:
-        kept = _kept_object(body, _may_have_signed_url(body), withheld)
+        kept = _kept_object(body, withheld)
     except BAD_JSON:
         kept = None
     if kept is None:
@@ -129,74 +116,57 @@ def from_body(body: bytes) -> tuple[bytes, list[str]]:
     return kept, _secrets(withheld)
 
 
-def _may_have_signed_url(body: bytes) -> bool:
-    """Tell whether a string starts as a URL does, and has a query or a user. It spares most prompts a walk."""
-    for mark in (b"?", b"@"):
-        at = body.find(mark)
-        while at >= 0:
-            if _OPENS_URL.match(body, body.rfind(b'"', 0, at)):
-                return True
-            closing = body.find(b'"', at)
-            at = -1 if closing < 0 else body.find(mark, closing)
-    return False
-
-
-def _kept_object(data: bytes, has_urls: bool, withheld: list[str]) -> bytes | None:
-    if (fields := echoes.fields_of(data)) is None:
+def _kept_object(data: bytes, withheld: list[str]) -> bytes | None:
+    fields = echoes.fields_of(data)
+    if fields is None:
         return None
-    kept = {name: _kept_field(name, raw, has_urls, withheld) for name, raw in gil.sharing(fields.items())}
+    kept = {name: _kept_field(name, raw, withheld) for name, raw in gil.sharing(fields.items())}
     return data if kept == fields else echoes.as_object(kept)
 
 
-def _kept_field(name: str, raw: bytes, has_urls: bool, withheld: list[str]) -> bytes:
+def _kept_field(name: str, raw: bytes, withheld: list[str]) -> bytes:
+    """A field from which nothing is withheld keeps its very bytes."""
     if name in _CONTAINERS and raw.startswith(b"{"):
-        return _kept_object(raw, has_urls, withheld) or _WITHHELD
-    if name == "tools":
-        return _kept_tools(raw, withheld)
-    if name in _WITH_MEDIA and has_urls:
-        count = len(withheld)
-        value = _unsigned(name, loads(raw, ANY), withheld)
-        return raw if len(withheld) == count else json.dumps(value).encode()
-    if name in _KEPT:
+        return _kept_object(raw, withheld) or b'"***"'
+    has_urls = name in _WITH_MEDIA and _OPENS_URL.search(raw)
+    if name in _KEPT and name != "tools" and not has_urls:
         return raw
-    kept = _without_text(raw, withheld)
-    if name == "cache_salt" and kept != raw:  # requests with different salts share no cache, so they stay apart
-        return b'"%b"' % hashlib.sha256(raw).hexdigest()[:16].encode()
-    return kept
+    value = loads(raw, ANY)
+    if has_urls:
+        kept = _unsigned(name, value, withheld)
+    elif name == "tools" and isinstance(value, list):
+        kept = [_kept_tool(tool, withheld) for tool in value]
+    else:
+        kept = _without_text(value, withheld)
+    if kept == value:
+        return raw
+    if name == "cache_salt":  # requests with different salts share no cache, so they stay apart
+        kept = hashlib.sha256(raw).hexdigest()[:16]
+    return json.dumps(kept).encode()
 
 
-def _without_text(raw: bytes, withheld: list[str]) -> bytes:
+def _without_text(value: Any, withheld: list[str]) -> Any:
     """Numbers, booleans, lists of them and empty values stay."""
-    if b'"' not in raw or raw == b'""':
-        return raw
-    values = [loads(raw, ANY)]
-    for value in gil.sharing(values):
-        if isinstance(value, str):
-            withheld.append(value)
-        elif isinstance(value, dict | list):
-            values += value.values() if isinstance(value, dict) else value
-    return _WITHHELD
-
-
-def _is_function(tool: dict[str, Any]) -> bool:
-    """The model reads all of its definition. Anthropic's have no type."""
-    return tool.get("type") in _FUNCTION_TYPES or "function" in tool or bool(tool.get("name") and not tool.get("type"))
-
-
-def _kept_tools(raw: bytes, withheld: list[str]) -> bytes:
-    with suppress(*BAD_JSON):
-        if all(_is_function(msgspec.structs.asdict(tool)) for tool in _TOOLS.decode(raw)):
-            return raw
-    if not isinstance(tools := loads(raw, ANY), list):
-        return _without_text(raw, withheld)
-    return json.dumps([_kept_tool(tool, withheld) for tool in tools]).encode()
+    if value == "" or b'"' not in dumps(value):
+        return value
+    items = [value]
+    for item in gil.sharing(items):
+        if isinstance(item, str):
+            withheld.append(item)
+        elif isinstance(item, dict):
+            items += item.values()
+        elif isinstance(item, list):
+            items += item
+    return "***"
 
 
 def _kept_tool(tool: Any, withheld: list[str]) -> Any:
-    if not isinstance(tool, dict) or _is_function(tool):
+    """The model reads all of a function's definition. Anthropic's have no type."""
+    if not isinstance(tool, dict) or tool.get("type") in _FUNCTION_TYPES or "function" in tool:
         return tool
-    others = {name: json.dumps(value).encode() for name, value in tool.items() if name not in _OF_TOOLS}
-    return tool | {name: json.loads(_without_text(raw, withheld)) for name, raw in others.items()}
+    if tool.get("name") and not tool.get("type"):
+        return tool
+    return tool | {name: _without_text(tool[name], withheld) for name in tool.keys() - _OF_TOOLS}
 
 
 def _unsigned(name: str, value: Any, withheld: list[str]) -> Any:
@@ -208,7 +178,8 @@ def _unsigned(name: str, value: Any, withheld: list[str]) -> Any:
         if "role" in value:
             names = {inner for inner in names if inner in _OF_MESSAGES or _MEDIA.search(inner)}
         return value | {inner: _unsigned(inner, value[inner], withheld) for inner in names}
-    if isinstance(value, str) and _MEDIA.search(name) and (url := _URL.match(value)):
+    url = isinstance(value, str) and _MEDIA.search(name) and _URL.match(value)
+    if url:
         scheme, user, place, query = url.groups()
         withheld += filter(None, [user, user and user.rpartition(":")[2], query[1:] or query])
         return scheme + place

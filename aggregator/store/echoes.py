@@ -92,10 +92,9 @@ def _spellings(secrets: Sequence[str]) -> list[str]:
     """Return the ways in which an error may write them, the longest first."""
     found = set(secrets)
     for secret in gil.sharing(secrets):
-        if not _RUN.fullmatch(secret):
-            once = _escaped(secret)
-            found.update(once, *map(_escaped, once))  # twice, where a message quotes the body's JSON
-            found.update(_RUN.findall(secret))
+        once = _escaped(secret)
+        found.update(once, *map(_escaped, once))  # twice, where a message quotes the body's JSON
+        found.update(_RUN.findall(secret))
     return sorted(found, key=len, reverse=True)
 
 
@@ -117,7 +116,8 @@ def from_text(error: str, secrets: Sequence[str]) -> str:
 def _field(name: str, raw: bytes, spellings: list[str], depth: int) -> dict[str, bytes]:
     """Return one field of an error. It stays JSON, and becomes a string if it must."""
     is_long = len(raw) > CAP - len(name) - len('{"":}')
-    if depth and (is_long or name == "response") and (fields := fields_of(raw)):
+    fields = fields_of(raw) if depth and (is_long or name == "response") else None
+    if fields:
         return {_masked(name, spellings): _object(fields, spellings, depth - 1)}
     if not is_long:
         named = as_object({name: raw}).decode(errors="replace")  # the patterns go by its name too
@@ -159,16 +159,23 @@ def _errors(data: bytes, refused: bool) -> Iterator[tuple[int, int]]:
     if refused and not _STREAM.match(data):
         yield 0, len(data)
         return
-    between = b"\n" if _JSON_LINES.match(data) else b"\r\n\r\n" if b"\r" in data and b"\r\n\r\n" in data else b"\n\n"
+    between = b"\n\n"
+    if _JSON_LINES.match(data):
+        between = b"\n"
+    elif b"\r\n\r\n" in data:
+        between = b"\r\n\r\n"
+    at = data.find(b"error")
     stop = 0
-    while (at := data.find(b"error", stop)) >= 0:
+    while at >= 0:
         start = max(data.rfind(between, stop, at), stop)
         stop = data.find(between, at)
         stop = len(data) if stop < 0 else stop
         event = data[start:stop].rstrip()
-        before = match[0] if (match := _BEFORE_DATA.match(event)) else b""
-        if _NAMED_ERROR.search(before) or _is_error(event[len(before) :]):
+        payload = _BEFORE_DATA.sub(b"", event, count=1)
+        before = event.removesuffix(payload)
+        if _NAMED_ERROR.search(before) or _is_error(payload):
             yield start + len(before), start + len(event)
+        at = data.find(b"error", stop)
         gil.share()
 
 
@@ -191,7 +198,8 @@ def _without_key(data: bytes, key: bytes) -> bytes:
     kept = []
     is_text = False
     for piece in gil.sharing(pieces):
-        if (colon := piece.rfind(b'":')) >= 0:
+        colon = piece.rfind(b'":')
+        if colon >= 0:
             is_text = bool(_TEXT.search(piece, max(colon - 32, 0), colon))
         kept += [piece, key if is_text else b"*" * len(key)]
     return b"".join([*kept, last])
