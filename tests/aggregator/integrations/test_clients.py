@@ -7,6 +7,7 @@ import pytest
 
 from tests.aggregator.integrations.drivers import ASYNC, DRIVERS
 from tests.aggregator.integrations.server import CHAT, A
+from tests.processes import until
 from tests.support import chat, frame
 from tokenlane import instrument, label
 
@@ -20,7 +21,11 @@ def outcome(drive, *arguments, **keywords):
         return type(error)
 
 
-@pytest.fixture(params=DRIVERS)
+# httpx2 has httpx's adapter, so it is left to the tests of what it might do in another way.
+every_driver = pytest.mark.parametrize("drive", DRIVERS, indirect=True)
+
+
+@pytest.fixture(params=[name for name in DRIVERS if "httpx2" not in name])
 def drive(request):
     return DRIVERS[request.param]
 
@@ -33,74 +38,69 @@ def send(drive, server, agg):
         body, url = chat(model=how, stream=stream), server.url + path
         bare = outcome(drive, lambda client: client, url, body, **options)
         assert outcome(drive, partial(instrument, agg=agg), url, body, **options) == bare
-        assert server.bodies[0] == server.bodies[-1] == body
+        assert server.bodies[-2:] == [body] * 2
         return bare
 
     return send
 
 
-@pytest.mark.parametrize("how", ["ok", "unchunked", "gzip", "deflate", "raw", "br"])
-def test_each_read_is_stamped_before_the_next_is_sent(drive, server, agg, rows, fed, how):
+@every_driver
+def test_each_read_is_stamped_before_the_next_is_sent(drive, server, agg, rows, fed):
+    ways = ["ok", "unchunked", "gzip", "deflate", "raw", "br"]
     in_time = []
     server.sent = lambda: in_time.append(all(in_time) and fed.acquire(timeout=20))
-    received = drive(partial(instrument, agg=agg), server.url + PATH, chat(model=how, stream=True))
-    assert received == (200, b"".join(CHAT))
-    assert in_time[:4] == [True] * 4
-    assert rows("status, osl, chunks, isl_source, server_isl, http_status") == [("ok", 3, 3, "client", 777, 200)]
+    for number, how in enumerate(ways, 1):
+        received = drive(partial(instrument, agg=agg), server.url + PATH, chat(model=how, stream=True))
+        assert received == (200, b"".join(CHAT))
+        until(lambda: len(in_time) == number * len(CHAT))  # noqa: B023
+    assert all(in_time)
+    found = rows("status, osl, chunks, isl_source, server_isl, http_status")
+    assert found == [("ok", 3, 3, "client", 777, 200)] * len(ways)
 
 
+@every_driver
 def test_http_chunks_in_one_read_share_its_time(drive, server, agg, rows, fed):
     server.sent = partial(fed.acquire, timeout=20)
     drive(partial(instrument, agg=agg), server.url + PATH, chat(model="burst", stream=True))
     assert rows("status, osl, chunks") == [("ok", 3, 1)]
 
 
-@pytest.mark.parametrize("path", ["/v1/responses", "/v1/messages", "/v1/completions?api-version=1"])
-def test_the_other_apis(send, rows, path):
-    send(path=path)
-    assert rows("status, osl, server_osl") == [("ok", 3, 3)]
-
-
-def test_a_reply_that_is_not_streamed(send, rows):
+def test_the_other_apis_a_reply_that_is_not_streamed_and_requests_that_pass_by(send, rows):
+    for path in ("/v1/responses", "/v1/messages", "/v1/completions?api-version=1"):
+        send(path=path)
     send(stream=False)
-    assert rows("status, osl, ttft_ms") == [("ok", 3, None)]
-
-
-def test_other_requests_pass_by(send, rows):
     for path in ("/v1/rerank", "/tokenize", "/v1/messages/count_tokens"):
         assert send(path=path, stream=False)[0] == 200
-    assert rows("id") == []
+    assert rows("status, osl, server_osl, ttft_ms is null") == [("ok", 3, 3, False)] * 3 + [("ok", 3, 3, True)]
 
 
-@pytest.mark.parametrize(
-    ("how", "cause"),
-    [("busy", "HTTP 503: busy"), ("stop", "stopped"), ("empty", "stopped"), ("drop", ""), ("hang up", "")],
-)
-def test_failures(send, rows, how, cause):
-    received = send(how)
-    [(status, error)] = rows("status, error")
-    assert status == "failed"
-    assert cause in error
-    assert cause or (isinstance(received, type) and "stopped" not in error)
+@every_driver
+def test_failures(send, rows):
+    causes = {"busy": "HTTP 503: busy", "stop": "stopped", "empty": "stopped", "drop": "", "hang up": ""}
+    outcomes = list(map(send, causes))
+    for cause, received, (status, error) in zip(causes.values(), outcomes, rows("status, error"), strict=True):
+        assert status == "failed"
+        assert cause in error
+        assert cause or (isinstance(received, type) and "stopped" not in error)
 
 
-@pytest.mark.parametrize("how", ["silent", "stall"])
-def test_a_timeout_is_a_failure(send, rows, how):
-    assert isinstance(send(how, timeout=0.15), type)
-    [(status, error)] = rows("status, error")
-    assert status == "failed"
-    assert "timeout" in error.lower()
+def test_a_timeout_is_a_failure(drive, server, agg, rows):
+    for how in ("silent", "stall"):
+        body = chat(model=how, stream=True)
+        assert isinstance(outcome(drive, partial(instrument, agg=agg), server.url + PATH, body, timeout=0.15), type)
+    assert rows("status, contains(lower(error), 'timeout')") == [("failed", True)] * 2
 
 
+@every_driver
 def test_hanging_up_early_leaves_it_unfinished(send, rows):
     send("stall", until=A * 2)
     assert rows("status, osl") == [("unfinished", 2)]
 
 
-@pytest.mark.parametrize(("how", "until"), [("ok", b"[DONE]\n\n"), ("no done", frame("stop"))])
-def test_hanging_up_after_the_ending_does_not(send, rows, how, until):
-    send(how, until=until)
-    assert rows("status, osl") == [("ok", 3)]
+def test_hanging_up_after_the_ending_does_not(send, rows):
+    send("ok", until=b"[DONE]\n\n")
+    send("no done", until=frame("stop"))
+    assert rows("status, osl") == [("ok", 3)] * 2
 
 
 def test_a_redirect_is_part_of_its_request(send, rows):

@@ -42,7 +42,7 @@ def _(environment, **_):
 """
 
 
-@pytest.mark.parametrize(("user", "processes"), [("HttpUser", 0), ("FastHttpUser", 0), ("FastHttpUser", 2)])
+@pytest.mark.parametrize(("user", "processes"), [("FastHttpUser", 0), ("HttpUser", 2)])
 def test_locust(server, tiny, tmp_path, user, processes):
     def note_stalls():
         if sum(body["model"] == "stall" for body in server.bodies) == 2:

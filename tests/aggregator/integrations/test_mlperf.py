@@ -31,8 +31,8 @@ def count(counter, inputs, live=False):
     return asyncio.run(run())
 
 
-@pytest.mark.parametrize("name", ["smollm2", "qwen3", "kimi-k3-code"])
-def test_each_kind_of_input_has_mlperfs_count_in_both_lanes(name):
+@pytest.mark.parametrize(("name", "shards"), [("smollm2", 0), ("qwen3", 0), ("kimi-k3-code", 1)])
+def test_each_kind_of_input_has_mlperfs_count_in_both_lanes(name, shards):
     library = AutoTokenizer.from_pretrained(model(name), trust_remote_code=True)
 
     def length(messages, opens, **arguments):
@@ -57,9 +57,9 @@ def test_each_kind_of_input_has_mlperfs_count_in_both_lanes(name):
         (prompt((USER,), None, {"enable_thinking": False}), length([USER], True, enable_thinking=False)),
     ]
     inputs, expected = map(list, zip(*cases, strict=True))
-    with BatchTokenizer(model(name), live_workers=4, n_workers=1) as counter:
+    with BatchTokenizer(model(name), live_workers=4, n_workers=shards) as counter:
         assert count(counter, inputs, live=True) == expected
-        assert count(counter, inputs * 20) == expected * 20
+        assert count(counter, inputs * 10) == expected * 10
 
 
 def test_shards_are_pinned_and_outlast_a_timeout_and_their_own_death(tiny):

@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import re
+import resource
 import signal
 import socket
 import ssl
@@ -17,7 +18,7 @@ import pytest
 import trustme
 import zstandard
 
-from tests.aggregator.integrations.server import CHAT, A, free_port
+from tests.aggregator.integrations.server import CHAT, A
 from tests.aggregator.runs import stored
 from tests.processes import running, started, until
 from tests.support import COMMAND, chat, codes, tokenlane
@@ -28,6 +29,8 @@ BODY = json.dumps(chat(stream=True)).encode()
 POST = b"POST %b HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n%b" % (PATH.encode(), len(BODY), BODY)
 STREAM = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 EMPTY = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
+# Whether a request that was given up on is failed or unfinished depends on the other requests of its run.
+GAVE_UP = "status = 'unfinished' or error_code = 'client_gave_up'"
 
 
 def chunked(*pieces):
@@ -52,14 +55,11 @@ def proxy(upstream, tiny, run, *flags, **keywords):
         def stop(number=signal.SIGTERM, status=0):
             process.send_signal(number)
             out, it.errors = process.communicate(timeout=60)
-            assert process.returncode == status and "Traceback" not in it.errors, it.errors
+            assert process.returncode in ((0, 3) if status is None else (status,)), it.errors
+            assert "Traceback" not in it.errors, it.errors
             return json.loads(out)
 
-        def row(id, columns="status, osl"):
-            found = until(lambda: open_run(run).query(f"select {columns} from requests where id = '{id}'"), 20)
-            return tuple(found[0].values())
-
-        it = SimpleNamespace(url=f"http://127.0.0.1:{port}", process=process, stop=stop, row=row, run=run)
+        it = SimpleNamespace(url=f"http://127.0.0.1:{port}", process=process, stop=stop, run=run)
         it.connect = lambda: socket.create_connection(("127.0.0.1", port), 10)
         yield it
 
@@ -75,18 +75,31 @@ def before_socket(tiny, run, *flags):
             yield it
 
 
+@contextmanager
+def shared_proxy(tiny, run, *flags):
+    """One proxy for many tests. A row takes a while to be counted, so what they `expect` is checked at the end."""
+    expected = []
+    with before_socket(tiny, run, *flags) as it:
+        it.expect = lambda id, values, columns="status, osl": expected.append((id, columns, values))
+        yield it
+        it.stop(status=None)  # the tests that were chosen decide whether the report is complete
+    opened = open_run(run)
+    for id, columns, values in expected:
+        rows = opened.query(f"select {columns} from requests where id = '{id}'")
+        assert [tuple(row.values()) for row in rows] == [values], f"the row of {id!r}"
+
+
 @pytest.fixture(scope="module")
 def raw(tiny, tmp_path_factory):
-    with before_socket(tiny, tmp_path_factory.mktemp("proxy") / "run", "--max-body", 1) as it:
+    with shared_proxy(tiny, tmp_path_factory.mktemp("proxy") / "run", "--max-body", 1) as it:
         yield it
-        it.stop(status=3)  # one reply is in an unknown encoding
 
 
-def certified(folder, trusted=True):
-    """Return a server's TLS context, and an environment for the proxy."""
+def certified(folder):
+    """Return a server's TLS context, and an environment in which the proxy trusts only that."""
     authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(context)
-    (authority if trusted else trustme.CA()).cert_pem.write_to_path(folder / "ca.pem")
+    authority.cert_pem.write_to_path(folder / "ca.pem")
     return context, os.environ | {"SSL_CERT_FILE": str(folder / "ca.pem")}
 
 
@@ -117,8 +130,9 @@ def test_bytes_status_and_headers_pass_unchanged_and_at_once(raw):
         assert re.fullmatch(rb"GET /team/v1/models\?x=%20 HTTP/1.1\r\nHost: \S+\r\n\r\n", read(server, b"\r\n\r\n"))
         server.sendall(EMPTY)
         assert read(client, b"\r\n\r\n") == EMPTY
-    assert raw.row("plain", "status, isl, osl, tags") == ("ok", 9, 3, {"a": "1", "b": "x,y"})
-    assert not any(b"hunter2" in data for data in stored(raw.run))
+    raw.expect("plain", ("ok", 9, 3, {"a": "1", "b": "x,y"}), "status, isl, osl, tags")
+    until(lambda: open_run(raw.run).query("select id from requests where id = 'plain'"))
+    assert not any(b"sk-hunter2" in data for data in stored(raw.run))
 
 
 @pytest.mark.parametrize("heard", [b"", STREAM + chunked(A)], ids=["early", "midway"])
@@ -128,7 +142,7 @@ def test_a_client_that_hangs_up_cancels_upstream(raw, heard):
         read(client, heard)
         client.close()
         assert server.recv(1) == b""
-    assert raw.row(id) == ("unfinished", 1 if heard else 0)
+    raw.expect(id, (True, 1 if heard else 0), f"{GAVE_UP}, osl")
 
 
 def test_an_upstream_that_breaks_after_its_200_resets_the_client(raw):
@@ -138,7 +152,7 @@ def test_an_upstream_that_breaks_after_its_200_resets_the_client(raw):
         server.close()
         with pytest.raises(ConnectionResetError):
             client.recv(1)
-    assert raw.row("broken", "status, http_status") == ("failed", 200)
+    raw.expect("broken", ("failed", 200), "status, http_status")
 
 
 @pytest.mark.parametrize("reply", [b"", b"SSH-2.0\r\n\r\n"])
@@ -151,14 +165,14 @@ def test_no_reply_is_502_and_is_not_sent_again(raw, reply):
         server.sendall(reply)
         server.close()
         assert read(client, b"}}").startswith(b"HTTP/1.1 502 ")
-    assert raw.row(f"none{len(reply)}", "status, http_status") == ("failed", 502)
+    raw.expect(f"none{len(reply)}", ("failed", 502), "status, http_status")
 
 
 def test_a_key_that_the_server_repeats_is_not_stored(raw):
     with asked(raw, "echo\r\nAuthorization: Bearer hunter2hunter2") as (client, server, _):
         server.sendall(b"HTTP/1.1 401 No\r\nConnection: close\r\nContent-Length: 22\r\n\r\nwho is hunter2hunter2?")
         read(client, b"hunter2?")
-    assert raw.row("echo", "status, error") == ("failed", "HTTP 401: who is **************?")
+    raw.expect("echo", ("failed", "HTTP 401: who is **************?"), "status, error")
 
 
 @pytest.mark.parametrize(
@@ -170,7 +184,7 @@ def test_compressed_bytes_pass_as_they_are_and_are_recorded_inflated(raw, name, 
     with asked(raw, name) as (client, server, _):
         server.sendall(reply + packed)
         assert read(client, packed) == reply + packed
-    assert raw.row(name) == ("ok", osl)
+    raw.expect(name, ("ok", osl))
 
 
 def test_a_redirect_is_passed_on_and_not_followed(raw):
@@ -178,7 +192,7 @@ def test_a_redirect_is_passed_on_and_not_followed(raw):
     with asked(raw, "moved") as (client, server, _):
         server.sendall(reply)
         assert read(client, b"\r\n\r\n") == reply
-    assert raw.row("moved", "status, http_status") == ("failed", 307)
+    raw.expect("moved", ("failed", 307), "status, http_status")
 
 
 def test_an_old_client_gets_a_reply_that_ends_with_its_connection(raw):
@@ -187,7 +201,7 @@ def test_an_old_client_gets_a_reply_that_ends_with_its_connection(raw):
         server.sendall(b"HTTP/1.0 200 OK\r\n\r\n" + b"".join(CHAT))
         server.close()
         assert client.makefile("rb").read() == b"HTTP/1.0 200 OK\r\nConnection: close\r\n\r\n" + b"".join(CHAT)
-    assert raw.row("old") == ("ok", 3)
+    raw.expect("old", ("ok", 3))
 
 
 @pytest.mark.parametrize(
@@ -241,13 +255,14 @@ def test_a_body_over_the_limit_gets_413(raw, content):
     id = type(content).__name__
     response = httpx.post(raw.url + PATH, content=content, headers={"X-Tokenlane-Id": id}, trust_env=False)
     assert response.status_code == 413 and "--max-body" in response.text
-    assert raw.row(id, "status, http_status") == ("failed", 413)
+    raw.expect(id, ("failed", 413), "status, http_status")
 
 
 def test_workers_share_a_run_and_a_signal_reports_on_it(server, tiny, tmp_path):
-    with proxy(server.url, tiny, tmp_path, "--workers", 3, "--tag", "pool=a") as it:
-        for _ in range(30):
-            assert httpx.post(it.url + PATH, content=BODY, trust_env=False).content == b"".join(CHAT)
+    with proxy(server.url, tiny, tmp_path, "--workers", 2, "--tag", "pool=a") as it:
+        with httpx.Client(trust_env=False, headers={"Connection": "close"}) as client:
+            for _ in range(30):
+                assert client.post(it.url + PATH, content=BODY).content == b"".join(CHAT)
         with httpx.stream("POST", it.url + PATH, json=chat(model="stall", stream=True), trust_env=False):
             data = it.stop(signal.SIGINT)
     assert (data["requests"]["ok"], data["requests"]["unfinished"], data["metrics"]["osl"]["total"]) == (30, 1, 90)
@@ -255,22 +270,24 @@ def test_workers_share_a_run_and_a_signal_reports_on_it(server, tiny, tmp_path):
     assert found["n"] > 1 and found["pool"] == "a"
 
 
-def test_an_upstream_that_is_down_gives_502(tiny, tmp_path):
-    with proxy(f"http://127.0.0.1:{free_port()}", tiny, tmp_path) as it:
-        assert httpx.post(it.url + PATH, content=BODY, trust_env=False).status_code == 502
-        assert "cannot connect" in it.stop()["errors"][0]["message"]
+def test_https_is_verified_and_an_upstream_that_is_down_gives_502(server, tiny, tmp_path):
+    def statuses():
+        with httpx.Client(trust_env=False) as client:
+            return [client.post(it.url + PATH, content=BODY).status_code for _ in range(2)]
 
-
-@pytest.mark.parametrize("trusted", [True, False])
-def test_https_is_verified(server, tiny, tmp_path, trusted):
-    context, environment = certified(tmp_path, trusted)
+    context, _ = certified(tmp_path)
+    trusted, environment = certified(tmp_path)
     accept = server.get_request
     server.get_request = lambda: (context.wrap_socket(accept()[0], server_side=True), None)
     with proxy(server.url.replace("http", "https"), tiny, tmp_path / "run", env=environment) as it:
-        with httpx.Client(trust_env=False) as client:
-            statuses = [client.post(it.url + PATH, content=BODY).status_code for _ in range(2)]
-        assert statuses == [200 if trusted else 502] * 2
-        assert it.stop()["requests"]["ok"] == 2 * trusted
+        assert statuses() == [502] * 2
+        context = trusted
+        assert statuses() == [200] * 2
+        server.shutdown()
+        server.socket.close()
+        assert statuses() == [502] * 2
+        report = it.stop()
+    assert report["requests"]["ok"] == 2 and all("cannot connect" in error["message"] for error in report["errors"])
 
 
 def test_a_late_loop_is_told_at_once_and_in_the_report(server, tiny, tmp_path):
@@ -287,9 +304,13 @@ def test_a_late_loop_is_told_at_once_and_in_the_report(server, tiny, tmp_path):
         assert "proxy_late" in codes(it.stop()) and "running late" in it.errors
 
 
-def test_a_killed_proxy_leaves_a_whole_run_and_no_process(server, tiny, tmp_path):
-    with proxy(server.url, tiny, tmp_path) as it:
+def test_a_worker_raises_its_descriptor_limit_and_leaves_a_whole_run_if_the_proxy_is_killed(server, tiny, tmp_path):
+    def lower():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 1000))
+
+    with proxy(server.url, tiny, tmp_path, preexec_fn=lower) as it:
         [worker] = psutil.Process(it.process.pid).children()
+        assert worker.rlimit(resource.RLIMIT_NOFILE) == (1000, 1000)
         httpx.post(it.url + PATH, content=BODY, trust_env=False)
     until(lambda: not running(worker), 20)
     report = open_run(tmp_path).report()

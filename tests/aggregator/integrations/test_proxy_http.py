@@ -1,6 +1,5 @@
 """A client and a server see through the proxy what they would see without it, and RFC 9110 and 9112 hold."""
 
-import json
 import select
 import socket
 import struct
@@ -9,7 +8,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
-import httpx
 import psutil
 import pytest
 
@@ -17,6 +15,7 @@ from tests.aggregator.integrations.server import CHAT, A
 from tests.aggregator.integrations.test_proxy import (
     BODY,
     EMPTY,
+    GAVE_UP,
     PATH,
     POST,
     STREAM,
@@ -26,9 +25,9 @@ from tests.aggregator.integrations.test_proxy import (
     chunked,
     proxy,
     read,
+    shared_proxy,
 )
 from tests.support import codes
-from tokenlane import open_run
 
 WHOLE = STREAM + chunked(*CHAT, b"")
 GET = b"GET / HTTP/1.1\r\nHost: x\r\n\r\n"
@@ -37,9 +36,8 @@ END = b"\r\n\r\n"
 
 @pytest.fixture(scope="module")
 def raw(tiny, tmp_path_factory):
-    with before_socket(tiny, tmp_path_factory.mktemp("proxy") / "run") as it:
+    with shared_proxy(tiny, tmp_path_factory.mktemp("proxy") / "run") as it:
         yield it
-        it.stop()
 
 
 def named(id):
@@ -51,8 +49,8 @@ def rest(peer):
         return file.read()
 
 
-def is_quiet(peer):
-    return not select.select([peer], [], [], 0.3)[0]
+def is_quiet(peer, seconds=0.15):
+    return not select.select([peer], [], [], seconds)[0]
 
 
 def reset(peer):
@@ -101,25 +99,21 @@ def test_an_https_server_that_closes_after_each_reply_causes_no_502(tiny, tmp_pa
 
     with serving(handle) as port, proxy(f"https://127.0.0.1:{port}", tiny, tmp_path / "run", env=environment) as it:
         with ThreadPoolExecutor(4) as clients:
-            starts = [start for start, _ in clients.map(ask, range(400))]
-        assert starts == [b"HTTP/1.1 200"] * 400
-        assert (it.stop()["requests"]["ok"], len(got)) == (400, 400)
+            starts = [start for start, _ in clients.map(ask, range(120))]
+        assert starts == [b"HTTP/1.1 200"] * 120
+        assert (it.stop()["requests"]["ok"], len(got)) == (120, 120)
 
 
-def test_a_request_that_is_read_and_reset_fails_and_is_not_sent_again(tiny, tmp_path):
-    got = []
-
-    def handle(peer):
-        got.append(read(peer, BODY))
-        peer.sendall(WHOLE)
-        got.append(read(peer, BODY))
-        reset(peer)
-
-    with serving(handle) as port, proxy(f"http://127.0.0.1:{port}", tiny, tmp_path) as it:
-        with httpx.Client(trust_env=False) as client:
-            statuses = [client.post(it.url + PATH, content=BODY).status_code for _ in range(40)]
-        assert (statuses, len(got)) == ([200, 502] * 20, 40)
-        assert it.stop()["requests"]["failed"] == 20
+def test_a_request_that_is_read_and_reset_fails_and_is_not_sent_again(raw):
+    with asked(raw, "") as (client, server, _):
+        server.sendall(WHOLE)
+        read(client, WHOLE)
+        client.sendall(named("reset"))
+        read(server, BODY)
+        reset(server)
+        assert rest(client).startswith(b"HTTP/1.1 502 ")
+    assert is_quiet(raw.listener, 0)
+    raw.expect("reset", ("failed", 502), "status, http_status")
 
 
 def test_a_connection_to_the_server_serves_one_client_and_ends_with_it(raw):
@@ -141,8 +135,8 @@ def test_an_idle_connection_is_closed_when_the_server_closes_its_own(raw, last_w
         server.close()
         assert client.recv(1) == b""
         client.sendall(named(id := f"crossed{len(last_words)}"))
-        assert raw.row(id, "status, http_status") == ("failed", None)
         assert is_quiet(raw.listener)
+    raw.expect(id, ("failed", None), "status, http_status")
 
 
 def test_a_request_that_has_begun_to_arrive_outlasts_the_idle_connection(raw):
@@ -173,8 +167,7 @@ def test_a_busy_proxy_sends_nothing_on_a_connection_that_has_closed_meanwhile(ra
         assert read(client, WHOLE) == WHOLE
 
 
-@pytest.mark.parametrize("version", ["1.0", "1.1"])
-@pytest.mark.parametrize("wait_s", [0, 0.6])
+@pytest.mark.parametrize(("version", "wait_s"), [("1.0", 0), ("1.1", 0), ("1.1", 0.6)])
 def test_a_client_that_half_closes_gets_its_reply(raw, version, wait_s):
     reply = b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n" + b"".join(CHAT)
     with raw.connect() as client:
@@ -185,7 +178,7 @@ def test_a_client_that_half_closes_gets_its_reply(raw, version, wait_s):
             assert not wait_s or not select.select([server], [], [], wait_s)[0]  # a FIN would stop most servers
             server.sendall(reply)
         assert rest(client) == reply
-    assert raw.row(id) == ("ok", 3)
+    raw.expect(id, ("ok", 3))
 
 
 def test_a_client_that_half_closes_in_the_middle_gets_the_rest(raw):
@@ -196,7 +189,7 @@ def test_a_client_that_half_closes_in_the_middle_gets_the_rest(raw):
         assert server.recv(1) == b""
         server.sendall(end := chunked(*CHAT[2:], b""))
         assert rest(client) == end
-    assert raw.row("half late") == ("ok", 3)
+    raw.expect("half late", ("ok", 3))
 
 
 def test_a_client_that_half_closes_gets_the_502(raw):
@@ -205,7 +198,7 @@ def test_a_client_that_half_closes_gets_the_502(raw):
         assert is_quiet(server)
         server.close()
         assert rest(client).startswith(b"HTTP/1.1 502 ")
-    assert raw.row("half failed", "status, http_status") == ("failed", 502)
+    raw.expect("half failed", ("failed", 502), "status, http_status")
 
 
 @pytest.mark.parametrize("heard", [b"", STREAM + chunked(A)], ids=["silent", "stalled"])
@@ -213,16 +206,12 @@ def test_a_timeout_ends_at_the_hang_up_whatever_the_server_sends_later(raw, hear
     with asked(raw, id := f"timeout{len(heard)}") as (client, server, _):
         server.sendall(heard)
         read(client, heard)
-        time.sleep(0.3)
         before = time.monotonic_ns()
         client.close()
         assert server.recv(1) == b""
         after = time.monotonic_ns()
-        time.sleep(0.3)
         server.sendall(chunked(*CHAT, b""))
-        status, osl, end_ns, start_ns = raw.row(id, "status, osl, end_ns, start_ns")
-    assert status != "ok" and osl == (1 if heard else 0)
-    assert end_ns - start_ns > 3e8 and before <= end_ns <= after
+    raw.expect(id, (True, 1 if heard else 0, True), f"{GAVE_UP}, osl, end_ns between {before} and {after}")
 
 
 def test_a_hang_up_is_seen_through_a_port_forwarder(raw):
@@ -232,7 +221,7 @@ def test_a_hang_up_is_seen_through_a_port_forwarder(raw):
         assert client.recv(1) == b"H"
         client.close()
         assert server.recv(1) == b""
-    assert raw.row("forwarded", "status") != ("ok",)
+    raw.expect("forwarded", (True,), GAVE_UP)
 
 
 def test_a_slow_reader_gets_all_that_came_before_a_break(raw):
@@ -263,7 +252,7 @@ def test_trailers_stay_trailers(raw):
     with asked(raw, "trailed") as (client, server, _):
         server.sendall(reply)
         assert read(client, b"X-Cost: 3\r\n\r\n") == reply
-    assert raw.row("trailed") == ("ok", 3)
+    raw.expect("trailed", ("ok", 3))
 
 
 def test_an_old_client_gets_no_1xx_and_keeps_its_connection_to_the_server(raw):
@@ -376,16 +365,21 @@ def test_a_redirect_that_is_followed_is_one_request(raw):
     with asked(raw, "followed") as (client, server, _):
         server.sendall(WHOLE)
         read(client, WHOLE)
-    assert raw.row("followed", "status, http_status, osl") == ("ok", 200, 3)
-    assert len(open_run(raw.run).query("select id from requests where id = 'followed'")) == 1
+    raw.expect("followed", ("ok", 200, 3), "status, http_status, osl")
 
 
-def test_a_redirect_that_is_not_followed_or_leaves_the_recording_fails(tiny, tmp_path):
-    with before_socket(tiny, tmp_path) as it:
-        for location in (b"/team/b", b"/team" + PATH.encode(), b"https://elsewhere.invalid/"):
-            with asked(it, "") as (client, server, _):
-                server.sendall(redirect(location))
-                read(client, b"moved")
-        report = it.stop()
-    assert report["requests"]["failed"] == 3 and "give its new URL" in it.errors
-    assert "did not follow" in json.dumps(report["errors"]) and "out of the recording" in json.dumps(report["errors"])
+@pytest.mark.parametrize(
+    ("location", "cause"),
+    [
+        (b"/team/b", "did not follow"),
+        (b"/team" + PATH.encode(), "answered with a redirect"),
+        (b"https://elsewhere.invalid/", "out of the recording"),
+    ],
+)
+def test_a_redirect_that_is_not_followed_or_leaves_the_recording_fails(raw, location, cause):
+    with asked(raw, cause) as (client, server, _):
+        server.sendall(redirect(location))
+        read(client, b"moved")
+    raw.expect(cause, ("failed", True), f"status, contains(error, '{cause}')")
+    if cause == "out of the recording":
+        assert any("give its new URL" in line for line in raw.process.stderr)

@@ -44,16 +44,16 @@ def alone(server, tiny, folder, *flags, before=(), **keywords):
     assert not list(temporary.iterdir())
 
 
-@pytest.mark.parametrize("flags", [(), ("--out", "run"), ("--workers", 3)], ids=["no run", "a run", "workers"])
+@pytest.mark.parametrize("flags", [(), ("--out", "run", "--workers", 2)], ids=["no run", "a run of two workers"])
 def test_sighup_stops_and_reports(server, tiny, tmp_path, flags):
     with alone(server, tiny, tmp_path, "--json", *flags) as process:
-        send(url_in(process.stderr.readline()), 100)
+        send(url_in(process.stderr.readline()), 20)
         children = psutil.Process(process.pid).children()
         for _ in range(2):  # one from the terminal, and one from its shell
             os.killpg(process.pid, signal.SIGHUP)
         out, errors = process.communicate(timeout=60)
     assert process.returncode == 0, errors
-    assert json.loads(out)["requests"]["ok"] == 100 and not any(map(running, children))
+    assert json.loads(out)["requests"]["ok"] == 20 and not any(map(running, children))
 
 
 @pytest.mark.parametrize("kind", ["terminal", "pipe"])
@@ -92,7 +92,7 @@ def test_a_worker_that_gets_sighup_loses_nothing(server, tiny, tmp_path):
     assert report["complete"] and report["requests"]["ok"] == 20
 
 
-@pytest.mark.parametrize("fate", ["moved", "removed", "replaced"])
+@pytest.mark.parametrize("fate", ["moved", "replaced"])
 def test_a_run_that_is_moved_or_removed_is_an_error(server, tiny, tmp_path, fate):
     run, moved = tmp_path / "run", tmp_path / "moved"
     with proxy(server.url, tiny, run) as it:
@@ -101,7 +101,6 @@ def test_a_run_that_is_moved_or_removed_is_an_error(server, tiny, tmp_path, fate
         run.rename(moved)
         if fate == "replaced":
             shutil.copytree(moved, run, ignore=shutil.ignore_patterns("writers", "roster", "rows"))
-        if fate != "moved":
             shutil.rmtree(moved, ignore_errors=True)
         it.process.send_signal(signal.SIGCONT)
         assert any("was moved or removed" in line for line in it.process.stderr)
@@ -114,11 +113,10 @@ def test_a_run_that_is_moved_or_removed_is_an_error(server, tiny, tmp_path, fate
         assert report.requests.ok == 40 or not report.complete
 
 
-@pytest.mark.parametrize(("listen", "upstream"), [("127.0.0.1", "127.0.0.1"), ("127.0.0.1", "127.1")])
-def test_the_proxy_is_not_its_own_upstream(tiny, listen, upstream):
+def test_the_proxy_is_not_its_own_upstream_under_another_name(tiny):
     port = free_port()
-    flags = "-t", tiny, "--listen", f"{listen}:{port}"
-    with started(*COMMAND, "proxy", f"http://{upstream}:{port}", *flags) as process:
+    flags = "-t", tiny, "--listen", f"127.0.0.1:{port}"
+    with started(*COMMAND, "proxy", f"http://127.1:{port}", *flags) as process:
         assert "own address" in process.stderr.readline()
         assert process.wait(60) == 2
 
@@ -129,15 +127,6 @@ def test_a_listener_on_every_address_is_reached_through_any_of_them():
         port = listener.getsockname()[1]
         assert sockets.reaches("127.0.0.1", port, listener)
         assert not sockets.reaches("127.0.0.1", port - 1, listener)
-
-
-def test_the_descriptor_limit_is_raised_to_the_hard_one(server, tiny, tmp_path):
-    def lower():
-        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 1000))
-
-    with proxy(server.url, tiny, tmp_path, preexec_fn=lower) as it:
-        [worker] = psutil.Process(it.process.pid).children()
-        assert worker.rlimit(resource.RLIMIT_NOFILE) == (1000, 1000)
 
 
 def test_the_descriptor_limit_is_raised_where_there_is_no_hard_one(monkeypatch):

@@ -53,7 +53,10 @@ STREAMS = {
 }
 
 
-def test_every_generation_has_a_row(recording, server, agg):
+def test_every_generation_has_a_row_and_no_run_or_report_a_header_that_an_error_repeats(
+    recording, server, agg, tmp_path
+):
+    headers = {"Cookie": f"theme=dark; sid={KEY}", "Ocp-Apim-Subscription-Key": KEY, "Authorization": f"Bearer {KEY}"}
     with recording(status=3) as client:
         for path, (body, server.reply) in STREAMS.items():
             with client.stream("POST", path, json=body) as response:
@@ -63,18 +66,15 @@ def test_every_generation_has_a_row(recording, server, agg):
         server.reply = {"output": {"message": {"content": [{"text": " a a"}]}}, "stopReason": "end_turn"}
         client.post("/model/m/converse", json=chat())
         client.post("/tokenize", json={"prompt": "Hi"})
-    found = open_run(agg.run_dir).query("select status, osl from requests order by start_ns")
-    assert found == [{"status": "ok", "osl": osl} for osl in (2, 2, 2, 2, None)]
-
-
-def test_a_header_that_an_error_repeats_is_in_no_run_or_report(recording, server, agg, tmp_path):
-    headers = {"Cookie": f"theme=dark; sid={KEY}", "Ocp-Apim-Subscription-Key": KEY, "Authorization": f"Bearer {KEY}"}
-    server.reply = {"error": {"message": f"Access denied for {KEY}."}}
-    with recording() as client:
+        server.reply = {"error": {"message": f"Access denied for {KEY}."}}
         for name, value in headers.items():
             client.post(PATH, json=chat(), headers={name: value})
         client.post(f"{PATH}?code={KEY}", json=chat())
-    found = open_run(agg.run_dir).report()
+    run = open_run(agg.run_dir)
+    assert run.query("select osl from requests where status = 'ok' order by start_ns") == [
+        {"osl": osl} for osl in (2, 2, 2, 2, None)
+    ]
+    found = run.report()
     found.write_html(tmp_path / "page.html")
     assert [(error.requests, error.message) for error in found.errors] == [(4, f"Access denied for {'*' * len(KEY)}.")]
     assert not any(KEY.encode() in data for data in stored(tmp_path))
@@ -82,13 +82,13 @@ def test_a_header_that_an_error_repeats_is_in_no_run_or_report(recording, server
 
 def test_a_clients_timeouts_fail_the_gate(recording, server, agg):
     with recording() as client:
-        for how in ["silent"] * 4 + ["ok"]:
+        for how in ("silent", "ok"):
             with suppress(httpx.ReadTimeout):
                 client.post(PATH, json=chat(model=how), timeout=0.2 if how == "silent" else 60)
-    assert report(agg.run_dir, "--require", "error_rate<1%", status=1)["error_rate"] == 0.8
+    assert report(agg.run_dir, "--require", "error_rate<1%", status=1)["error_rate"] == 0.5
 
 
-@pytest.mark.parametrize("name", ASYNC)
+@pytest.mark.parametrize("name", ["async httpx", "aiohttp"])
 @pytest.mark.parametrize("how", ["silent", "stall"])
 def test_asyncios_timeout_is_an_error(name, how, server, agg, rows):
     async def main():

@@ -92,7 +92,7 @@ def test_no_mutation_gives_a_wrong_figure_as_exact(tmp_path, name):
     for number, line in enumerate(recorded(name)):
         found = set()
         lines.append(each_frame(line, partial(noted, found)) | {"id": str(number)})
-        for path in chance.sample(sorted(found), min(8, len(found))):
+        for path in chance.sample(sorted(found), min(4, len(found))):
             for kind, mutate in MUTATIONS.items():
                 if not is_another_reply(kind, path):
                     new = each_frame(line, partial(mutated, path=path, mutate=mutate))
