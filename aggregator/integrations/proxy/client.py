@@ -273,7 +273,7 @@ class Client(asyncio.Protocol):
 
     def replied(self, t_ns: int) -> None:
         request = self._queue[0]
-        if 300 <= request.status < 400:
+        if 300 <= request.status < 400 and self._exchange.request:
             redirect = Redirect(request.status, request.path, request.location, request.body, t_ns)
             self._end(lambda exchange: self._shared.redirects.answered(exchange, redirect))
         else:

@@ -358,6 +358,16 @@ def test_a_location_on_the_server_leads_back_to_the_proxy(raw, sent, passed):
         assert read(client, b"moved") == redirect(passed.replace(b"SERVER", raw.origin))
 
 
+def test_a_redirect_from_a_path_that_is_not_recorded_leads_to_a_request_that_is(raw):
+    with asked(raw, "", POST.replace(PATH.encode(), b"/tokenize")) as (client, server, _):
+        server.sendall(redirect(b"/team" + PATH.encode()))
+        read(client, b"moved")
+    with asked(raw, "led") as (client, server, _):
+        server.sendall(WHOLE)
+        read(client, WHOLE)
+    raw.expect("led", ("ok", 3))
+
+
 def test_a_redirect_that_is_followed_is_one_request(raw):
     with asked(raw, "followed", POST.replace(b"completions", b"completions/")) as (client, server, _):
         server.sendall(redirect(raw.origin + b"/team" + PATH.encode()))
