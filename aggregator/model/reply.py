@@ -147,18 +147,18 @@ class Choice:
 
 def merge_chunks(lists: Sequence[tuple[Numbers, Numbers]]) -> tuple[Numbers, Numbers]:
     """Return the distinct times in order, and the sum of the sizes at each."""
-    if len(lists) == 1 and _rises(lists[0][0]):
-        return lists[0]
+    if len(lists) == 1:
+        [(times, sizes)] = lists
+    else:
+        times = [time for each, _ in lists for time in each]
+        sizes = [size for _, each in lists for size in each]
+    if all(map(lt, times, times[1:])):  # they are distinct and in order already
+        return times, sizes
     sums: defaultdict[int, int] = defaultdict(int)
-    for times, sizes in lists:
-        for time, size in zip(times, sizes, strict=True):
-            sums[time] += size
+    for time, size in zip(times, sizes, strict=True):
+        sums[time] += size
     times = sorted(sums)
     return times, [sums[time] for time in times]
-
-
-def _rises(times: Numbers) -> bool:
-    return all(map(lt, times, times[1:]))
 
 
 def text_of(holder: dict[str, Any], name: str) -> str:

@@ -93,9 +93,9 @@ class Request(msgspec.Struct):
 
     def is_only_an_error(self) -> bool:
         """GuideLLM passes over an error inside a stream. It then lists a success, with the length that it asked for."""
-        timings = self.info.timings
-        lines = timings.request_iterations
-        if lines is None or timings.token_iterations or self.output or self.reasoning_output or self.tool_calls:
+        lines = self.info.timings.request_iterations
+        has_output = self.info.timings.token_iterations or self.output or self.reasoning_output or self.tool_calls
+        if lines is None or has_output:
             return False
         if self.shows_usage() or not (lines or under(self.body(), "stream")):
             return False

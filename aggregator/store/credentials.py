@@ -116,6 +116,18 @@ def from_body(body: bytes) -> tuple[bytes, list[str]]:
     return kept, _secrets(withheld)
 
 
+def _may_have_signed_url(raw: bytes) -> bool:
+    """Tell whether a string starts as a URL does, and has a query or a user. One search would hold the GIL too long."""
+    for mark in (b"?", b"@"):
+        at = raw.find(mark)
+        while at >= 0:
+            if _OPENS_URL.match(raw, raw.rfind(b'"', 0, at)):
+                return True
+            closing = raw.find(b'"', at)
+            at = -1 if closing < 0 else raw.find(mark, closing)
+    return False
+
+
 def _kept_object(data: bytes, withheld: list[str]) -> bytes | None:
     fields = echoes.fields_of(data)
     if fields is None:
@@ -128,7 +140,7 @@ def _kept_field(name: str, raw: bytes, withheld: list[str]) -> bytes:
     """A field from which nothing is withheld keeps its very bytes."""
     if name in _CONTAINERS and raw.startswith(b"{"):
         return _kept_object(raw, withheld) or b'"***"'
-    has_urls = name in _WITH_MEDIA and _OPENS_URL.search(raw)
+    has_urls = name in _WITH_MEDIA and _may_have_signed_url(raw)
     if name in _KEPT and name != "tools" and not has_urls:
         return raw
     value = loads(raw, ANY)

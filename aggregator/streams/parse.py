@@ -81,9 +81,10 @@ def _index_drifts(reply: Reply, body: Json) -> bool:
 
 def _judge_silence(record: Record, reply: Reply) -> None:
     """The record has nothing of a reply. Either that was not kept, or the server sent a status and no more."""
+    is_explained = reply.ended or record.cancelled or record.outline
     if record.parts is None or reply.usage.output:
         reply.has_text = False
-    elif 200 <= (record.status or 0) < 400 and not (reply.ended or record.cancelled or record.outline):
+    elif 200 <= (record.status or 0) < 400 and not is_explained:
         reply.fail(code=Code.STREAM_CUT)
 
 
@@ -175,7 +176,8 @@ class _Reader:
         # An ending may be in what could not be read.
         may_have_ended = reply.unread_ns is not None or not all(dialect.has_ending for dialect in self._dialects)
         just_stops = may_have_ended and not self._cut
-        if not (reply.foreign or reply.ended or just_stops or record.finish_reason or record.cancelled):
+        ended = reply.ended or record.finish_reason or record.cancelled
+        if not (ended or just_stops or reply.foreign):
             reply.fail(code=Code.STREAM_CUT)
 
     def response(self, body: bytes) -> None:

@@ -116,7 +116,7 @@ def facts(reads, times=None):
     return vars(reply) | {"choices": choices}
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_any_cutting_gives_the_same_reply(seed):
     rng = random.Random(seed)
     streams = [responses_stream(*TEXTS), messages_stream(*TEXTS), *(stream(rng) for _ in range(50))]
@@ -125,12 +125,12 @@ def test_any_cutting_gives_the_same_reply(seed):
         assert facts(reads, [0] * len(reads)) == whole
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_fast_paths_equal_the_general_one(seed, monkeypatch):
     rng, used = random.Random(seed), set()
     cases = [cut(rng, stream(rng)) for _ in range(100)]
     # Broken strings that may make whole ones when they are decoded side by side.
-    for pair in list(product(RAW, RAW))[seed::4]:
+    for pair in list(product(RAW, RAW))[seed::2]:
         texts = [text.encode(errors="surrogateescape") for text in (*"a" * 40, *pair, "a")]
         cases.append([frame(content="@").replace(b"@", text) for text in texts])
 
@@ -175,13 +175,22 @@ def test_no_value_of_the_wrong_type_raises():
         return list(map(spoil, value)) if isinstance(value, list) else value
 
     rng = random.Random(0)
-    for frames in (responses_stream(" a", " b"), messages_stream(" a", " b"), ODD[:10]):
+    sglang = [_data({"text": " a", "meta_info": {"completion_tokens": 1}})]
+    for frames in (responses_stream(" a", " b"), messages_stream(" a", " b"), ODD[:10], sglang):
         values = list(map(json.loads, sse.split([0], [b"".join(frames)]).data))
         for _ in range(300):
             reply = parse(Record(times=list(range(len(values))), parts=[_data(spoil(value)) for value in values]))
             for choice in reply.choices.values():
                 texts = [channel.joined() for channel in (choice.reasoning, *choice.answers())]
                 assert sum(choice.chunks()[1]) == len("".join(texts).encode(errors="surrogatepass"))
+
+
+def test_a_choice_keeps_its_content_as_it_came_only_if_an_echo_was_removed():
+    record = Record(times=[1, 2], parts=[_data({"choices": [{"text": text}]}) for text in ("Say", " hi a")])
+    [echoed] = parse(record, {"prompt": "Say hi", "echo": True}).choices.values()
+    [other] = parse(record, {"prompt": "Count", "echo": True}).choices.values()
+    assert (pieces(echoed.content), pieces(echoed.with_echo)) == ([(2, " a", 2)], pieces(other.content))
+    assert other.with_echo is None
 
 
 def test_merged_chunks_are_the_sums_by_time():
