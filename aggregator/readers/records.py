@@ -87,9 +87,7 @@ def _cause(error: Exception, text: bytes) -> str:
 
 
 def _whole(times: list[Any]) -> list[int]:
-    """Drop the fractions of times that were written as floats. Integers cost one sum."""
-    if type(sum(times)) is int:
-        return times
+    """Drop the fractions of times that were written as floats."""
     try:
         return msgspec.convert(list(map(int, times)), list[Time])
     except (ValueError, OverflowError, msgspec.ValidationError):
