@@ -100,7 +100,7 @@ class Messages(Dialect):
         """The prompt is the sum of three figures, and an event may repeat only some of them, or give zeros."""
         known = self._usage
         given = {name: value for name, value in usage.items() if value is not None}
-        cached = sum(given.get(name, 0) for name in _PROMPT[1:])
+        cached = sum(given.get(name) or 0 for name in _PROMPT[1:])
         if any(map(known.get, _PROMPT)) and not any(map(given.get, _PROMPT)):
             given = {name: given[name] for name in given.keys() - _PROMPT}
         elif cached and "input_tokens" not in given and known.keys() & _PROMPT == {"input_tokens"}:
