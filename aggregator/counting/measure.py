@@ -188,7 +188,9 @@ class Measurement:
             rewritten = rewritten or (tokens.called > 0 and not ids)
             if ids:
                 first += ids[min(ids)]
-            elif not (output.times and output.choice.silent_tokens and output.choice.silent_tokens[0] < output.times[0]):
+            elif not (
+                output.times and output.choice.silent_tokens and output.choice.silent_tokens[0] < output.times[0]
+            ):
                 first += tokens.first
             if output.inline and Code.INLINE_REASONING not in (row.caveats or ""):
                 remark(row, Code.INLINE_REASONING)

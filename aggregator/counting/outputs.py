@@ -120,7 +120,10 @@ def _is_summary(reply: Reply, outputs: list[Output]) -> bool:
         seen = sum(it.tokens.reasoning if it.tokens else sum(it.choice.reasoning.sizes()) for it in outputs)
         return not formulas.is_all_sent(counted, seen)
     seen = sum(it.tokens.all if it.tokens else sum(it.sizes) for it in outputs)
-    seen += sum(len(it.choice.silent_tokens) + len(it.choice.empty_chunks) + _CALL_WRAPPER * len(it.choice.calls) for it in outputs)
+    seen += sum(
+        len(it.choice.silent_tokens) + len(it.choice.empty_chunks) + _CALL_WRAPPER * len(it.choice.calls)
+        for it in outputs
+    )
     return tpot.is_unseen(reply.usage.output - seen, reply.usage.output)
 
 
