@@ -1,4 +1,4 @@
-"""Every recipe in docs/recipes.md runs: runners against a server on loopback, tools on their files."""
+"""Every recipe in docs/reference/recipes.md runs: runners against a server on loopback, tools on their files."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from tests.models import HUB, ROOT, model
 from tests.support import tokenlane
 from tokenlane import open_run
 
-SECTIONS = dict(re.findall(r"^### (.+)\n((?s:.*?))(?=^##|\Z)", (ROOT / "docs/recipes.md").read_text(), re.M))
+SECTIONS = dict(re.findall(r"^### (.+)\n((?s:.*?))(?=^##|\Z)", (ROOT / "docs/reference/recipes.md").read_text(), re.M))
 RUNNERS = ("httpx", "openai", "aiohttp", "Locust", "By hand")
 # Each tool's run in the fixtures, by the name that its recipe gives it.
 TOOLS = {
