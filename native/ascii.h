@@ -4,7 +4,8 @@
 
 #include "split.h"
 
-#ifdef __SSE2__
+#ifdef __SSE2__ /* which every x86-64 has */
+#include <emmintrin.h>
 
 INLINE u64 within(const __m128i *blocks, char fold, char low, char high) {
     u64 bits = 0;

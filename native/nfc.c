@@ -8,7 +8,10 @@ typedef u64 Mark;
 INLINE u32 point_of(Mark mark) { return mark & 0x1FFFFF; }
 INLINE u32 class_of(Mark mark) { return (u32)(mark >> 56); }
 
-static int by_class(const void *a, const void *b) { return (*(const Mark *)a > *(const Mark *)b) * 2 - 1; }
+static int by_class(const void *a, const void *b) {
+    Mark left = *(const Mark *)a, right = *(const Mark *)b;
+    return (left > right) - (left < right);
+}
 
 static bool decompose(const Model *m, const u8 *p, const u8 *end, Buffer *marks) {
     for (Point c; p < end; p += c.size) {

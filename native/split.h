@@ -6,10 +6,6 @@
 
 #include "model.h"
 
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
-
 #define EACH(byte) (0x0101010101010101ull * (byte))
 
 INLINE const u8 *run(const Model *m, const u8 *p, u32 classes) {
@@ -22,16 +18,8 @@ INLINE const u8 *at_most(const Model *m, const u8 *p, u32 classes, u32 most) {
     return p;
 }
 
-/* Skip a to z, and A to Z too if `fold` is 0x20. Many at a time, so that a word's length costs no branch. */
+/* Skip a to z, and A to Z too if `fold` is 0x20. Eight at a time, so that a word's length costs no branch. */
 INLINE const u8 *letters(const u8 *p, u64 fold) {
-#ifdef __SSE2__ /* which every x86-64 has */
-    for (;; p += 16) {
-        __m128i bytes = _mm_or_si128(_mm_loadu_si128((const __m128i *)p), _mm_set1_epi8((char)fold));
-        int others =
-            _mm_movemask_epi8(_mm_cmpgt_epi8(_mm_add_epi8(bytes, _mm_set1_epi8(128 - 'a')), _mm_set1_epi8(25 - 128)));
-        if (others) return p + __builtin_ctz(others);
-    }
-#endif
     for (;; p += 8) {
         u64 bytes = load64(p), low = (bytes | EACH(fold)) & EACH(0x7F);
         u64 others = (~(low + EACH(0x80 - 'a')) | (low + EACH(0x7F - 'z')) | bytes) & EACH(0x80);

@@ -1,41 +1,34 @@
 """`TokenCounter`: one bound tokenizer, which counts batches of texts and chats."""
 
-from __future__ import annotations
-
 import logging
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Unpack
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Unpack
 
 import msgspec
 
 from shards.engines import backends, seams
-from shards.engines.prefix_cache import Cache
+from shards.engines.prefix_cache import PrefixCache
 from shards.errors import BadTokenizer, TokenError
 from shards.inputs import (
-    IDS,
     MAX_CHARS,
     Control,
-    Note,
     Noted,
     Prompt,
     Request,
     Segment,
     Turn,
     Verbatim,
-    field,
+    converted,
+    id_count,
     join_runs,
     too_large,
 )
 from shards.options import CountOptions, StrPath, chosen, filled, parse, today
-from shards.text import mend
 from shards.tokenizers import kimi_cuts
 from shards.tokenizers.binding import bind
-
-if TYPE_CHECKING:
-    from shards.chat.renderer import Renderer
 
 Input = str | Mapping[str, Any] | Request | Turn | Prompt | Verbatim
 
@@ -64,18 +57,19 @@ class TokenCounter:
         from shards.chat.servers.table import SERVERS
 
         self.server = options["server"] or "none"
-        self._binding = binding = bind(name, options, SERVERS[self.server].loading)
+        binding = bind(name, options, SERVERS[self.server].loading)
+        date = today(options)
+        self._binding = binding
         self._backend = backends.Backend(options["backend"], name, binding.vocabulary)
         self._recognize = options["special_tokens"] == "recognize"
-        self._model = model = Model(binding, date := today(options), bool(options["chat_template"]))
-        self._renderers: dict[str, Renderer] = {server: Renderer(model, server, self._recognize) for server in SERVERS}
+        self._model = Model(binding, date, bool(options["chat_template"]))
+        self._renderers = {server: Renderer(rules(self._model, self._recognize)) for server, rules in SERVERS.items()}
         if path := options["chat_template"]:  # refused now, before a load test is spent on it
             try:
-                model.template(None, False)
+                self._model.template(None, False)
             except TokenError as error:
                 raise BadTokenizer(f"the chat template {path} is not valid Jinja ({error})") from None
-        self._cache = None if options["no_cache"] else Cache(self._backend.count, seams.find(binding.vocabulary))
-        self._cuts = binding.cuts
+        self._cache = None if options["no_cache"] else PrefixCache(self._backend.count, seams.find(binding.vocabulary))
         self._lock = threading.Lock()
         _counters.add(self)
         self.digest = binding.digest()
@@ -103,112 +97,75 @@ class TokenCounter:
         if isinstance(inputs, str | bytes | Mapping):
             raise TypeError("count takes a list of inputs")
         inputs = list(inputs)  # before the lock, since a generator may use this counter too
-        # A sum for each input, and then one for each prompt that has a limit of its own.
-        sums: list[int | TokenError] = [0] * len(inputs)
-        texts: tuple[list[str], list[str]] = ([], [])
-        places: tuple[list[int], list[int]] = ([], [])
-        limits: list[tuple[int, int, int]] = []
-        notes: dict[int, tuple[Note, ...]] = {}
-
-        def add(place: int, count: int | TokenError) -> None:
-            if type(total := sums[place]) is int:
-                sums[place] = total + count if type(count) is int else count
-
         with self._lock:
-            for owner, item in enumerate(inputs):
-                if type(item) is str and len(item) <= kimi_cuts.RUN:
-                    texts[self._recognize].append(item)
-                    places[self._recognize].append(owner)
-                    continue
-                try:
-                    prompts = self._prompts(item)
-                except TokenError as error:
-                    sums[owner] = error.with_traceback(None)
-                    continue
-                for prompt in prompts:
-                    place = owner
-                    if prompt.limit is not None:
-                        limits.append((owner, place := len(sums), prompt.limit))
-                        sums.append(0)
-                    if prompt.tokens:
-                        add(place, prompt.tokens)
-                    if prompt.notes:
-                        notes[owner] = prompt.notes
-                    for text, special in prompt.segments:
-                        texts[special].append(text)
-                        places[special].append(place)
-            for special in (False, True):
-                counts = (self._cache or self._backend).count(texts[special], special) if texts[special] else []
-                for place, count in zip(places[special], counts, strict=True):
-                    add(place, count)
-        for owner, place, limit in limits:
-            add(owner, min(whole, limit) if isinstance(whole := sums[place], int) else whole)
-        for owner, said in notes.items():
-            if isinstance(count := sums[owner], int):
-                sums[owner] = noted = Noted(count)
-                noted.notes = said
-        return sums[: len(inputs)]
+            return self._counted([self._prompts(item) for item in inputs])
 
     def count_as(self, request: Request, count: int, servers: list[str]) -> list[int | TokenError]:
         """Count a request again as other servers would. `count` is ours, which spares encoding the same text again."""
-        with self._lock:
-            ours = self._prompts(request)
         found: list[int | TokenError] = []
-        for server in servers:
-            try:
-                with self._lock:
-                    theirs = self._prompts(Request(request.body, server))
-            except TokenError as error:
-                found.append(error.with_traceback(None))
-                continue
-            is_cut = any(prompt.limit is not None for prompt in (*ours, *theirs))
-            if is_cut or [it.segments for it in ours] != [it.segments for it in theirs]:
-                found += self.count([Request(request.body, server)])
-            else:
-                found.append(count + sum(it.tokens for it in theirs) - sum(it.tokens for it in ours))
+        with self._lock:
+            ours, *others = [self._prompts(Request(request.body, server)) for server in (request.server, *servers)]
+            for theirs in others:
+                match ours, theirs:
+                    case [Prompt(limit=None) as one], [Prompt(limit=None) as other] if one.segments == other.segments:
+                        found.append(count - one.tokens + other.tokens)
+                    case _:
+                        found += self._counted([theirs])
         return found
 
-    def _prompts(self, item: Any) -> list[Prompt]:
-        prompts = self._read(item)
+    def _counted(self, inputs: list[list[Prompt] | TokenError]) -> list[int | TokenError]:
+        """Give the engine all the texts at once."""
+        texts: tuple[list[str], list[str]] = ([], [])  # where special tokens are literal, and where they are recognized
+        for prompts in inputs:
+            if not isinstance(prompts, TokenError):
+                for prompt in prompts:
+                    for text, special in prompt.segments:
+                        texts[special].append(text)
+        engine = self._cache or self._backend
+        counts = [iter(engine.count(texts[special], special)) for special in (False, True)]
+        return [prompts if isinstance(prompts, TokenError) else _length(prompts, counts) for prompts in inputs]
+
+    def _prompts(self, item: Any) -> list[Prompt] | TokenError:
+        try:
+            prompts = self._read(item)
+        except TokenError as error:
+            return error.with_traceback(None)
         for prompt in prompts:
-            segments = prompt.segments
-            size = len(segments[0][0]) if len(segments) == 1 else sum(len(text) for text, _ in segments)
+            size = sum(len(text) for text, _ in prompt.segments)
             if size > MAX_CHARS:
-                raise too_large(size, MAX_CHARS, "characters")
-            if self._cuts and size > kimi_cuts.RUN:
-                prompt.segments = [(piece, special) for text, special in segments for piece in self._cut(text)]
+                return too_large(size, MAX_CHARS, "characters")
+            if size > kimi_cuts.RUN:
+                cut = self._binding.cut
+                prompt.segments = [(piece, special) for text, special in prompt.segments for piece in cut(text)]
         return prompts
 
-    def _cut(self, text: str) -> list[str]:
-        # Cuts go by code points, and mending may turn two into one.
-        return kimi_cuts.cut(mend(text)) if self._cuts and len(text) > kimi_cuts.RUN else [text]
-
     def _read(self, item: Any) -> list[Prompt]:
-        if type(item) is Request:
-            return self._renderers[item.server or self.server].request(item.body)
-        if type(item) is Turn:
-            return [self._renderers["none"].turn(item.body)]
-        if type(item) is Prompt:
-            return [item]
-        if type(item) is Verbatim:
-            return [self._model.verbatim(item.messages, item.arguments)]
-        if isinstance(item, str):
-            return [Prompt([(item, self._recognize)])]
-        keys = item.keys() if isinstance(item, dict | Mapping) else set()
+        match item:
+            case str():
+                return [Prompt([(item, self._recognize)])]
+            case Request():
+                return self._renderers[item.server or self.server].request(item.body)
+            case Turn():
+                return [self._renderers["none"].rules.by_template(item.body)]
+            case Prompt():
+                return [item]
+            case Verbatim():
+                return [self._model.verbatim(item.messages, item.arguments)]
+        keys = item.keys() if isinstance(item, Mapping) else set()
         # In a Responses body, `text` holds settings.
         kinds = set() if "input" in keys and isinstance(item.get("text"), dict) else keys & _KINDS
+        if kinds == {"text"}:
+            return self._read(converted(item["text"], str, "text"))
+        if kinds == {"token_ids"}:
+            return [Prompt([], id_count(item["token_ids"]))]
+        if kinds == {"segments"}:
+            return [Prompt(converted(item["segments"], list[Segment], "segments"))]
         if kinds == {"messages"} or (not kinds and keys & _REQUESTS):
             try:
-                return self._renderers[self.server].request(item)
+                return self._read(Request(item))
             except TokenError as error:
                 raise TokenError("invalid_input", error.message) if error.code == "not_kept" else error from None
-        if len(kinds) != 1:
-            raise TokenError("invalid_input", "expected one of text, token_ids, segments, messages, prompt and input")
-        if "token_ids" in kinds:
-            return [Prompt([], len(field(item, "token_ids", IDS)))]
-        if "text" in kinds:
-            return [Prompt([(field(item, "text", str), self._recognize)])]
-        return [Prompt(field(item, "segments", list[Segment]))]
+        raise TokenError("invalid_input", "expected one of text, token_ids, segments, messages, prompt and input")
 
     def encode(self, pieces: Iterable[bytes | Control], max_tokens: int | None = None) -> list[int]:
         """Return the ids of byte runs and controls. Runs are ordinary text, whatever they spell.
@@ -222,7 +179,7 @@ class TokenCounter:
         with self._lock:
             for piece in runs:
                 if isinstance(piece, str):
-                    for text in self._cut(piece):
+                    for text in self._binding.cut(piece):
                         ids += self._backend.encode(text, False)
                 elif piece.name in controls:
                     ids.append(controls[piece.name])
@@ -237,7 +194,7 @@ class TokenCounter:
         vocabulary = self._binding.vocabulary
         entries: dict[int, bytes | Control] = dict(vocabulary.tokens())
         entries |= {index: Control(name) for name, index in vocabulary.controls.items()}
-        return [(index, entries[index]) for index in sorted(entries)]
+        return sorted(entries.items())
 
     def added_tokens(self) -> list[str]:
         """Name the tokens at which transformers cuts a text before a wrapper such as Kimi's sees it."""
@@ -251,7 +208,7 @@ class TokenCounter:
         binding = self._binding
         verdicts = {"reference": "usable: it defines the right count"}
         for name in backends.FAST:
-            fast = name == self.backend or backends.load_fast(name, binding.vocabulary, lambda: self._backend.reference)
+            fast = name == self.backend or self._backend.load(name)
             verdicts[name] = f"not usable: it {fast}" if isinstance(fast, str) else "usable: it passes the probes"
         [chat] = self.count([{"messages": [{"role": "user", "content": "Hi"}]}])
         source = "the model's code" if binding.code else f"Jinja ({', '.join(binding.templates)})"
@@ -266,6 +223,26 @@ class TokenCounter:
             "backend": self.backend,
             "backends": verdicts,
         }
+
+
+def _length(prompts: list[Prompt], counts: list[Iterator[int | TokenError]]) -> int | TokenError:
+    """Add up one input's prompts. `counts` has those of their segments next, for each value of `special`."""
+    length = 0
+    notes = error = None
+    for prompt in prompts:
+        tokens = prompt.tokens
+        for _, special in prompt.segments:
+            count = next(counts[special])
+            if isinstance(count, int):
+                tokens += count
+            else:
+                error = count
+        length += tokens if prompt.limit is None else min(tokens, prompt.limit)
+        notes = prompt.notes or notes
+    if notes:
+        length = Noted(length)
+        length.notes = notes
+    return error or length
 
 
 _counters: weakref.WeakSet[TokenCounter] = weakref.WeakSet()

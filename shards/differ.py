@@ -14,38 +14,29 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-import msgspec
-
-from shards.engines import Counter, Engine, backends, seams
-from shards.engines.prefix_cache import Cache
+from shards.engines import Engine, backends, seams
+from shards.engines.prefix_cache import PrefixCache
 from shards.engines.probes import ALPHABETS, SPACES
 from shards.errors import SetupError, is_fault
 from shards.options import CountOptions, filled
-from shards.tokenizers import kimi_cuts
 from shards.tokenizers.binding import Binding, bind
-from shards.tokenizers.vocabulary import Pipeline
+from shards.tokenizers.vocabulary import Vocabulary
 
-Ask = Callable[[list[str], bool], list[Any]]
+Ask = Callable[[list[str], bool], Iterable[Any]]
 
 # Each shows one property of a character: its class, its case, what it folds to, and how it composes.
 _CONTEXTS = "a{0}b {0}{0} A{0}Bc's 1{0}234 .{0}! it'{0}LLe \n{0}\n  {0} 中{0}文 {0}'d e\u0301{0}\u0323"
 # Planes 4 to 13 are empty and 15 and 16 are private, so only their class can be wrong: letter, digit, space or none.
 _FEW_CONTEXTS = " {0}'s1{0}234  {0}"
 
+_PIECES = [piece for alphabet in ALPHABETS.values() for piece in alphabet]
 _PROSE = "The quick brown fox jumps. "
 # Where a word in such a run ends depends on what comes after the run.
 _RUNS = (" ", "\n ", "\t", "\u3000", "1", "١", "A", "=", "'", "\u0301")
 _ENDINGS = ("", "y", "  y", "\n", "\x0b\n", "/", "ll", "1", "١", "٪", "\u0323")
 
 
-class Outcome(msgspec.Struct):
-    texts: int = 0
-    doubted: int = 0  # sent to the reference by a rule
-    raised: int = 0  # no difference either: the reference takes these over
-    differences: list[tuple[str, str]] = []  # the kind, and the text
-
-
-def cases(binding: Binding, seed: int, long: bool) -> Iterator[tuple[str, Iterable[str]]]:
+def cases(vocabulary: Vocabulary, seed: int, long: bool) -> Iterator[tuple[str, Iterable[str]]]:
     """Yield each kind of text, with its texts."""
     rng = random.Random(seed)
     rounds = 20_000 if long else 150
@@ -53,8 +44,8 @@ def cases(binding: Binding, seed: int, long: bool) -> Iterator[tuple[str, Iterab
     if not long:
         points = [*range(0x250), *rng.sample(points[:0x1F800], 800), *rng.sample(points, 100)]
     yield "code points", ((_CONTEXTS if p >> 16 in (0, 1, 2, 3, 14) else _FEW_CONTEXTS).format(chr(p)) for p in points)
-    composed = (chr(point) for point in points if point < 0x20000)
-    yield "decomposed", (f"x{parts}y" for c in composed if (parts := unicodedata.normalize("NFD", c)) != c)
+    composed = (chr(point) for point in points if not unicodedata.is_normalized("NFD", chr(point)))
+    yield "decomposed", (unicodedata.normalize("NFD", f"x{character}y") for character in composed)
 
     def mixes(alphabet: list[str]) -> Iterator[str]:
         # Past 64 bytes, engines scan in vector blocks.
@@ -62,9 +53,8 @@ def cases(binding: Binding, seed: int, long: bool) -> Iterator[tuple[str, Iterab
 
     for kind, alphabet in ALPHABETS.items():
         yield kind, mixes(alphabet)
-    yield "mixed", mixes([piece for alphabet in ALPHABETS.values() for piece in alphabet])
-    vocabulary = binding.vocabulary
-    added = [t["content"] for t in vocabulary.added] if isinstance(vocabulary, Pipeline) else [*vocabulary.controls]
+    yield "mixed", mixes(_PIECES)
+    added = list(vocabulary.added)
     some = added[:20] + rng.sample(added, min(20, len(added)))
     yield "added tokens", (f"a {name} b{name}\n{name[:-1]}" for name in (added if long else some))
     yield "added tokens", mixes([*some, *(name[: len(name) // 2] for name in some), *"   \n\na1<>|\u0338" * 4])
@@ -77,17 +67,15 @@ def cases(binding: Binding, seed: int, long: bool) -> Iterator[tuple[str, Iterab
     yield "long texts", ("".join(rng.choices(words + [*SPACES] * 500, k=lengths[-1] // 4)) for _ in range(4))
 
 
-def sequences(binding: Binding, seed: int, long: bool) -> Iterator[list[str]]:
+def sequences(vocabulary: Vocabulary, seed: int, long: bool) -> Iterator[list[str]]:
     """Yield runs of texts that start alike, then part or repeat, to show what one text leaves behind for the next."""
     rng = random.Random(seed)
-    vocabulary = binding.vocabulary
     words = [token.decode(errors="ignore") for _, token in vocabulary.tokens()]
     # A pattern that splits by case cuts a token such as "中A" or not, depending on how the capitals end.
     mixed_case = [word for word in words if re.fullmatch(" ?[一-龥]+[A-Z]+", word)]
-    pieces = [piece for alphabet in ALPHABETS.values() for piece in alphabet]
     stems = [f"a{run * n}" for run in _RUNS for n in ((1, 2, 3, 100, 2000) if long else (2,))]
     stems += [f".\n{word}{'A' * 100}" for word in rng.sample(mixed_case, min(len(mixed_case), 20 if long else 2))]
-    stems += ["a\n", *("".join(rng.choices(pieces, k=6)) for _ in range(150 if long else 2))]
+    stems += ["a\n", *("".join(rng.choices(_PIECES, k=6)) for _ in range(150 if long else 2))]
     control = next(iter(vocabulary.controls), "")
     for stem in stems:
         # Engines reuse a shared start from 4,096 or 8,192 bytes on, and the prefix cache cuts just after both.
@@ -107,64 +95,53 @@ def _answers(ask: Ask, texts: list[str], special: bool) -> list[Any]:
         return [None] if len(texts) == 1 else [it for text in texts for it in _answers(ask, [text], special)]
 
 
-def _finest(engine: Counter) -> Ask:
-    return engine.encode if isinstance(engine, Engine) else engine.count
+class Trial:
+    """One engine's texts so far, and what became of them."""
 
+    def __init__(self, engine: Engine, vocabulary: Vocabulary, guarded: bool) -> None:
+        self._engine = engine
+        self._guarded = guarded
+        self.ask: Ask = engine.encode if engine.makes_ids else engine.count
+        self.cache = PrefixCache(engine.count, seams.find(vocabulary))
+        self.texts = 0
+        self.doubted = 0  # sent to the reference by a rule
+        self.raised = 0  # no difference either: the reference takes these over
+        self.differences: dict[str, str] = {}  # each text, with the kind of test that first showed it
 
-def _differs(answer: Any, ids: list[int] | None) -> bool:
-    return answer is not None and ids is not None and answer not in (ids, len(ids))
-
-
-def _in_sequence(
-    engine: Counter, cache: Cache, texts: list[str], expected: dict[str, list[int] | None]
-) -> Iterator[tuple[str, str]]:
-    """Yield the differences that show when the texts come in this order."""
-    for kind, answers in (
-        ("after another call", [_answers(_finest(engine), [text], True)[0] for text in texts]),
-        ("later in a batch", _answers(_finest(engine), texts, True)),
-    ):
-        answered = [(text, answer) for text, answer in zip(texts, answers, strict=True) if answer and expected[text]]
-        yield from ((kind, text) for text, answer in answered if _differs(answer, expected[text]))
-    texts = [text for text, _ in answered]
-    counts = [*(cache.count([text], True)[0] for text in texts), *cache.count(texts, True)]
-    for text, count in zip(texts * 2, counts, strict=True):
-        if count != len(expected[text] or ()):
-            yield "through the prefix cache", text
-
-
-def _cache(engine: Counter, cuts: re.Pattern[str] | None) -> Cache:
-    return Cache(lambda texts, special: [*engine.count(texts, special)], cuts)
+    def check(self, kind: str, ask: Ask, texts: list[str], special: bool, expected: dict[str, Any]) -> None:
+        trusted = [text for text in texts if not (self._guarded and self._engine.doubts(text))]
+        self.texts += len(texts)
+        self.doubted += len(texts) - len(trusted)
+        for text, answer in zip(trusted, _answers(ask, trusted, special), strict=True):
+            ids = expected[text]
+            if answer is None:
+                self.raised += 1
+            elif ids is not None and answer not in (ids, len(ids)):
+                self.differences.setdefault(text, kind)
 
 
 def compare(
-    binding: Binding, truth: Engine, engines: dict[str, Counter], seed: int, long: bool, guarded: bool = True
-) -> dict[str, Outcome]:
-    outcomes = {name: Outcome() for name in engines}
-    for kind, texts in cases(binding, seed, long) if engines else ():
-        pieces = (piece for text in texts for piece in (kimi_cuts.cut(text) if binding.cuts else [text]))
+    binding: Binding, truth: Engine, engines: dict[str, Engine], seed: int, long: bool, guarded: bool = True
+) -> dict[str, Trial]:
+    def right_ids(texts: list[str], special: bool) -> dict[str, Any]:
+        return dict(zip(texts, _answers(truth.encode, texts, special), strict=True))
+
+    trials = {name: Trial(engine, binding.vocabulary, guarded) for name, engine in engines.items()}
+    for kind, texts in cases(binding.vocabulary, seed, long):
+        pieces = itertools.chain.from_iterable(map(binding.cut, texts))
         while batch := list(itertools.islice(pieces, 2048)):
             for special in (True, False) if kind in ("added tokens", "vocabulary") else (True,):
-                expected = dict(zip(batch, _answers(truth.encode, batch, special), strict=True))
-                for name, engine in engines.items():
-                    outcome = outcomes[name]
-                    trusted = [text for text in batch if not (guarded and engine.doubts(text, special))]
-                    outcome.texts += len(batch)
-                    outcome.doubted += len(batch) - len(trusted)
-                    for text, answer in zip(trusted, _answers(_finest(engine), trusted, special), strict=True):
-                        if answer is None:
-                            outcome.raised += 1
-                        elif _differs(answer, expected[text]):
-                            outcome.differences.append((kind, text))
-    cuts = seams.find(binding.vocabulary)
-    caches = {name: _cache(engine, cuts) for name, engine in engines.items()}
-    for run in sequences(binding, seed, long) if engines else ():
-        expected = {text: _answers(truth.encode, [text], True)[0] for text in set(run)}
-        for name, engine in engines.items():
-            trusted = [text for text in run if not (guarded and engine.doubts(text, True))]
-            outcomes[name].texts += len(run)
-            outcomes[name].doubted += len(run) - len(trusted)
-            outcomes[name].differences += dict.fromkeys(_in_sequence(engine, caches[name], trusted, expected))
-    return outcomes
+                expected = right_ids(batch, special)
+                for trial in trials.values():
+                    trial.check(kind, trial.ask, batch, special, expected)
+    for run in sequences(binding.vocabulary, seed, long):
+        expected = right_ids(list(set(run)), True)
+        for trial in trials.values():
+            for kind, ask in (("in a sequence", trial.ask), ("through the prefix cache", trial.cache.count)):
+                for text in run:
+                    trial.check(kind, ask, [text], True, expected)
+                trial.check(kind, ask, run, True, expected)
+    return trials
 
 
 def main() -> int:
@@ -180,27 +157,29 @@ def main() -> int:
     for name in arguments.tokenizers:
         try:
             binding = bind(name, filled(CountOptions, {"loader": arguments.loader}))
-            truth = backends.load_reference(name, binding.vocabulary)
+            loader = backends.Backend("reference", name, binding.vocabulary)
         except SetupError as error:
             parser.error(str(error))
         engines = {}
         for backend in arguments.backend or backends.FAST:
-            verdict = backends.load_fast(backend, binding.vocabulary, lambda truth=truth: truth)  # type: ignore[misc]
+            verdict = loader.load(backend)
             if isinstance(verdict, str):
                 print(f"{name}: {backend} {verdict}")
             else:
                 engines[backend] = verdict
-        outcomes = compare(binding, truth, engines, arguments.seed, arguments.long, not arguments.unguarded)
-        for backend, outcome in outcomes.items():
-            found += len(outcome.differences)
+        if not engines:
+            continue
+        trials = compare(binding, loader.reference, engines, arguments.seed, arguments.long, not arguments.unguarded)
+        for backend, trial in trials.items():
+            found += len(trial.differences)
             print(
-                f"{name}: {backend}: {outcome.texts:,} texts, {outcome.doubted:,} sent to the reference, "
-                f"{outcome.raised:,} refused, {len(outcome.differences):,} differences",
+                f"{name}: {backend}: {trial.texts:,} texts, {trial.doubted:,} sent to the reference, "
+                f"{trial.raised:,} refused, {len(trial.differences):,} differences",
                 flush=True,
             )
-            for kind, text in sorted(outcome.differences, key=lambda difference: len(difference[1]))[:20]:
+            for text in sorted(trial.differences, key=len)[:20]:
                 shown = text if len(text) <= 80 else f"{text[:30]} ... {text[-45:]}"
-                print(f"  {kind}: {shown!a}")
+                print(f"  {trial.differences[text]}: {shown!a}")
     return 1 if found else 0
 
 

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from xxhash import xxh3_128_digest, xxh3_128_hexdigest
@@ -16,11 +17,6 @@ log = logging.getLogger("tokenlane")
 
 _SUM = 16  # a file is the checksum of its name and its contents, and then those contents
 _MOST_BYTES = 1 << 30
-
-
-def folder() -> Path:
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(os.environ.get("TOKENLANE_CACHE_DIR") or Path(home, "tokenlane"))
 
 
 def fingerprint(*parts: object) -> str:
@@ -40,15 +36,22 @@ def _checksum(path: Path, contents: bytes | memoryview) -> bytes:
 
 
 def remembered(kind: str, key: str, make: Callable[[], bytes]) -> memoryview:
-    path = folder() / f"{kind}-{fingerprint(_code(), key)}"
-    if (found := _read(path)) is not None:
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    folder = os.environ.get("TOKENLANE_CACHE_DIR") or Path(home, "tokenlane")
+    path = Path(folder, f"{kind}-{fingerprint(_code(), key)}")
+    if found := _read(path):
         return found
     made = make()
     try:
         _write(path, made)
     except OSError as error:
         log.info("%s cannot be kept (%s), so each process makes its own", path, error.strerror)
-    return memoryview(made) if (found := _read(path)) is None else found
+    return _read(path) or memoryview(made)
+
+
+def remembered_value(kind: str, key: str, make: Callable[[], object]) -> Any:
+    """As `remembered`, for plain data."""
+    return msgspec.msgpack.decode(remembered(kind, key, lambda: msgspec.msgpack.encode(make())))
 
 
 def _read(path: Path) -> memoryview | None:
@@ -73,5 +76,6 @@ def _write(path: Path, contents: bytes) -> None:
     ours = [(each.stat(), each) for each in path.parent.glob("*-" + "[0-9a-f]" * 32)]
     room = _MOST_BYTES
     for stat, each in sorted(ours, key=lambda pair: -pair[0].st_mtime):
-        if (room := room - stat.st_size) < 0:
+        room -= stat.st_size
+        if room < 0:
             each.unlink()

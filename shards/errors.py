@@ -21,6 +21,8 @@ class TokenError(ValueError):
 
 
 Counts = Sequence[int | TokenError]
+# What code raises on JSON of another shape than it expects.
+MALFORMED = (TypeError, AttributeError, LookupError, ValueError)
 
 
 class SetupError(ValueError):

@@ -24,10 +24,10 @@ def share() -> None:
 
 
 def sharing(steps: Iterable[T]) -> Iterable[T]:
-    return _pausing(steps, between) if (between := pause.get()) else steps
+    return _pausing(steps) if pause.get() else steps
 
 
-def _pausing(steps: Iterable[T], between: Callable[[], None]) -> Iterator[T]:
+def _pausing(steps: Iterable[T]) -> Iterator[T]:
     for step in steps:
         yield step
-        between()
+        share()

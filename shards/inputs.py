@@ -19,7 +19,7 @@ MAX_PIECES = 4096
 # A key that marks a body as one of the Messages API, where the caller knows that. It may look like a chat.
 MESSAGES = "tokenlane_messages"
 
-IDS = list[Annotated[int, msgspec.Meta(ge=0)]]
+_IDS = list[Annotated[int, msgspec.Meta(ge=0)]]
 Segment = tuple[str, bool]  # a text, and whether special tokens in it are recognized
 
 
@@ -100,11 +100,15 @@ def check_depth(value: Any) -> None:
     raise too_deep()
 
 
-def field(item: Mapping[str, Any], name: str, kind: Any) -> Any:
+def converted(value: Any, kind: Any, name: str) -> Any:
     try:
-        return msgspec.convert(item[name], kind)
+        return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
         raise TokenError("invalid_input", f"bad {name}: {error}") from None
+
+
+def id_count(ids: Any) -> int:
+    return len(converted(ids, _IDS, "token_ids"))
 
 
 def join_runs(pieces: Iterable[bytes | Control]) -> list[str | Control]:

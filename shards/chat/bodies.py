@@ -1,4 +1,4 @@
-"""Tell the APIs' request bodies apart, and take Responses and Messages bodies apart into chat messages.
+"""Take Responses and Messages bodies apart into chat messages.
 
 Servers put those messages together in different ways, which their own files have.
 """
@@ -7,47 +7,22 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from shards.chat.messages import Message, text_parts
-from shards.errors import TokenError
-from shards.inputs import IDS, MESSAGES, field, only_the_server
+from shards.chat.messages import Message, picked, text_parts, texts
+from shards.inputs import MESSAGES, only_the_server
 
 Body = Mapping[str, Any]
 _MESSAGES_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking")
 
 
-def api(body: Body) -> str:
-    """Return `chat`, `completions` or `responses`. A Messages body is a chat until `is_messages` is asked."""
-    if body.get("previous_response_id") or body.get("conversation"):
-        raise TokenError("held_by_server", "the server holds this request's history")
-    if body.get("messages") is not None:
-        return "chat"
-    if isinstance(prompt := body.get("prompt"), str | list):
-        return "completions"
-    if isinstance(prompt, dict):
-        raise TokenError("held_by_server", "the server holds this request's prompt template")
-    if prompt is None and (body.get("input") or body.get("instructions")):
-        return "responses"
-    raise TokenError("not_kept", "the request has neither messages nor a prompt")
-
-
-def prompts(body: Body) -> list[str | list[int]]:
-    """Return the texts, or lists of ids, of a completions request."""
-    if isinstance(prompt := body["prompt"], str):
-        return [prompt]
-    several = prompt if prompt and isinstance(prompt[0], str | list) else [prompt]
-    return [item if isinstance(item, str) else field({"token_ids": item}, "token_ids", IDS) for item in several]
-
-
 def is_messages(body: Body) -> bool:
     """A Messages request with none of these marks is a chat request as well."""
+    if MESSAGES in body or body.get("system"):
+        return True
     try:
-        if MESSAGES in body:
+        if any("input_schema" in tool or _is_built_in(tool) for tool in body.get("tools") or ()):
             return True
-        tools = body.get("tools")
-        if body.get("system") or (tools and any("input_schema" in tool or _is_built_in(tool) for tool in tools)):
-            return True
-        lists = [content for message in body["messages"] if type(content := message.get("content")) is list]
-        return bool(lists) and any(block.get("type") in _MESSAGES_BLOCKS for content in lists for block in content)
+        lists = [message["content"] for message in body["messages"] if type(message.get("content")) is list]
+        return any(block.get("type") in _MESSAGES_BLOCKS for content in lists for block in content)
     except (TypeError, AttributeError):
         return False  # rendering says what is wrong with it
 
@@ -57,8 +32,7 @@ def _is_built_in(tool: Body) -> bool:
 
 
 def _chat(body: Body, messages: list[Message], tools: list[Any]) -> dict[str, Any]:
-    kept = {name: body[name] for name in ("chat_template", "chat_template_kwargs") if name in body}
-    return {"messages": messages, **kept} | ({"tools": tools} if tools else {})
+    return {"messages": messages, "tools": tools, **picked(body, "chat_template", "chat_template_kwargs")}
 
 
 def _tool(tool: Body, schema: str) -> Body:
@@ -91,17 +65,17 @@ def from_responses(body: Body, thought: Callable[[list[str], list[str]], str | N
         elif kind == "function_call_output":
             messages.append({"role": "tool", "content": item["output"], "tool_call_id": item.get("call_id")})
         else:
-            texts = ([part["text"] for part in item.get(key) or ()] for key in ("content", "summary"))
-            if kind != "reasoning" or (reasoning := thought(*texts)) is None:
+            spelled = ([part["text"] for part in item.get(key) or ()] for key in ("content", "summary"))
+            reasoning = thought(*spelled) if kind == "reasoning" else None
+            if reasoning is None:
                 raise only_the_server(f"an item of type {kind!r}")
             messages.append({"role": "assistant", "reasoning_content": reasoning})
-    for tool in (tools := body.get("tools") or []):
+    tools = body.get("tools") or []
+    for tool in tools:
         if tool.get("type") != "function":
             raise only_the_server(f"a tool of type {tool.get('type')!r}")
     chat = _chat(body, messages, [_tool(tool, "parameters") for tool in tools])
-    if effort := (body.get("reasoning") or {}).get("effort"):
-        chat["reasoning_effort"] = effort
-    return chat
+    return chat | {"reasoning_effort": (body.get("reasoning") or {}).get("effort") or None}
 
 
 def joined(messages: list[Message], fits: Callable[[Message, Message], bool]) -> list[Message]:
@@ -119,8 +93,10 @@ def joined(messages: list[Message], fits: Callable[[Message, Message], bool]) ->
                 last[key] = old or new
             elif isinstance(old, str) and isinstance(new, str):
                 last[key] = old + ("\n\n" if key == "content" else "\n") + new
+            elif key == "content":
+                last[key] = text_parts(old) + text_parts(new)
             else:
-                last[key] = text_parts(old) + text_parts(new) if key == "content" else old + new
+                last[key] = old + new
     return turns
 
 
@@ -131,23 +107,17 @@ def from_messages(
 
     A message's tool results become turns of their own: before the rest of it, or `in_order` with its text.
     """
-    lead = system([part["text"] for part in text_parts(body["system"])]) if body.get("system") else ""
+    lead = system(texts(body.get("system") or None))
     messages: list[Message] = [{"role": "system", "content": lead}] if lead else []
     for message in body["messages"]:
         messages += _turns(message, skipped, in_order) if isinstance(message["content"], list) else [dict(message)]
-    for tool in (tools := body.get("tools") or []):
+    tools = body.get("tools") or []
+    for tool in tools:
         if _is_built_in(tool):
             raise only_the_server(f"a tool of type {tool['type']!r}")
     if body.get("mcp_servers"):
         raise only_the_server("a tool of type 'mcp'")
-    return _chat(
-        body,
-        messages,
-        [
-            {**tool, "function": {**tool["function"]}} if "function" in tool else _tool(tool, "input_schema")
-            for tool in tools
-        ],
-    )
+    return _chat(body, messages, [tool if "function" in tool else _tool(tool, "input_schema") for tool in tools])
 
 
 def _turns(message: Message, skipped: tuple[str, ...], in_order: bool) -> list[Message]:
@@ -181,8 +151,17 @@ def write_arguments(messages: list[Message]) -> None:
 
 def tool_choice(body: Body) -> Any:
     """Return a Responses or Messages body's `tool_choice` as a chat spells it."""
-    if not isinstance(choice := body.get("tool_choice"), dict):
+    choice = body.get("tool_choice")
+    if not isinstance(choice, dict):
         return choice
     if "name" in choice:
         return {"type": "function", "function": {"name": choice["name"]}}
     return "required" if choice.get("type") == "any" else choice.get("type")
+
+
+def function_of(tool: Body) -> Any:
+    """Return the function of a chat's tool, for a server that can hold a tool back until the model asks for it."""
+    function = tool["function"]
+    if tool.get("defer_loading") or function.get("defer_loading"):
+        raise only_the_server("a deferred tool")
+    return function

@@ -29,26 +29,18 @@ def weight(value: Any) -> int:
 
 
 class Budget:
-    def __init__(self) -> None:
-        self.left = BASE
-        self._context: dict[str, Any] | None = None
-
     def open(self, context: dict[str, Any] | None) -> None:
+        """Begin a render with these variables, or a compilation with none."""
         self.left = BASE
         self._context = context
 
     def spend(self, amount: int) -> None:
         self.left -= amount
-        if self.left < 0:
-            self.overdraw()
-
-    def overdraw(self) -> None:
-        """Allow a large request more, once. Real templates pass over a history once for each message."""
-        context = self._context
-        self._context = None
-        if context is not None:
-            turns = len(context["messages"])
-            self.left += weight(context) * (64 + turns) + turns * turns * STEP
+        if self.left < 0 and self._context is not None:
+            # A large request is allowed more, once. Real templates pass over a history once for each message.
+            turns = len(self._context["messages"])
+            self.left += weight(self._context) * (64 + turns) + turns * turns * STEP
+            self._context = None
         if self.left < 0:
             raise TokenError("template_limit", "the chat template loops too long or makes too much text")
 
@@ -77,7 +69,8 @@ class Budget:
         elif name == "replace" and isinstance(subject, str) and len(texts) > 1:
             self.spend(subject.count(texts[0]) * len(texts[1]))
         elif name in REPEATING:
-            if (each := number + sum(map(len, texts))) > 100:
+            each = number + sum(map(len, texts))
+            if each > 100:
                 self.spend(weight(subject) * each)
         elif isinstance(subject, str):
             self.spend(sum(map(int, _WIDTH.findall(subject))) + (number if "*" in subject else 0))

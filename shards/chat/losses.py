@@ -32,19 +32,16 @@ class Loss(msgspec.Struct, frozen=True):
     whole: bool  # a message among others, and not just a call or the text beside one
 
 
-class Losses:
+class LossFinder:
     def __init__(self, render: Callable[[Body], Prompt]) -> None:
         self._render = render
         self._known: dict[int, Loss | None] = {}
 
     def find(self, body: Body) -> Loss | None:
         """`body` has been rendered, so it is well formed."""
-        steering = [repr(body.get(name)) for name in _STEERING] if not body.keys().isdisjoint(_STEERING) else ()
-        shapes = [
-            (it["role"], not text) if len(it) == 2 and type(text := it.get("content")) is str else _shape(it)
-            for it in body["messages"]
-        ]
-        if (key := hash((*shapes, not body.get("tools"), *steering))) not in self._known:
+        steering = [(name, repr(body[name])) for name in _STEERING if name in body]
+        key = hash((*map(_shape, body["messages"]), not body.get("tools"), *steering))
+        if key not in self._known:
             if len(self._known) >= _SHAPES:
                 self._known.clear()
             self._known[key] = self._try(body)
@@ -74,10 +71,14 @@ def _has_text(part: Any) -> bool:
     return bool(part.get("text") if isinstance(part, dict) else part)
 
 
+def _with_text(part: Any, text: str) -> Any:
+    return {**part, "text": text} if isinstance(part, dict) else text
+
+
 def _shape(message: Message) -> Hashable:
     content = message.get("content")
-    texts = tuple(map(_has_text, content)) if isinstance(content, list) else content and True
-    return message["role"], texts, len(message.get("tool_calls") or ()), *message
+    texts = tuple(map(_has_text, content)) if isinstance(content, list) else bool(content)
+    return message["role"], texts, content is None, len(message.get("tool_calls") or ()), *message
 
 
 def _marked(message: Message, mark: Callable[[Loss], str]) -> Message:
@@ -88,11 +89,9 @@ def _marked(message: Message, mark: Callable[[Loss], str]) -> Message:
     text = Loss("the text beside a tool call", False) if calls else Loss(named, True)
     marked = dict(message)
     if isinstance(content, list):
-        text = Loss(f"a text part of {named}", not calls) if len(content) > 1 else text
-        marked["content"] = [
-            part if not _has_text(part) else {**part, "text": mark(text)} if isinstance(part, dict) else mark(text)
-            for part in content
-        ]
+        if len(content) > 1:
+            text = Loss(f"a text part of {named}", not calls)
+        marked["content"] = [_with_text(part, mark(text)) if _has_text(part) else part for part in content]
     elif content:
         marked["content"] = mark(text)
     if calls:

@@ -1,7 +1,8 @@
 """Check a chat's messages, and put them into the form that a template takes."""
 
+import itertools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -15,7 +16,7 @@ _REASONING = ("reasoning_content", "thinking", "reasoning")
 _TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
 
 
-class Dialect(msgspec.Struct, frozen=True):
+class MessageForm(msgspec.Struct, frozen=True):
     """How a template wants what templates disagree on."""
 
     no_content: str | None = ""  # the content of a turn that only calls tools
@@ -24,7 +25,7 @@ class Dialect(msgspec.Struct, frozen=True):
     needs_parts: frozenset[str] = frozenset()  # and those whose content it ignores unless it is a list
 
 
-def find_dialect(render: Callable[[list[Message]], str]) -> Dialect:
+def find_form(render: Callable[[list[Message]], str]) -> MessageForm:
     """Ask the template itself: render samples, and see which come out whole."""
 
     def shows(messages: list[Message], *marks: str) -> bool:
@@ -45,12 +46,11 @@ def find_dialect(render: Callable[[list[Message]], str]) -> Dialect:
     roles = frozenset(role for role in ("system", "user", "assistant") if shows(sample(role, parts), "qone", "qtwo"))
     needy = frozenset(role for role in roles if not shows(sample(role, "qone"), "qone"))
     call = {"id": "a" * 9, "type": "function", "function": {"name": "qname", "arguments": '{"qkey": "qvalue"}'}}
-    for parse_arguments in (True, False):
-        for no_content in ("", None):
-            dialect = Dialect(no_content, parse_arguments, roles, needy)
-            if shows(prepare([user, {"role": "assistant", "tool_calls": [call]}], dialect), "qname", "qvalue"):
-                return dialect
-    return Dialect(takes_parts=roles, needs_parts=needy)
+    for parse_arguments, no_content in itertools.product((True, False), ("", None)):
+        form = MessageForm(no_content, parse_arguments, roles, needy)
+        if shows(prepare([user, {"role": "assistant", "tool_calls": [call]}], form), "qname", "qvalue"):
+            return form
+    return MessageForm(takes_parts=roles, needs_parts=needy)
 
 
 def is_plain(messages: list[Any]) -> bool:
@@ -64,43 +64,51 @@ def is_plain(messages: list[Any]) -> bool:
     return True
 
 
-def prepare(messages: list[Any], dialect: Dialect) -> list[Message]:
+def prepare(messages: list[Any], form: MessageForm) -> list[Message]:
+    return [_message(message, form) for message in checked(messages)]
+
+
+def checked(messages: list[Any]) -> list[Message]:
+    """Return copies of the messages without their null fields, or raise if one is not a message."""
     check_depth(messages)
-    return [_message(message, dialect) for message in messages]
+    return list(map(_checked, messages))
 
 
-def checked(given: Any) -> Message:
-    """Return a message without its null fields, or raise if it is not one."""
+def _checked(given: Any) -> Message:
     if not isinstance(given, dict) or not isinstance(given.get("role"), str):
         raise TokenError("invalid_input", "each message must be an object with a role")
     message = {key: value for key, value in given.items() if value is not None}
     if "audio" in message:
         raise TokenError("not_text", "a message has audio, which only the server can count")
-    if (calls := message.get("tool_calls")) and not (
-        isinstance(calls, list) and all(isinstance(call, dict) for call in calls)
-    ):
+    calls = message.get("tool_calls") or []
+    if not isinstance(calls, list) or not all(isinstance(call, dict) for call in calls):
         raise TokenError("invalid_input", "tool_calls must be a list of objects")
     if not isinstance(message.get("content", ""), str | list):
         raise TokenError("invalid_input", "a message's content must be text, a list of parts or null")
     return message
 
 
-def _message(given: Any, dialect: Dialect) -> Message:
-    message = checked(given)
+def _message(message: Message, form: MessageForm) -> Message:
     if calls := message.pop("tool_calls", None):
-        message["tool_calls"] = [_call(call, dialect) for call in calls]
-    content = message.setdefault("content", dialect.no_content if calls else "")
-    if isinstance(content, list) or (content and message["role"] in dialect.needs_parts):
-        keep = message["role"] in dialect.takes_parts
+        message["tool_calls"] = [_call(call, form) for call in calls]
+    content = message.setdefault("content", form.no_content if calls else "")
+    if isinstance(content, list) or (content and message["role"] in form.needs_parts):
+        keep = message["role"] in form.takes_parts
         message["content"] = text_parts(content) if keep else "\n".join(texts(content))
     return with_thinking(message)
 
 
 def with_thinking(message: Message) -> Message:
     """transformers gives a message's reasoning to a template under both of the names that templates read."""
-    if (reasoning := next((message[key] for key in _REASONING if key in message), None)) is None:
-        return message
-    return {"thinking": reasoning, **message, "reasoning_content": reasoning}
+    for key in _REASONING:
+        if key in message:
+            return {"thinking": message[key], **message, "reasoning_content": message[key]}
+    return message
+
+
+def picked(source: Mapping[str, Any], *keys: str) -> dict[str, Any]:
+    """Return the items that `source` has of these keys."""
+    return {key: source[key] for key in keys if key in source}
 
 
 def texts(content: str | list[Any] | None) -> list[str]:
@@ -115,12 +123,13 @@ def _text(part: Any) -> str:
     if isinstance(part, str):
         return part
     kind = part.get("type", "text" if "text" in part else "media") if isinstance(part, dict) else None
-    if isinstance(kind, str) and kind not in _TEXT_PARTS:
-        raise TokenError("not_text", f"a message has a part of type {kind!r}, which only the server can count")
-    text = part.get(_TEXT_PARTS[kind]) if isinstance(kind, str) else None
-    if not isinstance(text, str):
-        raise TokenError("invalid_input", "a text part must be an object with a text")
-    return text
+    if isinstance(kind, str):
+        if kind not in _TEXT_PARTS:
+            raise TokenError("not_text", f"a message has a part of type {kind!r}, which only the server can count")
+        text = part.get(_TEXT_PARTS[kind])
+        if isinstance(text, str):
+            return text
+    raise TokenError("invalid_input", "a text part must be an object with a text")
 
 
 def one_system(messages: list[Message]) -> list[Message]:
@@ -133,13 +142,15 @@ def one_system(messages: list[Message]) -> list[Message]:
     return [{"role": "system", "content": "\n\n".join(filter(None, each))}, *rest]
 
 
-def has_developer(messages: list[Message]) -> bool:
-    return "developer" in [message["role"] for message in messages]
+def without_developers(messages: list[Message]) -> list[Message]:
+    """For a model that lacks that role."""
+    return one_system(messages) if "developer" in [message["role"] for message in messages] else messages
 
 
 def parsed(arguments: Any) -> Any:
     """Return a call's arguments as an object. Those of a call that was cut short stay text."""
-    if isinstance(arguments := arguments or {}, str):
+    arguments = arguments or {}
+    if isinstance(arguments, str):
         try:
             with suppress(ValueError):
                 arguments = json.loads(arguments)
@@ -149,13 +160,15 @@ def parsed(arguments: Any) -> Any:
     return arguments
 
 
-def _call(call: dict[str, Any], dialect: Dialect) -> dict[str, Any]:
+def as_json(value: Any, separators: tuple[str, str] | None = None) -> str:
+    """Return a value as JSON, unless it is a text already."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=separators)
+
+
+def _call(call: dict[str, Any], form: MessageForm) -> dict[str, Any]:
     function = call.get("function")
     if not isinstance(function, dict):
         return call
     arguments = function.get("arguments") or {}
-    if dialect.parse_arguments:
-        arguments = parsed(arguments)
-    elif not isinstance(arguments, str):
-        arguments = json.dumps(arguments, ensure_ascii=False)
+    arguments = parsed(arguments) if form.parse_arguments else as_json(arguments)
     return {"type": "function", **call, "function": {**function, "arguments": arguments}}

@@ -3,20 +3,19 @@
 import datetime
 import functools
 import json
-import re
 from typing import Any
 
 from shards.chat.encoders import code
 from shards.chat.encoders.harmony import Harmony
 from shards.chat.encoders.mistral import Mistral
 from shards.chat.messages import Message
-from shards.chat.sandbox import Sandbox
-from shards.chat.template import Template, failed
+from shards.chat.sandbox import Sandbox, failed
+from shards.chat.template import Template
 from shards.errors import TokenError
 from shards.inputs import Prompt
 from shards.tokenizers import kimi_cuts
 from shards.tokenizers.binding import Binding
-from shards.tokenizers.vocabulary import Pipeline
+from shards.tokenizers.vocabulary import finder
 
 # By how the architecture in config.json begins. `other` is for those that servers render in code that Tokenlane lacks.
 _ENCODERS = {
@@ -39,16 +38,15 @@ def _encoder(binding: Binding) -> str | None:
         return "mistral"
     if binding.model_type == "gpt_oss":
         return "harmony"
-    if found := next((name for start, name in _ENCODERS.items() if binding.architecture.startswith(start)), None):
-        return found
+    for start, name in _ENCODERS.items():
+        if binding.architecture.startswith(start):
+            return name
     if binding.architecture.startswith("DeepseekV3") and not binding.templates:
         return "deepseek-v3.2"
     if binding.architecture and binding.family != "gguf":
         return None
     # With no config.json, the tokens that only an encoder writes give it away.
-    vocabulary = binding.vocabulary
-    added = {token["content"] for token in vocabulary.added} if isinstance(vocabulary, Pipeline) else set()
-    added.update(vocabulary.controls)
+    added = binding.vocabulary.added.keys()
     if {"<|channel|>", "<|constrain|>", "<|call|>"} <= added:
         return "harmony"
     if "｜DSML｜" in added and not binding.templates:
@@ -65,11 +63,11 @@ class Model:
         self.harmony = Harmony(binding.vocabulary, date)
         self.mistral = Mistral(binding.mistral_file or "")
         self.compile = functools.lru_cache(32)(functools.partial(Template, Sandbox(date), binding.variables))
-        names = sorted(binding.named, key=len, reverse=True)
-        self._named = re.compile(f"({'|'.join(map(re.escape, names))})") if names else None
 
-    def template(self, asked: Any, has_tools: bool) -> Template:
-        """`asked` is the request's `chat_template`."""
+    def template(self, asked: Any, has_tools: bool) -> Template | None:
+        """`asked` is the request's `chat_template`. There is none if the model has `only_code`."""
+        if self.only_code:
+            return None
         templates = self.binding.templates
         if asked is not None:
             if not isinstance(asked, str) or ("{" not in asked and asked not in templates):
@@ -92,8 +90,13 @@ class Model:
         """Tell whether the model's code runs and has no template, as for Kimi K3."""
         return self.binding.code is not None and not self.binding.templates
 
-    def render(self, template: Template | None, messages: list[Message], arguments: dict[str, Any]) -> Prompt:
-        """Do what the model's `apply_chat_template` does. Only its own code can do without a template."""
+    def render(
+        self, template: Template | None, messages: list[Message], arguments: dict[str, Any], verbatim: bool = False
+    ) -> Prompt:
+        """Do what the model's `apply_chat_template` does. Only its own code can do without a template.
+
+        Unless `verbatim`, arguments are passed under the names that the model's code has for them.
+        """
         binding = self.binding
         if binding.code is not None or template is None:
             if template:
@@ -101,7 +104,7 @@ class Model:
             elif arguments.get("continue_final_message"):
                 raise TokenError("unsupported", "this model's code has no way to continue the final message")
             try:
-                rendered = code.render(binding.code, messages, arguments, binding.family == "kimi")
+                rendered = code.render(binding.code, messages, arguments, binding.family == "kimi", verbatim)
             except Exception as error:
                 raise failed(error) from None
             return self.prompt(rendered) if isinstance(rendered, str) else rendered
@@ -113,15 +116,13 @@ class Model:
 
     def verbatim(self, messages: list[Message], arguments: dict[str, Any]) -> Prompt:
         arguments = dict(arguments)
-        asked = arguments.pop("chat_template", None)
-        if self.only_code:
-            return self.render(None, messages, arguments | {code.VERBATIM: True})
-        return self.render(self.template(asked, arguments.get("tools") is not None), messages, arguments)
+        template = self.template(arguments.pop("chat_template", None), arguments.get("tools") is not None)
+        return self.render(template, messages, arguments, verbatim=self.only_code)
 
     def prompt(self, text: str) -> Prompt:
         # Kimi's cuts start afresh after each named token, which matters only to a text that would be cut.
-        if self._named and len(kimi_cuts.cut(text)) > 1:
-            return Prompt([(part, True) for part in self._named.split(text)])
+        if self.binding.named and len(kimi_cuts.cut(text)) > 1:
+            return Prompt([(part, True) for part in finder(self.binding.named).split(text)])
         return Prompt([(text, True)])
 
     def _needs_code(self, what: str) -> TokenError:

@@ -35,7 +35,8 @@ def _aliases(tree: nodes.Template) -> set[str]:
     """Return `messages`, and every name that is given it or a part of it."""
     pairs = []
     for assign in tree.find_all(nodes.Assign):
-        pairs.append((target := _path(assign.target), _source(assign.node)))
+        target = _path(assign.target)
+        pairs.append((target, _source(assign.node)))
         if isinstance(assign.node, nodes.Call) and _path(assign.node.node) == "namespace":
             pairs += [(f"{target}.{keyword.key}", _source(keyword.value)) for keyword in assign.node.kwargs]
     names = {"messages"}
@@ -60,8 +61,10 @@ def _is_traced(tree: nodes.Template, loops: list[nodes.For]) -> bool:
                 bound |= {keyword.key: keyword.value for keyword in call.kwargs}
                 given |= {name for name, value in bound.items() if _source(value) in contents}
         holders |= {id(loop): given for loop in macro.find_all(nodes.For)}
-    over = (loop for loop in loops if _source(loop.iter) in contents or _path(loop.iter) in holders[id(loop)])
-    return any(next(([_path(loop.target)] for loop in over), []))
+    for loop in loops:
+        if _source(loop.iter) in contents or _path(loop.iter) in holders[id(loop)]:
+            return bool(_path(loop.target))
+    return False
 
 
 def find(tree: nodes.Template) -> Loops:

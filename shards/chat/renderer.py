@@ -2,40 +2,40 @@
 
 from collections.abc import Callable
 
-from shards.chat import bodies
 from shards.chat.bodies import Body
-from shards.chat.losses import Losses
-from shards.chat.model import Model
+from shards.chat.losses import LossFinder
 from shards.chat.servers.default import NOTES, Rules
-from shards.chat.servers.table import SERVERS
-from shards.errors import TokenError, describe
+from shards.errors import MALFORMED, TokenError, describe
 from shards.inputs import DROPPED, ESTIMATE, Note, Prompt
-
-_MALFORMED = (TypeError, AttributeError, KeyError, IndexError, ValueError)
 
 
 class Renderer:
-    def __init__(self, model: Model, server: str, recognize: bool) -> None:
-        self.rules = SERVERS[server](model, recognize)
-        self._default = Rules(model, recognize)
-        self._losses = Losses(self.rules.chat)
-        self._doubts = (Note(ESTIMATE, model.binding.doubt),) if model.binding.doubt else ()
+    def __init__(self, rules: Rules) -> None:
+        self.rules = rules
+        self._losses = LossFinder(rules.chat)
 
     def request(self, body: Body) -> list[Prompt]:
-        rules = self.rules
-        api = bodies.api(body)
-        if api == "completions":
-            prompts = rules.completions(body)
-        elif api == "responses":
-            prompts = [self._chat(_converted(rules.from_responses, body))]
-        else:
-            prompts = [self._chat(_converted(rules.from_messages, body) if rules.is_messages(body) else body)]
-        for prompt in prompts if self._doubts else ():
-            prompt.notes += self._doubts if prompt.segments else ()
+        prompts = self._by_api(body)
+        if doubt := self.rules.binding.doubt:
+            for prompt in prompts:
+                if prompt.segments:
+                    prompt.notes += (Note(ESTIMATE, doubt),)
         return prompts
 
-    def turn(self, body: Body) -> Prompt:
-        return self._default.by_template(body)
+    def _by_api(self, body: Body) -> list[Prompt]:
+        rules = self.rules
+        prompt = body.get("prompt")
+        if body.get("previous_response_id") or body.get("conversation"):
+            raise TokenError("held_by_server", "the server holds this request's history")
+        if body.get("messages") is not None:
+            return [self._chat(_converted(rules.from_messages, body) if rules.is_messages(body) else body)]
+        if isinstance(prompt, str | list):
+            return rules.completions(body)
+        if isinstance(prompt, dict):
+            raise TokenError("held_by_server", "the server holds this request's prompt template")
+        if prompt is None and (body.get("input") or body.get("instructions")):
+            return [self._chat(_converted(rules.from_responses, body))]
+        raise TokenError("not_kept", "the request has neither messages nor a prompt")
 
     def _chat(self, body: Body) -> Prompt:
         if type(body["messages"]) is not list or not body["messages"]:
@@ -45,15 +45,15 @@ class Renderer:
             loss = self._losses.find(body)
         except TokenError:
             raise
-        except _MALFORMED as error:
+        except MALFORMED as error:
             raise TokenError("invalid_input", f"the chat is not well formed ({describe(error)})") from None
-        if type(notes := body.get(NOTES)) is tuple:  # JSON cannot make one
-            prompt.notes += notes
-        if loss and self.rules.version:
-            prompt.notes += (Note(DROPPED, f"{self.rules.name} leaves {loss.what} out of the prompt"),)
-        elif loss:
-            message = f"the model's chat format leaves {loss.what} out of the prompt"
-            if loss.whole:
+        if type(body.get(NOTES)) is tuple:  # JSON cannot make one
+            prompt.notes += body[NOTES]
+        if loss:
+            has_server = self.rules.name != "none"
+            culprit = self.rules.name if has_server else "the model's chat format"
+            message = f"{culprit} leaves {loss.what} out of the prompt"
+            if loss.whole and not has_server:
                 raise TokenError(DROPPED, f"{message}; change the request, or count what a server gets with --server")
             prompt.notes += (Note(DROPPED, message),)
         return prompt
@@ -64,5 +64,5 @@ def _converted(convert: Callable[[Body], Body], body: Body) -> Body:
         return convert(body)
     except TokenError:
         raise
-    except _MALFORMED as error:
+    except MALFORMED as error:
         raise TokenError("not_text", f"the request does not map to chat messages ({describe(error)})") from None

@@ -19,6 +19,7 @@ from jinja2.visitor import NodeTransformer
 from shards import gil
 from shards.chat.budget import AMPLIFYING, STEP, Budget, weight
 from shards.chat.shortcuts import Shortcuts
+from shards.errors import TokenError, describe
 
 
 class _Generation(Extension):
@@ -31,28 +32,31 @@ class _Generation(Extension):
         return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True), lineno=line)
 
 
+def filtered(node: Any, name: str, *arguments: int) -> Any:
+    """Return the node of `node | name(arguments)`. Literal text is left as it is, unless there are arguments."""
+    is_text = isinstance(node, nodes.TemplateData) or (isinstance(node, nodes.Const) and type(node.value) is str)
+    if is_text and not arguments:
+        return node
+    return nodes.Filter(node, name, [*map(nodes.Const, arguments)], [], None, None, lineno=node.lineno)
+
+
 class _Meter(NodeTransformer):
     """Passes what each loop runs over, and each value that is printed or newly made and kept, through the budget."""
-
-    def _metered(self, node: Any, meter: str, *arguments: int) -> Any:
-        if not arguments and isinstance(node, nodes.Const | nodes.TemplateData):
-            return node
-        return nodes.Filter(node, meter, [*map(nodes.Const, arguments)], [], None, None, lineno=node.lineno)
 
     def visit_For(self, node: nodes.For) -> nodes.Node:
         # Literal text is not metered where it is printed, so each step pays for all that the body holds.
         literal = sum(len(text.data) for text in node.find_all(nodes.TemplateData))
         literal += sum(len(str(constant.value)) for constant in node.find_all(nodes.Const))
-        node.iter = self._metered(node.iter, "_steps", STEP + literal)
+        node.iter = filtered(node.iter, "_steps", STEP + literal)
         return self.generic_visit(node)
 
     def visit_Output(self, node: nodes.Output) -> nodes.Node:
-        node.nodes = [self._metered(child, "_made") for child in node.nodes]
+        node.nodes = [filtered(child, "_made") for child in node.nodes]
         return node
 
     def visit_Assign(self, node: nodes.Assign) -> nodes.Node:
         if not isinstance(node.node, nodes.Name | nodes.Getattr | nodes.Getitem | nodes.Sub):
-            node.node = self._metered(node.node, "_made")
+            node.node = filtered(node.node, "_made")
         return node
 
 
@@ -66,6 +70,12 @@ def _tojson(
 def _listed(values: tuple[Any, ...]) -> tuple[Any, ...]:
     """Filters such as `map` yield lazily, and what has no length has no price."""
     return tuple(list(value) if isinstance(value, Iterator) else value for value in values)
+
+
+def failed(error: Exception) -> TokenError:
+    if isinstance(error, TokenError):
+        return error
+    return TokenError("template_error", f"the chat template failed: {describe(error)}")
 
 
 def _refuse(message: str) -> NoReturn:
@@ -89,17 +99,22 @@ class Sandbox(ImmutableSandboxedEnvironment):
             self.filters[name] = self._priced(name, self.filters[name])
 
     def load(self, source: str) -> Callable[[dict[str, Any]], str]:
-        """Compile a template into a function of its variables."""
+        """Compile a template into a function of its variables. Both raise only `TokenError`."""
         self._budget.open(None)
-        tree = _Meter().visit(self.parse(source))
-        tree.set_environment(self)
-        template = self.from_string(tree)
-        names = self.globals
+        try:
+            tree = _Meter().visit(self.parse(source))
+            tree.set_environment(self)
+            template = self.from_string(tree)
+        except Exception as error:
+            raise failed(error) from None
 
         def render(variables: dict[str, Any]) -> str:
             self._budget.open(variables)
-            context = Context(self, names | variables, None, template.blocks)
-            return "".join(gil.sharing(template.root_render_func(context)))
+            context = Context(self, self.globals | variables, None, template.blocks)
+            try:
+                return "".join(gil.sharing(template.root_render_func(context)))
+            except Exception as error:
+                raise failed(error) from None
 
         return render
 
@@ -110,10 +125,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return items
 
     def _made(self, value: Any) -> Any:
-        budget = self._budget
-        budget.left -= len(value) if type(value) is str else weight(value)
-        if budget.left < 0:
-            budget.overdraw()
+        self._budget.spend(len(value) if type(value) is str else weight(value))
         return value
 
     def _priced(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:

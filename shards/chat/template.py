@@ -6,9 +6,9 @@ from typing import Any
 import jinja2
 
 from shards.chat import part_loops
-from shards.chat.messages import Dialect, Message, find_dialect
+from shards.chat.messages import Message, MessageForm, find_form
 from shards.chat.sandbox import Sandbox
-from shards.errors import TokenError, describe
+from shards.errors import TokenError
 
 _END = "TOKENLANEENDOFMESSAGE"
 
@@ -17,22 +17,18 @@ class Template:
     def __init__(self, sandbox: Sandbox, variables: dict[str, Any], source: str) -> None:
         self.source = source
         self._sandbox = sandbox
-        try:
-            self._render = sandbox.load(source)
-        except Exception as error:
-            raise failed(error) from None
+        self._render = sandbox.load(source)
         self._defaults = {**variables, "tools": None, "documents": None}
         self.names_developer = '"developer"' in source or "'developer'" in source
 
     def render(self, messages: list[Message], arguments: dict[str, Any]) -> str:
-        if arguments.get("continue_final_message"):
-            return self._continued(messages, {k: v for k, v in arguments.items() if k != "continue_final_message"})
-        try:
-            return self._render({**self._defaults, **arguments, "messages": messages})
-        except Exception as error:
-            raise failed(error) from None
+        variables = {**self._defaults, **arguments, "messages": messages}
+        if variables.get("continue_final_message"):
+            del variables["continue_final_message"]
+            return self._continued(messages, variables)
+        return self._render(variables)
 
-    def _continued(self, messages: list[Message], arguments: dict[str, Any]) -> str:
+    def _continued(self, messages: list[Message], variables: dict[str, Any]) -> str:
         """Render up to the end of the last message's text, without what the template closes it with."""
         content = messages[-1]["content"] or ""
         mark = f"{_END} "
@@ -40,7 +36,7 @@ class Template:
             content = [*content[:-1], {"type": "text", "text": content[-1]["text"] + mark}]
         else:
             content += mark
-        whole = self.render([*messages[:-1], {**messages[-1], "content": content}], arguments)
+        whole = self._render(variables | {"messages": [*messages[:-1], {**messages[-1], "content": content}]})
         text, found, rest = whole.rpartition(_END)
         if not found:
             raise TokenError("template_error", "the chat template drops the final message, so it cannot be continued")
@@ -48,8 +44,8 @@ class Template:
         return text if rest.startswith(" ") else text.rstrip()
 
     @functools.cached_property
-    def dialect(self) -> Dialect:
-        return find_dialect(lambda messages: self.render(messages, {"add_generation_prompt": False}))
+    def form(self) -> MessageForm:
+        return find_form(lambda messages: self.render(messages, {"add_generation_prompt": False}))
 
     @functools.cached_property
     def loops(self) -> part_loops.Loops:
@@ -66,11 +62,5 @@ class Template:
         variables = {"messages": messages, "add_generation_prompt": False, "strftime_now": jinja2.Undefined()}
         try:
             return None if "endgeneration" in self.source else _END in self._render(variables)
-        except Exception:
+        except TokenError:
             return None
-
-
-def failed(error: Exception) -> TokenError:
-    if isinstance(error, TokenError):
-        return error
-    return TokenError("template_error", f"the chat template failed: {describe(error)}")

@@ -3,17 +3,16 @@
 import functools
 import importlib
 from collections.abc import Callable
-from contextlib import suppress
-from typing import TypeVar, cast
+from typing import TypeVar
 
-from shards.engines import Counter, Engine, probes, reference
-from shards.errors import BadTokenizer, TokenError, describe, is_fault
+from shards.engines import Engine, probes, reference
+from shards.errors import BadTokenizer, Counts, TokenError, describe, is_fault
 from shards.text import mend
 from shards.tokenizers.vocabulary import Vocabulary, Wrapper
 
 T = TypeVar("T")
 
-FAST = {name: f"shards.engines.{name}" for name in ("native", "fastokens", "basetenkenizer")}
+FAST = ("native", "fastokens", "basetenkenizer")  # each is a module of this package
 _TRIED = {"auto": ("native", "fastokens"), "native": ("native", "fastokens"), "reference": ()}
 
 
@@ -30,23 +29,18 @@ class _Differs(Exception):
     pass
 
 
-def load_fast(backend: str, vocabulary: Vocabulary, truth: Callable[[], Engine]) -> Counter | str:
+def load_fast(backend: str, vocabulary: Vocabulary, truth: Callable[[], Engine]) -> Engine | str:
     """Return the engine if it loads and agrees with `truth()` on the probes, else the reason why not."""
     if isinstance(vocabulary, Wrapper):
         return "cannot run a wrapper's own encode"
 
-    def check(engine: Counter) -> None:
-        samples = probes.texts(vocabulary)
+    def check(engine: Engine) -> None:
+        texts = [text for text in probes.texts(vocabulary) if not engine.doubts(text)]
         for special in (True, False):
-            texts = [text for text in samples if not engine.doubts(text, special)]
-            counts = _answers(engine.count, texts, special)
-            found = _answers(engine.encode, texts, special) if isinstance(engine, Engine) else {}
-            for text, ids in zip(texts, truth().encode(texts, special), strict=True):
-                if (counts.get(text, len(ids)), found.get(text, ids)) != (len(ids), ids):
-                    raise _Differs(f"differs from the reference on the probe {text[:40]!a}")
+            _probe(engine, texts, special, truth().encode(texts, special))
 
     try:
-        engine: Counter = importlib.import_module(FAST[backend]).load(vocabulary, check)
+        engine: Engine = importlib.import_module(f"shards.engines.{backend}").load(vocabulary, check)
     except _Differs as error:
         return str(error)
     except ImportError as error:
@@ -58,18 +52,18 @@ def load_fast(backend: str, vocabulary: Vocabulary, truth: Callable[[], Engine])
     return engine
 
 
-def _answers(ask: Callable[[list[str], bool], list[T]], texts: list[str], special: bool) -> dict[str, T]:
+def _probe(engine: Engine, texts: list[str], special: bool, expected: list[list[int]]) -> None:
     """An engine may refuse a few texts, as it does a byte that the vocabulary lacks."""
-    try:
-        return dict(zip(texts, ask(texts, special), strict=True))
-    except ValueError:
-        answers: dict[str, T] = {}
-        for text in texts:
-            with suppress(ValueError):
-                [answers[text]] = ask([text], special)
-        if len(answers) < len(texts) * 0.7:
-            raise
-        return answers
+    refused = 0
+    for text, ids in zip(texts, expected, strict=True):
+        try:
+            wrong_ids = engine.makes_ids and engine.encode([text], special) != [ids]
+            if wrong_ids or engine.count([text], special) != [len(ids)]:
+                raise _Differs(f"differs from the reference on the probe {text[:40]!a}")
+        except ValueError:
+            refused += 1
+            if refused > len(texts) * 0.3:
+                raise
 
 
 class Backend:
@@ -78,75 +72,66 @@ class Backend:
     def __init__(self, choice: str, model: str, vocabulary: Vocabulary) -> None:
         self._model = model
         self._vocabulary = vocabulary
-        self.fast: Counter | None = None
+        self.fast: Engine | None = None
         self.name = "reference"
-        refusals = {}
+        # Under `auto`, fastokens after the kernel is no surprise.
+        wanted = "fastokens" if choice == "auto" else choice
+        refusal = None
         for name in _TRIED.get(choice, (choice,)):
-            if not isinstance(verdict := load_fast(name, vocabulary, lambda: self.reference), str):
+            verdict = self.load(name)
+            if not isinstance(verdict, str):
                 self.fast = verdict
                 self.name = name
                 break
-            refusals[name] = verdict
-        if not self.fast:
+            if name == wanted:
+                refusal = verdict
+        else:
             self.reference.count([], True)  # a bad tokenizer is refused now
-        # Under `auto`, fastokens after the kernel is no surprise.
-        wanted = "fastokens" if choice == "auto" else choice
         instead = self.name if self.fast else "the reference"
-        self.warning = (
-            refusals.get(wanted) and f"{wanted} {refusals[wanted]}; {instead} counts instead, exactly but more slowly"
-        )
+        self.warning = refusal and f"{wanted} {refusal}; {instead} counts instead, exactly but more slowly"
+
+    def load(self, name: str) -> Engine | str:
+        return load_fast(name, self._vocabulary, lambda: self.reference)
 
     @functools.cached_property
     def reference(self) -> Engine:
         return load_reference(self._model, self._vocabulary)
 
     @functools.cached_property
-    def _encoder(self) -> Counter | None:
+    def _encoder(self) -> Engine | None:
         """The kernel makes no ids, so fastokens is loaded if any are asked for."""
         if self.name != "native":
             return self.fast
-        verdict = load_fast("fastokens", self._vocabulary, lambda: self.reference)
+        verdict = self.load("fastokens")
         return None if isinstance(verdict, str) else verdict
 
-    def count(self, texts: list[str], special: bool) -> list[int | TokenError]:
-        try:
-            return [*self._batch(texts, special)]
-        except BaseException as error:
-            if not is_fault(error):
-                raise
-        # One lone surrogate or panic fails a whole batch.
+    def count(self, texts: list[str], special: bool) -> Counts:
+        fast = self.fast
+        if not (fast and any(map(fast.doubts, texts))):
+            try:
+                return (fast or self.reference).count(texts, special)
+            except BaseException as error:  # one lone surrogate or panic fails a whole batch
+                if not is_fault(error):
+                    raise
         return [self._alone(mend(text), special) for text in texts]
-
-    def _batch(self, texts: list[str], special: bool) -> list[int]:
-        if self.fast is None:
-            return self.reference.count(texts, special)
-        doubts = self.fast.doubts
-        doubted = [doubts(text, special) for text in texts]
-        if not any(doubted):
-            return self.fast.count(texts, special)
-        counts = [
-            iter(engine.count([text for text, doubt in zip(texts, doubted, strict=True) if doubt == which], special))
-            for which, engine in enumerate((cast(Engine, self.fast), self.reference))
-        ]
-        return [next(counts[doubt]) for doubt in doubted]
 
     def _alone(self, text: str, special: bool) -> int | TokenError:
         try:
-            return self._either(self.fast, text, special, lambda engine: engine.count([text], special)[0])
+            return self._either(self.fast, text, lambda engine: engine.count([text], special)[0])
         except TokenError as error:
             return error
 
     def encode(self, text: str, special: bool) -> list[int]:
-        return self._either(self._encoder, text, special, lambda engine: engine.encode([text], special)[0])
+        return self._either(self._encoder, text, lambda engine: engine.encode([text], special)[0])
 
-    def _either(self, fast: Counter | None, text: str, special: bool, ask: Callable[[Engine], T]) -> T:
-        for use_fast in (True, False) if fast and not fast.doubts(text, special) else (False,):
-            try:
-                return ask(cast(Engine, fast) if use_fast else self.reference)
-            except TokenError:
+    def _either(self, fast: Engine | None, text: str, ask: Callable[[Engine], T]) -> T:
+        """Ask the fast engine if it can be trusted with the text, and the reference if not, or if that one fails."""
+        engine = fast if fast and not fast.doubts(text) else self.reference
+        try:
+            return ask(engine)
+        except BaseException as error:
+            if isinstance(error, TokenError) or not is_fault(error):
                 raise
-            except BaseException as error:
-                if not is_fault(error):
-                    raise
-                cause = describe(error)
-        raise TokenError("engine_failed", f"the tokenizer failed on this text: {cause}")
+            if engine is not fast:
+                raise TokenError("engine_failed", f"the tokenizer failed on this text: {describe(error)}") from None
+        return self._either(None, text, ask)

@@ -6,18 +6,20 @@ what follows: "a  y" splits after the first space, and "a    y" does not. Neithe
 short text goes first, and replaces what was remembered.
 """
 
-from collections.abc import Callable, Iterator
-from typing import TypeVar
+from collections.abc import Iterator
+from typing import Any
 
-T = TypeVar("T")
+from shards.engines import Engine
 
 # A shorter text stays under 4,096 bytes, even if normalization makes three characters of each.
 _SHORT = 256
 
 
-def each(encode: Callable[[str], T], texts: list[str]) -> Iterator[T]:
-    """Encode each text as if it were the first. `encode` must work on the thread that calls it."""
-    for text in texts:
-        if len(text) >= _SHORT:
-            encode("a")
-        yield encode(text)
+class ForgettingEngine(Engine):
+    """Encodes each text as if it were the first. Its `encoding` must work on the thread that calls it."""
+
+    def encodings(self, texts: list[str], special: bool) -> Iterator[Any]:
+        for text in texts:
+            if len(text) >= _SHORT:
+                self.encoding("a", special)
+            yield self.encoding(text, special)

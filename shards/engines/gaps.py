@@ -6,8 +6,6 @@ Each filler starts with a byte that UTF-8 never has, so no text is encoded to it
 
 from collections.abc import Collection
 
-import msgspec
-
 from shards.tokenizers.vocabulary import Pipeline, Ranks
 
 
@@ -22,15 +20,12 @@ def filled_ranks(vocabulary: Ranks) -> Ranks:
     pairs = (bytes((first, second)) for first in range(0xF5, 0x100) for second in range(0x100))
     unused = (pair for pair in pairs if pair not in vocabulary.ranks)
     fillers = dict(zip(unused, _missing(vocabulary.ranks.values()), strict=False))
-    return Ranks(vocabulary.ranks | fillers, vocabulary.pattern, vocabulary.controls) if fillers else vocabulary
+    return Ranks(vocabulary.ranks | fillers, vocabulary.pattern, vocabulary.controls)
 
 
 def filled_json(vocabulary: Pipeline) -> str:
     """Only in a byte-level vocabulary does "ÿ" stand for the byte 0xFF, so any other is left as it is."""
     vocab = vocabulary.model["vocab"]
-    of_bytes = isinstance(vocab, dict) and any(stage["type"] == "ByteLevel" for stage in vocabulary.splitters)
-    if not of_bytes or not (missing := _missing(vocab.values())):
-        return vocabulary.json
-    model = vocabulary.model | {"vocab": vocab | {f"ÿ<{index}>": index for index in missing}}
-    parts = msgspec.json.decode(vocabulary.json, type=dict[str, msgspec.Raw])
-    return msgspec.json.encode({**parts, "model": model}).decode()
+    if isinstance(vocab, dict) and vocabulary.splits_by("ByteLevel"):
+        vocab = vocab | {f"ÿ<{index}>": index for index in _missing(vocab.values())}
+    return vocabulary.json(vocab=vocab)

@@ -9,14 +9,13 @@ import re
 import sys
 from bisect import bisect_left
 from collections.abc import Callable
+from typing import Any
 
 from xxhash import xxh3_128_intdigest
 
 from shards import gil
-from shards.errors import TokenError
+from shards.errors import Counts, TokenError
 from shards.inputs import MAX_CHARS
-
-Counts = list[int | TokenError]
 
 # A third each for the young counts, the old counts and whole prefixes.
 MAX_BYTES = 36 << 20
@@ -36,13 +35,15 @@ def blocks(text: str, seams: re.Pattern[str] | None, start: int = 0) -> list[str
     """Cut a text from `start` on, which is 0 or where one of its blocks ends."""
     found = []
     for offset in _OFFSETS[bisect_left(_OFFSETS, start) : bisect_left(_OFFSETS, len(text))]:
-        if seams and (seam := seams.search(text, offset, offset + _REACH)):
-            found.append(text[start : (start := seam.end())])
+        seam = seams and seams.search(text, offset, offset + _REACH)
+        if seam:
+            found.append(text[start : seam.end()])
+            start = seam.end()
     found.append(text[start:])
     return found
 
 
-class Cache:
+class PrefixCache:
     """Forgets by halves: when the young counts fill their share, the old go, unless they have been used again."""
 
     def __init__(
@@ -53,9 +54,9 @@ class Cache:
         self._share = max_bytes // 3
         self._young: dict[int, int] = {}
         self._old: dict[int, int] = {}
-        # Each has one character past its last seam, which is what makes that a seam. The least recently used is first.
+        # Each has one character past its last seam, which is what makes that a seam.
         self._prefixes: dict[tuple[str, bool], tuple[str, int]] = {}
-        self._held = 0  # their bytes
+        self._held = 0  # their bytes, with those of any that were replaced
         self.asked = self.spared = 0  # characters
 
     def count(self, texts: list[str], special: bool) -> Counts:
@@ -70,64 +71,60 @@ class Cache:
                     familiar.append(index)
                 young[sample] = 0
         counts = self._by_blocks(texts, familiar, special) if familiar else self._count(texts, special)
-        if (size := len(young) * _ENTRY_BYTES) > self._share * 7 // 8:
+        size = len(young) * _ENTRY_BYTES
+        if size > self._share * 7 // 8:
             self._young = {}
             self._old = young if size <= self._share else {}
         return counts
 
     def _by_blocks(self, texts: list[str], familiar: list[int], special: bool) -> Counts:
         batch = texts[:]
-        places: dict[int, int] = {}  # of the new blocks in the batch, by their keys
+        new: dict[int, str] = {}  # the blocks to count, by their keys
         plans = []
         for index in familiar:
-            known, new = self._look_up(texts[index], special)
+            known, unknown = self._look_up(texts[index], special)
             batch[index] = ""
-            for key, block in new:
-                if places.setdefault(key, len(batch)) == len(batch):
-                    batch.append(block)
-            plans.append((index, known, [places[key] for key, _ in new]))
-        counts = self._count(batch, special)
-        self._young |= {key: count for key, place in places.items() if type(count := counts[place]) is int}
+            new.update(unknown)
+            plans.append((index, known, unknown))
+        batch += new.values()
+        counts = list(self._count(batch, special))
         self.spared += sum(map(len, texts)) - sum(map(len, batch))
-        for index, total, parts in plans:
-            for place in parts:
-                if isinstance(count := counts[place], TokenError):
-                    counts[index] = count
-                    break
-                total += count
-            else:
-                counts[index] = total
+        found = dict(zip(new, counts[len(texts) :], strict=True))
+        self._young |= {key: count for key, count in found.items() if isinstance(count, int)}
+        for index, known, unknown in plans:
+            parts: list[Any] = [found[key] for key, _ in unknown]
+            errors = [part for part in parts if isinstance(part, TokenError)]
+            counts[index] = errors[0] if errors else known + sum(parts)
         return counts[: len(texts)]
 
     def _look_up(self, text: str, special: bool) -> tuple[int, list[tuple[int, str]]]:
         """Return the tokens of the text's known blocks, and its other blocks with their keys."""
-        young = self._young
-        old = self._old
         name = (text[_SAMPLE], special)
-        start = total = 0
-        if (prefix := self._prefixes.get(name)) and text.startswith(prefix[0]):
-            start, total, self._prefixes[name] = len(prefix[0]) - 1, prefix[1], self._prefixes.pop(name)
-        new: list[tuple[int, str]] = []
-        end = start
-        lead = (start, total)
+        prefix, tokens = self._prefixes.get(name, ("", 0))
+        start = len(prefix) - 1
+        if not prefix or not text.startswith(prefix):
+            start = tokens = 0
+        unknown: list[tuple[int, str]] = []
+        end = start  # of the blocks that are known from the start on
+        end_tokens = tokens
         for block in gil.sharing(blocks(text, self._seams, start)):
             key = xxh3_128_intdigest(block.encode("utf-8", "surrogatepass"), special)
-            if known := young.get(key) or old.get(key):
-                young[key] = known
-                total += known
-                if not new and (end := end + len(block)) < len(text):
-                    lead = end, total
+            if known := self._young.get(key) or self._old.get(key):
+                self._young[key] = known
+                tokens += known
+                if not unknown and end + len(block) < len(text):
+                    end += len(block)
+                    end_tokens = tokens
             else:
-                new.append((key, block))
-        if lead[0] - start > start // 16:  # enough to pay for the copy
-            self._keep(name, text[: lead[0] + 1], lead[1])
-        return total, new
+                unknown.append((key, block))
+        if end - start > start // 16:  # enough to pay for the copy
+            self._keep(name, text[: end + 1], end_tokens)
+        return tokens, unknown
 
     def _keep(self, name: tuple[str, bool], prefix: str, tokens: int) -> None:
-        def size(kept: tuple[str, int] | None) -> int:
-            return 2 * _ENTRY_BYTES + sys.getsizeof(kept[0]) if kept else 0
-
-        self._held += size((prefix, tokens)) - size(self._prefixes.pop(name, None))
+        """When the prefixes fill their share they all go. One that is still in use is made again from its blocks."""
         self._prefixes[name] = prefix, tokens
-        while self._held > self._share and self._prefixes:
-            self._held -= size(self._prefixes.pop(next(iter(self._prefixes))))
+        self._held += 2 * _ENTRY_BYTES + sys.getsizeof(prefix)
+        if self._held > self._share:
+            self._prefixes = {}
+            self._held = 0

@@ -35,7 +35,5 @@ def texts(vocabulary: Pipeline | Ranks) -> list[str]:
     rng = random.Random(0)
     mixes = ["".join(rng.choices(pieces, k=24)) for pieces in [_WORDS] * 5 + [*ALPHABETS.values()] for _ in range(12)]
     controls = list(vocabulary.controls)
-    names = controls[:12] + controls[-12:]
-    if isinstance(vocabulary, Pipeline):
-        names += vocabulary.one_of_each_kind()
+    names = controls[:12] + controls[-12:] + vocabulary.one_of_each_kind()
     return _FIXED + mixes + [f"a{name} b {name}\n{name}{name}c  {name}  d" for name in names]

@@ -12,44 +12,27 @@ from shards.tokenizers.vocabulary import Pipeline, Ranks, Vocabulary, Wrapper
 _BATCH = 256
 
 
-class Tokenizers:
+class Tokenizers(Engine):
     def __init__(self, vocabulary: Pipeline) -> None:
         import tokenizers
 
-        self._tokenizer = tokenizers.Tokenizer.from_str(vocabulary.json)
+        self._tokenizer = tokenizers.Tokenizer.from_str(vocabulary.json())
 
-    def _encodings(self, texts: list[str], special: bool) -> Iterator[Any]:
+    def encodings(self, texts: list[str], special: bool) -> Iterator[Any]:
         self._tokenizer.encode_special_tokens = not special
         for start in range(0, len(texts), _BATCH):
             yield from self._tokenizer.encode_batch_fast(texts[start : start + _BATCH], add_special_tokens=False)
 
-    def count(self, texts: list[str], special: bool) -> list[int]:
-        return [len(encoding) for encoding in self._encodings(texts, special)]
 
-    def encode(self, texts: list[str], special: bool) -> list[list[int]]:
-        return [encoding.ids for encoding in self._encodings(texts, special)]
-
-
-class _Serial:
-    def _ids(self, text: str, special: bool) -> list[int]:
-        raise NotImplementedError
-
-    def count(self, texts: list[str], special: bool) -> list[int]:
-        return [len(self._ids(text, special)) for text in texts]
-
-    def encode(self, texts: list[str], special: bool) -> list[list[int]]:
-        return [self._ids(text, special) for text in texts]
-
-
-class Tiktoken(_Serial):
+class Tiktoken(Engine):
     def __init__(self, vocabulary: Ranks) -> None:
         self._encoding = vocabulary.encoding()
 
-    def _ids(self, text: str, special: bool) -> list[int]:
+    def encoding(self, text: str, special: bool) -> list[int]:
         return self._encoding.encode(text, allowed_special="all") if special else self._encoding.encode_ordinary(text)
 
 
-class OwnEncode(_Serial):
+class OwnEncode(Engine):
     """Passes only keywords that the wrapper takes: some change their behaviour on any other."""
 
     def __init__(self, vocabulary: Wrapper) -> None:
@@ -58,31 +41,23 @@ class OwnEncode(_Serial):
         parameters = inspect.signature(self._encode).parameters
         takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
         self._plain: dict[str, bool] = {}
-        self._literal: dict[str, bool] | None = None
+        self._literal: dict[str, bool] = {}
         if "add_special_tokens" in parameters or (takes_any and self._encode("")):
             self._plain = {"add_special_tokens": False}
         if "allow_special_tokens" in parameters:
-            self._literal = {**self._plain, "allow_special_tokens": False}
+            self._literal = {"allow_special_tokens": False}
         elif takes_any or "split_special_tokens" in parameters:
-            self._literal = {**self._plain, "split_special_tokens": True}
+            self._literal = {"split_special_tokens": True}
         if self._encode("", **self._plain):
             raise ValueError("its encode adds tokens to every text, and has no add_special_tokens to stop it")
 
-    def _ids(self, text: str, special: bool) -> list[int]:
+    def encoding(self, text: str, special: bool) -> list[int]:
         text.encode()  # a lone surrogate must fail here as it does in other engines
         if special or not any(name in text for name in self._controls):
             return list(self._encode(text, **self._plain))
-        if self._literal is None:
+        if not self._literal:
             raise TokenError("unsupported", "this wrapper cannot take a special token's text as ordinary text")
-        return list(self._encode(text, **self._literal))
-
-
-def matching(regex: str, text: str) -> str:
-    """Return the characters of `text` that match by the reference's own Unicode tables."""
-    import tokenizers
-
-    others = tokenizers.Regex(f"(?:(?!{regex})[\\s\\S]){{1,500}}")
-    return str(tokenizers.normalizers.Replace(others, "").normalize_str(text))
+        return list(self._encode(text, **self._plain, **self._literal))
 
 
 def load(vocabulary: Vocabulary) -> Engine:

@@ -30,10 +30,11 @@ def parse_cpus(text: str) -> list[int]:
     """Read a list in the kernel's form: `0-3,8` is [0, 1, 2, 3, 8]."""
     cpus: set[int] = set()
     for part in text.split(","):
-        span = re.fullmatch(r"\s*(\d{1,5})(?:-(\d{1,5}))?\s*", part)
-        if not span or int(span[2] or span[1]) < int(span[1]):
+        ends = re.fullmatch(r"\s*(\d{1,5})(?:-(\d{1,5}))?\s*", part)
+        span = ends and range(int(ends[1]), int(ends[2] or ends[1]) + 1)
+        if not span:
             raise BadOption(f"bad CPU list {text!r}; write it like 0-3,8")
-        cpus.update(range(int(span[1]), int(span[2] or span[1]) + 1))
+        cpus.update(span)
     return sorted(cpus)
 
 

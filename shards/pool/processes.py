@@ -113,14 +113,13 @@ class _Shard:
         return "hung" if now - self.moved > STALL_S * (1 if self.ready else _LOADING_PATIENCE) else None
 
     def disown(self) -> None:
-        for connection in (self.channel, self.lifeline):
-            connection.close()
+        self.channel.close()
+        self.lifeline.close()
 
     def kill(self) -> None:
         if not self.channel.closed:  # as it is in a forked child
-            with suppress(
-                psutil.Error, OSError
-            ):  # a host that reaps every child may have reaped it, and freed its number
+            # A host that reaps every child may have reaped it, and freed its number.
+            with suppress(psutil.Error, OSError):
                 if psutil.Process(self.pid).ppid() == os.getpid():
                     os.kill(self.pid, signal.SIGKILL)
 
@@ -192,7 +191,8 @@ class Pool:
             poller.register(shard.channel, select.POLLIN)
         spoke = dict(poller.poll(timeout * 1000))
         now = time.monotonic()
-        if check := now - self._checked > 0.5:
+        checks = now - self._checked > 0.5
+        if checks:
             self._checked = now
         for shard in self._shards:
             if shard.channel.fileno() in spoke:
@@ -204,8 +204,10 @@ class Pool:
                     outcomes += self._replace(shard, None)
                 else:
                     outcomes += self._hear(shard, kind, value)
-            elif check and (hang := shard.hang(now)):
-                outcomes += self._replace(shard, hang)
+            elif checks:
+                hang = shard.hang(now)
+                if hang:
+                    outcomes += self._replace(shard, hang)
         return outcomes
 
     def _hear(self, shard: _Shard, kind: str, value: Any) -> list[Outcome]:

@@ -18,7 +18,8 @@ from shards.pool.processes import Outcome
 K = TypeVar("K")
 
 # A shard takes some seconds to load a tokenizer, so each must have about that much work.
-_BYTES_A_SHARD = {"reference": 4 << 20, "fast": 96 << 20}
+_BYTES_A_SLOW_SHARD = 4 << 20
+_BYTES_A_FAST_SHARD = 96 << 20
 _MEMORY_A_SHARD = 1 << 30
 # A kill from outside is no fault of an item's: one alone must fail this often before it is marked.
 STRIKES = 3
@@ -40,7 +41,7 @@ class Workers(Protocol):
 
 def worth(size: int, slow: bool) -> int:
     """Return how many shards would gain time on `size` bytes. `slow` says that the reference counts."""
-    return size // _BYTES_A_SHARD["reference" if slow else "fast"]
+    return size // (_BYTES_A_SLOW_SHARD if slow else _BYTES_A_FAST_SHARD)
 
 
 def affordable(blocks: list[Block], wanted: int) -> list[Block]:
@@ -89,10 +90,14 @@ class Scheduler(Generic[K]):
     def next(self) -> Attempt[K] | None:
         if self.retries:
             return self.retries.popleft()
-        return Attempt(work, 0, work.count) if (work := self._take()) else None
+        work = self._take()
+        return Attempt(work, 0, work.count) if work else None
 
     def feed(self, workers: Workers) -> None:
-        while workers.idle and (attempt := self.next()):
+        while workers.idle:
+            attempt = self.next()
+            if not attempt:
+                return
             limit_s = 60 + attempt.work.size / 1e5  # ten times what the slowest engine needs
             workers.submit(attempt, self._task, self._argument(attempt), limit_s)
 
@@ -102,7 +107,8 @@ class Scheduler(Generic[K]):
         work = attempt.work
         size = attempt.stop - attempt.start
         if not outcome.error:
-            work.values[attempt.start], work.done = outcome.value, work.done + size
+            work.values[attempt.start] = outcome.value
+            work.done += size
             return work
         attempt.failures += 1
         if size > 1 and (attempt.failures > 1 or size < work.count):
@@ -126,19 +132,17 @@ def in_order(
 ) -> Iterator[Any]:
     """Yield what the task returns, in the order of the items. At most `most` works wait for the earliest."""
     order: deque[Work[K]] = deque()
-    ended = False
 
     def take() -> Work[K] | None:
-        nonlocal ended
-        if len(order) >= most or (ended := (work := next(works, None)) is None) or work is None:
-            return None
-        order.append(work)
+        work = next(works, None) if len(order) < most else None
+        if work:
+            order.append(work)
         return work
 
     feeder = Scheduler(take, task, argument)
     while not stop():
         feeder.feed(workers)
-        if ended and not order:
+        if workers.idle and not order:  # so there was no more to take
             return
         for outcome in workers.poll(0.05):
             feeder.settle(outcome)

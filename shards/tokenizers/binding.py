@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from shards.disk_cache import fingerprint, remembered
+from shards.disk_cache import fingerprint, remembered_value
 from shards.errors import BadTokenizer, describe
 from shards.options import CountOptions, read_text
 from shards.tokenizers import files
@@ -25,15 +25,16 @@ class Binding(Contents, kw_only=True):
     def digest(self) -> str:
         vocabulary = self.vocabulary
         rest = [self.templates, self.variables, self.sources]
-        rest += [self.settings] if self.settings else []  # stored runs hold the digests of families that have none
+        if self.settings:  # stored runs hold the digests of families that have none
+            rest.append(self.settings)
 
-        def make() -> bytes:
+        def make() -> str:
             whole = msgspec.json.encode([self.family, vocabulary.identity(), *rest], order="sorted")
-            return hashlib.sha256(whole).digest()
+            return hashlib.sha256(whole).hexdigest()
 
         if isinstance(vocabulary, Wrapper):
-            return make().hex()
-        return remembered("digest", fingerprint(self.family, vocabulary.fingerprint, rest), make).hex()
+            return make()
+        return str(remembered_value("digest", fingerprint(self.family, vocabulary.fingerprint, rest), make))
 
 
 def bind(name: str, options: CountOptions, loading: Loading = AS_PUBLISHED) -> Binding:
@@ -53,10 +54,11 @@ def bind(name: str, options: CountOptions, loading: Loading = AS_PUBLISHED) -> B
     else:
         contents, revision = _from_hub(name, options, loading)
     binding = Binding(name=name, location=location, revision=revision, **msgspec.structs.asdict(contents))
-    if options["chat_template"]:
-        binding.templates = {"default": read_text(options["chat_template"], "the chat template")}
-        if not binding.templates["default"].strip():
-            raise BadTokenizer(f"the chat template {options['chat_template']} is empty; give a file of Jinja")
+    if file := options["chat_template"]:
+        template = read_text(file, "the chat template")
+        if not template.strip():
+            raise BadTokenizer(f"the chat template {file} is empty; give a file of Jinja")
+        binding.templates = {"default": template}
         if binding.renders_in_python:  # such code would ignore the template
             binding.renders_in_python = False
             binding.code = None
@@ -94,10 +96,10 @@ def _from_hub(name: str, options: CountOptions, loading: Loading) -> tuple[Conte
     listing = hub.listing(repository, path)
     folder = Folder(path, listing)
     chosen = files.choose(folder, options, loading)
+    needs_all = folder.has_code or (loading.auto_tokenizer and not chosen)
+    absent = [chosen] if chosen and not (path / chosen).exists() else []
     if wanted or (chosen or "").endswith(".gguf"):
         path = hub_gguf.fetch(repository, commit, listing, wanted)
-    elif folder.has_code or (loading.auto_tokenizer and not chosen):
-        hub.fetch(repository, commit, True, [chosen] if chosen and not (path / chosen).exists() else [])
-    elif chosen and not (path / chosen).exists():
-        hub.fetch(repository, commit, False, [chosen])
+    elif needs_all or absent:
+        hub.fetch(repository, commit, needs_all, absent)
     return files.load(name, path, folder, options, loading), commit

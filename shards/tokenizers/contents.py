@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from shards.tokenizers import kimi_cuts
 from shards.tokenizers.vocabulary import Vocabulary
 
 
@@ -26,6 +27,10 @@ class Contents(msgspec.Struct, kw_only=True):
     settings: dict[str, Any] = {}  # whatever else in the file decides a count, for the digest
 
     @property
-    def cuts(self) -> bool:
-        """Whether the maker's code cuts a long text before it encodes. Meta's makes the same cuts as Kimi's."""
-        return self.family in ("kimi", "llama")
+    def framing(self) -> int:
+        """How many tokens `add_special_tokens` adds to a text."""
+        return self.leading + self.trailing
+
+    def cut(self, text: str) -> list[str]:
+        """Cut a long text where the maker's code does before it encodes. Meta's makes the same cuts as Kimi's."""
+        return kimi_cuts.cut(text) if self.family in ("kimi", "llama") else [text]

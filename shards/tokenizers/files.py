@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from shards.errors import BadTokenizer, SetupError, describe
+from shards.errors import MALFORMED, BadTokenizer, SetupError, describe
 from shards.options import CountOptions
 from shards.tokenizers import auto_tokenizer, served
 from shards.tokenizers.contents import Contents
@@ -18,8 +18,9 @@ def choose(folder: Folder, options: CountOptions, loading: Loading) -> str | Non
     """Return the name of the folder's vocabulary file."""
     if kimi.is_kimi(folder):
         return kimi.FILE
-    if served.prefers_mistral(folder, loading) and (name := table.find(folder.names, table.MISTRAL)):
-        return name
+    mistral_file = table.find(folder.names, table.MISTRAL)
+    if mistral_file and served.prefers_mistral(folder, loading):
+        return mistral_file
     if folder.has_code:  # which may read a `tokenizer.model` in any way that it likes
         return table.PIPELINE if table.PIPELINE in folder.names else None
     if options["loader"] == "transformers" and folder.config:
@@ -29,58 +30,53 @@ def choose(folder: Folder, options: CountOptions, loading: Loading) -> str | Non
 
 def load(name: str, path: Path, folder: Folder, options: CountOptions, loading: Loading) -> Contents:
     try:
-        return _load(name, path, folder, options, loading)
+        contents = _read(name, path, folder, options, loading)
+        if contents.family == "gguf":
+            contents.doubt = served.GGUF_DOUBT if loading.auto_tokenizer else None
+            return contents
+        contents.templates = folder.templates
+        contents.architecture = folder.architecture
+        contents.model_type = folder.model_type
+        if loading.auto_tokenizer and folder.model is None:
+            contents.doubt = f"{folder.path}/config.json is damaged, and the server chooses its tokenizer by that file"
+        _add_code(contents, folder, options["trust_remote_code"])
+        return contents
     except SetupError:
         raise
     except OSError as error:
         raise BadTokenizer(f"cannot read {error.filename or path}: {error.strerror}") from None
-    except (KeyError, TypeError, AttributeError, IndexError, ValueError) as error:
+    except MALFORMED as error:
         raise BadTokenizer(
             f"{path} is not a tokenizer, or its config is damaged ({describe(error)}); "
             "give the model's folder or its tokenizer.json"
         ) from None
 
 
-def _load(name: str, path: Path, folder: Folder, options: CountOptions, loading: Loading) -> Contents:
-    chosen = choose(folder, options, loading) if path.is_dir() else path.name
-    file = folder.path / chosen if path.is_dir() and chosen else path
-    if path.is_dir() and file.suffix == ".gguf":
-        file = gguf.choose(folder)
-    if chosen in (table.PIPELINE, kimi.FILE) and kimi.is_kimi(folder):
+def _read(name: str, path: Path, folder: Folder, options: CountOptions, loading: Loading) -> Contents:
+    file = path  # stays the folder if that has no vocabulary of a known format
+    if path.is_dir():
+        file = path / (choose(folder, options, loading) or "")
+        if file.suffix == ".gguf":
+            file = gguf.choose(folder)
+    if file.name in (table.PIPELINE, kimi.FILE) and kimi.is_kimi(folder):
         # AutoTokenizer runs the wrapper whose cuts are made here, so both loaders are one.
-        contents = kimi.load(folder)
-    else:
-        contents = _read(name, file, path.is_dir() or chosen in _STANDARD_NAMES, folder, options, loading)
-    if contents.family == "gguf":
-        contents.doubt = served.GGUF_DOUBT if loading.auto_tokenizer else None
-        return contents
-    contents.templates = folder.templates
-    contents.architecture = folder.architecture
-    contents.model_type = folder.model_type
-    if loading.auto_tokenizer and folder.model is None:
-        contents.doubt = f"{folder.path / 'config.json'} is damaged, and the server chooses its tokenizer by that file"
-    _add_code(contents, folder, options["trust_remote_code"])
-    return contents
-
-
-def _read(name: str, file: Path, standard: bool, folder: Folder, options: CountOptions, loading: Loading) -> Contents:
-    """`file` is the folder itself if that has no vocabulary of a known format."""
+        return kimi.load(folder)
     trust = options["trust_remote_code"]
+    standard = path.is_dir() or path.name in _STANDARD_NAMES
     found = table.identify(file) if file.is_file() else None
     if options["loader"] == "transformers" and _transformers_reads(found, standard, folder):
-        source = folder.path if standard else file
-        return auto_tokenizer.contents(auto_tokenizer.load(source, folder.has_code, trust))
+        return auto_tokenizer.contents(auto_tokenizer.load(folder, trust, None if standard else file))
     if found:
         contents = found.load(file, folder)
         return served.adjust(contents, folder, loading, trust) if loading.auto_tokenizer and standard else contents
     if (trust and folder.sources) or (loading.auto_tokenizer and folder.config):
-        return auto_tokenizer.contents(auto_tokenizer.load(folder.path, folder.has_code, trust))
+        return auto_tokenizer.contents(auto_tokenizer.load(folder, trust))
     way = "--trust-remote-code to run its own code" if folder.sources else "--loader transformers for other formats"
     others = "Kimi tiktoken.model" if folder.has_code else "tekken.json, tokenizer.model or GGUF file"
     raise BadTokenizer(f"{name} has no tokenizer.json and no {others}; check the name, or pass {way}")
 
 
-def _transformers_reads(found: table.Format | None, standard: bool, folder: Folder) -> bool:
+def _transformers_reads(found: table.VocabularyFormat | None, standard: bool, folder: Folder) -> bool:
     """It needs a config to know what any other file than a tokenizer.json is."""
     if found is None or found.pattern == table.PIPELINE:
         return True
@@ -97,7 +93,7 @@ def _add_code(contents: Contents, folder: Folder, trust: bool) -> None:
         return
     contents.sources = folder.sources
     try:
-        tokenizer = auto_tokenizer.load(folder.path, True, True) if tokenizer is None else tokenizer
+        tokenizer = auto_tokenizer.load(folder, trust) if tokenizer is None else tokenizer
     except SetupError as error:
         contents.code_error = str(error)
         return

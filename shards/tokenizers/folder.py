@@ -23,22 +23,22 @@ class Folder:
     def names(self) -> list[str]:
         return sorted({*os.listdir(self.path), *self._listing})
 
+    def read(self, name: str, what: str) -> dict[str, Any]:
+        """Return the object in a JSON file, which is empty if there is no such file."""
+        return read_object(self.path / name, what) if (self.path / name).exists() else {}
+
     @functools.cached_property
     def config(self) -> dict[str, Any]:
-        config, legacy = (
-            read_object(path, "the tokenizer's config") if path.exists() else {}
-            for path in (self.path / "tokenizer_config.json", self.path / "special_tokens_map.json")
-        )
+        config = self.read("tokenizer_config.json", "the tokenizer's config")
+        legacy = self.read("special_tokens_map.json", "the tokenizer's config")
         # As in transformers, the older file counts only for a config from before `added_tokens_decoder`.
         return config if "added_tokens_decoder" in config else config | legacy
 
     @functools.cached_property
     def model(self) -> dict[str, Any] | None:
         """The model's config.json: empty if there is none, and None if it is damaged, since texts need none."""
-        if not (self.path / "config.json").exists():
-            return {}
         with suppress(BadFile):
-            return read_object(self.path / "config.json", "the model's config")
+            return self.read("config.json", "the model's config")
         return None
 
     @property
@@ -49,6 +49,10 @@ class Folder:
     @property
     def model_type(self) -> str:
         return str((self.model or {}).get("model_type") or "")
+
+    @property
+    def tokenizer_class(self) -> str | None:
+        return self.config.get("tokenizer_class")
 
     @property
     def has_code(self) -> bool:
@@ -83,13 +87,14 @@ class Folder:
     @functools.cached_property
     def templates(self) -> dict[str, str]:
         files = {path.stem: path for path in self.path.glob("additional_chat_templates/*.jinja")}
-        if (self.path / "chat_template.jinja").exists():
-            files["default"] = self.path / "chat_template.jinja"
+        default = self.path / "chat_template.jinja"
+        if default.exists():
+            files["default"] = default
         if files:
             return {name: read_text(path, "the chat template") for name, path in files.items()}
         declared = self.config.get("chat_template")
         if not declared and (self.path / "chat_template.json").exists():
-            declared = read_object(self.path / "chat_template.json", "the chat template")["chat_template"]
+            declared = self.read("chat_template.json", "the chat template")["chat_template"]
         if isinstance(declared, list):
             return {entry["name"]: entry["template"] for entry in declared}
         return {"default": declared} if isinstance(declared, str) else dict(declared or {})

@@ -46,13 +46,13 @@ class _Silent(tqdm):
         super().__init__(*args, **{**kwargs, "disable": True})  # type: ignore[no-untyped-call]
 
 
-class _File(msgspec.Struct):
+class _ListedFile(msgspec.Struct):
     rfilename: str
 
 
-class _Info(msgspec.Struct):
+class _Repository(msgspec.Struct):
     sha: Annotated[str, msgspec.Meta(pattern=_COMMIT)]
-    siblings: list[_File] = []
+    siblings: list[_ListedFile] = []
 
 
 def fetch(name: str, revision: str | None, everything: bool, files: Sequence[str] = ()) -> Path:
@@ -96,15 +96,18 @@ def _known_paths(name: str, revision: str) -> list[str]:
 def _resolve(name: str, revision: str | None, retries: int) -> tuple[str, list[str]]:
     """Return the commit and its paths. `snapshot_download` would ask with no time limit, and not retry a 429."""
     validate_repo_id(name)
-    if revision and (known := _known_paths(name, revision)):  # a commit never changes
+    known = _known_paths(name, revision or "")
+    if revision and known:  # a commit never changes
         return revision, known
-    url = f"{constants.ENDPOINT}/api/models/{name}" + (f"/revision/{quote(revision, safe='')}" if revision else "")
+    url = f"{constants.ENDPOINT}/api/models/{name}"
+    if revision:
+        url += f"/revision/{quote(revision, safe='')}"
     timeout = constants.HF_HUB_ETAG_TIMEOUT
     response = http_backoff(
         "GET", url, headers=build_hf_headers(), timeout=timeout, max_retries=retries, retry_on_exceptions=()
     )
     hf_raise_for_status(response)
-    info = msgspec.json.decode(response.content, type=_Info)
+    info = msgspec.json.decode(response.content, type=_Repository)
     paths = [file.rfilename for file in info.siblings]
     with suppress(OSError):
         _listing_file(name, info.sha).write_text(json.dumps(paths))

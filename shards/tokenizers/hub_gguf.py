@@ -31,7 +31,8 @@ def split_name(name: str) -> tuple[str, str]:
 def fetch(repository: str, commit: str, listing: list[str], wanted: str) -> Path:
     """Return a local file that starts as the chosen one does."""
     file = _choose(repository, gguf.models(listing), wanted)
-    if isinstance(whole := try_to_load_from_cache(repository, file, revision=commit), str):
+    whole = try_to_load_from_cache(repository, file, revision=commit)
+    if isinstance(whole, str):
         return Path(whole)
     try:
         path = cached_assets_path("tokenlane", repository, commit) / file.replace("/", "--")
@@ -56,13 +57,15 @@ def _choose(repository: str, files: list[str], wanted: str) -> str:
     if not found:
         known = f"it has {', '.join(files[:8])}" if files else "it has none"
         raise BadTokenizer(f"{repository} has no GGUF model {wanted!r}; {known}")
+    if wanted in found:
+        return wanted
     models = {_VARIANT.sub("", Path(file).name.lower()): file for file in found}
-    if len(models) > 1 and wanted not in found:
+    if len(models) > 1:
         raise BadTokenizer(
             f"{repository} has GGUF files of several models ({', '.join(list(models.values())[:4])}); "
             f"name the one that you serve, as in {repository}/{found[0]}"
         )
-    return wanted if wanted in found else (_quantized(found, _USUAL) or found)[0]
+    return (_quantized(found, _USUAL) or found)[0]
 
 
 def _quantized(files: list[str], quantization: str) -> list[str]:

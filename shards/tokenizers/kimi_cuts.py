@@ -1,6 +1,9 @@
 """The cuts that Kimi's wrapper makes before it encodes. They change counts, so they are made here too."""
 
 import re
+from itertools import pairwise
+
+from shards.text import mend
 
 SLICE = 400_000
 RUN = 25_000
@@ -18,6 +21,7 @@ def cut(text: str) -> list[str]:
     """
     if len(text) <= RUN:
         return [text]
+    text = mend(text)  # cuts go by code points, and mending may turn two into one
     return [piece for start in range(0, len(text), SLICE) for piece in _cut_runs(text[start : start + SLICE])]
 
 
@@ -37,4 +41,4 @@ def _cut_runs(text: str) -> list[str]:
             backwards = text[max(0, position - _STRIDE) : position + 1][::-1]
             start = position + 1 - _run_end(backwards, 0)
             cuts += range(start + RUN, end, RUN)
-    return [text[start:stop] for start, stop in zip(cuts, [*cuts[1:], len(text)], strict=True)]
+    return [text[start:stop] for start, stop in pairwise([*cuts, len(text)])]

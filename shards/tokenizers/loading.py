@@ -1,7 +1,5 @@
 """The ways in which servers differ when they load the same folder."""
 
-from typing import Literal
-
 import msgspec
 
 
@@ -10,8 +8,8 @@ class Loading(msgspec.Struct, frozen=True):
 
     auto_tokenizer: bool = False  # through transformers, whose class for a model may rebuild the file's pipeline
     repairs: bool = False  # then put back the file's normalizer and pre-tokenizer, and the BOS of older versions
-    # When mistral-common is used: only if there is no tokenizer.json, or also beside Mistral's own weight files.
-    mistral: Literal["alone", "with_weights"] = "alone"
+    # Mistral's own file goes before a tokenizer.json if Mistral's own weight files are there too.
+    mistral_beside_weights: bool = False
 
 
 AS_PUBLISHED = Loading()

@@ -27,22 +27,21 @@ _ADDED_A_BOS = {
 
 def prefers_mistral(folder: Folder, loading: Loading) -> bool:
     """Tell whether Mistral's own tokenizer file goes before a tokenizer.json."""
-    if loading.mistral == "with_weights":
+    if loading.mistral_beside_weights:
         return bool(fnmatch.filter(folder.names, "consolidated*.safetensors"))
     is_mistral = any(fnmatch.fnmatch(folder.model_type, pattern) for pattern in _MISTRAL_TYPES)
     return loading.auto_tokenizer and is_mistral and "tekken.json" in folder.names
 
 
-def adjust(published: Contents, folder: Folder, loading: Loading, trust: bool) -> Contents:
+def adjust(contents: Contents, folder: Folder, loading: Loading, trust: bool) -> Contents:
     """Return what the server has in place of the published file, or that file with a `doubt`."""
-    if published.mistral_file or published.family in ("llama", "gguf"):
-        return published
-    contents = published
+    if contents.mistral_file or contents.family in ("llama", "gguf"):
+        return contents
     if folder.has_code and not trust and "AutoTokenizer" in folder.config["auto_map"]:
         contents.doubt = "the server may run this model's own tokenizer code; pass --trust-remote-code to run it too"
-    elif not _is_kept(published, folder, loading):
+    elif not _is_kept(contents, folder, loading):
         try:
-            contents = auto_tokenizer.contents(_load(published, folder, loading, trust))
+            contents = auto_tokenizer.contents(_load(contents, folder, loading, trust))
         except MissingPackage:
             contents.doubt = (
                 "the server loads this tokenizer through transformers, which may change it; "
@@ -50,8 +49,10 @@ def adjust(published: Contents, folder: Folder, loading: Loading, trust: bool) -
             )
         except SetupError as error:
             contents.doubt = f"the server loads this tokenizer through transformers, but here {error}"
-    if loading.repairs and folder.config.get("tokenizer_class") in _ADDED_A_BOS:
-        _restore_bos(contents, folder)
+    # The file's own post-processor stays where the config turns the BOS off.
+    if loading.repairs and folder.tokenizer_class in _ADDED_A_BOS and folder.config.get("add_bos_token") is not False:
+        contents.leading = int("bos_token" in contents.variables)
+        contents.trailing = 0
     return contents
 
 
@@ -64,12 +65,12 @@ def _is_kept(published: Contents, folder: Folder, loading: Loading) -> bool:
 
 
 def _load(published: Contents, folder: Folder, loading: Loading, trust: bool) -> Any:
-    tokenizer = auto_tokenizer.load(folder.path, folder.has_code, trust)
+    tokenizer = auto_tokenizer.load(folder, trust)
     if not loading.repairs:
         return tokenizer
-    declared = folder.config.get("tokenizer_class")
+    declared = folder.tokenizer_class
     if type(tokenizer).__name__ == "TokenizersBackend" and declared and declared not in classes.GENERIC:
-        tokenizer = auto_tokenizer.load_as(declared, folder.path) or tokenizer
+        tokenizer = auto_tokenizer.load(folder, trust, class_name=declared) or tokenizer
     backend = getattr(tokenizer, "backend_tokenizer", None)
     if backend is not None and published.family == "tokenizer.json":
         file = type(backend).from_file(str(folder.path / "tokenizer.json"))
@@ -79,10 +80,3 @@ def _load(published: Contents, folder: Folder, loading: Loading, trust: bool) ->
             backend.pre_tokenizer = file.pre_tokenizer
             backend.decoder = file.decoder
     return tokenizer
-
-
-def _restore_bos(contents: Contents, folder: Folder) -> None:
-    """The file's own post-processor stays where the config turns the BOS off."""
-    if folder.config.get("add_bos_token") is not False:
-        contents.leading = int("bos_token" in contents.variables)
-        contents.trailing = 0

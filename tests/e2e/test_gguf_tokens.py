@@ -13,6 +13,7 @@ from shards.tokenizers.formats.gguf_splits import SPLITS
 from tests.e2e.conftest import _install
 from tests.models import cached, more
 from tests.shards import ggufs
+from tests.shards.folders import bound
 from tokenlane import TokenCounter
 
 # These came after the build of llama.cpp that conda-forge has.
@@ -76,7 +77,7 @@ def test_a_pre_tokenizer(compare, unsplit, tmp_path, pre):
 @pytest.mark.parametrize("name", ["deepseek-coder", "gemma-4", "llama-bpe", "llama-spm", "qwen2"])
 def test_a_real_vocabulary(compare, name):
     path = more("gguf") / f"ggml-vocab-{name}.gguf"
-    added = [token["content"] for token in TokenCounter(path)._binding.vocabulary.added]
+    added = bound(path).vocabulary.added
     runs = [f"a{unit * length}b" for unit in ("\n", " ", "\t", "\n ") for length in range(100)]
     compare(path, [*texts(2, 3000), *runs, *(f"a {name} b{name}\n" for name in [*added, "</s>", "<0x41>"])])
 

@@ -13,7 +13,6 @@ from tests.models import model
 from tokenlane import TokenCounter, TokenError
 
 BACKENDS = ("native", "fastokens", "basetenkenizer", "reference")
-NINE = ("smollm2", "qwen3", "deepseek-v3", "llama-3.1", "gpt-oss", "gemma-3", "mistral-7b", "kimi-k2", "kimi-k3")
 HI = [{"role": "user", "content": "Hi"}]
 
 
@@ -45,17 +44,10 @@ class Loads:
     """Makes real counters of one model. They share its binding and engines, which take seconds to load."""
 
     def __init__(self, name):
-        self.name, self._bindings = name, {}
-        self._reference, self._engines, self._load_fast = (
-            functools.cache(backends.load_reference),
-            {},
-            backends.load_fast,
-        )
-
-    def _fast(self, backend, vocabulary, truth):
-        if (backend, vocabulary) not in self._engines:
-            self._engines[backend, vocabulary] = self._load_fast(backend, vocabulary, truth)
-        return self._engines[backend, vocabulary]
+        self.name = name
+        self._bindings = {}
+        self._load_reference = functools.cache(backends.load_reference)
+        self._backend = functools.cache(backends.Backend)
 
     def _bind(self, name, options, loading=AS_PUBLISHED):
         key = options["loader"], options["trust_remote_code"], loading
@@ -67,9 +59,11 @@ class Loads:
         return self._bindings[key]
 
     def counter(self, backend, **options):
-        shared = mock.patch.multiple(backends, load_reference=self._reference, load_fast=self._fast)
+        shared = mock.patch.multiple(backends, Backend=self._backend, load_reference=self._load_reference)
         with shared, mock.patch("shards.counter.bind", self._bind):
-            return TokenCounter(model(self.name), backend=backend, date="2026-12-25", **options)
+            loaded = TokenCounter(model(self.name), backend=backend, date="2026-12-25", **options)
+            assert loaded._backend.reference  # loaded now, while it can be shared
+        return loaded
 
 
 def rendered(loaded, body):

@@ -66,6 +66,16 @@ def test_the_inputs_may_come_from_a_generator_that_uses_the_counter(tiny):
     assert found == [1, 2, 3]
 
 
+def test_a_request_counts_under_other_servers_as_their_own_counters_count_it():
+    parts = [{"type": "text", "text": text} for text in ("one", "two")]
+    chats = [{"messages": messages} for messages in (HI, [{**HI[0], "content": parts}])]
+    loaded, servers = counter("small-nfc"), ["vllm", "sglang", "llama.cpp"]
+    bodies = [*chats, {"prompt": "x a"}, {"prompt": ["x a", "a"], "truncate_prompt_tokens": 1}]
+    expected = [TokenCounter(model("small-nfc"), server=server).count(bodies) for server in servers]
+    found = [loaded.count_as(inputs.Request(body), loaded.count([body])[0], servers) for body in bodies]
+    assert found == list(map(list, zip(*expected, strict=True)))
+
+
 def test_an_oversized_input_is_refused():
     text = "x" * (inputs.MAX_CHARS + 1)
     items = [text, {"segments": [[text[:1000], True]] * (inputs.MAX_CHARS // 1000 + 1)}, "Hi"]
@@ -179,7 +189,8 @@ def test_shards_loads_neither_aggregator_nor_transformers():
         "import importlib, pkgutil, sys, shards\n"
         "for module in pkgutil.walk_packages(shards.__path__, 'shards.'):\n"
         "    'baseten' in module.name or importlib.import_module(module.name)\n"
-        "print(shards.TokenCounter(sys.argv[1]).count(['Hi']), {'aggregator', 'transformers'} & set(sys.modules))"
+        "counts = shards.counter.TokenCounter(sys.argv[1]).count(['Hi'])\n"
+        "print(counts, {'aggregator', 'transformers'} & set(sys.modules))"
     )
     done = subprocess.run([sys.executable, "-c", script, model("tiny")], capture_output=True, text=True, cwd=ROOT)
     assert done.stdout == "[1] set()\n", done.stderr

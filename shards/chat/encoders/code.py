@@ -8,11 +8,11 @@ from shards.inputs import Prompt, Segment
 
 # Kimi K3 has the levels low, high and max.
 _KIMI_EFFORTS = {"minimal": "low", "medium": "high", "xhigh": "max", "ultra": "max"}
-VERBATIM = "tokenlane_verbatim"  # an argument that says to leave the others as they are
 
 
-def render(tokenizer: Any, messages: list[Message], arguments: dict[str, Any], kimi: bool) -> Prompt | str:
-    verbatim = arguments.pop(VERBATIM, False)
+def render(
+    tokenizer: Any, messages: list[Message], arguments: dict[str, Any], kimi: bool, verbatim: bool
+) -> Prompt | str:
     if hasattr(tokenizer, "_encode_chat_segments") and hasattr(tokenizer, "_encode_text_piece"):
         return Prompt(_segments(tokenizer, messages, arguments if verbatim else _thinking(arguments)))
     if kimi:
@@ -27,9 +27,11 @@ def render(tokenizer: Any, messages: list[Message], arguments: dict[str, Any], k
 def _thinking(given: dict[str, Any]) -> dict[str, Any]:
     """Kimi K3's code reads `thinking` and `thinking_effort`, and requests have other names for them."""
     arguments = dict(given)
-    if (enabled := arguments.pop("enable_thinking", None)) is not None:
+    enabled = arguments.pop("enable_thinking", None)
+    effort = arguments.pop("reasoning_effort", None)
+    if enabled is not None:
         arguments.setdefault("thinking", enabled)
-    if (effort := arguments.pop("reasoning_effort", None)) == "none":
+    if effort == "none":
         arguments.setdefault("thinking", False)
     elif effort is not None:
         arguments.setdefault("thinking_effort", _KIMI_EFFORTS.get(effort, effort))

@@ -4,10 +4,11 @@ Messages come with their calls' arguments parsed, and any tools on the message t
 """
 
 import json
+from itertools import groupby
 from typing import Any
 
 from shards.chat.encoders import deepseek_texts as fixed
-from shards.chat.messages import Message, texts
+from shards.chat.messages import Message, as_json, texts
 from shards.errors import TokenError
 from shards.inputs import only_the_server
 
@@ -19,16 +20,12 @@ _THINK = {True: "<think>", False: "</think>"}  # how an assistant's turn opens, 
 _EFFORTS = {"minimal": "", "low": "", "medium": "", "max": fixed.V4_MAX_EFFORT}
 
 
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
 def _text(message: Message) -> str:
     return "\n\n".join(texts(message.get("content")))
 
 
 def _tools(message: Message, frame: str) -> str:
-    schemas = "\n".join(_json(tool["function"]) for tool in message.get("tools") or ())
+    schemas = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in message.get("tools") or ())
     return schemas and "\n\n" + frame.replace("{tools}", schemas)
 
 
@@ -37,8 +34,7 @@ def _calls(message: Message, block: str) -> str:
         return f"<｜DSML｜{name}{attributes}>{inner}</｜DSML｜{name}>"
 
     def parameter(key: str, value: Any) -> str:
-        is_text = isinstance(value, str)
-        return element("parameter", f' name="{key}" string="{_json(is_text)}"', value if is_text else _json(value))
+        return element("parameter", f' name="{key}" string="{as_json(isinstance(value, str))}"', as_json(value))
 
     def invoke(function: dict[str, Any]) -> str:
         parameters = "\n".join(parameter(*pair) for pair in function["arguments"].items())
@@ -89,7 +85,8 @@ def v32(messages: list[Message], thinking: bool, forget: bool, opens: bool = Tru
             out += text, calls, _EOS if ends else ""
             if at == final and opens:
                 out += _ASSISTANT, _THINK[thinking]
-        elif role == "tool" and (given := given + 1) <= awaited:
+        elif role == "tool" and given < awaited:
+            given += 1
             out += "\n\n<function_results>" if given == 1 else "", f"\n<result>{text}</result>"
             if given == awaited:
                 out += "\n</function_results>\n\n", _THINK[thinking and at >= question]
@@ -102,27 +99,25 @@ def _v4_turns(messages: list[Message]) -> list[Message]:
     """Tool results and user messages in a row are one user turn, with the results in the order of their calls."""
     turns: list[Message] = []
     order: dict[Any, int] = {}
-    for message in messages:
-        if message.get("task"):
-            raise only_the_server("a DeepSeek task")
-        if calls := message.get("tool_calls"):
-            order = {call.get("id"): at for at, call in enumerate(calls)}
-        if message["role"] not in ("user", "tool"):
-            turns.append(message)
-            continue
-        if not turns or turns[-1]["role"] != "user":
-            turns.append({"role": "user", "content": [], "results": []})
-        content = turns[-1]["content"]
-        results = turns[-1]["results"]
-        if message["role"] == "tool":
-            place = order.get(message.get("tool_call_id"), 0)
-            results.append((len(content), place, f"<tool_result>{_text(message)}</tool_result>"))
-        content.append(_text(message))
-    for turn in turns:
-        results = turn.get("results", ())
-        for (slot, _, _), (_, _, text) in zip(results, sorted(results, key=lambda it: it[1]), strict=True):
-            turn["content"][slot] = text
+    for is_user, group in groupby(messages, lambda message: message["role"] in ("user", "tool")):
+        run = list(group)
+        for message in run:
+            if message.get("task"):
+                raise only_the_server("a DeepSeek task")
+            if calls := message.get("tool_calls"):
+                order = {call.get("id"): at for at, call in enumerate(calls)}
+        turns += [_user_turn(run, order)] if is_user else run
     return turns
+
+
+def _user_turn(messages: list[Message], order: dict[Any, int]) -> Message:
+    results = [message for message in messages if message["role"] == "tool"]
+    results.sort(key=lambda message: order.get(message.get("tool_call_id"), 0))
+    content = [
+        f"<tool_result>{_text(results.pop(0))}</tool_result>" if message["role"] == "tool" else _text(message)
+        for message in messages
+    ]
+    return {"role": "user", "content": content}
 
 
 def v4(messages: list[Message], arguments: dict[str, Any]) -> str:
@@ -132,10 +127,12 @@ def v4(messages: list[Message], arguments: dict[str, Any]) -> str:
     thinking = effort != "none" and (any(switches) or not switches)
     turns = _v4_turns(messages)
     if tools := arguments.get("tools"):
-        if not any(turn["role"] == "system" for turn in turns):
-            turns.insert(0, {"role": "system"})
-        first = [turn["role"] for turn in turns].index("system")
-        turns[first] = {**turns[first], "tools": tools}
+        roles = [turn["role"] for turn in turns]
+        if "system" in roles:
+            first = roles.index("system")
+            turns[first] = {**turns[first], "tools": tools}
+        else:
+            turns.insert(0, {"role": "system", "tools": tools})
     # With tools, the model keeps all its reasoning.
     forget = arguments.get("drop_thinking", True) and not any(turn.get("tools") for turn in turns)
     turns = _without_old_developers(turns) if thinking and forget else turns

@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from shards.chat.messages import Message, checked, texts
+from shards.chat.messages import Message, as_json, texts
 from shards.errors import TokenError, describe
 from shards.inputs import Prompt
 from shards.tokenizers.vocabulary import Ranks, Vocabulary
@@ -20,8 +20,8 @@ from shards.tokenizers.vocabulary import Ranks, Vocabulary
 _RANKS = 199_998  # of o200k_base
 _FOLDER = "TIKTOKEN_ENCODINGS_BASE"
 _MARK = "TOKENLANEINSTRUCTIONS"
-# A turn: the texts of its header, its channel, and the texts of its content.
-_Turn = tuple[list[str], str | None, list[str]]
+# A turn: the texts of its header, its channel if any, and the texts of its content.
+_Turn = tuple[list[str], str, list[str]]
 
 
 class Harmony:
@@ -50,11 +50,13 @@ class Harmony:
                 return f"harmony does not take this tokenizer for gpt-oss's ({describe(error)})"
             finally:
                 del os.environ[_FOLDER]
-                os.environ.update({} if before is None else {_FOLDER: before})
+                if before is not None:
+                    os.environ[_FOLDER] = before
 
     def _write_opening(self, effort: str | None, has_instructions: bool, tools: str) -> tuple[int, str]:
         """Return the length of the system turn, and the developer's text with a mark for its instructions."""
-        if isinstance(encoding := self._encoding, str):
+        encoding = self._encoding
+        if isinstance(encoding, str):
             raise TokenError("unsupported", encoding)
         import openai_harmony as harmony
 
@@ -77,12 +79,13 @@ class Harmony:
 
     def _developer(self, effort: str | None, instructions: str | None, tools: str) -> tuple[int, _Turn]:
         length, text = self._opening(effort, instructions is not None, tools)
-        return length, (["developer"], None, [text.replace(_MARK, instructions or "", 1)])
+        return length, (["developer"], "", [text.replace(_MARK, instructions or "", 1)])
 
-    def render(self, given: list[Any], arguments: dict[str, Any]) -> Prompt:
-        messages = [checked(message) for message in given]
-        leads = messages[0]["role"] in ("system", "developer")
-        instructions = _instructions(messages.pop(0)) if leads else None
+    def render(self, messages: list[Message], arguments: dict[str, Any]) -> Prompt:
+        instructions = None
+        if messages[0]["role"] in ("system", "developer"):
+            lead, *messages = messages
+            instructions = _instructions(lead)
         tools = arguments.get("tools") or []
         tokens, developer = self._developer(arguments.get("reasoning_effort"), instructions, json.dumps(tools))
         turns = [developer] if instructions or tools else []
@@ -90,20 +93,21 @@ class Harmony:
         for message in messages:
             if message["role"] not in ("system", "developer"):
                 turns += _turns(message, names)
-            elif (instructions := _instructions(message)) is not None:
-                turns.append(self._developer(None, instructions, "[]")[1])
+            elif texts(message.get("content")):
+                turns.append(self._developer(None, _instructions(message), "[]")[1])
         # Reasoning is kept only since the last answer.
         answered = max((at for at, (_, channel, _) in enumerate(turns) if channel == "final"), default=0)
         prompt = Prompt([("assistant", False)], tokens + 1)
         for at, (header, channel, content) in enumerate(turns):
             if channel != "analysis" or at > answered:
-                prompt.segments += [(text, False) for text in (*header, *([channel] if channel else []), *content)]
+                prompt.segments += [(text, False) for text in (*header, channel, *content) if text]
                 prompt.tokens += 4 if channel else 3  # start, channel, message and end
         return prompt
 
 
 def _instructions(message: Message) -> str | None:
-    return "".join(found) if (found := texts(message.get("content"))) else None
+    found = texts(message.get("content"))
+    return "".join(found) if found else None
 
 
 def _turns(message: Message, names: dict[Any, str]) -> list[_Turn]:
@@ -113,15 +117,14 @@ def _turns(message: Message, names: dict[Any, str]) -> list[_Turn]:
         name = names.get(message.get("tool_call_id"), "")
         return [([f"functions.{name}", " to=assistant"], "commentary", ["".join(content)])]
     if role != "assistant":
-        return [([role], None, content)]
+        return [([role], "", content)]
     reasoning = message.get("reasoning", message.get("reasoning_content"))
     thought: list[_Turn] = [([role], "analysis", [reasoning])] if reasoning else []
     if not message.get("tool_calls"):
         return [*thought, ([role], "final", content)] if content and content[0] else thought
     turns: list[_Turn] = [([role], "commentary", ["".join(content)]), *thought] if any(content) else thought
     for call in message["tool_calls"]:
-        name = call["function"]["name"]
-        arguments = call["function"].get("arguments") or ""
-        text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-        turns.append(([f"assistant to=functions.{name}"], "commentary json", [text]))
+        function = call["function"]
+        arguments = as_json(function.get("arguments") or "")
+        turns.append(([f"assistant to=functions.{function['name']}"], "commentary json", [arguments]))
     return turns

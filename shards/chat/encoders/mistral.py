@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from shards.chat.messages import Message, checked, texts
+from shards.chat.messages import Message, texts
 from shards.errors import TokenError, describe
 from shards.inputs import Prompt, Segment
 
@@ -36,7 +36,8 @@ class Mistral:
 
     def render(self, messages: list[Message], arguments: dict[str, Any]) -> Prompt:
         for message in messages:  # mistral-common would fetch an image
-            if isinstance(content := checked(message).get("content"), list):
+            content = message.get("content")
+            if isinstance(content, list):
                 texts([part for part in content if not (isinstance(part, dict) and part.get("type") == "thinking")])
         self._segments = []
         try:

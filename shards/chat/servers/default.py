@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 from shards.chat import bodies
 from shards.chat.bodies import Body
 from shards.chat.encoders import deepseek, mistral
-from shards.chat.messages import Dialect, checked, has_developer, is_plain, one_system, prepare
+from shards.chat.messages import MessageForm, checked, is_plain, prepare, without_developers
 from shards.chat.model import Model
 from shards.errors import TokenError
-from shards.inputs import ESTIMATE, Note, Prompt, check_depth
+from shards.inputs import ESTIMATE, Note, Prompt, check_depth, id_count
 from shards.tokenizers.loading import AS_PUBLISHED, Loading
 
 # Fields of the body that are handed to the template. `chat_template_kwargs` overrides them.
@@ -17,7 +17,7 @@ _PASSED = frozenset(
     {"tools", "documents", "reasoning_effort", "add_generation_prompt", "continue_final_message", "chat_template"}
 )
 _PASSED_TO_CODE = _PASSED | {"tool_choice", "response_format"}
-_WITH_PARTS = Dialect(takes_parts=frozenset({"system", "user", "assistant"}))
+_WITH_PARTS = MessageForm(takes_parts=frozenset({"system", "user", "assistant"}))
 # A key of a chat that was made from another API's body: the notes of that step.
 NOTES = "tokenlane_notes"
 
@@ -26,7 +26,6 @@ class Rules:
     """A server is a subclass, in a file of its own."""
 
     name: ClassVar[str] = "none"
-    version: ClassVar[str] = ""  # that of the server whose behaviour the rules follow
     loading: ClassVar[Loading] = AS_PUBLISHED
 
     def __init__(self, model: Model, recognize: bool) -> None:
@@ -40,37 +39,41 @@ class Rules:
         return None if self.model.encoder == "other" or self.binding.templates else self.model.encoder
 
     def completions(self, body: Body) -> list[Prompt]:
-        return [self.completion(prompt, body) for prompt in bodies.prompts(body)]
+        """The prompt is a text, a list of ids, or a list of those."""
+        given = body["prompt"]
+        is_several = isinstance(given, list) and given and isinstance(given[0], str | list)
+        return [
+            self.completion(prompt, body) if isinstance(prompt, str) else Prompt([], id_count(prompt))
+            for prompt in (given if is_several else [given])
+        ]
 
-    def completion(self, prompt: str | list[int], body: Body) -> Prompt:
-        return Prompt([(prompt, self._recognize)]) if isinstance(prompt, str) else Prompt([], len(prompt))
+    def completion(self, text: str, body: Body) -> Prompt:
+        return Prompt([(text, self._recognize)])
 
     def chat(self, body: Body) -> Prompt:
         if not self.encoder or body.get("chat_template"):
             return self.by_template(body)
         arguments = _arguments(body, _PASSED)
-        messages = [checked(message) for message in body["messages"]]
+        messages = checked(body["messages"])
         if self.encoder == "harmony":
             return self.model.harmony.render(messages, arguments)
-        messages = one_system(messages) if has_developer(messages) else messages
+        messages = without_developers(messages)
         if self.encoder == "mistral":
             return self.model.mistral.render(mistral.with_short_ids(messages), arguments)
         return self.model.prompt(deepseek.encode(self.encoder, prepare(messages, _WITH_PARTS), arguments))
 
     def by_template(self, body: Body) -> Prompt:
-        model = self.model
         messages = body["messages"]
         has_code = self.binding.code is not None
-        plain = is_plain(messages)
         arguments = _arguments(body, _PASSED_TO_CODE if has_code else _PASSED)
-        asked = arguments.pop("chat_template", None)
-        template = None if model.only_code else model.template(asked, "tools" in arguments)
-        if not plain or has_code or (template and template.dialect.needs_parts):
-            for_code = _WITH_PARTS if self.binding.family == "kimi" else Dialect()
-            messages = prepare(messages, template.dialect if template else for_code)
-        if not (template and template.names_developer) and has_developer(messages):
-            messages = one_system(messages)
-        return model.render(template, messages, arguments)
+        template = self.model.template(arguments.pop("chat_template", None), "tools" in arguments)
+        for_code = _WITH_PARTS if self.binding.family == "kimi" else MessageForm()
+        form = template.form if template else for_code
+        if has_code or form.needs_parts or not is_plain(messages):
+            messages = prepare(messages, form)
+        if not (template and template.names_developer):
+            messages = without_developers(messages)
+        return self.model.render(template, messages, arguments)
 
     def is_messages(self, body: Body) -> bool:
         return bodies.is_messages(body)
@@ -78,7 +81,8 @@ class Rules:
     def from_responses(self, body: Body) -> Body:
         chat = bodies.from_responses(body, lambda texts, _: "".join(texts) if texts else None)
         for message in chat["messages"]:
-            message["role"] = "system" if message["role"] == "developer" else message["role"]
+            if message["role"] == "developer":
+                message["role"] = "system"
         chat["messages"] = bodies.joined(
             chat["messages"], lambda last, new: "tool_calls" in new or ("content" in new and "content" not in last)
         )
@@ -90,9 +94,9 @@ class Rules:
             chat["continue_final_message"] = True
         return chat
 
-    def estimated(self, prompt: Prompt, what: str) -> Prompt:
-        prompt.notes += (Note(ESTIMATE, f"{self.name} renders {what} in a way that Tokenlane does not follow exactly"),)
-        return prompt
+    def estimate(self, what: str) -> tuple[Note]:
+        """Return the notes of a prompt that may not be the server's."""
+        return (Note(ESTIMATE, f"{self.name} renders {what} in a way that Tokenlane does not follow exactly"),)
 
 
 def template_arguments(body: Body) -> dict[str, Any]:
@@ -104,9 +108,9 @@ def template_arguments(body: Body) -> dict[str, Any]:
 
 
 def _arguments(body: Body, passed: frozenset[str]) -> dict[str, Any]:
-    if passed.isdisjoint(body) and "chat_template_kwargs" not in body:
-        return {"add_generation_prompt": True}
-    arguments = {key: body[key] for key in passed if body.get(key) not in (None, [], "")} | template_arguments(body)
+    arguments = {
+        key: body[key] for key in passed.intersection(body) if body.get(key) not in (None, [], "")
+    } | template_arguments(body)
     check_depth(arguments)
     continues = bool(arguments.get("continue_final_message"))
     if arguments.setdefault("add_generation_prompt", not continues) and continues:

@@ -1,21 +1,23 @@
-"""llama.cpp's server, with its default flags. Its own rules are in `common/chat.cpp` and `tools/server/`."""
+"""llama.cpp's server, b9222, with its default flags. Its own rules are in `common/chat.cpp` and `tools/server/`."""
 
 import functools
-import json
+import operator
 import os
 import re
 from collections.abc import Callable
+from itertools import dropwhile
 from typing import Any
 from unicodedata import is_normalized
 
 from shards.chat import bodies
 from shards.chat.bodies import Body
-from shards.chat.messages import Message, checked, is_plain, parsed, text_parts, texts
+from shards.chat.messages import Message, as_json, checked, parsed, text_parts, texts
 from shards.chat.servers.default import Rules, template_arguments
-from shards.chat.servers.llama_cpp_jinja import Engine
-from shards.chat.servers.llama_cpp_template import Probed
-from shards.inputs import DROPPED, IDS, Note, Prompt, check_depth, field
-from shards.tokenizers.vocabulary import Pipeline
+from shards.chat.servers.llama_cpp_jinja import LlamaCppJinja
+from shards.chat.servers.llama_cpp_template import ProbedTemplate
+from shards.inputs import DROPPED, Note, Prompt, check_depth, id_count
+from shards.tokenizers.pieces import SentencePieces
+from shards.tokenizers.vocabulary import NFC
 
 _CHATML = (  # for a file with no template
     "{% for it in messages %}{{ '<|im_start|>' + it.role + '\\n' + it.content + '<|im_end|>\\n' }}{% endfor %}"
@@ -27,11 +29,10 @@ _FIRST_ONLY = Note(DROPPED, "llama.cpp runs every prompt of a list, but its usag
 
 class LlamaCpp(Rules):
     name = "llama.cpp"
-    version = "b9222"
 
     @functools.cached_property
-    def _probed(self) -> Callable[[str], Probed]:
-        return functools.cache(functools.partial(Probed, Engine(self.model.date)))
+    def _probed(self) -> Callable[[str], ProbedTemplate]:
+        return functools.cache(functools.partial(ProbedTemplate, LlamaCppJinja(self.model.date)))
 
     @functools.cached_property
     def _variables(self) -> dict[str, Any]:
@@ -43,66 +44,58 @@ class LlamaCpp(Rules):
         given = body["prompt"]
         several = given if isinstance(given, list) and given and int not in map(type, given) else [given]
         prompts = [self._mixed(prompt if isinstance(prompt, list) else [prompt]) for prompt in several]
-        if len(prompts) == 1:
-            return prompts
-        if body.get("stream"):  # each prompt then has a usage of its own
-            return [self.estimated(prompt, "a streamed list of prompts") for prompt in prompts]
-        prompts[0].notes += (_FIRST_ONLY,)
-        return prompts[:1]
+        if len(prompts) > 1 and not body.get("stream"):
+            prompts[0].notes += (_FIRST_ONLY,)
+            return prompts[:1]
+        if len(prompts) > 1:  # each then has a usage of its own
+            for prompt in prompts:
+                prompt.notes += self.estimate("a streamed list of prompts")
+        return prompts
 
     def _mixed(self, items: list[Any]) -> Prompt:
         """A prompt may mix ids and texts. It gets a BOS if it starts with a text."""
-        segments = [(item, True) for item in items if isinstance(item, str)]
-        ids = [item for item in items if not isinstance(item, str)] if segments else items
-        added = self.binding.leading + self.binding.trailing if items and isinstance(items[0], str) else 0
-        prompt = Prompt(segments, len(field({"token_ids": ids}, "token_ids", IDS)) + added)
-        if segments and self._may_add_bos:
-            return self.estimated(prompt, "a completion's BOS, without the GGUF file,")
-        return self._as_converted(prompt)
-
-    @functools.cached_property
-    def _may_add_bos(self) -> bool:
-        """A GGUF file says whether to add one. DeepSeek's do, though its tokenizer.json does not."""
         binding = self.binding
-        return binding.family != "gguf" and not binding.leading and "bos_token" in binding.templates.get("default", "")
+        segments = [(item, True) for item in items if isinstance(item, str)]
+        prompt = Prompt(segments, id_count([item for item in items if not isinstance(item, str)]))
+        if items and isinstance(items[0], str):
+            prompt.tokens += binding.framing
+        # A GGUF file says whether to add one. DeepSeek's do, though its tokenizer.json does not.
+        may_add_bos = not binding.leading and "bos_token" in binding.templates.get("default", "")
+        if segments and may_add_bos and binding.family != "gguf":
+            prompt.notes += self.estimate("a completion's BOS, without the GGUF file,")
+            return prompt
+        return self._as_converted(prompt)
 
     def _as_converted(self, prompt: Prompt) -> Prompt:
         """llama.cpp normalizes no text, and gives a SentencePiece model a space after each special token."""
-        if self._stages and prompt.segments:
-            unchanged = "NFC" not in self._stages or all(is_normalized("NFC", text) for text, _ in prompt.segments)
-            if "Metaspace" in self._stages or not unchanged:
-                return self.estimated(prompt, "this text, without the GGUF file,")
-        return prompt
-
-    @functools.cached_property
-    def _stages(self) -> set[str]:
-        binding = self.binding
         vocabulary = self.binding.vocabulary
-        if binding.family == "gguf" or not isinstance(vocabulary, Pipeline):
-            return {"Metaspace"} if binding.family == "sentencepiece" else set()
-        return {stage["type"] for stage in (*vocabulary.normalizers, *vocabulary.splitters)}
+        by_library = self.binding.family == "sentencepiece" and isinstance(vocabulary, SentencePieces)
+        adds_spaces = by_library or vocabulary.splits_by("Metaspace")
+        normalizes = NFC in vocabulary.normalizers
+        if any(adds_spaces or (normalizes and not is_normalized("NFC", text)) for text, _ in prompt.segments):
+            prompt.notes += self.estimate("this text, without the GGUF file,")
+        return prompt
 
     def chat(self, body: Body) -> Prompt:
         binding = self.binding
         arguments = template_arguments(body)
         if not binding.templates and binding.family != "gguf":  # whoever converts the model chooses its template
-            return self.estimated(super().chat(body), "a model that publishes no chat template")
+            prompt = super().chat(body)
+            prompt.notes += self.estimate("a model that publishes no chat template")
+            return prompt
         if body.get("tools"):
             arguments.setdefault("tools", [_tool(tool["function"]) for tool in body["tools"]])
-        if arguments:
-            check_depth(arguments)
+        check_depth(arguments)
         default = binding.templates.get("default")
         for_tools = binding.templates.get("tool_use")
         template = self._probed((body.get("tools") and for_tools) or default or for_tools or _CHATML)
-        messages = body["messages"]
+        messages = checked(body["messages"])
         opens = body.get("add_generation_prompt") is not False
         last = None
         continues = body.get("continue_final_message")
-        if not is_plain(messages):
-            check_depth(messages)
-            messages = [checked(message) for message in messages]
         if messages[-1]["role"] == "assistant" or continues in (True, "content", "reasoning_content"):
-            messages, last, opens = messages[:-1], messages[-1], False
+            last = messages.pop()
+            opens = False
         messages = _prepared(messages, template)
         variables = {"messages": messages, "enable_thinking": template.thinks, **self._variables, **arguments}
         text = self._render(template, variables, opens)
@@ -115,28 +108,28 @@ class LlamaCpp(Rules):
         if last:
             text += self._prefill(template, variables, text, last, continues)
         prompt = self.model.prompt(text)
-        prompt.tokens += binding.leading + binding.trailing
+        prompt.tokens += binding.framing
         return self._as_converted(prompt)
 
-    def _render(self, template: Probed, variables: dict[str, Any], opens: bool) -> str:
+    def _render(self, template: ProbedTemplate, variables: dict[str, Any], opens: bool) -> str:
         """Where the tokenizer adds a BOS or an EOS, the template's own is removed."""
         text = template.render(variables | {"add_generation_prompt": True} if opens else variables)
         text = text.removeprefix(self._variables["bos_token"]) if self.binding.leading else text
         return text.removesuffix(self._variables["eos_token"]) if self.binding.trailing else text
 
-    def _prefill(self, template: Probed, variables: dict[str, Any], before: str, last: Message, asked: Any) -> str:
+    def _prefill(
+        self, template: ProbedTemplate, variables: dict[str, Any], before: str, last: Message, asked: Any
+    ) -> str:
         """Return the start of a reply that continues `last`. llama.cpp writes it itself, and leaves out its calls."""
-        (start, end), thought, said = (
-            template.tags,
-            last.get("reasoning_content", ""),
-            _joined(last.get("content"), "\n\n"),
-        )
+        start, end = template.tags
+        thought = last.get("reasoning_content", "")
+        said = _joined(last.get("content"), "\n\n")
         mid_thought = asked == "reasoning_content" or (asked != "content" and thought and not last.get("content"))
         if template.handler and not end:
             return start + said
         if not template.handler:
             opened = self._render(template, variables, True)
-            shared = before if opened.startswith(before) else os.path.commonprefix([before, opened])  # noqa: RUF071
+            shared = os.path.commonprefix([before, opened])  # noqa: RUF071
             opening = opened[len(shared) :]
             if not start:
                 return opening if mid_thought else opening + said
@@ -178,11 +171,12 @@ def _tool(function: Body) -> Body:
 
 
 def _joined(content: str | list[Any] | None, glue: str = "\n") -> str:
+    """Empty parts at the start get no glue, unless all are empty."""
     parts = texts(content)
-    return glue.join(parts[next((place for place, part in enumerate(parts) if part), 0) :])
+    return glue.join(list(dropwhile(operator.not_, parts)) or parts)
 
 
-def _prepared(given: list[Message], template: Probed) -> list[Message]:
+def _prepared(given: list[Message], template: ProbedTemplate) -> list[Message]:
     messages = [_message(message, template) for message in given]
     if not template.takes_system and messages and messages[0]["role"] == "system":
         system, *messages = messages
@@ -191,7 +185,7 @@ def _prepared(given: list[Message], template: Probed) -> list[Message]:
     return _with_results(messages) if template.handler == "early-gemma-4" else messages
 
 
-def _message(given: Message, template: Probed) -> Message:
+def _message(given: Message, template: ProbedTemplate) -> Message:
     role = given["role"]
     content = given.get("content") or ""
     if isinstance(content, list):
@@ -199,10 +193,9 @@ def _message(given: Message, template: Probed) -> Message:
     elif template.takes_parts and not template.takes_text:
         content = text_parts(content)
     message = {"role": "system" if role == "developer" and template.handler != "gpt-oss" else role, "content": content}
-    if len(given) > 2 or "content" not in given:
-        message |= {key: given[key] for key in ("reasoning_content", "name", "tool_call_id") if given.get(key)}
-        if given.get("tool_calls"):
-            message["tool_calls"] = [_call(call, template.takes_objects) for call in given["tool_calls"]]
+    message |= {key: given[key] for key in ("reasoning_content", "name", "tool_call_id") if given.get(key)}
+    if calls := given.get("tool_calls"):
+        message["tool_calls"] = [_call(call, template.takes_objects) for call in calls]
     if template.handler == "gpt-oss" and "reasoning_content" in message:
         message["thinking"] = message["reasoning_content"]
         if "tool_calls" in message:
@@ -215,10 +208,7 @@ def _message(given: Message, template: Probed) -> Message:
 
 def _call(call: Body, parse: bool) -> Body:
     arguments = call["function"]["arguments"]
-    if parse:
-        arguments = parsed(arguments)
-    elif not isinstance(arguments, str):
-        arguments = json.dumps(arguments, ensure_ascii=False, separators=(",", ":"))
+    arguments = parsed(arguments) if parse else as_json(arguments, (",", ":"))
     made = {"type": "function", "function": {"name": call["function"]["name"], "arguments": arguments}}
     return made | {"id": call["id"]} if call.get("id") else made
 

@@ -6,16 +6,14 @@ from typing import Any
 
 import jinja2
 from jinja2 import nodes
-from jinja2.compiler import Frame
 from jinja2.filters import do_dictsort
+from jinja2.runtime import Context
 
-from shards.chat.sandbox import Sandbox
-from shards.chat.shortcuts import Shortcuts
+from shards.chat.sandbox import Sandbox, filtered
 
 _SPACES = " \t\n\r\v\f"  # all that it strips: a no-break space stays
 _STRIPS = ("strip", "lstrip", "rstrip")
 _STRING_OR_FLOAT = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|(-?\d+(?:\.\d+(?:e[-+]\d+)?|e[-+]\d+))')
-_MAYBE_FLOAT = re.compile(r"\d[.e][-+\d]")
 
 
 def _tojson(
@@ -27,14 +25,10 @@ def _tojson(
     if sort_keys:
         raise TypeError("llama.cpp's tojson cannot sort keys")
     text = json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, default=lambda _: None)
-    if not _MAYBE_FLOAT.search(text):
-        return text
     return _STRING_OR_FLOAT.sub(lambda found: f"{float(found[1]):g}" if found[1] else found[0], text)
 
 
 def _text(value: Any) -> str:
-    if type(value) is str:
-        return value
     if isinstance(value, float):
         digits = f"{value:f}".rstrip("0")
         return f"{digits}0" if digits.endswith(".") else digits
@@ -55,8 +49,6 @@ def _string(value: Any) -> str:
 
 def _printed(value: Any) -> Any:
     """None and objects print as nothing, and a list as its items."""
-    if type(value) is str:
-        return value
     if isinstance(value, list | tuple):
         return "".join(map(_printed, value))
     return "" if value is None or isinstance(value, dict) else _text(value)
@@ -80,22 +72,8 @@ def _is_sequence(value: Any) -> bool:
     return not isinstance(value, dict) and hasattr(value, "__iter__")
 
 
-class _Code(Shortcuts):
-    def visit_Add(self, node: nodes.BinExpr, frame: Frame) -> None:
-        terms = [node.right]
-        left = node.left
-        while isinstance(left, nodes.Add):
-            terms = [left.right, *terms]
-            left = left.left
-        self.write("environment.add(")
-        for term in (left, *terms):
-            self.visit(term, frame)
-            self.write(", ")
-        self.write(")")
-
-
-class Engine(Sandbox):
-    code_generator_class = _Code
+class LlamaCppJinja(Sandbox):
+    intercepted_binops = Sandbox.intercepted_binops | {"+"}
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -111,33 +89,22 @@ class Engine(Sandbox):
         self.tests |= {"iterable": _is_sequence, "sequence": _is_sequence}
 
     def parse(self, source: str, name: str | None = None, filename: str | None = None) -> nodes.Template:
-        def through(filter: str, node: Any) -> Any:
-            literal = isinstance(node, nodes.TemplateData) or (
-                isinstance(node, nodes.Const) and type(node.value) is str
-            )
-            return node if literal else nodes.Filter(node, filter, [], [], None, None, lineno=node.lineno)
-
         tree = super().parse(source, name, filename)
         for output in list(tree.find_all(nodes.Output)):
-            output.nodes = [through("_printed", node) for node in output.nodes]
+            output.nodes = [filtered(node, "_printed") for node in output.nodes]
         for concat in list(tree.find_all(nodes.Concat)):
-            concat.nodes = [through("_joinable", node) for node in concat.nodes]
+            concat.nodes = [filtered(node, "_joinable") for node in concat.nodes]
         for call in tree.find_all(nodes.Call):
             if isinstance(call.node, nodes.Getattr) and call.node.attr in _STRIPS and not call.args:
                 call.args = [nodes.Const(_SPACES)]
         return tree
 
-    def add(self, *terms: Any) -> Any:
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         """Anything may be added to a text."""
-        if type(total := terms[0]) is str:
-            try:
-                return "".join(terms)
-            except TypeError:
-                pass
-        for term in terms[1:]:
-            has_text = isinstance(total, str) or isinstance(term, str)
-            total = _joinable(total) + _joinable(term) if has_text else total + term
-        return total
+        if operator != "+":
+            return super().call_binop(context, operator, left, right)
+        has_text = isinstance(left, str) or isinstance(right, str)
+        return _joinable(left) + _joinable(right) if has_text else left + right
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         """None and what is undefined have no items, and their attributes are undefined."""

@@ -3,41 +3,43 @@
 import functools
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from shards.chat.messages import Message
-from shards.chat.servers.llama_cpp_jinja import Engine
-from shards.chat.template import failed
+from shards.chat.servers.llama_cpp_jinja import LlamaCppJinja
 from shards.errors import TokenError
 
-# Templates with a handler of their own, in the order that they are tried: the words that one has, and those it lacks.
+
+class _Handler(NamedTuple):
+    """llama.cpp has code of its own for a template that has all of these `words`, and not the `unless`."""
+
+    words: list[str]
+    # What it writes to continue an assistant message: before its reasoning, and between that and its text.
+    start: str
+    end: str = "</think>"
+    unless: str | None = None
+
+
+# In the order that they are tried.
 _HANDLERS = {
-    "ministral": (("[SYSTEM_PROMPT]", "[TOOL_CALLS]", "[ARGS]"), ("[CALL_ID]",)),
-    "gpt-oss": (("<|channel|>",), ()),
-    "functionary": ((">>>all", ">>>${recipient}"), ()),
-    "kimi-k2": (("<|tool_calls_section_begin|>", "<|tool_call_begin|>"), ()),
-    "lfm2": (("<|tool_list_start|>", "<|tool_list_end|>"), ()),
-    "lfm2.5": (("List of tools: [",), ("<|tool_list_start|>",)),
-    "gigachat": (("<|role_sep|>", "<|message_sep|>"), ("<|function_call|>",)),
-    "deepseek-v3.2": (("dsml_token", "function_calls", "DSML"), ()),
-    "gemma-4": (("'<|tool_call>call:'", "{#- OpenAI Chat Completions:"), ()),
-    "early-gemma-4": (("'<|tool_call>call:'",), ()),
-}
-# What a handler writes to continue an assistant message: before its reasoning, and between that and its text.
-_OPENINGS = {
-    "ministral": ("[THINK]", "[/THINK]"),
-    "gpt-oss": (
+    "ministral": _Handler(["[SYSTEM_PROMPT]", "[TOOL_CALLS]", "[ARGS]"], "[THINK]", "[/THINK]", "[CALL_ID]"),
+    "gpt-oss": _Handler(
+        ["<|channel|>"],
         "<|start|>assistant<|channel|>analysis<|message|>",
         "<|end|><|start|>assistant<|channel|>final<|message|>",
     ),
-    "functionary": ("<|start_header_id|>assistant<|end_header_id|>\n\n>>>all\n", ""),
-    "kimi-k2": ("<|im_assistant|>assistant<|im_middle|><think>", "</think>"),
-    "lfm2": ("<|im_start|>assistant\n<think>", "</think>"),
-    "lfm2.5": ("<|im_start|>assistant\n<think>", "</think>"),
-    "gigachat": ("assistant<|role_sep|>\n", ""),
-    "deepseek-v3.2": ("<｜Assistant｜><think>", "</think>"),
-    "gemma-4": ("<|channel>thought\n", "<channel|>"),
-    "early-gemma-4": ("<|channel>thought\n", "<channel|>"),
+    "functionary": _Handler(
+        [">>>all", ">>>${recipient}"], "<|start_header_id|>assistant<|end_header_id|>\n\n>>>all\n", ""
+    ),
+    "kimi-k2": _Handler(
+        ["<|tool_calls_section_begin|>", "<|tool_call_begin|>"], "<|im_assistant|>assistant<|im_middle|><think>"
+    ),
+    "lfm2": _Handler(["<|tool_list_start|>", "<|tool_list_end|>"], "<|im_start|>assistant\n<think>"),
+    "lfm2.5": _Handler(["List of tools: ["], "<|im_start|>assistant\n<think>", unless="<|tool_list_start|>"),
+    "gigachat": _Handler(["<|role_sep|>", "<|message_sep|>"], "assistant<|role_sep|>\n", "", "<|function_call|>"),
+    "deepseek-v3.2": _Handler(["dsml_token", "function_calls", "DSML"], "<｜Assistant｜><think>"),
+    "gemma-4": _Handler(["'<|tool_call>call:'", "{#- OpenAI Chat Completions:"], "<|channel>thought\n", "<channel|>"),
+    "early-gemma-4": _Handler(["'<|tool_call>call:'"], "<|channel>thought\n", "<channel|>"),
 }
 # It switches off these checks in gpt-oss's and Ministral's templates.
 _CHECKS = (
@@ -88,18 +90,16 @@ def _calling(arguments: Any, **fields: Any) -> Message:
     return {"role": "assistant", "tool_calls": [call], **fields}
 
 
-class Probed:
-    def __init__(self, engine: Engine, source: str) -> None:
+class ProbedTemplate:
+    def __init__(self, engine: LlamaCppJinja, source: str) -> None:
         for check in _CHECKS:
             source = source.replace(f"{{%- if {check} %}}", "{%- if false %}")
-        try:
-            self._render = engine.load(source)
-        except Exception as error:
-            raise failed(error) from None
+        self.render = engine.load(source)
         self.source = source
         self.handler = ""
-        for name, (present, absent) in _HANDLERS.items():
-            if all(word in source for word in present) and not any(word in source for word in absent):
+        for name, handler in _HANDLERS.items():
+            ruled_out = handler.unless and handler.unless in source
+            if all(word in source for word in handler.words) and not ruled_out:
                 self.handler = name
                 break
         text = _Text("Hello")
@@ -108,12 +108,6 @@ class Probed:
         self.takes_parts = text.listed
         self._sample([system, _USER], tools=[])
         self.takes_system = "content" in system.read
-
-    def render(self, variables: dict[str, Any]) -> str:
-        try:
-            return self._render(variables)
-        except Exception as error:
-            raise failed(error) from None
 
     def _sample(self, messages: list[Message], **variables: Any) -> str | None:
         try:
@@ -137,14 +131,15 @@ class Probed:
     def thinks(self) -> bool:
         """The default of `enable_thinking`."""
         if self.handler:
-            return self.handler not in ("functionary", "gigachat")
+            return all(self.tags)
         return "enable_thinking" in self.source and any(self.tags)
 
     @functools.cached_property
     def tags(self) -> tuple[str, str]:
         """What it takes to stand before and after reasoning."""
         if self.handler:
-            return _OPENINGS[self.handler]
+            handler = _HANDLERS[self.handler]
+            return handler.start, handler.end
         if "Write your thoughts between <think></think> and write your response between" in self.source:
             return "<think>", "</think>"  # Granite 3.3
         reply = {"role": "assistant", "content": "Done", "reasoning_content": _MARK}
@@ -155,7 +150,8 @@ class Probed:
             start, end = _by_switch(off, on, start, end)
         if _MARK not in (whole([_USER, reply], tools=_TOOLS) or _MARK):
             calling = _calling({"key": "value"}, content=None, reasoning_content=_MARK)
-            if _MARK in (text := whole([_USER, calling], tools=_TOOLS) or ""):
+            text = whole([_USER, calling], tools=_TOOLS) or ""
+            if _MARK in text:
                 before, end = _around(text, r"\s*(")
                 start = before or start
         cuts_old_reasoning = "content.split('</think>')" in self.source and "reasoning_content" not in self.source
@@ -175,14 +171,17 @@ def _around(text: str, gap: str) -> tuple[str, str]:
 def _by_switch(off: str, on: str, start: str, end: str) -> tuple[str, str]:
     """Fill in the tags from what `enable_thinking` changes at the end of a prompt."""
     if on.startswith(off):
-        return start or (on[len(off) :] if on[len(off) :].strip() else ""), end
+        opening = on.removeprefix(off)
+        return (opening if opening.strip() and not start else start), end
     if off.startswith(on):
-        if end or not (closing := off[len(on) :]).strip():
+        closing = off.removeprefix(on)
+        if end or not closing.strip():
             return start, end
         pair = re.search(rf"({_TAG})\s*({_TAG})\Z", off)
         return pair[1] if pair and pair[2] == closing.strip() else start, closing
     for short, long in ((on, off), (off, on)):
         _, found, rest = long.rpartition(short[-64:])
-        if found and (pair := re.fullmatch(rf"\s*({_TAG})\s*({_TAG})\s*", rest)):
+        pair = re.fullmatch(rf"\s*({_TAG})\s*({_TAG})\s*", rest)
+        if found and pair:
             return start or pair[1], end or pair[2]
     return start, end

@@ -1,4 +1,4 @@
-"""SGLang, with its default flags and a tool parser. Its own rules are in `entrypoints/`, from `serving_chat.py` on."""
+"""SGLang 1.0.1, with its default flags and a tool parser. Its own rules start in `entrypoints/`'s `serving_chat.py`."""
 
 import functools
 from typing import Any
@@ -6,27 +6,23 @@ from typing import Any
 from shards.chat import bodies
 from shards.chat.bodies import Body
 from shards.chat.encoders import deepseek
-from shards.chat.messages import Message, checked, is_plain, one_system, parsed, text_parts, texts
-from shards.chat.servers.default import Rules, template_arguments
+from shards.chat.messages import Message, checked, is_plain, one_system, parsed, picked, text_parts, texts
+from shards.chat.servers.default import NOTES, Rules, template_arguments
 from shards.chat.template import Template
 from shards.errors import TokenError
-from shards.inputs import Prompt, check_depth, only_the_server
+from shards.inputs import Prompt, check_depth
 from shards.tokenizers.loading import Loading
 
 _MEDIA_WORDS = ("image", "audio", "video", "vision")  # a template that has one anywhere is given lists of parts
 _KIMI_STUB = 3  # the tokens that open Kimi K3's reply, which `prompt_tokens` leaves out
-_UNFOLLOWED = "tokenlane_unfollowed"
 
 
 class Sglang(Rules):
     name = "sglang"
-    version = "1.0.1"
     loading = Loading(auto_tokenizer=True, repairs=True)
 
-    def completion(self, prompt: str | list[int], body: Body) -> Prompt:
-        if not isinstance(prompt, str):
-            return Prompt([], len(prompt))
-        return Prompt([(prompt, not self.binding.mistral_file)], self.binding.leading + self.binding.trailing)
+    def completion(self, text: str, body: Body) -> Prompt:
+        return Prompt([(text, not self.binding.mistral_file)], self.binding.framing)
 
     def chat(self, body: Body) -> Prompt:
         if body.get("input_ids") is not None:
@@ -35,13 +31,10 @@ class Sglang(Rules):
         messages = body["messages"]
         arguments = _arguments(body)
         encoder = self.encoder
-        template = None
-        if not (encoder or model.only_code):
-            template = model.template(body.get("chat_template") or None, "tools" in arguments)
+        template = None if encoder else model.template(body.get("chat_template") or None, "tools" in arguments)
         if not is_plain(messages):
-            check_depth(messages)
             lists = _takes_lists(template) if template else encoder in (None, "mistral")
-            messages = [_message(message, lists, not model.only_code) for message in messages]
+            messages = [_message(message, lists, not model.only_code) for message in checked(messages)]
         last = messages[-1]
         started = ""
         if last["role"] == "assistant" and isinstance(last["content"], str):
@@ -57,8 +50,8 @@ class Sglang(Rules):
         if started:
             prompt.segments.append((started, encoder != "mistral"))
             prompt.tokens += max(self.binding.leading - 1, 0) + self.binding.trailing
-        if model.encoder in ("other", "deepseek-v4") or _UNFOLLOWED in body:
-            return self.estimated(prompt, body.get(_UNFOLLOWED, "this model"))
+        if model.encoder in ("other", "deepseek-v4"):
+            prompt.notes += self.estimate("this model")
         return prompt
 
     @functools.cached_property
@@ -75,9 +68,8 @@ class Sglang(Rules):
         except TokenError as error:
             if error.code != "template_error" or "tools" not in arguments:
                 raise
-        return self.model.render(
-            template, messages, arguments | {"tools": [it["function"] for it in arguments["tools"]]}
-        )
+        arguments["tools"] = [tool["function"] for tool in arguments["tools"]]
+        return self.model.render(template, messages, arguments)
 
     def _by_encoder(
         self, encoder: str | None, messages: list[Message], arguments: dict[str, Any], body: Body
@@ -91,9 +83,9 @@ class Sglang(Rules):
             return model.prompt(deepseek.v4(messages, arguments | {"thinking": thinking, "enable_thinking": False}))
         if encoder:
             lead, *rest = messages if messages[0]["role"] == "system" else [{"role": "system"}, *messages]
-            lead = lead | {"tools": [_tool(tool) for tool in body["tools"]]} if "tools" in arguments else lead
+            lead = lead | {"tools": list(map(_tool, body["tools"]))} if "tools" in arguments else lead
             text = deepseek.v32([lead, *rest], thinking, True, opens=messages[-1]["role"] != "assistant")
-            return Prompt([(text, True)], self.binding.leading + self.binding.trailing)
+            return Prompt([(text, True)], self.binding.framing)
         arguments |= {"tools": body.get("tools") or None, "response_format": body.get("response_format")}
         if self.binding.family == "kimi":
             arguments.pop("enable_thinking", None)  # nothing translates it to the name that the model's code reads
@@ -101,13 +93,13 @@ class Sglang(Rules):
             arguments["tool_choice"] = body["tool_choice"]
         messages = [it | {"role": "system"} if it["role"] == "developer" else it for it in messages]
         prompt = model.render(None, messages, arguments)
-        prompt.tokens -= _KIMI_STUB if self.binding.family == "kimi" else 0
+        if self.binding.family == "kimi":
+            prompt.tokens -= _KIMI_STUB
         return prompt
 
     def _keeps_later_system(self) -> bool:
-        if self.model.only_code or self.encoder:
-            return self.model.only_code
-        return bool(self.model.template(None, False).shows_later_system)
+        template = None if self.encoder else self.model.template(None, False)
+        return bool(template.shows_later_system) if template else self.model.only_code
 
     def from_responses(self, body: Body) -> Body:
         chat = bodies.from_responses(body, lambda texts, summaries: "\n".join(summaries or texts) or None)
@@ -121,29 +113,32 @@ class Sglang(Rules):
                 message |= {"role": "system", "content": content}
         messages = bodies.joined(chat["messages"], lambda last, new: True)
         if any(it["role"] == "system" for it in messages) and not self._keeps_later_system():
-            flat = [
-                it | {"content": "\n\n".join(texts(it["content"]))} if it["role"] == "system" else it for it in messages
-            ]
-            messages = one_system(flat)
-        for tool in chat.get("tools", ()):
-            tool["function"] = {"name": None, "description": None, "parameters": None, "strict": False} | tool[
-                "function"
-            ]
-        chat |= {"messages": messages, "tool_choice": bodies.tool_choice(body)}
-        return chat | {_UNFOLLOWED: "gpt-oss's Responses requests"} if self.model.encoder == "harmony" else chat
+            for message in messages:
+                if message["role"] == "system":
+                    message["content"] = "\n\n".join(texts(message["content"]))
+            messages = one_system(messages)
+        defaults = {"name": None, "description": None, "parameters": None, "strict": False}
+        for tool in chat["tools"]:
+            tool["function"] = defaults | tool["function"]
+        if self.model.encoder == "harmony":
+            chat[NOTES] = self.estimate("gpt-oss's Responses requests")
+        return chat | {"messages": messages, "tool_choice": bodies.tool_choice(body)}
 
     def from_messages(self, body: Body) -> Body:
         """Without a reasoning parser, it leaves out thinking blocks and does not read `thinking`."""
         skipped = () if self.encoder == "deepseek-v3.2" or self.model.only_code else ("thinking",)
         chat = bodies.from_messages(body, lambda blocks: "\n".join(filter(None, blocks)), skipped, in_order=True)
-        bodies.write_arguments(messages := chat["messages"])
-        for message in messages:
-            if isinstance(content := message.get("content"), list) and len(content) == 1:
+        bodies.write_arguments(chat["messages"])
+        for message in chat["messages"]:
+            content = message.get("content")
+            if isinstance(content, list) and len(content) == 1:
                 message["content"] = texts(content)[0]
         if any(it["role"] == "system" for it in body["messages"]) and not self._keeps_later_system():
-            chat[_UNFOLLOWED] = "a system message among a Messages request's turns"
-        for tool in chat.get("tools", ()):
-            tool["function"].setdefault("strict", False)
+            chat[NOTES] = self.estimate("a system message among a Messages request's turns")
+        chat["tools"] = [
+            {**tool, "function": {**tool["function"], "strict": tool["function"].get("strict", False)}}
+            for tool in chat["tools"]
+        ]
         effort = (body.get("output_config") or {}).get("effort")
         chat["chat_template_kwargs"] = effort and {"reasoning_effort": "max" if effort == "xhigh" else effort}
         return chat | {"tool_choice": bodies.tool_choice(body)}
@@ -161,10 +156,12 @@ def _arguments(body: Body) -> dict[str, Any]:
     arguments = template_arguments(body)
     effort = body.get("reasoning_effort")
     thinking = None
-    if isinstance(reasoning := body.get("reasoning"), dict):
+    reasoning = body.get("reasoning")
+    if isinstance(reasoning, dict):
         effort = reasoning.get("effort") or reasoning.get("reasoning_effort") or effort
         thinking = True if reasoning.get("enabled", reasoning.get("enable")) else None
-    if isinstance(switch := body.get("thinking"), dict):
+    switch = body.get("thinking")
+    if isinstance(switch, dict):
         effort = switch.get("effort") or effort
         thinking = True
     if effort is not None:
@@ -176,25 +173,24 @@ def _arguments(body: Body) -> dict[str, Any]:
         thinking = switch["type"] != "disabled"
     if thinking is not None:
         arguments = {"thinking": thinking, "enable_thinking": thinking} | arguments
-    if body.get("tools") and (choice := body.get("tool_choice")) != "none":
+    choice = body.get("tool_choice")
+    if body.get("tools") and choice != "none":
         named = choice["function"]["name"] if isinstance(choice, dict) else None
         arguments["tools"] = [_tool(tool) for tool in body["tools"] if named in (None, tool["function"]["name"])]
-    if arguments:
-        check_depth(arguments)
+    check_depth(arguments)
     return arguments | {"add_generation_prompt": True}
 
 
 def _tool(tool: Body) -> Body:
-    given = tool["function"]
-    if tool.get("defer_loading") or given.get("defer_loading"):
-        raise only_the_server("a deferred tool")
-    kept = ("description", "name", "parameters", *(() if given.get("strict") is None else ("strict",)))
+    given = bodies.function_of(tool)
+    kept = ["description", "name", "parameters"]
+    if given.get("strict") is not None:
+        kept.append("strict")
     function = {key: given[key] for key in given if key in kept} | {key: given.get(key) for key in kept}
     return {"type": tool.get("type", "function"), "function": function}
 
 
-def _message(sent: Any, lists: bool, parse: bool) -> Message:
-    given = checked(sent)
+def _message(given: Message, lists: bool, parse: bool) -> Message:
     role = given["role"].lower()
     content = given.get("content", "")
     if isinstance(content, list):
@@ -204,10 +200,12 @@ def _message(sent: Any, lists: bool, parse: bool) -> Message:
         return message
     if role == "assistant" and "reasoning" in given:
         given.setdefault("reasoning_content", given["reasoning"])
-    message |= {key: given[key] for key in ("tool_call_id", "name", "phase", "reasoning_content") if key in given}
+    message |= picked(given, "tool_call_id", "name", "phase", "reasoning_content")
     if "tool_calls" in given:
         message["tool_calls"] = [_call(call, parse) for call in given["tool_calls"]]
-    return message | ({"tools": [_tool(tool) for tool in given["tools"]]} if "tools" in given else {})
+    if "tools" in given:
+        message["tools"] = list(map(_tool, given["tools"]))
+    return message
 
 
 def _call(call: Body, parse: bool) -> Body:

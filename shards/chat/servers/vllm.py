@@ -1,4 +1,4 @@
-"""vLLM, with its default flags and a tool parser. Its own rules are in `renderers/` and `entrypoints/`."""
+"""vLLM 0.35.0, with its default flags and a tool parser. Its own rules are in `renderers/` and `entrypoints/`."""
 
 import functools
 from typing import Any
@@ -9,17 +9,17 @@ from shards.chat.encoders import deepseek, mistral
 from shards.chat.messages import (
     Message,
     checked,
-    has_developer,
     is_plain,
-    one_system,
     parsed,
+    picked,
     text_parts,
     texts,
     with_thinking,
+    without_developers,
 )
 from shards.chat.servers.default import NOTES, Rules, template_arguments
 from shards.errors import TokenError
-from shards.inputs import DROPPED, Note, Prompt, check_depth, only_the_server
+from shards.inputs import DROPPED, Note, Prompt, check_depth
 from shards.tokenizers.loading import Loading
 
 _BILLING = "x-anthropic-billing-header"  # Claude Code's, which changes with each request
@@ -29,54 +29,56 @@ _CHAT_ONLY = ("stream_options", "max_completion_tokens", "reasoning_effort", "re
 
 class Vllm(Rules):
     name = "vllm"
-    version = "0.35.0"
-    loading = Loading(auto_tokenizer=True, mistral="with_weights")
+    loading = Loading(auto_tokenizer=True, mistral_beside_weights=True)
 
     @functools.cached_property
     def encoder(self) -> str | None:
         return None if self.model.encoder == "other" else self.model.encoder
 
-    def completion(self, prompt: str | list[int], body: Body) -> Prompt:
-        if not isinstance(prompt, str):
-            return Prompt([], len(prompt), _limit(body))
-        if body.get("suffix") is not None and self.model.encoder == "deepseek-v4":
-            prompt = f"<｜fim▁begin｜>{prompt}<｜fim▁hole｜>{body['suffix']}<｜fim▁end｜>"
-        return Prompt([(prompt, not self.binding.mistral_file)], self._added(body, True), _limit(body))
+    def completions(self, body: Body) -> list[Prompt]:
+        prompts = super().completions(body)
+        for prompt in prompts:
+            prompt.limit = _limit(body)
+        return prompts
 
-    def _added(self, body: Body, by_default: bool) -> int:
-        return self.binding.leading + self.binding.trailing if body.get("add_special_tokens", by_default) else 0
+    def completion(self, text: str, body: Body) -> Prompt:
+        if body.get("suffix") is not None and self.encoder == "deepseek-v4":
+            text = f"<｜fim▁begin｜>{text}<｜fim▁hole｜>{body['suffix']}<｜fim▁end｜>"
+        added = self.binding.framing if body.get("add_special_tokens", True) else 0
+        return Prompt([(text, not self.binding.mistral_file)], added)
 
     def chat(self, body: Body) -> Prompt:
         model = self.model
-        messages = body["messages"]
+        encoder = self.encoder
         arguments = _arguments(body)
-        plain = is_plain(messages)
-        if not plain:
-            check_depth(messages)
-        if model.encoder == "harmony":  # never truncated
+        plain = is_plain(body["messages"])
+        messages = body["messages"] if plain else checked(body["messages"])
+        if encoder == "harmony":  # never truncated
             return model.harmony.render(messages, {**arguments, "reasoning_effort": body.get("reasoning_effort")})
-        if model.encoder == "mistral":
+        added = self.binding.framing if body.get("add_special_tokens") else 0
+        if encoder == "mistral":
             arguments["response_format"] = body.get("response_format")
-            prompt = model.mistral.render(mistral.with_short_ids([checked(it) for it in messages]), arguments)
-        elif model.only_code:
+            prompt = model.mistral.render(mistral.with_short_ids(messages), arguments)
+        elif encoder and not model.only_code:
+            messages = [_message(message, encoder == "deepseek-v4") for message in messages]
+            prompt = model.prompt(deepseek.encode(encoder, messages, arguments))
+            prompt.tokens += added
+        elif template := model.template(body.get("chat_template") or None, "tools" in arguments):
+            if not plain or template.loops.traced or any(it["content"].startswith(_BILLING) for it in messages):
+                messages = [_message(message, template.loops.traced) for message in messages]
+            if not template.names_developer:
+                messages = without_developers(messages)
+            prompt = model.render(template, messages, arguments)
+            prompt.tokens += added
+        else:
             arguments["response_format"] = body.get("response_format")
             if "tools" in arguments and body.get("tool_choice") not in (None, "auto"):
                 arguments["tool_choice"] = body["tool_choice"]
             prompt = model.render(None, [_message(it, True, ()) for it in messages], arguments)
-        elif model.encoder in ("deepseek-v3.2", "deepseek-v4"):
-            messages = [_message(message, model.encoder == "deepseek-v4") for message in messages]
-            prompt = model.prompt(deepseek.encode(model.encoder, messages, arguments))
-            prompt.tokens += self._added(body, False)
-        else:
-            template = model.template(body.get("chat_template") or None, "tools" in arguments)
-            if not plain or template.loops.traced or any(it["content"].startswith(_BILLING) for it in messages):
-                messages = [_message(message, template.loops.traced) for message in messages]
-            if not template.names_developer and has_developer(messages):
-                messages = one_system(messages)
-            prompt = model.render(template, messages, arguments)
-            prompt.tokens += self._added(body, False)
         prompt.limit = _limit(body)
-        return self.estimated(prompt, "this model") if model.encoder == "other" else prompt
+        if model.encoder == "other":
+            prompt.notes += self.estimate("this model")
+        return prompt
 
     def from_responses(self, body: Body) -> Body:
         if self.model.encoder == "harmony":  # where each item stays a turn
@@ -107,11 +109,14 @@ class Vllm(Rules):
             return "".join(block for block in blocks if not block.startswith(_BILLING))
 
         chat = bodies.from_messages(body, system, ("redacted_thinking",))
-        bodies.write_arguments(messages := chat["messages"])
+        messages = chat["messages"]
+        bodies.write_arguments(messages)
         for message in messages:
             found = texts(message.get("content"))
-            if message["role"] in ("system", "tool"):
-                message["content"] = system(found) if message["role"] == "system" else "\n".join(found)
+            if message["role"] == "system":
+                message["content"] = system(found)
+            elif message["role"] == "tool":
+                message["content"] = "\n".join(found)
             elif isinstance(message.get("content"), list):
                 message["content"] = text_parts(list(filter(None, found))) or None
         messages = [it for it in messages if it["role"] != "user" or it.get("content") is not None]
@@ -125,9 +130,10 @@ class Vllm(Rules):
         return chat | {"messages": messages, "tool_choice": bodies.tool_choice(body)}
 
     def _keeps_later_system(self) -> bool:
-        if self.model.only_code or self.model.encoder:
+        if self.model.encoder:
             return self.model.only_code
-        return self.model.template(None, False).shows_later_system is not None
+        template = self.model.template(None, False)
+        return not template or template.shows_later_system is not None
 
     @functools.cached_property
     def _least_effort(self) -> str:
@@ -153,34 +159,30 @@ def _arguments(body: Body) -> dict[str, Any]:
     given = template_arguments(body)
     continues = bool(body.get("continue_final_message"))
     arguments = {name: value for name, value in given.items() if value not in (None, "auto")}
-    if (effort := body.get("reasoning_effort")) is not None:
-        arguments |= {"reasoning_effort": effort} | (
-            {} if "enable_thinking" in given else {"enable_thinking": effort != "none"}
-        )
+    effort = body.get("reasoning_effort")
+    if effort is not None:
+        arguments["reasoning_effort"] = effort
+        if "enable_thinking" not in given:
+            arguments["enable_thinking"] = effort != "none"
     if body.get("tools"):
         arguments.setdefault("tools", [_tool(tool) for tool in body["tools"]])
     if body.get("documents") is not None:
         arguments["documents"] = body["documents"]
-    if arguments:
-        check_depth(arguments)
+    check_depth(arguments)
     arguments["add_generation_prompt"] = body.get("add_generation_prompt", True) and not continues
     arguments["continue_final_message"] = continues
     return arguments
 
 
 def _tool(tool: Body) -> Body:
-    given = tool["function"]
-    if tool.get("defer_loading") or given.get("defer_loading"):
-        raise only_the_server("a deferred tool")
+    given = bodies.function_of(tool)
     function = {"name": given["name"], "description": given.get("description"), "parameters": given.get("parameters")}
-    return {
-        "type": "function",
-        "function": function | ({} if given.get("strict") is None else {"strict": given["strict"]}),
-    }
+    if given.get("strict") is not None:
+        function["strict"] = given["strict"]
+    return {"type": "function", "function": function}
 
 
-def _message(sent: Any, lists: bool, always_text: tuple[str, ...] = ("tool",)) -> Message:
-    given = checked(sent)
+def _message(given: Message, lists: bool, always_text: tuple[str, ...] = ("tool",)) -> Message:
     role = given["role"]
     found = texts(given.get("content") or given.get("refusal") or given.get("content"))
     if role == "system":
@@ -190,11 +192,12 @@ def _message(sent: Any, lists: bool, always_text: tuple[str, ...] = ("tool",)) -
     if role == "assistant":
         if calls := given.get("tool_calls"):
             message["tool_calls"] = [_call(call) for call in calls]
-        if (reasoning := given.get("reasoning", given.get("reasoning_content"))) is not None:
+        reasoning = given.get("reasoning", given.get("reasoning_content"))
+        if reasoning is not None:
             message = with_thinking(message | {"reasoning": reasoning})
-    elif role == "tool" and "tool_call_id" in given:
-        message["tool_call_id"] = given["tool_call_id"]
-    message |= {key: given[key] for key in ("name", "task") if key in given}
+    elif role == "tool":
+        message |= picked(given, "tool_call_id")
+    message |= picked(given, "name", "task")
     return message | {"tools": given.get("tools")} if role == "developer" else message
 
 

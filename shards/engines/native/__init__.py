@@ -4,7 +4,7 @@ from collections.abc import Callable
 from importlib.metadata import version
 
 from shards import disk_cache
-from shards.engines import Counter
+from shards.engines import Engine
 from shards.engines.native import grammars
 from shards.tokenizers.vocabulary import Pipeline, Ranks
 
@@ -14,7 +14,9 @@ except ImportError:
     raise ImportError("its C extension was not built; install a C compiler, then Tokenlane again") from None
 
 
-class Native:
+class Native(Engine):
+    makes_ids = False
+
     def __init__(self, compiled: bytes | memoryview) -> None:
         self._kernel = _native.open(compiled)
         self.vectors = True
@@ -22,11 +24,8 @@ class Native:
     def count(self, texts: list[str], special: bool) -> list[int]:
         return _native.count(self._kernel, texts, special, self.vectors)
 
-    def doubts(self, text: str, special: bool) -> bool:
-        return False
 
-
-def load(vocabulary: Pipeline | Ranks, check: Callable[[Counter], None]) -> Native:
+def load(vocabulary: Pipeline | Ranks, check: Callable[[Engine], None]) -> Native:
     """Only tables that have passed `check` are cached, so a later process needs no reference."""
     grammar = grammars.recognize(vocabulary)
     library = "tokenizers" if isinstance(vocabulary, Pipeline) else "tiktoken"
@@ -35,7 +34,8 @@ def load(vocabulary: Pipeline | Ranks, check: Callable[[Counter], None]) -> Nati
     def make() -> bytes:
         from shards.engines.native import compiler
 
-        check(Native(compiled := compiler.compile(vocabulary, grammar, reference)))
+        compiled = compiler.compile(vocabulary, grammar, reference)
+        check(Native(compiled))
         return compiled
 
     return Native(disk_cache.remembered("tables", f"{vocabulary.fingerprint} {reference}", make))

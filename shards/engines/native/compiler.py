@@ -2,21 +2,21 @@
 
 import struct
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
 from shards import _native
 from shards.engines.native import characters, merges
-from shards.engines.native.characters import POINTS, Nfc, points
+from shards.engines.native.characters import Nfc
 from shards.engines.native.grammars import AT_SPACES, CLASSES, Grammar
 from shards.engines.native.merges import NONE, Merges, pair_table
+from shards.engines.unicode import POINTS, points
 from shards.tokenizers.vocabulary import Pipeline, Ranks
 
 _DECOMPOSITION, _COMBINING, _SYMBOL = range(POINTS, POINTS + 3)
 _RAW_TOKENS, _NORMALIZED_TOKENS, _WHOLE_ONLY = range(3)
 _ENDS_TOKEN = 1
-_IS_SPECIAL = 2
+_ENDS_SPECIAL_TOKEN = 3
 _WORD_BYTES = 15
 _BRIDGE_BITS = 1 << 20
 _ANY_LENGTH = 1 << 24
@@ -24,7 +24,8 @@ _ANY_LENGTH = 1 << 24
 
 def compile(vocabulary: Pipeline | Ranks, grammar: Grammar, library: str) -> bytes:
     """`library` names the reference and its version."""
-    found = merges.of(vocabulary, by_characters := grammar.kind == AT_SPACES)
+    by_characters = grammar.kind == AT_SPACES
+    found = merges.of(vocabulary, by_characters)
     nfc = characters.nfc(library) if grammar.nfc else Nfc({}, {}, {}, "")
     settings = grammar.kind, grammar.digits, grammar.contractions, grammar.cut_digits, grammar.nfc
     sections = [
@@ -106,20 +107,17 @@ def _unicode(nfc: Nfc, symbols: dict[str, int]) -> Iterable[tuple[int, int, int]
 
 
 def _trie(vocabulary: Pipeline | Ranks, whole_only: list[bytes]) -> Iterable[tuple[int, int, int]]:
-    added: list[dict[str, Any]] = (
-        vocabulary.added
-        if isinstance(vocabulary, Pipeline)
-        else [{"content": name, "special": True} for name in vocabulary.controls]
-    )
-    entries = [(_WHOLE_ONLY, word, False) for word in whole_only]
-    for token in filter(lambda token: token["content"], added):
+    entries = [(_WHOLE_ONLY, word, _ENDS_TOKEN) for word in whole_only]
+    for name, token in vocabulary.added.items():
         root = _NORMALIZED_TOKENS if token.get("normalized") else _RAW_TOKENS
-        entries.append((root, token["content"].encode(), token["special"]))
-    edges: dict[tuple[int, int], int] = {}
-    for node, spelling, special in entries:
+        if name:
+            entries.append((root, name.encode(), _ENDS_SPECIAL_TOKEN if token["special"] else _ENDS_TOKEN))
+    edges: dict[tuple[int, int], int] = {}  # each has the number of the node that it leads to, over two bits of flags
+    for node, spelling, flags in entries:
         for byte in spelling:
-            node = edges.setdefault(edge := (node, byte), (len(edges) + 3) << 2) >> 2
-        edges[edge] |= _ENDS_TOKEN | _IS_SPECIAL * special
+            edge = node, byte
+            node = edges.setdefault(edge, (len(edges) + 3) << 2) >> 2
+        edges[edge] |= flags
     if (len(edges) + 3) << 2 >= NONE:
         raise ValueError("its added tokens are too many")
     return ((*edge, value) for edge, value in edges.items())

@@ -3,13 +3,12 @@
 import itertools
 import unicodedata
 from collections.abc import Iterator
-from typing import Any
 
 import msgspec
 
 from shards.engines import seams
 from shards.tokenizers import patterns
-from shards.tokenizers.vocabulary import Pipeline, Ranks
+from shards.tokenizers.vocabulary import NFC, Pipeline, Ranks, Stage
 
 # In the order of their bits in native/model.h.
 CLASSES = (
@@ -33,100 +32,83 @@ class Grammar(msgspec.Struct, frozen=True):
     nfc: bool = False
 
 
-_SIGN = r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~]"""
-_CJK = "[一-龥\u3040-ゟ゠-ヿ]"
-_NUMBERS = {r"\p{N}": 1, r"\p{N}{1,3}": 3}
-_UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}"
-_LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}"
-_CASES = [
-    {"upper": f"{_UPPER}]", "lower": f"{_LOWER}]"},
-    {"upper": rf"{_UPPER}&&[^\p{{Han}}]]", "lower": rf"{_LOWER}&&[^\p{{Han}}]]", "han": r"[\p{Han}]"},  # Kimi's
-    {"upper": r"[^\P{L}a-z]", "lower": r"[^\P{L}A-Z]"},  # llama.cpp's
-]
+_DIGITS = {patterns.DIGIT: 1, patterns.THREE_DIGITS: 3}
 
 
 def _known() -> Iterator[tuple[str, Grammar]]:
-    lead = patterns.LEAD
-    spaces = {"space": r"\s", "newline": r"[\r\n]"}
-    for (numbers, digits), tail, marks in itertools.product(_NUMBERS.items(), (r"[\r\n]", r"[\r\n/]"), ("", r"\p{M}")):
-        other = rf"[^\s\p{{L}}{marks}\p{{N}}]"
-        word = r"[\p{L}\p{M}]" if marks else r"\p{L}"
-        rest = f"{numbers}| ?{other}+{tail}*|{patterns.SPACES}"
-        classes = {"lead": lead[:-1], "number": r"\p{N}", "other": other, "tail": tail, **spaces}
-        yield f"{patterns.CONTRACTIONS}|{lead}{word}+|{rest}", Grammar(PLAIN, classes | {"word": word}, digits, True)
-        for cases, suffix in itertools.product(_CASES, ("", f"{patterns.CONTRACTIONS}?")):
-            upper = cases["upper"]
-            lower = cases["lower"]
-            han = f"{cases['han']}+|" if "han" in cases else ""
-            words = f"{han}{lead}{upper}*{lower}+{suffix}|{lead}{upper}+{lower}*{suffix}"
-            yield f"{words}|{rest}", Grammar(BY_CASE, classes | cases, digits, bool(suffix))
-    classes = {"word": r"\p{L}", "number": r"\p{N}", "other": r"[^\s\p{L}\p{N}]", "space": r"\s"}
-    yield patterns.GPT2, Grammar(GPT2, classes)
-    for lead, other in (  # DeepSeek's, and llama.cpp's for it
-        (r"[^\r\n\p{L}\p{P}\p{S}]", r"[\p{P}\p{S}]"),
-        (r"(?:[^\r\n\p{L}\p{P}\p{S}]|~)", r"(?:\p{P}|[^\P{S}~])"),
+    common = {"number": patterns.DIGIT, "space": patterns.SPACE}
+    yield patterns.GPT2, Grammar(GPT2, common | {"word": patterns.LETTER, "other": patterns.OTHER})
+    common["newline"] = patterns.NEWLINE
+    for (numbers, digits), tail, (word, other) in itertools.product(
+        _DIGITS.items(),
+        (patterns.NEWLINE, patterns.NEWLINE_OR_SLASH),
+        ((patterns.LETTER, patterns.OTHER), (patterns.LETTER_OR_MARK, patterns.OTHER_BUT_MARK)),
     ):
-        classes = {"sign": _SIGN, "lead": lead, "word": r"[\p{L}\p{M}]", "other": other, "tail": r"[\r\n]", **spaces}
-        yield rf"{_SIGN}[A-Za-z]+|{lead}?[\p{{L}}\p{{M}}]+| ?{other}+[\r\n]*|{patterns.SPACES}", Grammar(PLAIN, classes)
+        rest = patterns.no_words(numbers, other, tail)
+        classes = common | {"lead": patterns.LEAD, "other": other, "tail": tail}
+        yield f"{patterns.words(word)}|{rest}", Grammar(PLAIN, classes | {"word": word}, digits, True)
+        for cases, suffix in itertools.product(patterns.CASES, ("", patterns.ANY_CONTRACTION)):
+            words = patterns.words_by_case(cases, suffix)
+            yield f"{words}|{rest}", Grammar(BY_CASE, classes | cases, digits, bool(suffix))
+    del common["number"]  # DeepSeek's pattern has no rule for digits
+    common |= {"sign": patterns.ASCII_SIGN, "word": patterns.LETTER_OR_MARK, "tail": patterns.NEWLINE}
+    for signs in (patterns.DEEPSEEK_SIGNS, patterns.LLAMA_CPP_SIGNS):
+        yield patterns.deepseek(**signs), Grammar(PLAIN, common | signs)
 
 
 KNOWN = dict(_known())
 
 
-def _pattern(pattern: str) -> Grammar:
-    if not (grammar := KNOWN.get(pattern.replace("\r", r"\r").replace("\n", r"\n"))):
-        raise Unsupported("its split pattern is not one that the kernel has")
-    return grammar
-
-
-def _regex(stage: dict[str, Any], last: bool) -> str:
-    """The last pattern may drop what it does not match, if it matches everything."""
-    if stage["type"] == "Digits" and stage.get("individual_digits"):
-        return DIGITS_STAGE
-    if stage["type"] == "Split" and (regex := stage["pattern"].get("Regex")):
-        kept = seams.KEEPS_MATCHES[: 2 if last and _SIGN not in regex else 1]
-        if (stage["behavior"], bool(stage.get("invert"))) in kept:
-            return str(regex)
+def _regex(stage: Stage, last: bool) -> str:
+    """The last pattern may drop what it does not match, if it matches everything. DeepSeek's does not."""
+    match stage:
+        case {"type": "Digits", "individual_digits": True}:
+            return DIGITS_STAGE
+        case {"type": "Split", "pattern": {"Regex": str(regex)}}:
+            way = stage["behavior"], bool(stage.get("invert"))
+            may_drop = last and patterns.ASCII_SIGN not in regex
+            if way == seams.ISOLATES_MATCHES or (way == seams.KEEPS_ONLY_MATCHES and may_drop):
+                return regex
     raise Unsupported(f"the kernel lacks its pre-tokenizer {stage['type']}")
 
 
-def _byte_level(vocabulary: Pipeline) -> Grammar:
-    if not vocabulary.splitters or (spelling := vocabulary.splitters[-1])["type"] != "ByteLevel":
+def _byte_level(vocabulary: Pipeline | Ranks) -> Grammar:
+    if not vocabulary.splitters or vocabulary.splitters[-1]["type"] != "ByteLevel":
         raise Unsupported("it is neither byte-level nor like Gemma's")
-    if vocabulary.normalizers not in ([], [{"type": "NFC"}]) or spelling.get("add_prefix_space", True):
+    *stages, spelling = vocabulary.splitters
+    if vocabulary.normalizers not in ([], [NFC]) or spelling.get("add_prefix_space", True):
         raise Unsupported("the kernel changes no text, but for NFC")
-    stages = vocabulary.splitters[:-1]
-    own = [patterns.GPT2] * spelling.get("use_regex", True)
-    *cuts, pattern = [*(_regex(stage, stage is stages[-1] and not own) for stage in stages), *own] or [""]
-    grammar = msgspec.structs.replace(_pattern(pattern), nfc=bool(vocabulary.normalizers))
+    own = [patterns.GPT2] if spelling.get("use_regex", True) else []
+    regexes = [_regex(stage, stage is stages[-1] and not own) for stage in stages] + own
+    *cuts, pattern = regexes or [""]
+    grammar = KNOWN.get(patterns.escaped(pattern))
+    if not grammar:
+        raise Unsupported("its split pattern is not one that the kernel has")
+    grammar = msgspec.structs.replace(grammar, nfc=bool(vocabulary.normalizers))
     if not cuts:
         return grammar
-    if cuts[0] not in (DIGITS_STAGE, *_NUMBERS) or cuts[1:] not in ([], [f"{_CJK}+"]):
+    digits, *runs = cuts
+    if digits not in (DIGITS_STAGE, *_DIGITS) or runs not in ([], [f"{patterns.CJK}+"]):
         raise Unsupported("its split patterns are not ones that the kernel has")
-    classes = {"cut_digit": cuts[0].removesuffix("{1,3}")} | ({"cut_run": _CJK} if cuts[1:] else {})
-    return msgspec.structs.replace(grammar, classes=grammar.classes | classes, cut_digits=_NUMBERS.get(cuts[0], 1))
+    classes = grammar.classes | {"cut_digit": digits.removesuffix("{1,3}")}
+    if runs:
+        classes["cut_run"] = patterns.CJK
+    return msgspec.structs.replace(grammar, classes=classes, cut_digits=_DIGITS.get(digits, 1))
 
 
 def recognize(vocabulary: Pipeline | Ranks) -> Grammar:
-    if isinstance(vocabulary, Ranks):
-        names = sorted(vocabulary.controls)
-        if any(map(str.startswith, names[1:], names)):
-            raise Unsupported("one of its special tokens begins with another, and tiktoken may take either")
-        if _SIGN in vocabulary.pattern:
-            raise Unsupported("tiktoken drops the text that its pattern does not match")
-        return _pattern(vocabulary.pattern)
+    names = sorted(vocabulary.controls)
+    if isinstance(vocabulary, Ranks) and any(map(str.startswith, names[1:], names)):
+        raise Unsupported("one of its special tokens begins with another, and tiktoken may take either")
     settings = vocabulary.settings
     whole_texts = seams.merges_whole_texts(vocabulary)
-    if (
-        settings.get("type", "BPE") != "BPE"
-        or settings.get("continuing_subword_prefix")
-        or settings.get("end_of_word_suffix")
-    ):
+    marks_words = settings.get("continuing_subword_prefix") or settings.get("end_of_word_suffix")
+    if settings.get("type", "BPE") != "BPE" or marks_words:
         raise Unsupported("it is not a plain BPE")
-    for token in vocabulary.added:
+    for name, token in vocabulary.added.items():
         if any(map(token.get, ("lstrip", "rstrip", "single_word"))):
             raise Unsupported("an added token strips spaces, or must be a word of its own")
-        changed = whole_texts or (vocabulary.normalizers and not unicodedata.is_normalized("NFC", token["content"]))
+        changed = whole_texts or (vocabulary.normalizers and not unicodedata.is_normalized("NFC", name))
         if token.get("normalized") and changed:
             raise Unsupported("its normalizer may change an added token")
     return Grammar(AT_SPACES) if whole_texts else _byte_level(vocabulary)

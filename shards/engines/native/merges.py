@@ -10,8 +10,8 @@ import msgspec
 import numpy as np
 
 from shards import _native
-from shards.engines.native.characters import POINTS, points
 from shards.engines.native.grammars import Unsupported
+from shards.engines.unicode import POINTS, points
 from shards.tokenizers.vocabulary import BYTE_TOKEN, TO_LATIN_1, Pipeline, Ranks
 
 NONE = 0xFFFFF
@@ -42,10 +42,10 @@ def _listed(vocabulary: Pipeline | Ranks) -> tuple[list[str], dict[tuple[int, in
         tokens = [token.decode("latin-1") for _, token in sorted(vocabulary.tokens())]
         place = {token: index for index, token in enumerate(tokens)}
         ranks = {
-            (left, right): index
+            (place[token[:at]], place[token[at:]]): index
             for index, token in enumerate(tokens)
             for at in range(1, len(token))
-            if (left := place.get(token[:at])) is not None and (right := place.get(token[at:])) is not None
+            if token[:at] in place and token[at:] in place
         }
         return tokens, ranks, list(range(len(tokens)))
     vocab = vocabulary.model["vocab"]
@@ -77,9 +77,8 @@ def _last_merges(tokens: list[str], starts: list[int], ranks: dict[tuple[int, in
     makes = np.zeros(NONE, np.uint32)
     sizes = np.array(list(map(len, tokens)), np.uint32)
     makes[: len(made)] = made
-    return np.frombuffer(
-        _native.last_merges(table, makes, alphabet[points("".join(tokens))], sizes), np.uint32
-    ).reshape(-1, 3)
+    found = _native.last_merges(table, makes, alphabet[points("".join(tokens))], sizes)
+    return np.frombuffer(found, np.uint32).reshape(-1, 3)
 
 
 def of(vocabulary: Pipeline | Ranks, by_characters: bool) -> Merges:
@@ -90,24 +89,26 @@ def of(vocabulary: Pipeline | Ranks, by_characters: bool) -> Merges:
     starts = [index for index, token in enumerate(tokens) if len(token) == 1 and spellings[index]]
     last = _last_merges(tokens, starts, ranks, made)
     merged = np.argsort(last[:, 0])[: np.count_nonzero(last[:, 0] != NONE)]
-    symbols = np.full(len(tokens), NONE)
-    symbols[starts], first = np.arange(len(starts)), len(starts) + 256 * by_characters
-    symbols[merged] = first + np.arange(len(merged))
-    settings = vocabulary.settings if isinstance(vocabulary, Pipeline) else {"ignore_merges": True, "unk_token": True}
+    ordered = [spellings[index] for index in starts]
+    settings = vocabulary.settings
     if by_characters:
         fallbacks = {index for index, token in enumerate(tokens) if BYTE_TOKEN.fullmatch(token)}
         if len(fallbacks) < 256 or not all(map(fallbacks.isdisjoint, ranks)) or "▁" not in tokens:
             raise Unsupported("it lacks a token for a byte or a space, or merges those for bytes")
         characters = {tokens[index]: symbol for symbol, index in enumerate(starts)}
-        byte_symbols, characters[" "] = list(range(len(starts), first)), characters["▁"]
+        characters[" "] = characters["▁"]
+        byte_symbols = [len(starts) + byte for byte in range(256)]
+        ordered += [b""] * 256
     else:
-        known = {spellings[index][0]: symbol for symbol, index in enumerate(starts)}
+        known = {spelling[0]: symbol for symbol, spelling in enumerate(ordered)}
         byte_symbols = [known.get(byte, NONE) for byte in range(256)]
         characters = {}
         if len(known) < 256 and (settings.get("unk_token") or settings.get("byte_fallback")):
             raise Unsupported("it lacks a token for some bytes")
-    ordered = [*(spellings[index] for index in starts), *[b""] * 256 * by_characters, *(spellings[it] for it in merged)]
+    symbols = np.full(len(tokens), NONE)
+    symbols[starts] = np.arange(len(starts))
+    symbols[merged] = len(ordered) + np.arange(len(merged))
+    ordered += [spellings[index] for index in merged]
     unreached = [spellings[index] for index in np.flatnonzero(symbols == NONE)] if settings.get("ignore_merges") else []
-    left = symbols[last[merged, 1]]
-    right = symbols[last[merged, 2]]
+    left, right = symbols[last[merged, 1:]].T
     return Merges(ordered, byte_symbols, characters, left, right, [*filter(None, ordered)], [*filter(None, unreached)])

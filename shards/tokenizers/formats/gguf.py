@@ -1,6 +1,7 @@
 """The tokenizer in a GGUF file's metadata, counted as llama.cpp counts it."""
 
 import fnmatch
+import functools
 import os
 import re
 from collections.abc import Iterable
@@ -8,19 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from shards.errors import BadTokenizer
-from shards.tokenizers import patterns
 from shards.tokenizers.contents import Contents
 from shards.tokenizers.folder import Folder
 from shards.tokenizers.formats import gguf_tokens, scored
 from shards.tokenizers.formats.gguf_header import Header
 from shards.tokenizers.formats.gguf_splits import SPLITS
 from shards.tokenizers.pieces import BYTE, CONTROL, NORMAL, UNKNOWN
-from shards.tokenizers.vocabulary import Pipeline, Vocabulary
+from shards.tokenizers.vocabulary import BYTE_TOKEN, MARKS_SPACES, Vocabulary, byte_level
 
 _PART = re.compile(r"-\d{5}(-of-\d{5}\.gguf)$")
 # Files that come with a model: a vision encoder, quantization statistics, and drafts for speculative decoding.
 _COMPANION = re.compile(r"mmproj|imatrix\.gguf$|(?:^|/)(?:mtp|eagle3|dflash)-", re.IGNORECASE)
-_TEMPLATE = "tokenizer.chat_template"
+_TEMPLATE = re.compile(r"tokenizer\.chat_template(?:\.(.*))?")
 _ROLES = {"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "pad_token": "padding"}
 # The ids that llama.cpp assumes where a file gives none.
 _DEFAULT_IDS = {"llama": {"unknown": 0, "bos": 1, "eos": 2}, "gpt2": {"bos": 11, "eos": 11}, "gemma4": {}}
@@ -46,19 +46,20 @@ def choose(folder: Folder) -> Path:
     """Return a GGUF file of the folder, if all of them have one tokenizer, as a model's quantizations do."""
     first, *others = [folder.path / name for name in models(folder.names) or fnmatch.filter(folder.names, "*.gguf")]
 
+    @functools.lru_cache(2)
     def tokenizer(file: Path) -> dict[str, Any]:
         return {key: value for key, value in _read(file).items() if key.startswith("tokenizer.")}
 
-    expected = tokenizer(first) if others else None
     for other in others:
-        if tokenizer(other) != expected:
+        if tokenizer(other) != tokenizer(first):
             raise BadTokenizer(f"{first} and {other.name} have different tokenizers; name the file that you serve")
     return first
 
 
 def load(file: Path, folder: Folder) -> Contents:
     values = _read(file)
-    if values.get("split.no") and (first := file.with_name(first_part(file.name))) != file:
+    first = file.with_name(first_part(file.name))
+    if values.get("split.no"):
         if not first.exists():
             raise BadTokenizer(f"{file} is a part of a split model, whose tokenizer is in {first.name}; download that")
         values = _read(first)
@@ -77,7 +78,7 @@ def load(file: Path, folder: Folder) -> Contents:
     # llama.cpp gives Gemma 4 its BOS whatever the file says.
     leading = int(model == "gemma4" or values.get("tokenizer.ggml.add_bos_token", bos))
     trailing = int(values.get("tokenizer.ggml.add_eos_token", False))
-    templates = {key[len(_TEMPLATE) + 1 :] or "default": value for key, value in values.items() if _is_template(key)}
+    templates = {key[1] or "default": values[key[0]] for key in map(_TEMPLATE.fullmatch, values) if key}
     return Contents(
         family="gguf",
         vocabulary=vocabulary,
@@ -88,10 +89,6 @@ def load(file: Path, folder: Folder) -> Contents:
         trailing=trailing,
         settings={"leading": leading, "trailing": trailing},
     )
-
-
-def _is_template(key: str) -> bool:
-    return key == _TEMPLATE or key.startswith(f"{_TEMPLATE}.")
 
 
 def _vocabulary(file: Path, values: dict[str, Any], names: list[str]) -> tuple[Vocabulary, bool]:
@@ -105,32 +102,19 @@ def _vocabulary(file: Path, values: dict[str, Any], names: list[str]) -> tuple[V
             raise BadTokenizer(f"{file} sets {key} to {value!r}, which Tokenlane cannot count; {_INSTEAD}")
     if model == "llama":
         return scored.vocabulary(_scored_model(values, names, kinds), added), True
-    if not (merges := values.get("tokenizer.ggml.merges")):
+    # Of a merge that is listed twice, llama.cpp keeps the first rank and tokenizers the last.
+    merges = list(dict.fromkeys(values.get("tokenizer.ggml.merges", ())))
+    if not merges:
         raise BadTokenizer(f"{file} has no merges; convert the model again, or {_INSTEAD}")
     if model == "gemma4":
-        return _gemma4(names, merges, added), True
+        # llama.cpp splits where a run of newlines starts or ends, which is to have no merge across such a place.
+        merges = [merge for merge in merges if "\n" not in merge or not merge.strip("\n ")]
+        return scored.pipeline(names, added, [MARKS_SPACES], [], merges=merges, byte_fallback=True), True
     if pre not in SPLITS:
         cause = f"has the pre-tokenizer {pre!r}, which Tokenlane does not know" if pre else "names no pre-tokenizer"
         raise BadTokenizer(f"{file} {cause}, so its counts would be a guess; {_INSTEAD}")
-    splits = SPLITS[pre]
-    ids = {name: index for index, name in enumerate(names)}
-    stages = patterns.byte_level(splits.patterns)
-    spec = {
-        "version": "1.0",
-        "added_tokens": added,
-        "normalizer": None,
-        "pre_tokenizer": {"type": "Sequence", "pretokenizers": stages},
-        "decoder": stages[-1],
-        # Of a merge that is listed twice, llama.cpp keeps the first rank and tokenizers the last.
-        "model": {"type": "BPE", "ignore_merges": splits.whole_words, "vocab": ids, "merges": [*dict.fromkeys(merges)]},
-    }
-    return Pipeline(spec, [], []), splits.bos
-
-
-def _gemma4(names: list[str], merges: list[str], added: list[dict[str, Any]]) -> Pipeline:
-    """llama.cpp splits where a run of newlines starts or ends, which is to have no merge across such a place."""
-    within = [merge for merge in dict.fromkeys(merges) if "\n" not in merge or not merge.strip("\n ")]
-    return scored.pipeline(names, within, added, [scored.MARKS_SPACES], None)
+    patterns, whole_words, bos = SPLITS[pre]
+    return scored.pipeline(names, added, [], byte_level(patterns), merges=merges, ignore_merges=whole_words), bos
 
 
 def _scored_model(values: dict[str, Any], names: list[str], kinds: list[int]) -> Any:
@@ -140,10 +124,14 @@ def _scored_model(values: dict[str, Any], names: list[str], kinds: list[int]) ->
     model.trainer_spec.byte_fallback = True
     model.normalizer_spec.add_dummy_prefix = values.get("tokenizer.ggml.add_space_prefix", True)
     model.normalizer_spec.remove_extra_whitespaces = False
-    unknown = kinds.index(UNKNOWN) if UNKNOWN in kinds else kinds.index(CONTROL)  # the library needs exactly one
+    unknown = kinds.index(UNKNOWN if UNKNOWN in kinds else CONTROL)  # the library needs exactly one
     scores = values.get("tokenizer.ggml.scores") or [0.0] * len(names)
     for index, name in enumerate(names):
-        is_byte = len(name) == 6 and re.fullmatch("<0x[0-9A-F]{2}>", name)
-        kind = BYTE if is_byte else UNKNOWN if index == unknown else NORMAL if kinds[index] == NORMAL else CONTROL
+        if BYTE_TOKEN.fullmatch(name):
+            kind = BYTE
+        elif index == unknown:
+            kind = UNKNOWN
+        else:
+            kind = NORMAL if kinds[index] == NORMAL else CONTROL
         model.pieces.add(piece=name, score=scores[index], type=kind)
     return model

@@ -33,65 +33,45 @@ class Header:
         if self._take(4) != b"GGUF":
             start = "a byte order mark" if self.data.startswith(codecs.BOM_UTF8) else repr(bytes(self.data[:16]))
             raise BadTokenizer(f"{name} is not a GGUF file, since it starts with {start}; download it again")
-        [version] = self._numbers("I", 1)
+        version = self._number("I")
         if not version & 0xFFFF:
             self._order = ">"
-            version = version >> 24
+            version >>= 24
         if version not in (2, 3):
             raise BadTokenizer(f"{name} has GGUF version {version}, not 2 or 3; give the model's tokenizer.json")
-        _tensors, keys = self._numbers("Q", 2)
-        for _ in range(self._bounded(keys)):
-            [key], [kind] = self._strings(1), self._numbers("I", 1)
+        self._number("Q")  # of tensors
+        for _ in range(self._bounded(self._number("Q"))):
+            key = self._value(_STRING)
             if not key:
                 raise self._damaged("a key is empty")
-            [self.values[key]] = self._items(kind, 1)
+            self.values[key] = self._value(self._number("I"))
         del self.data[self._at :]
 
-    def _items(self, kind: int, count: int, depth: int = 0) -> list[Any]:
-        if kind == _ARRAY:
-            return [self._array(depth + 1) for _ in range(self._bounded(count))]
+    def _value(self, kind: int, depth: int = 0) -> Any:
         if kind == _STRING:
-            return self._strings(count)
-        if kind not in _NUMBERS:
+            return self._take(self._number("Q")).decode(errors="replace")
+        if kind in _NUMBERS:
+            return self._number(_NUMBERS[kind])
+        if kind != _ARRAY:
             raise self._damaged(f"a value has the unknown type {kind}")
-        return self._numbers(_NUMBERS[kind], count)
-
-    def _array(self, depth: int) -> list[Any]:
-        if depth > _DEPTH:
+        if depth >= _DEPTH:
             raise self._damaged("its arrays are nested too deeply")
-        [kind], [count] = self._numbers("I", 1), self._numbers("Q", 1)
-        return self._items(kind, count, depth)
+        kind = self._number("I")
+        count = self._number("Q")
+        self._bounded(count * struct.calcsize(_NUMBERS.get(kind, "Q")))  # the least that they can take
+        return [self._value(kind, depth + 1) for _ in range(count)]
 
-    def _numbers(self, code: str, count: int) -> list[Any]:
-        data = self._take(count * struct.calcsize(code))
-        return list(struct.unpack(f"{self._order}{count}{code}", data))
-
-    def _strings(self, count: int) -> list[str]:
-        data = self.data
-        at = self._at
-        length = struct.Struct(f"{self._order}Q").unpack_from
-        strings = []
-        self._fill(at + 8 * count)
-        for _ in range(count):
-            start = at + 8
-            if start > len(data):
-                self._fill(start)
-            if (at := start + length(data, at)[0]) > len(data):
-                self._fill(at)
-            strings.append(data[start:at].decode(errors="replace"))
-        self._at = at
-        return strings
+    def _number(self, code: str) -> Any:
+        return struct.unpack(self._order + code, self._take(struct.calcsize(code)))[0]
 
     def _take(self, size: int) -> bytearray:
         self._at += size
-        self._fill(self._at)
-        return self.data[self._at - size : self._at]
-
-    def _fill(self, end: int) -> None:
-        if (lacking := self._bounded(end) - len(self.data)) > 0:
+        if self._at > len(self.data):
+            lacking = self._bounded(self._at) - len(self.data)
             self.data += self._read(len(self.data), max(lacking, _BLOCK))
-            if end > len(self.data):
+            if self._at > len(self.data):
                 raise BadTokenizer(f"{self._name} is cut short within its metadata; download it again")
+        return self.data[self._at - size : self._at]
 
     def _bounded(self, size: int) -> int:
         if size > _LIMIT:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from shards.tokenizers.formats.scored import added
 from shards.tokenizers.pieces import CONTROL, NORMAL, UNKNOWN, USER_DEFINED
+from shards.tokenizers.vocabulary import added_token
 
 # Each of these is a control, whatever its type.
 _ENDS = """
@@ -42,7 +42,7 @@ def types(values: dict[str, Any], names: list[str]) -> list[int]:
 
 def added_tokens(values: dict[str, Any], names: list[str], kinds: list[int]) -> list[dict[str, Any]]:
     tokens = [
-        added(index, name, kind != USER_DEFINED)
+        added_token(index, name, kind != USER_DEFINED)
         for index, (name, kind) in enumerate(zip(names, kinds, strict=True))
         if kind in (CONTROL, UNKNOWN, USER_DEFINED)
     ]

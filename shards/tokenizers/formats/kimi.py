@@ -1,20 +1,13 @@
 """Kimi's vocabulary (K2 to K3), read without the model's code."""
 
 from shards.errors import BadTokenizer
+from shards.tokenizers import patterns
 from shards.tokenizers.contents import Contents
 from shards.tokenizers.folder import Folder
 from shards.tokenizers.formats import ranks
 from shards.tokenizers.vocabulary import Ranks
 
 FILE = "tiktoken.model"
-_UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]"
-_LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]"
-_LEAD = r"[^\r\n\p{L}\p{N}]?"
-_SUFFIX = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
-PATTERN = (
-    rf"[\p{{Han}}]+|{_LEAD}{_UPPER}*{_LOWER}+{_SUFFIX}|{_LEAD}{_UPPER}+{_LOWER}*{_SUFFIX}"
-    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
 _RANKS = 163_584
 _CONTROLS = 256
 
@@ -25,7 +18,7 @@ def is_kimi(folder: Folder) -> bool:
         return False
     if folder.has_code:
         return any(name in str(folder.config["auto_map"]) for name in ("tokenization_kimi.", "tokenization_moonshot."))
-    return folder.config.get("tokenizer_class") == "TikTokenTokenizer" or not (folder.path / "tokenizer.json").exists()
+    return folder.tokenizer_class == "TikTokenTokenizer" or not (folder.path / "tokenizer.json").exists()
 
 
 def load(folder: Folder) -> Contents:
@@ -41,5 +34,5 @@ def load(folder: Folder) -> Contents:
         raise BadTokenizer(
             f"{folder.path} has no tokenizer_config.json that names Kimi's special tokens; add the model's"
         )
-    vocabulary = Ranks(tokens, PATTERN, {named.get(index, f"<|reserved_token_{index}|>"): index for index in ids})
+    vocabulary = Ranks(tokens, patterns.KIMI, {named.get(index, f"<|reserved_token_{index}|>"): index for index in ids})
     return Contents(family="kimi", vocabulary=vocabulary, variables=folder.variables, named=list(named.values()))

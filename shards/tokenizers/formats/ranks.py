@@ -14,8 +14,7 @@ def read(path: Path) -> dict[bytes, int]:
         pairs = zip(words[::2], words[1::2], strict=True)
         return {base64.b64decode(token, validate=True): int(rank) for token, rank in pairs}
     except ValueError:
-        pointer = "https://git-lfs.github.com/spec/v1" in words[:2]
-        cause = "is a Git LFS pointer, not the tokenizer; run git lfs pull"
-        raise BadTokenizer(
-            f"{path} {cause if pointer else 'is cut short or is not a tiktoken vocabulary; download it again'}"
-        ) from None
+        cause = "is cut short or is not a tiktoken vocabulary; download it again"
+        if "https://git-lfs.github.com/spec/v1" in words[:2]:
+            cause = "is a Git LFS pointer, not the tokenizer; run git lfs pull"
+        raise BadTokenizer(f"{path} {cause}") from None

@@ -8,10 +8,9 @@ Any other model is counted by the sentencepiece library.
 from collections import defaultdict
 from typing import Any
 
-from shards.tokenizers.pieces import BYTE, NORMAL, UNUSED, USER_DEFINED, Pieces
-from shards.tokenizers.vocabulary import Pipeline
+from shards.tokenizers.pieces import BYTE, NORMAL, UNUSED, USER_DEFINED, SentencePieces
+from shards.tokenizers.vocabulary import MARKS_SPACES, Pipeline, Stage
 
-MARKS_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
 BPE = 2  # of the trainer's model types
 
 
@@ -21,13 +20,7 @@ def new_model() -> Any:
     return vars(sentencepiece_model_pb2)["ModelProto"]()
 
 
-def added(index: int, content: str, special: bool) -> dict[str, Any]:
-    """Return an added token as a tokenizer.json lists it."""
-    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
-    return {"id": index, "content": content, **flags, "special": special}
-
-
-def vocabulary(model: Any, tokens: list[dict[str, Any]]) -> Pipeline | Pieces:
+def vocabulary(model: Any, tokens: list[dict[str, Any]]) -> Pipeline | SentencePieces:
     """`tokens` are found in a text first, and each text between them is encoded alone."""
     merges = _merges(model) if _is_plain(model) else None
     names = [piece.piece for piece in model.pieces]
@@ -35,25 +28,25 @@ def vocabulary(model: Any, tokens: list[dict[str, Any]]) -> Pipeline | Pieces:
     beyond = sorted(token["id"] for token in tokens if token["id"] >= len(names))
     renamed = any(token["id"] < len(names) and names[token["id"]] != token["content"] for token in tokens)
     if merges is None or renamed or beyond != list(range(len(names), len(names) + len(beyond))):
-        return Pieces(model, tokens)
+        return SentencePieces(model, tokens)
     prefix = [{"type": "Prepend", "prepend": "▁"}] if model.normalizer_spec.add_dummy_prefix else []
-    return pipeline(names, merges, tokens, [*prefix, MARKS_SPACES], None)
+    return pipeline(names, tokens, [*prefix, MARKS_SPACES], [], merges=merges, byte_fallback=True)
 
 
 def pipeline(
-    names: list[str], merges: list[Any], tokens: list[dict[str, Any]], normalizers: list[Any], splitter: Any
+    names: list[str], tokens: list[dict[str, Any]], normalizers: list[Stage], splitters: list[Stage], **model: Any
 ) -> Pipeline:
-    """Return a BPE over characters, which spells in bytes those that it lacks."""
+    """Return a BPE of these pieces and added tokens. `model` has its merges and settings."""
     ids = {name: index for index, name in enumerate(names)}
     spec = {
         "version": "1.0",
         "added_tokens": tokens,
-        "normalizer": {"type": "Sequence", "normalizers": normalizers},
-        "pre_tokenizer": splitter,
-        "decoder": None,
-        "model": {"type": "BPE", "byte_fallback": True, "vocab": ids, "merges": merges},
+        "normalizer": {"type": "Sequence", "normalizers": normalizers} if normalizers else None,
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": splitters} if splitters else None,
+        "decoder": splitters[-1] if splitters else None,
+        "model": {"type": "BPE", "vocab": ids, **model},
     }
-    return Pipeline(spec, [], [])
+    return Pipeline(spec)
 
 
 def _is_plain(model: Any) -> bool:
@@ -79,8 +72,8 @@ def _merges(model: Any) -> list[list[str]] | None:
     by_score: dict[float, list[str]] = defaultdict(list)
     ways = {}
     for piece, score in scores.items():
-        pairs = [[piece[:cut], piece[cut:]] for cut in range(1, len(piece)) if piece[:cut] in parts]
-        if pairs := [pair for pair in pairs if pair[1] in parts]:
+        halves = ([piece[:cut], piece[cut:]] for cut in range(1, len(piece)))
+        if pairs := list(filter(parts.issuperset, halves)):
             if not all(left in scores and right in scores for left, right in pairs):
                 return None
             ways[piece] = pairs

@@ -16,34 +16,37 @@ PIPELINE = "tokenizer.json"
 _PROTOBUF = rb"(?s)\n.\n"  # a first piece, its length, and its text
 
 
-class Format(NamedTuple):
+class VocabularyFormat(NamedTuple):
     pattern: str  # of its file's name
     start: bytes  # a regular expression
     load: Callable[[Path, Folder], Contents]
 
 
 MISTRAL = (
-    Format("tekken.json", rb'(?s)\s*\{.*"(?:default_vocab_size|token_bytes)"\s*:\s*["\d]\w', tekken.load),
-    Format("*.model.v[0-9]*", _PROTOBUF, sentencepiece_model.load),
+    VocabularyFormat("tekken.json", rb'(?s)\s*\{.*"(?:default_vocab_size|token_bytes)"\s*:\s*["\d]\w', tekken.load),
+    VocabularyFormat("*.model.v[0-9]*", _PROTOBUF, sentencepiece_model.load),
 )
 # In order of preference, for a folder that has several.
 FORMATS = (
-    Format(PIPELINE, rb"\s*(?:\{|\Z)", tokenizer_json.load),
+    VocabularyFormat(PIPELINE, rb"\s*(?:\{|\Z)", tokenizer_json.load),
     *MISTRAL,
-    Format("tokenizer.model", _PROTOBUF, sentencepiece_model.load),
-    Format("tokenizer.model", rb"[A-Za-z0-9+/]+=* \d+\r?\n", llama.load),
-    Format("*.gguf", b"GGUF", gguf.load),
+    VocabularyFormat("tokenizer.model", _PROTOBUF, sentencepiece_model.load),
+    VocabularyFormat("tokenizer.model", rb"[A-Za-z0-9+/]+=* \d+\r?\n", llama.load),
+    VocabularyFormat("*.gguf", b"GGUF", gguf.load),
 )
 
 
-def find(names: Iterable[str], formats: Sequence[Format] = FORMATS) -> str | None:
+def find(names: Iterable[str], formats: Sequence[VocabularyFormat] = FORMATS) -> str | None:
     """Return the preferred vocabulary file. Of several versions it is the last, as in mistral-common."""
     # The Hub's GGUF repositories keep large models in subfolders.
     names = [name for name in names if "/" not in name or name.endswith(".gguf")]
-    return next((max(found) for each in formats if (found := fnmatch.filter(names, each.pattern))), None)
+    for each in formats:
+        if found := fnmatch.filter(names, each.pattern):
+            return max(found)
+    return None
 
 
-def identify(file: Path) -> Format:
+def identify(file: Path) -> VocabularyFormat:
     """The file may be a model's weights, so only its start is read."""
     with file.open("rb") as stream:
         start = stream.read(4096).removeprefix(codecs.BOM_UTF8)
@@ -55,7 +58,8 @@ def identify(file: Path) -> Format:
     if file.name == "tekken.json":
         return named[0]
     # A tekken.json under another name is JSON too, so it is tried first.
-    for each in named if file.name == PIPELINE else (*named, *MISTRAL, *FORMATS):
+    candidates = named if file.name == PIPELINE else (*named, *MISTRAL, *FORMATS)
+    for each in candidates:
         if re.match(each.start, start):
             return each
     if file.suffix == ".json":

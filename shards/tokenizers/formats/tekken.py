@@ -35,7 +35,7 @@ class _Config(msgspec.Struct):
     version: str
 
 
-class _File(msgspec.Struct):
+class _TekkenFile(msgspec.Struct):
     config: _Config
     vocab: list[_Token]
     special_tokens: list[_Control] | None = None
@@ -44,11 +44,11 @@ class _File(msgspec.Struct):
 
 def load(file: Path, folder: Folder) -> Contents:
     try:
-        data = msgspec.json.decode(file.read_bytes().removeprefix(codecs.BOM_UTF8), type=_File)
+        data = msgspec.json.decode(file.read_bytes().removeprefix(codecs.BOM_UTF8), type=_TekkenFile)
     except msgspec.DecodeError as error:
         raise BadTokenizer(f"{file} is cut short or is not a tekken.json ({error}); download it again") from None
     config = data.config
-    first = data.config.default_num_special_tokens
+    first = config.default_num_special_tokens
     # The file lists more tokens than the model has.
     ranks = {token.token_bytes: first + token.rank for token in data.vocab[: config.default_vocab_size - first]}
     if list(ranks.values()) != list(range(first, config.default_vocab_size)):

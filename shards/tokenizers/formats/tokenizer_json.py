@@ -33,14 +33,13 @@ def framing(processor: Any) -> tuple[int, int]:
             counts = [framing(stage) for stage in stages]
             return sum(before for before, _ in counts), sum(after for _, after in counts)
         case {"single": list(parts), "special_tokens": tokens}:
-            sides = [0, 0]
-            after = False
+            sizes = [0]  # of what is before the text, and then of what is after it
             for part in parts:
                 if "Sequence" in part:
-                    after = True
+                    sizes.append(0)
                 elif token := tokens.get(part["SpecialToken"]["id"]):
-                    sides[after] += len(token["ids"])
-            return sides[0], sides[1]
+                    sizes[-1] += len(token["ids"])
+            return sizes[0], sum(sizes[1:])
         case {"cls": _, "sep": _}:  # BERT's and RoBERTa's
             return 1, 1
     return 0, 0

@@ -19,7 +19,7 @@ def history(arguments, **assistant):
 
 @pytest.fixture(scope="module", params=["qwen3", "llama-3.1", "gpt-oss", "deepseek-v3", "small-nfc", "small-fallback"])
 def with_tools(request):
-    return TokenCounter(model(request.param), backend="reference")
+    return TokenCounter(model(request.param))
 
 
 @pytest.mark.parametrize("assistant", [{}, {"content": None}])

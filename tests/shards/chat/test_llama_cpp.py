@@ -6,6 +6,7 @@ import pytest
 
 from shards.chat.model import Model
 from shards.chat.renderer import Renderer
+from shards.chat.servers.llama_cpp import LlamaCpp
 from tests.shards import ggufs
 from tests.shards.folders import bound, variant
 from tokenlane import TokenCounter, TokenError
@@ -42,9 +43,7 @@ def gguf(tmp_path):
 def render(gguf):
     def rendered(template, *messages, **body):
         model = Model(bound(gguf(template)), datetime.date(2031, 2, 3), False)
-        [prompt] = Renderer(model, "llama.cpp", True).request(
-            {"messages": list(messages), **body} if messages else body
-        )
+        [prompt] = Renderer(LlamaCpp(model, True)).request({"messages": list(messages), **body} if messages else body)
         return prompt.segments[0][0]
 
     return rendered

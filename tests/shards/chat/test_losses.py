@@ -49,6 +49,8 @@ def conversation(rng):
 def test_every_template_renders_each_text_or_says_so(tiny, server):
     loaded, rng = TokenCounter(tiny, server=server), random.Random(11)
     sources = sorted({path.read_text() for path in more("templates").rglob("*.jinja")})
+    if server:  # a template is slow to compile, so the servers take a third each
+        sources = sources[SERVERS.index(server) - 1 :: 3]
     seen = {"whole": 0, "said": 0}
     for source in sources:
         for _ in range(6):
@@ -63,7 +65,8 @@ def test_every_template_renders_each_text_or_says_so(tiny, server):
             assert whole or said, (body["messages"], source)
             assert not whole or all("tool call" in message for message in said), (body["messages"], source)
             seen["whole" if whole else "said"] += 1
-    assert len(sources) > 150 and seen["whole"] > 400 and (seen["said"] > 10 or server == "llama.cpp")  # it drops none
+    assert len(sources) >= 50 and seen["whole"] > 2.5 * len(sources)
+    assert seen["said"] > len(sources) / 15 or server == "llama.cpp"  # it drops none
 
 
 def test_a_developer_message_becomes_the_system_prompt():

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from transformers.utils.chat_template_utils import render_jinja_template
 
+from shards.chat import budget
 from shards.chat.sandbox import Sandbox
 from shards.tokenizers.folder import Folder
 from tests.models import model
@@ -86,7 +87,9 @@ RUNAWAYS = {
 
 
 @pytest.mark.parametrize("name", RUNAWAYS)
-def test_a_runaway_template_costs_one_request(name):
+def test_a_runaway_template_costs_one_request(name, monkeypatch):
+    if name == "recurses":  # the whole budget takes seconds to spend in calls
+        monkeypatch.setattr(budget, "BASE", budget.BASE // 32)
     loaded, good = counter("tiny"), {"messages": HI}
     (count,) = loaded.count([good])
     assert outcomes(loaded, [good, {**good, "chat_template": RUNAWAYS[name]}, good]) == [count, "template_limit", count]
@@ -100,4 +103,4 @@ def test_endless_recursion_costs_one_request():
 @pytest.mark.parametrize("name", ["qwen3", "smollm2"])
 def test_a_ten_million_token_history_is_within_the_budget(name):
     messages = [{"role": role, "content": "word " * 500} for role in ("user", "assistant")] * 10_000
-    assert len(rendered(counter(name, backend="reference"), {"messages": messages})) > 50_000_000
+    assert len(rendered(counter(name), {"messages": messages})) > 50_000_000

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from shards.inputs import MESSAGES
+from shards.inputs import MESSAGES, Request
 from tests.fixtures import fixture
 from tests.models import configured, model, shared
 from tests.shards.folders import HI, counter, outcomes, rendered, variant
@@ -31,13 +31,20 @@ def as_records(cases):
 
 
 @pytest.mark.parametrize(("server", "name"), MEASURED)
-def test_a_report_has_the_count_of_every_request_that_the_server_took(tmp_path, server, name):
+def test_every_request_that_the_server_took_has_its_count(tmp_path, server, name):
     cases = accepted(shared(f"servers/{server}/{name}.jsonl.gz"))
+    loaded = TokenCounter(configured(name, tmp_path), server=server)
+    counts = loaded.count(Request(case["request"]) for case in cases)
+    assert [case["case"] for case, count in zip(cases, counts, strict=True) if count != case["tokens"]] == []
+    assert (len(cases) > 150, loaded._binding.doubt) == (True, None)
+
+
+def test_a_report_has_those_counts_too(tmp_path):
+    cases = accepted(shared("servers/vllm/qwen3.jsonl.gz"))
     path = write_lines(tmp_path / "requests.jsonl", as_records(cases))
-    data = report(path, "-t", configured(name, tmp_path / "model"), "--server", server, "--shards", 0)
-    assert data["audit"]["isl"]["causes"] == []
-    assert data["audit"]["isl"]["equal"] == len(cases) > 150
-    assert data["tokenizer"]["server"] == server
+    data = report(path, "-t", configured("qwen3", tmp_path / "model"), "--server", "vllm", "--shards", 0)
+    assert (data["audit"]["isl"]["equal"], data["audit"]["isl"]["causes"]) == (len(cases), [])
+    assert data["tokenizer"]["server"] == "vllm"
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +94,7 @@ def test_a_missing_encoder_names_its_extra_and_costs_only_chats(tmp_path, monkey
     (tmp_path / f"{module}.py").write_text("raise ImportError")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     lines = json.dumps({"messages": HI}) + '\n{"prompt": "Hi"}\n'
-    done = tokenlane("count", "-t", model(name), "--server", "vllm", "--backend", "reference", input=lines, status=3)
+    done = tokenlane("count", "-t", model(name), "--server", "vllm", input=lines, status=3)
     chat, text = map(json.loads, done.stdout.splitlines())
     assert chat["error"]["code"] == "missing_package" and f"'{extra}' extra" in chat["error"]["message"]
     assert text["tokens"] > 0
@@ -95,7 +102,7 @@ def test_a_missing_encoder_names_its_extra_and_costs_only_chats(tmp_path, monkey
 
 @pytest.mark.parametrize("server", [None, "vllm", "sglang"])
 def test_kimi_k3_takes_the_thinking_switch_under_each_name(server):
-    loaded = TokenCounter(model("kimi-k3-code"), trust_remote_code=True, backend="reference", server=server)
+    loaded = TokenCounter(model("kimi-k3-code"), trust_remote_code=True, server=server)
     own = "thinking" if server == "sglang" else "enable_thinking"
     ways = [
         {"chat_template_kwargs": {"thinking": False}},
@@ -112,6 +119,10 @@ def test_a_model_whose_encoder_is_not_followed_is_an_estimate(tmp_path, family):
     folder = variant(tmp_path / "model", files={"config.json": config})
     [count] = TokenCounter(folder, server="vllm").count([{"messages": HI}])
     assert isinstance(count, Noted) and [note.code for note in count.notes] == ["estimate"]
+
+
+def test_a_report_marks_an_estimate(tmp_path):
+    folder = variant(tmp_path / "model", files={"config.json": '{"architectures": ["InklingForCausalLM"]}'})
     run = tmp_path / "run"
     data = report(write_lines(tmp_path / "r.jsonl", [record("a")]), "-t", folder, "--server", "vllm", "--out", run)
     assert "prompt_estimated" in codes(data)

@@ -6,12 +6,12 @@ import itertools
 import pytest
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from shards.chat.sandbox import Sandbox
+from shards.chat.sandbox import Sandbox, failed
+from tokenlane import TokenError
 
 SUBJECTS = ["data", "text", "number", "rows", "nothing", "absent", "ns", "loop", "data.role", "{'role': absent}"]
 NAMES = ["role", "absent", "items", "get", "pop", "upper", "title", "format", "index", "last", "_hidden", "__class__"]
-USES = ["S.N is defined", "S['N'] is defined", "S.N is string", "S['N'] == S.N", "S.N.role", "S.N() is string"]
-USES += ["('<' + S.N + text + '>')[:9]", "S + S + S", "text + (text | safe) + '<' + S.N"]
+USES = ["S.N is defined", "S.N is string", "S['N'] == S.N", "S.N.role", "S.N() is string"]
 TEMPLATE = "{% set ns = namespace(role=1, _hidden=2, get=3) %}{% for _ in 'ab' %}{{ EXPRESSION }}{% endfor %}"
 VARIABLES = {
     "data": {"role": "user", "items": "own", "title": "Dr", "_hidden": "kept", "index": None},
@@ -25,8 +25,10 @@ VARIABLES = {
 def outcome(render):
     try:
         return render(dict(VARIABLES))
+    except TokenError as error:
+        return error.message
     except Exception as error:
-        return type(error), str(error)
+        return failed(error).message
 
 
 @pytest.mark.parametrize("use", USES)

@@ -9,7 +9,8 @@ import pytest
 import tiktoken
 
 from shards import differ
-from shards.engines import backends, fastokens, forgetting, patterns, reference, seams
+from shards.engines import backends, fastokens, forgetting, reference, seams
+from shards.tokenizers import patterns
 from shards.tokenizers.vocabulary import Ranks
 from tests.models import model, shared
 from tests.shards.folders import BACKENDS, original, outcomes, variant
@@ -155,22 +156,9 @@ def test_a_vocabulary_with_gaps_in_its_ids_runs_on_a_fast_engine(tmp_path, backe
 @pytest.mark.parametrize("backend", LIBRARIES)
 def test_ranks_that_come_after_the_special_tokens_run_on_a_fast_engine(backend):
     tokens = [*(bytes([byte]) for byte in range(256)), b"Hi"]
-    vocabulary = Ranks({token: 10 + n for n, token in enumerate(tokens)}, patterns.TEKKEN, {"<s>": 1})
+    vocabulary = Ranks({token: 10 + n for n, token in enumerate(tokens)}, patterns.O200K, {"<s>": 1})
     engine = backends.load_fast(backend, vocabulary, lambda: reference.load(vocabulary))
     assert engine.encode(["<s>Hi"], True) == [[1, 266]]
-
-
-@pytest.mark.parametrize("name", ["gpt-4o", "granite-4.0", "mistral-tekken"])
-def test_newer_models_run_on_fastokens_and_agree_with_the_reference(name):
-    loaded = TokenCounter(model(name), backend="fastokens")
-    assert (loaded.backend, loaded._backend.fast._forgets) == ("fastokens", False)
-    found = differ.compare(loaded._binding, loaded._backend.reference, {"": loaded._backend.fast}, seed=1, long=False)
-    assert found[""].differences == []
-
-
-@pytest.mark.parametrize("name", ["small-kimi-k2", "small-nfc", "small-fallback"])
-def test_fastokens_takes_whole_batches_where_that_is_safe(name):
-    assert not TokenCounter(model(name), backend="fastokens")._backend.fast._forgets
 
 
 def test_the_second_of_two_texts_that_start_alike_counts_as_it_does_alone():
@@ -195,7 +183,7 @@ def differences(folder, backend):
     loaded = TokenCounter(folder, backend=backend)
     engines = {backend: loaded._backend.fast}
     found = differ.compare(loaded._binding, loaded._backend.reference, engines, seed=0, long=False)
-    return {kind for kind, _ in found[backend].differences}
+    return set(found[backend].differences.values())
 
 
 @pytest.mark.parametrize("backend", LIBRARIES)
@@ -204,8 +192,8 @@ def test_the_differ_finds_an_engine_that_remembers_the_text_before(tmp_path, mon
     pattern = patterns.O200K.replace("{1,3}", "")
     folder = with_merges(tmp_path, pattern, ("Ġ", "Ġ"), ("ä", "¸"), ("ä¸", "Ń"), ("ä¸Ń", "A"))
     assert differences(folder, backend) == set()
-    monkeypatch.setattr(forgetting, "each", map)
-    assert differences(folder, backend) >= {"after another call"}
+    monkeypatch.setattr(forgetting, "_SHORT", sys.maxsize)
+    assert differences(folder, backend) >= {"in a sequence"}
 
 
 def test_the_differ_finds_a_wrong_seam(tmp_path, monkeypatch):

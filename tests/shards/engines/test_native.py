@@ -8,13 +8,11 @@ import pytest
 
 from shards import differ
 from shards.engines.native import compiler, grammars
-from tests.models import ARCHIVED, MORE, SMALL, model
+from tests.models import model
 from tests.processes import output
 from tests.shards.folders import original, variant
 from tests.support import tokenlane
 from tokenlane import TokenCounter
-
-LEFT = {"mistral-7b", "mistral-spm-v3", "sentencepiece", "small-prepend"}  # they put a space before each text
 
 
 def differences(loaded):
@@ -25,9 +23,10 @@ def differences(loaded):
     return found.differences
 
 
-@pytest.mark.parametrize("name", [name for name in (*SMALL, "smollm2", "gpt2", *ARCHIVED, *MORE) if name not in LEFT])
+# One of each of the kernel's grammars. test_exactness.py has the other models.
+@pytest.mark.parametrize("name", ["small-nfc", "small-fallback", "small-kimi-k2", "smollm2", "gpt2", "deepseek-v3"])
 def test_it_is_the_default_and_agrees_with_the_reference(name):
-    assert differences(TokenCounter(model(name))) == []
+    assert differences(TokenCounter(model(name))) == {}
 
 
 def random_merges(rng, alphabet):
@@ -59,7 +58,7 @@ def test_any_merges_in_any_order_on_both_paths(tmp_path, seed):
         assert loaded._backend.fast.count(texts, True) == loaded._backend.reference.count(texts, True)
 
 
-@pytest.mark.parametrize("pattern", list(grammars.KNOWN)[::7], ids=lambda pattern: str(len(pattern)))
+@pytest.mark.parametrize("pattern", list(grammars.KNOWN)[1::8], ids=lambda pattern: str(len(pattern)))
 def test_patterns_that_no_shared_tokenizer_has(tmp_path, pattern):
     """Every pair of common bytes merges, so a wrong split changes the count."""
     spec, alphabet = original(), "aAsS'1/.ĠĊ~Ì"
@@ -68,7 +67,7 @@ def test_patterns_that_no_shared_tokenizer_has(tmp_path, pattern):
         for right in alphabet:
             if spec["model"]["vocab"].setdefault(left + right, size := len(spec["model"]["vocab"])) == size:
                 spec["model"]["merges"].append([left, right])
-    assert differences(TokenCounter(variant(tmp_path, spec))) == []
+    assert differences(TokenCounter(variant(tmp_path, spec))) == {}
 
 
 @pytest.mark.parametrize("name", ["small-nfc", "small-fallback"])

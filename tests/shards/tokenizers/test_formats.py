@@ -14,7 +14,7 @@ import transformers
 from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
 
 from shards.engines.probes import ALPHABETS
-from shards.tokenizers.pieces import Pieces
+from shards.tokenizers.pieces import SentencePieces
 from shards.tokenizers.vocabulary import Pipeline
 from tests.models import model
 from tests.shards.folders import bound, outcomes, variant
@@ -28,14 +28,13 @@ TEXTS = ["".join(random.Random(seed).choices(PARTS, k=seed % 40)) for seed in ra
 TEXTS += [f"{edge}{' ' * length}{edge}" for length in range(70) for edge in ("", "a")]
 
 
-@pytest.mark.parametrize("backend", ["auto", "reference"])
 @pytest.mark.parametrize("name", ["llama-4", "mistral-tekken", "mistral-spm-v3", "sentencepiece", "gpt-4o"])
-def test_vectors(name, backend):
+def test_vectors(name):
     cases = [case for case in vectors(name) if "messages" not in case["input"]]
-    counter = TokenCounter(model(name), backend=backend)
+    counter = TokenCounter(model(name))
     assert outcomes(counter, [case["input"] for case in cases]) == [case["tokens"] for case in cases]
     fast = {"mistral-spm-v3": "reference", "sentencepiece": "fastokens"}.get(name, "native")
-    assert counter.backend == (fast if backend == "auto" else "reference")
+    assert counter.backend == fast
 
 
 @pytest.mark.parametrize("version", ["v1", "v2", "v3", "v7", "tekken"])
@@ -78,10 +77,10 @@ AS_LLAMA = {
     [
         (AS_LLAMA, Pipeline),
         (AS_LLAMA | {"add_dummy_prefix": False, "split_by_whitespace": False}, Pipeline),
-        (AS_LLAMA | {"user_defined_symbols": ["<tag>"]}, Pieces),
-        (AS_LLAMA | {"remove_extra_whitespaces": True}, Pieces),
-        (AS_LLAMA | {"byte_fallback": False}, Pieces),
-        ({"model_type": "unigram"}, Pieces),
+        (AS_LLAMA | {"user_defined_symbols": ["<tag>"]}, SentencePieces),
+        (AS_LLAMA | {"remove_extra_whitespaces": True}, SentencePieces),
+        (AS_LLAMA | {"byte_fallback": False}, SentencePieces),
+        ({"model_type": "unigram"}, SentencePieces),
     ],
 )
 def test_any_sentencepiece_model_encodes_as_its_library_does(tmp_path, options, kind):

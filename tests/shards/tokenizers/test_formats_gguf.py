@@ -17,14 +17,14 @@ from tokenlane import Control, SetupError, TokenCounter
 MARKER = "\n__ggml_vocab_test__\n"
 
 
-@pytest.mark.parametrize("backend", ["fastokens", "reference"])
 @pytest.mark.parametrize("name", ["deepseek-coder", "gemma-4", "llama-bpe", "llama-spm", "qwen2"])
-def test_the_vectors_of_llama_cpp(name, backend):
+def test_the_vectors_of_llama_cpp(name):
     path = more("gguf") / f"ggml-vocab-{name}.gguf"
     texts = path.with_suffix(".gguf.inp").read_bytes().decode().removesuffix(MARKER).split(MARKER)
     expected = [list(map(int, line.split())) for line in path.with_suffix(".gguf.out").read_text().splitlines()]
-    counter = TokenCounter(path, backend=backend, special_tokens="literal")
-    assert counter.backend == backend
+    counter = TokenCounter(path, backend="fastokens", special_tokens="literal")
+    assert counter.backend == "fastokens"
+    assert counter._backend.reference.encode(texts, False) == expected
     assert [counter.encode([text.encode()]) for text in texts] == expected
     assert counter.count(texts) == list(map(len, expected))
     entries, text = dict(counter.inventory()), "naïve  吞吐量\n\n🦩"

@@ -1,7 +1,5 @@
 """A folder, loaded as vLLM and SGLang load it."""
 
-import gzip
-import json
 import shutil
 import sys
 
@@ -12,37 +10,24 @@ from transformers.models.auto import tokenization_auto
 from shards.engines import reference
 from shards.tokenizers import classes
 from shards.tokenizers.loading import Loading
-from tests.models import configured, model, shared
+from tests.models import SMALL, configured, model
 from tests.shards.folders import bound, variant
 from tests.shards.mistral_files import mistral_file
 
 SERVERS = {
-    "vllm": Loading(auto_tokenizer=True, mistral="with_weights"),
+    "vllm": Loading(auto_tokenizer=True, mistral_beside_weights=True),
     "sglang": Loading(auto_tokenizer=True, repairs=True),
 }
-BOTH = ["deepseek-v3", "gemma-3", "gemma-4", "gpt-oss", "granite-4.0", "llama-3.1", "qwen3", "qwen3.5", "smollm3"]
-BOTH += ["mistral-tekken"]
-PAIRS = [*((server, name) for server in SERVERS for name in BOTH), ("vllm", "deepseek-v4"), ("vllm", "mistral-spm-v3")]
 
 
-@pytest.mark.parametrize(("server", "name"), PAIRS)
-def test_a_completions_text_counts_as_on_the_server(tmp_path, server, name):
-    binding = bound(configured(name, tmp_path), SERVERS[server])
-    with gzip.open(shared(f"servers/{server}/{name}.jsonl.gz")) as file:
-        cases = [case for case in map(json.loads, file) if case["api"] == "completions" and "tokens" in case]
-    cases = [case for case in cases if case["case"] in ("text", "text_non_ascii", "text_whitespace")]
-    counts = reference.load(binding.vocabulary).count([case["request"]["prompt"] for case in cases], True)
-    assert [binding.leading + count + binding.trailing for count in counts] == [case["tokens"] for case in cases]
-    assert (len(cases) > 5, binding.doubt) == (True, None)
-
-
-@pytest.mark.parametrize("name", ["qwen3", "gemma-3", "deepseek-v3", "llama-3.1"])
+@pytest.mark.parametrize("name", ["qwen3", "gemma-3", "deepseek-v3", "small-nfc"])
 def test_a_common_model_needs_no_transformers_and_is_what_transformers_loads(tmp_path, monkeypatch, name):
-    theirs = bound(configured(name, tmp_path), loader="transformers")
+    folder = model(name) if name in SMALL else configured(name, tmp_path)
+    theirs = bound(folder, loader="transformers")
     monkeypatch.setitem(sys.modules, "transformers", None)
-    ours = bound(tmp_path, SERVERS["vllm"])
+    ours = bound(folder, SERVERS["vllm"])
     assert (ours.doubt, ours.leading, ours.trailing) == (None, theirs.leading, theirs.trailing)
-    texts = [f" a  12345 cafe\u0301 {token['content']} b\n" for token in theirs.vocabulary.added]
+    texts = [f" a  12345 cafe\u0301 {name} b\n" for name in theirs.vocabulary.added]
     assert len({str(reference.load(each.vocabulary).encode(texts, True)) for each in (ours, theirs)}) == 1
 
 

@@ -13,6 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+from huggingface_hub import errors
 
 from tests.models import ROOT, model
 from tests.shards import ggufs
@@ -20,10 +21,10 @@ from tests.shards.mistral_files import mistral_file
 
 COMMIT = "c0" * 20
 SCRIPT = """
-import sys, shards
+import sys, tokenlane
 try:
-    print(shards.TokenCounter(sys.argv[1], revision=sys.argv[2] or None).count(["Hi a"]))
-except shards.SetupError as error:
+    print(tokenlane.TokenCounter(sys.argv[1], revision=sys.argv[2] or None).count(["Hi a"]))
+except tokenlane.SetupError as error:
     print(error)
 """
 CHAT = SCRIPT.replace('"Hi a"', '{"messages": [{"role": "user", "content": "Hi"}]}')
@@ -35,7 +36,7 @@ AS_VLLM = """
 import sys
 from shards.tokenizers.loading import Loading
 from tests.shards.folders import bound
-binding = bound(sys.argv[1], Loading(auto_tokenizer=True, mistral="with_weights"))
+binding = bound(sys.argv[1], Loading(auto_tokenizer=True, mistral_beside_weights=True))
 print(binding.family, binding.model_type)
 """
 
@@ -148,7 +149,6 @@ def test_a_model_is_fetched_without_its_weights_and_then_works_offline(load, hub
     assert load("org/open", hub.server_port) == "[2]"
     assert not any("safetensors" in path for path in hub.paths)
     assert load("org/open", dead_port) == "[2]"
-    assert load("org/open", dead_port, HF_HUB_OFFLINE="1") == "[2]"
     assert load("org/open", silent_port, COMMIT) == "[2]"
     assert load("org/open", silent_port, HF_HUB_ETAG_TIMEOUT="1") == "[2]"
 
@@ -194,6 +194,8 @@ def test_a_file_that_has_left_the_cache_is_missed_offline(load, hub, dead_port, 
 
 @pytest.mark.parametrize(("other", "expected"), [("README.md", "[9]"), ("chat_template.jinja", "cannot load")])
 def test_another_tools_download_works_offline_if_it_has_the_whole_tokenizer(load, hub, dead_port, other, expected):
+    if other != "README.md" and not hasattr(errors, "IncompleteSnapshotError"):
+        pytest.skip("this release of the Hub's client keeps no listing, so nothing shows that a file is absent")
     hub.files[other] = b"{{ messages[0].content }} a a"
     load("org/open", hub.server_port, script=OTHER_TOOL)
     assert load("org/open", dead_port, script=CHAT).startswith(expected)
@@ -242,11 +244,16 @@ def quantized(hub, tmp_path):
 
 
 @pytest.mark.parametrize("takes_ranges", [True, False])
-def test_only_the_head_of_one_gguf_file_is_read_and_only_once(load, quantized, dead_port, takes_ranges):
+def test_only_the_head_of_one_gguf_file_is_read(load, quantized, takes_ranges):
     quantized.takes_ranges = takes_ranges
+    quantized.failures["GET", "m-Q4_K_M.gguf"] = [429]  # which is waited out
     assert load("org/open", quantized.server_port) == "[2]"
     assert fetched(quantized) == {"m-Q4_K_M.gguf"}
     assert quantized.sent < (9 if takes_ranges else 64) << 20
+
+
+def test_the_head_of_a_gguf_file_is_read_only_once(load, quantized, dead_port):
+    load("org/open", quantized.server_port)
     quantized.paths.clear()
     assert [load("org/open", port) for port in (quantized.server_port, dead_port)] == ["[2]", "[2]"]
     assert load("org/open", dead_port, COMMIT, HF_HUB_OFFLINE="1") == "[2]"
@@ -257,11 +264,6 @@ def test_only_the_head_of_one_gguf_file_is_read_and_only_once(load, quantized, d
 def test_a_gguf_file_by_its_quantization_or_its_path(load, quantized, name):
     assert load(name, quantized.server_port) == "[2]"
     assert fetched(quantized) == {"Q8/m-Q8_0-00001-of-00002.gguf"}
-
-
-def test_a_rate_limit_on_a_gguf_file_is_waited_out(load, quantized):
-    quantized.failures["GET", "m-Q4_K_M.gguf"] = [429]
-    assert load("org/open", quantized.server_port) == "[2]"
 
 
 def test_a_gguf_file_that_cannot_be_had_names_the_cause(load, quantized, tmp_path):

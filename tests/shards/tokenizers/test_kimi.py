@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from shards.tokenizers import kimi_cuts
-from tests.models import model
+from tests.models import SMALL, model
 from tests.shards.folders import BACKENDS, HI, Loads, counter, outcomes, rendered
 from tests.shards.vectors import wrapper as load_wrapper
 from tokenlane import SetupError, TokenCounter
@@ -42,7 +42,7 @@ def test_texts_count_as_in_the_wrapper(k3, wrapper):
     loads = Loads(k3)
     for policy in ("recognize", "literal"):
         expected = {name: len(wrapper.encode(text, policy == "recognize")) for name, text in TEXTS.items()}
-        for backend in BACKENDS:
+        for backend in BACKENDS if k3 in SMALL else ["native"]:
             counts = loads.counter(backend, special_tokens=policy).count(TEXTS.values())
             assert dict(zip(TEXTS, counts, strict=True)) == expected, (policy, backend)
 
