@@ -1,12 +1,15 @@
 # Every target first sets up what it needs in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests that exercise a dependency. Of those that are made for each model, only a few models' run.
 LOWEST := tests/shards/{test_counter,engines/test_exactness,chat/test_{chat,sandbox,shortcuts},tokenizers/test_hub}.py \
 	tests/aggregator/{figures,report} tests/aggregator/{counting/test_units,cli/test_query,integrations/test_proxy}.py \
-	tests/aggregator/{render/test_layout,store/test_{frames,rows,stored}}.py
+	tests/aggregator/{render/test_layout,store/test_{frames,rows,stored}}.py \
+	-k "not (newer or deepseek or llama-3 or gpt-oss or gemma or mistral-7b or (kimi-k and not small))"
 SHELL := bash
 SOURCES := pyproject.toml setup.py $(wildcard native/*)
 CHECKED := -std=c11 -O1 -g -Wall -Wextra -Wpedantic -Werror -fsanitize=address,undefined -fno-sanitize-recover=all
+PARALLEL ?= -n auto --maxprocesses 4 --dist worksteal
 FUZZ_SECONDS ?= 600
 
 .PHONY: demo test lowest sanitize fuzz lint bench e2e soak
@@ -15,22 +18,26 @@ demo: .venv/.installed
 	@$(BIN)/tokenlane report docs/examples/requests.jsonl -t HuggingFaceTB/SmolLM2-135M-Instruct
 
 test: .venv/.dev
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest $(PARALLEL)
 
 # The counting, store and report tests, with each dependency at its lower bound.
 lowest: .venv/lowest/.installed
-	.venv/lowest/bin/pytest -n auto --maxprocesses 4 --dist worksteal $(LOWEST)
+	.venv/lowest/bin/pytest $(PARALLEL) $(LOWEST)
 
-# The kernel's and the scanner's tests, in a copy of the source whose extension has ASan and UBSan.
-# It is built without SSE2, so that the portable code runs too.
+# The kernel's and the scanner's tests, in copies of the source whose extension has ASan and UBSan. One has the SSE2
+# code that users of x86-64 get. The other has the portable code, which differs only in how the kernel splits a text.
 sanitize: .venv/.dev
-	rm -rf build/checked && mkdir -p build/checked && cp -r aggregator shards tokenlane build/checked
-	gcc $(CHECKED) -U__SSE2__ -shared -fPIC -I$$($(BIN)/python -c 'import sysconfig as s; print(s.get_path("include"))') \
-		native/*.c -o build/checked/shards/_native.abi3.so
-	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
-		PYTHONMALLOC=malloc PYTHONSAFEPATH=1 PYTHONPATH=$(CURDIR)/build/checked \
-		$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -o "pythonpath=build/checked ." \
-		tests/shards/engines/test_native.py tests/aggregator/streams/test_laws.py $(ONLY)
+	$(call sanitized,usual,) tests/shards/engines/test_native.py tests/aggregator/streams/test_laws.py $(ONLY)
+	$(call sanitized,portable,-U__SSE2__) tests/shards/engines/test_native.py -k "small-nfc or any_merges"
+
+define sanitized
+rm -rf build/$(1) && mkdir -p build/$(1) && cp -r aggregator shards tokenlane build/$(1)
+gcc $(CHECKED) $(2) -shared -fPIC -I$$($(BIN)/python -c 'import sysconfig as s; print(s.get_path("include"))') \
+	native/*.c -o build/$(1)/shards/_native.abi3.so
+LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
+	PYTHONMALLOC=malloc PYTHONSAFEPATH=1 PYTHONPATH=$(CURDIR)/build/$(1) \
+	$(BIN)/pytest $(PARALLEL) -o "pythonpath=build/$(1) ."
+endef
 
 # It needs clang with libFuzzer. `make -j3 fuzz` runs the three at once.
 fuzz: fuzz-kernel fuzz-scanner fuzz-loader
@@ -52,7 +59,7 @@ bench: .venv/.dev
 	$(BIN)/pytest bench
 
 e2e: .venv/.dev
-	E2E=1 $(BIN)/pytest tests/e2e
+	E2E=1 $(BIN)/pytest $(PARALLEL:worksteal=loadfile) tests/e2e
 
 soak: .venv/.dev
 	SOAK=1 $(BIN)/pytest -s tests/aggregator/drain/test_soak.py

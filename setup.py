@@ -1,5 +1,6 @@
 """The C extension. All else is in pyproject.toml. Without a compiler, the install goes on without it."""
 
+import sysconfig
 from glob import glob
 
 from setuptools import Extension, setup
@@ -13,4 +14,7 @@ NATIVE = Extension(
     optional=True,
 )
 
-setup(ext_modules=[NATIVE], options={"bdist_wheel": {"py_limited_api": "cp311"}})
+if sysconfig.get_config_var("Py_GIL_DISABLED"):  # a free-threaded Python has no stable ABI to build it on
+    setup()
+else:
+    setup(ext_modules=[NATIVE], options={"bdist_wheel": {"py_limited_api": "cp311"}})

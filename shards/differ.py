@@ -36,8 +36,8 @@ _RUNS = (" ", "\n ", "\t", "\u3000", "1", "١", "A", "=", "'", "\u0301")
 _ENDINGS = ("", "y", "  y", "\n", "\x0b\n", "/", "ll", "1", "١", "٪", "\u0323")
 
 
-def cases(vocabulary: Vocabulary, seed: int, long: bool) -> Iterator[tuple[str, Iterable[str]]]:
-    """Yield each kind of text, with its texts."""
+def cases(vocabulary: Vocabulary, words: list[str], seed: int, long: bool) -> Iterator[tuple[str, Iterable[str]]]:
+    """Yield each kind of text, with its texts. `words` are the vocabulary's tokens."""
     rng = random.Random(seed)
     rounds = 20_000 if long else 150
     points = [point for point in range(sys.maxunicode + 1) if not 0xD800 <= point < 0xE000]
@@ -58,7 +58,6 @@ def cases(vocabulary: Vocabulary, seed: int, long: bool) -> Iterator[tuple[str, 
     some = added[:20] + rng.sample(added, min(20, len(added)))
     yield "added tokens", (f"a {name} b{name}\n{name[:-1]}" for name in (added if long else some))
     yield "added tokens", mixes([*some, *(name[: len(name) // 2] for name in some), *"   \n\na1<>|\u0338" * 4])
-    words = [token.decode(errors="ignore") for _, token in vocabulary.tokens()]
     yield "vocabulary", words if long else rng.sample(words, min(rounds, len(words)))
     yield "vocabulary", mixes(words)
     lengths = (255, 256, 257, 4097, 25_000, 70_000, 300_000) if long else (257, 4097)
@@ -67,10 +66,9 @@ def cases(vocabulary: Vocabulary, seed: int, long: bool) -> Iterator[tuple[str, 
     yield "long texts", ("".join(rng.choices(words + [*SPACES] * 500, k=lengths[-1] // 4)) for _ in range(4))
 
 
-def sequences(vocabulary: Vocabulary, seed: int, long: bool) -> Iterator[list[str]]:
+def sequences(vocabulary: Vocabulary, words: list[str], seed: int, long: bool) -> Iterator[list[str]]:
     """Yield runs of texts that start alike, then part or repeat, to show what one text leaves behind for the next."""
     rng = random.Random(seed)
-    words = [token.decode(errors="ignore") for _, token in vocabulary.tokens()]
     # A pattern that splits by case cuts a token such as "中A" or not, depending on how the capitals end.
     mixed_case = [word for word in words if re.fullmatch(" ?[一-龥]+[A-Z]+", word)]
     stems = [f"a{run * n}" for run in _RUNS for n in ((1, 2, 3, 100, 2000) if long else (2,))]
@@ -126,15 +124,16 @@ def compare(
     def right_ids(texts: list[str], special: bool) -> dict[str, Any]:
         return dict(zip(texts, _answers(truth.encode, texts, special), strict=True))
 
+    words = [token.decode(errors="ignore") for _, token in binding.vocabulary.tokens()]
     trials = {name: Trial(engine, binding.vocabulary, guarded) for name, engine in engines.items()}
-    for kind, texts in cases(binding.vocabulary, seed, long):
+    for kind, texts in cases(binding.vocabulary, words, seed, long):
         pieces = itertools.chain.from_iterable(map(binding.cut, texts))
         while batch := list(itertools.islice(pieces, 2048)):
             for special in (True, False) if kind in ("added tokens", "vocabulary") else (True,):
                 expected = right_ids(batch, special)
                 for trial in trials.values():
                     trial.check(kind, trial.ask, batch, special, expected)
-    for run in sequences(binding.vocabulary, seed, long):
+    for run in sequences(binding.vocabulary, words, seed, long):
         expected = right_ids(list(set(run)), True)
         for trial in trials.values():
             for kind, ask in (("in a sequence", trial.ask), ("through the prefix cache", trial.cache.count)):

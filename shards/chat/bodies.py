@@ -8,26 +8,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from shards.chat.messages import Message, picked, text_parts, texts
-from shards.inputs import MESSAGES, only_the_server
+from shards.inputs import only_the_server
 
 Body = Mapping[str, Any]
-_MESSAGES_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking")
 
 
-def is_messages(body: Body) -> bool:
-    """A Messages request with none of these marks is a chat request as well."""
-    if MESSAGES in body or body.get("system"):
-        return True
-    try:
-        if any("input_schema" in tool or _is_built_in(tool) for tool in body.get("tools") or ()):
-            return True
-        lists = [message["content"] for message in body["messages"] if type(message.get("content")) is list]
-        return any(block.get("type") in _MESSAGES_BLOCKS for content in lists for block in content)
-    except (TypeError, AttributeError):
-        return False  # rendering says what is wrong with it
-
-
-def _is_built_in(tool: Body) -> bool:
+def is_built_in(tool: Body) -> bool:
     return "name" in tool and tool.get("type") not in (None, "custom", "function")
 
 
@@ -113,7 +99,7 @@ def from_messages(
         messages += _turns(message, skipped, in_order) if isinstance(message["content"], list) else [dict(message)]
     tools = body.get("tools") or []
     for tool in tools:
-        if _is_built_in(tool):
+        if is_built_in(tool):
             raise only_the_server(f"a tool of type {tool['type']!r}")
     if body.get("mcp_servers"):
         raise only_the_server("a tool of type 'mcp'")

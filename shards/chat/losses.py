@@ -77,6 +77,8 @@ def _with_text(part: Any, text: str) -> Any:
 
 def _shape(message: Message) -> Hashable:
     content = message.get("content")
+    if len(message) == 2 and type(content) is str:  # as nearly all of a long history's are
+        return message["role"], not content
     texts = tuple(map(_has_text, content)) if isinstance(content, list) else bool(content)
     return message["role"], texts, content is None, len(message.get("tool_calls") or ()), *message
 

@@ -16,54 +16,8 @@ FAST = ("native", "fastokens", "basetenkenizer")  # each is a module of this pac
 _TRIED = {"auto": ("native", "fastokens"), "native": ("native", "fastokens"), "reference": ()}
 
 
-def load_reference(name: str, vocabulary: Vocabulary) -> Engine:
-    try:
-        return reference.load(vocabulary)
-    except BaseException as error:
-        if not is_fault(error):
-            raise
-        raise BadTokenizer(f"{name} is not a usable tokenizer ({describe(error)}); download it again") from None
-
-
 class _Differs(Exception):
     pass
-
-
-def load_fast(backend: str, vocabulary: Vocabulary, truth: Callable[[], Engine]) -> Engine | str:
-    """Return the engine if it loads and agrees with `truth()` on the probes, else the reason why not."""
-    if isinstance(vocabulary, Wrapper):
-        return "cannot run a wrapper's own encode"
-
-    def check(engine: Engine) -> None:
-        texts = [text for text in probes.texts(vocabulary) if not engine.doubts(text)]
-        for special in (True, False):
-            _probe(engine, texts, special, truth().encode(texts, special))
-
-    try:
-        engine: Engine = importlib.import_module(f"shards.engines.{backend}").load(vocabulary, check)
-    except _Differs as error:
-        return str(error)
-    except ImportError as error:
-        return f"is not installed ({error})"
-    except BaseException as error:
-        if not is_fault(error):
-            raise
-        return f"cannot load this model ({str(error) if isinstance(error, ValueError) else describe(error):.400})"
-    return engine
-
-
-def _probe(engine: Engine, texts: list[str], special: bool, expected: list[list[int]]) -> None:
-    """An engine may refuse a few texts, as it does a byte that the vocabulary lacks."""
-    refused = 0
-    for text, ids in zip(texts, expected, strict=True):
-        try:
-            wrong_ids = engine.makes_ids and engine.encode([text], special) != [ids]
-            if wrong_ids or engine.count([text], special) != [len(ids)]:
-                raise _Differs(f"differs from the reference on the probe {text[:40]!a}")
-        except ValueError:
-            refused += 1
-            if refused > len(texts) * 0.3:
-                raise
 
 
 class Backend:
@@ -91,11 +45,46 @@ class Backend:
         self.warning = refusal and f"{wanted} {refusal}; {instead} counts instead, exactly but more slowly"
 
     def load(self, name: str) -> Engine | str:
-        return load_fast(name, self._vocabulary, lambda: self.reference)
+        """Return a fast engine if it loads and agrees with the reference on the probes, else the reason why not."""
+        if isinstance(self._vocabulary, Wrapper):
+            return "cannot run a wrapper's own encode"
+        try:
+            engine: Engine = importlib.import_module(f"shards.engines.{name}").load(self._vocabulary, self._checked)
+        except _Differs as error:
+            return str(error)
+        except ImportError as error:
+            return f"is not installed ({error})"
+        except BaseException as error:
+            if not is_fault(error):
+                raise
+            return f"cannot load this model ({str(error) if isinstance(error, ValueError) else describe(error):.400})"
+        return engine
+
+    def _checked(self, engine: Engine) -> Engine:
+        """An engine may refuse a few probes, as it does a byte that the vocabulary lacks."""
+        texts = [text for text in probes.texts(self._vocabulary) if not engine.doubts(text)]
+        for special in (True, False):
+            refused = 0
+            for text, ids in zip(texts, self.reference.encode(texts, special), strict=True):
+                try:
+                    wrong_ids = engine.makes_ids and engine.encode([text], special) != [ids]
+                    if wrong_ids or engine.count([text], special) != [len(ids)]:
+                        raise _Differs(f"differs from the reference on the probe {text[:40]!a}")
+                except ValueError:
+                    refused += 1
+                    if refused > len(texts) * 0.3:
+                        raise
+        return engine
 
     @functools.cached_property
     def reference(self) -> Engine:
-        return load_reference(self._model, self._vocabulary)
+        try:
+            return reference.load(self._vocabulary)
+        except BaseException as error:
+            if not is_fault(error):
+                raise
+            message = f"{self._model} is not a usable tokenizer ({describe(error)}); download it again"
+            raise BadTokenizer(message) from None
 
     @functools.cached_property
     def _encoder(self) -> Engine | None:

@@ -33,7 +33,5 @@ class Baseten(ForgettingEngine):
         return self._doubted.occur_in(text)
 
 
-def load(vocabulary: Pipeline | Ranks, check: Callable[[Engine], None]) -> Engine:
-    engine = Baseten(vocabulary)
-    check(engine)
-    return engine
+def load(vocabulary: Pipeline | Ranks, check: Callable[[Engine], Engine]) -> Engine:
+    return check(Baseten(vocabulary))

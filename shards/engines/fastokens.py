@@ -42,7 +42,5 @@ class Fastokens(ForgettingEngine):
         return "\u017f" in text or "\u180e" in text or (self._recent is not None and self._recent.occur_in(text))
 
 
-def load(vocabulary: Pipeline | Ranks, check: Callable[[Engine], None]) -> Engine:
-    engine = Fastokens(vocabulary)
-    check(engine)
-    return engine
+def load(vocabulary: Pipeline | Ranks, check: Callable[[Engine], Engine]) -> Engine:
+    return check(Fastokens(vocabulary))

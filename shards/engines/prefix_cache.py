@@ -17,8 +17,7 @@ from shards import gil
 from shards.errors import Counts, TokenError
 from shards.inputs import MAX_CHARS
 
-# A third each for the young counts, the old counts and whole prefixes.
-MAX_BYTES = 36 << 20
+_SHARE = 12 << 20  # bytes each for the young counts, the old counts and whole prefixes
 _ENTRY_BYTES = 128  # a key, a count and their place in a dict
 # A block costs about 2 µs to look up, which is what 300 characters cost to encode. Longer texts take longer blocks.
 _OFFSETS = [4096]
@@ -46,12 +45,9 @@ def blocks(text: str, seams: re.Pattern[str] | None, start: int = 0) -> list[str
 class PrefixCache:
     """Forgets by halves: when the young counts fill their share, the old go, unless they have been used again."""
 
-    def __init__(
-        self, count: Callable[[list[str], bool], Counts], seams: re.Pattern[str] | None, max_bytes: int = MAX_BYTES
-    ) -> None:
+    def __init__(self, count: Callable[[list[str], bool], Counts], seams: re.Pattern[str] | None) -> None:
         self._count = count
         self._seams = seams
-        self._share = max_bytes // 3
         self._young: dict[int, int] = {}
         self._old: dict[int, int] = {}
         # Each has one character past its last seam, which is what makes that a seam.
@@ -72,9 +68,9 @@ class PrefixCache:
                 young[sample] = 0
         counts = self._by_blocks(texts, familiar, special) if familiar else self._count(texts, special)
         size = len(young) * _ENTRY_BYTES
-        if size > self._share * 7 // 8:
+        if size > _SHARE * 7 // 8:
             self._young = {}
-            self._old = young if size <= self._share else {}
+            self._old = young if size <= _SHARE else {}
         return counts
 
     def _by_blocks(self, texts: list[str], familiar: list[int], special: bool) -> Counts:
@@ -125,6 +121,6 @@ class PrefixCache:
         """When the prefixes fill their share they all go. One that is still in use is made again from its blocks."""
         self._prefixes[name] = prefix, tokens
         self._held += 2 * _ENTRY_BYTES + sys.getsizeof(prefix)
-        if self._held > self._share:
+        if self._held > _SHARE:
             self._prefixes = {}
             self._held = 0

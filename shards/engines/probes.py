@@ -2,7 +2,7 @@
 
 import random
 
-from shards.tokenizers.vocabulary import Pipeline, Ranks
+from shards.tokenizers.vocabulary import Vocabulary
 
 SPACES = " \t\n\r\x0b\x0c\x1c\x1d\x1e\x1f\x85\xa0\u1680\u180e\u2003\u200b\u2028\u2029\u202f\u205f\u3000\ufeff"
 ALPHABETS = {
@@ -30,7 +30,7 @@ _FIXED = [
 _WORDS = [*"'''    \n\n\t.,-=/_(1sStmdAé中я", "20", "345", "Se", "Th", "re", "RE", "ve", "Mo", "ll", "LL", "Do", "it"]
 
 
-def texts(vocabulary: Pipeline | Ranks) -> list[str]:
+def texts(vocabulary: Vocabulary) -> list[str]:
     # A wrong split shows only where the vocabulary has a token across it, so a few chosen texts are not enough.
     rng = random.Random(0)
     mixes = ["".join(rng.choices(pieces, k=24)) for pieces in [_WORDS] * 5 + [*ALPHABETS.values()] for _ in range(12)]

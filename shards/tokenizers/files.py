@@ -64,13 +64,12 @@ def _read(name: str, path: Path, folder: Folder, options: CountOptions, loading:
     trust = options["trust_remote_code"]
     standard = path.is_dir() or path.name in _STANDARD_NAMES
     found = table.identify(file) if file.is_file() else None
-    if options["loader"] == "transformers" and _transformers_reads(found, standard, folder):
-        return auto_tokenizer.contents(auto_tokenizer.load(folder, trust, None if standard else file))
-    if found:
+    by_choice = options["loader"] == "transformers" and _transformers_reads(found, standard, folder)
+    if found and not by_choice:
         contents = found.load(file, folder)
         return served.adjust(contents, folder, loading, trust) if loading.auto_tokenizer and standard else contents
-    if (trust and folder.sources) or (loading.auto_tokenizer and folder.config):
-        return auto_tokenizer.contents(auto_tokenizer.load(folder, trust))
+    if by_choice or (trust and folder.sources) or (loading.auto_tokenizer and folder.config):
+        return auto_tokenizer.contents(auto_tokenizer.load(folder, trust, None if standard else file))
     way = "--trust-remote-code to run its own code" if folder.sources else "--loader transformers for other formats"
     others = "Kimi tiktoken.model" if folder.has_code else "tekken.json, tokenizer.model or GGUF file"
     raise BadTokenizer(f"{name} has no tokenizer.json and no {others}; check the name, or pass {way}")

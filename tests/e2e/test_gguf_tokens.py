@@ -37,7 +37,7 @@ def compare():
 
     def run(path, samples):
         """One process takes all the texts, with a control between them."""
-        counter = TokenCounter(path)
+        counter = TokenCounter(path, backend="reference")
         control = counter._binding.variables["eos_token"]
         whole = control.join(samples)
         command = [program, "-m", path, "--stdin", "--ids", "--no-escape", "--log-disable"]
@@ -71,7 +71,9 @@ def unsplit():
 @pytest.mark.parametrize("pre", sorted(SPLITS.keys() - NEWER))
 def test_a_pre_tokenizer(compare, unsplit, tmp_path, pre):
     keys = ggufs.converted(unsplit, pre) | {"bos_token_id": 0, "eos_token_id": 0}
-    compare(ggufs.write(tmp_path / "m.gguf", keys), texts(1, 3000))
+    # The first name of a split is tried in full. Of the others, it remains to be shown that they have the same.
+    first = min(name for name in SPLITS.keys() - NEWER if SPLITS[name] == SPLITS[pre])
+    compare(ggufs.write(tmp_path / "m.gguf", keys), texts(1, 3000 if pre == first else 600))
 
 
 @pytest.mark.parametrize("name", ["deepseek-coder", "gemma-4", "llama-bpe", "llama-spm", "qwen2"])

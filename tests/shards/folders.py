@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from unittest import mock
 
-from shards.engines import backends
+from shards.engines import backends, reference
 from shards.options import CountOptions, filled
 from shards.tokenizers.binding import bind
 from shards.tokenizers.loading import AS_PUBLISHED
@@ -46,7 +46,7 @@ class Loads:
     def __init__(self, name):
         self.name = name
         self._bindings = {}
-        self._load_reference = functools.cache(backends.load_reference)
+        self._load_reference = functools.cache(reference.load)
         self._backend = functools.cache(backends.Backend)
 
     def _bind(self, name, options, loading=AS_PUBLISHED):
@@ -59,8 +59,11 @@ class Loads:
         return self._bindings[key]
 
     def counter(self, backend, **options):
-        shared = mock.patch.multiple(backends, Backend=self._backend, load_reference=self._load_reference)
-        with shared, mock.patch("shards.counter.bind", self._bind):
+        with (
+            mock.patch.object(backends, "Backend", self._backend),
+            mock.patch.object(reference, "load", self._load_reference),
+            mock.patch("shards.counter.bind", self._bind),
+        ):
             loaded = TokenCounter(model(self.name), backend=backend, date="2026-12-25", **options)
             assert loaded._backend.reference  # loaded now, while it can be shared
         return loaded

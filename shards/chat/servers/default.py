@@ -9,7 +9,7 @@ from shards.chat.encoders import deepseek, mistral
 from shards.chat.messages import MessageForm, checked, is_plain, prepare, without_developers
 from shards.chat.model import Model
 from shards.errors import TokenError
-from shards.inputs import ESTIMATE, Note, Prompt, check_depth, id_count
+from shards.inputs import ESTIMATE, MESSAGES, Note, Prompt, check_depth, id_count
 from shards.tokenizers.loading import AS_PUBLISHED, Loading
 
 # Fields of the body that are handed to the template. `chat_template_kwargs` overrides them.
@@ -18,6 +18,7 @@ _PASSED = frozenset(
 )
 _PASSED_TO_CODE = _PASSED | {"tool_choice", "response_format"}
 _WITH_PARTS = MessageForm(takes_parts=frozenset({"system", "user", "assistant"}))
+_MESSAGES_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking")
 # A key of a chat that was made from another API's body: the notes of that step.
 NOTES = "tokenlane_notes"
 
@@ -76,7 +77,16 @@ class Rules:
         return self.model.render(template, messages, arguments)
 
     def is_messages(self, body: Body) -> bool:
-        return bodies.is_messages(body)
+        """A Messages request with none of these marks is a chat request as well."""
+        if MESSAGES in body or body.get("system"):
+            return True
+        try:
+            if any("input_schema" in tool or bodies.is_built_in(tool) for tool in body.get("tools") or ()):
+                return True
+            lists = [message["content"] for message in body["messages"] if type(message.get("content")) is list]
+            return any(block.get("type") in _MESSAGES_BLOCKS for content in lists for block in content)
+        except (TypeError, AttributeError):
+            return False  # rendering says what is wrong with it
 
     def from_responses(self, body: Body) -> Body:
         chat = bodies.from_responses(body, lambda texts, _: "".join(texts) if texts else None)

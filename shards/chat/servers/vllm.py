@@ -102,7 +102,7 @@ class Vllm(Rules):
     def is_messages(self, body: Body) -> bool:
         """Only its Messages API reads `thinking` and `output_config`."""
         steers = isinstance(body.get("thinking") or body.get("output_config"), dict)
-        return bodies.is_messages(body) or (steers and "max_tokens" in body and body.keys().isdisjoint(_CHAT_ONLY))
+        return super().is_messages(body) or (steers and "max_tokens" in body and body.keys().isdisjoint(_CHAT_ONLY))
 
     def from_messages(self, body: Body) -> Body:
         def system(blocks: list[str]) -> str:

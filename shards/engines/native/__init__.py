@@ -25,7 +25,7 @@ class Native(Engine):
         return _native.count(self._kernel, texts, special, self.vectors)
 
 
-def load(vocabulary: Pipeline | Ranks, check: Callable[[Engine], None]) -> Native:
+def load(vocabulary: Pipeline | Ranks, check: Callable[[Engine], Engine]) -> Native:
     """Only tables that have passed `check` are cached, so a later process needs no reference."""
     grammar = grammars.recognize(vocabulary)
     library = "tokenizers" if isinstance(vocabulary, Pipeline) else "tiktoken"

@@ -34,17 +34,13 @@ def compile(vocabulary: Pipeline | Ranks, grammar: Grammar, library: str) -> byt
         _byte_pairs(found),
         _bridges(found),
         "".join(nfc.decompositions.values()).encode("utf-32-le"),
-        pair_table(found.left, found.right, np.arange(found.first, len(found.spellings))),
+        pair_table(found.steps),
         _words(found.words),
-        _table(_unicode(nfc, found.characters)),
-        _table(_trie(vocabulary, found.whole_only)),
+        pair_table(_unicode(nfc, found.characters)),
+        pair_table(_trie(vocabulary, found.whole_only)),
     ]
     head = struct.pack("<18I", *settings, by_characters, bool(found.whole_only), 0, *map(len, sections))
     return b"".join([head, *(section + bytes(-len(section) % 8) for section in sections)])
-
-
-def _table(entries: Iterable[tuple[int, int, int]]) -> bytes:
-    return pair_table(*np.array(list(entries), np.uint64).reshape(-1, 3).T)
 
 
 def _before_spaces(found: Merges) -> str:
@@ -66,7 +62,8 @@ def _classes(grammar: Grammar, library: str, unsettled: str, joins: str) -> tupl
 
 def _byte_pairs(found: Merges) -> bytes:
     pairs = np.full(1 << 16, NONE, np.uint32)
-    for symbol, spelling in enumerate(found.spellings[found.first :], found.first):
+    for _, _, symbol in found.steps:
+        spelling = found.spellings[symbol]
         if len(spelling) == 2:
             pairs[int.from_bytes(spelling)] = symbol
     return pairs.tobytes()
@@ -74,15 +71,17 @@ def _byte_pairs(found: Merges) -> bytes:
 
 def _bridges(found: Merges) -> bytes:
     bits = np.zeros(_BRIDGE_BITS, bool)
-    spellings = found.spellings
-    for pair in zip(found.left.tolist(), found.right.tolist(), strict=True):
-        left = spellings[pair[0]]
-        right = spellings[pair[1]]
+    for first, second, _ in found.steps:
+        left = found.spellings[first]
+        right = found.spellings[second]
         bits[_native.bridge(_ANY_LENGTH | left[-1], right[0])] = True
         if left[-1] & 0xC0 == 0x80 and right[0] & 0xF0 == 0xE0:
-            sides = left[-3:] if len(left) > 2 else left[-1:], right[:3] if len(right) > 2 else right[:1]
-            bits[_native.bridge(*(int.from_bytes(side, "little") for side in sides))] = True
-    for byte in (byte for byte, symbol in enumerate(found.byte_symbols) if symbol == NONE):
+            end = int.from_bytes(left[-3:], "little") if len(left) > 2 else left[-1]
+            start = int.from_bytes(right[:3], "little") if len(right) > 2 else right[0]
+            bits[_native.bridge(end, start)] = True
+    for byte, symbol in enumerate(found.byte_symbols):
+        if symbol != NONE:
+            continue
         # The reference drops it, so whatever stands on its two sides may merge.
         for other in range(256):
             bits[[_native.bridge(_ANY_LENGTH | byte, other), _native.bridge(_ANY_LENGTH | other, byte)]] = True

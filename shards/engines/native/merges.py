@@ -4,6 +4,8 @@ A token is made in a text by the same merges as when it stands alone. So of all 
 of those can ever happen, and the rest are left out.
 """
 
+from array import array
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -21,39 +23,34 @@ class Merges(msgspec.Struct):
     spellings: list[bytes]  # of each symbol, as a text has it
     byte_symbols: list[int]
     characters: dict[str, int]  # where a text starts as characters, and not as bytes
-    left: Any  # of each merge, in order. Their symbols follow those that a text starts as.
-    right: Any
+    steps: list[tuple[int, int, int]]  # of each merge: its two symbols, and the one that it makes
     words: list[bytes]  # those that are one token
     whole_only: list[bytes]  # those that are one only if they are a whole piece
 
-    @property
-    def first(self) -> int:
-        return len(self.spellings) - len(self.left)
 
-
-def pair_table(firsts: Any, seconds: Any, values: Any) -> bytes:
-    first, second, value = (np.asarray(column, np.uint64) for column in (firsts, seconds, values))
-    return _native.table(first << np.uint64(41) | second << np.uint64(20) | value, False)
+def pair_table(entries: Iterable[tuple[int, int, int]]) -> bytes:
+    """Each entry is the two halves of a key, and its value."""
+    return _native.table(array("Q", (first << 41 | second << 20 | value for first, second, value in entries)), False)
 
 
 def _listed(vocabulary: Pipeline | Ranks) -> tuple[list[str], dict[tuple[int, int], int], list[int]]:
     """Return the tokens, each pair's rank, and the token that each rank makes. Tokens go by their place in the list."""
     if isinstance(vocabulary, Ranks):
-        tokens = [token.decode("latin-1") for _, token in sorted(vocabulary.tokens())]
-        place = {token: index for index, token in enumerate(tokens)}
+        place = {token.decode("latin-1"): index for index, (_, token) in enumerate(sorted(vocabulary.tokens()))}
         ranks = {
             (place[token[:at]], place[token[at:]]): index
-            for index, token in enumerate(tokens)
+            for token, index in place.items()
             for at in range(1, len(token))
             if token[:at] in place and token[at:] in place
         }
-        return tokens, ranks, list(range(len(tokens)))
+        return list(place), ranks, list(place.values())
     vocab = vocabulary.model["vocab"]
     place = {token: index for index, token in enumerate(vocab)}
     if len(set(vocab.values())) < len(vocab):
         raise Unsupported("two of its tokens have one id")
-    lines = [line for line in vocabulary.model["merges"] if not (isinstance(line, str) and line.startswith("#version"))]
-    pairs = [line.split(" ") if isinstance(line, str) else line for line in lines]
+    pairs = vocabulary.model["merges"]
+    if pairs and isinstance(pairs[0], str):
+        pairs = [line.split(" ") for line in pairs if not line.startswith("#version")]
     ranks = {(place[left], place[right]): rank for rank, (left, right) in enumerate(pairs)}
     return list(vocab), ranks, [place[left + right] for left, right in pairs]
 
@@ -72,8 +69,7 @@ def _last_merges(tokens: list[str], starts: list[int], ranks: dict[tuple[int, in
     """Return each token's last merge: its rank, which is NONE if merging does not lead to it, and its two parts."""
     alphabet = np.full(POINTS, NONE, np.uint32)
     alphabet[[ord(tokens[index]) for index in starts]] = starts
-    pairs = np.array(list(ranks), np.uint64).reshape(-1, 2)
-    table = pair_table(pairs[:, 0], pairs[:, 1], list(ranks.values()))
+    table = pair_table((*pair, rank) for pair, rank in ranks.items())
     makes = np.zeros(NONE, np.uint32)
     sizes = np.array(list(map(len, tokens)), np.uint32)
     makes[: len(made)] = made
@@ -110,5 +106,5 @@ def of(vocabulary: Pipeline | Ranks, by_characters: bool) -> Merges:
     symbols[merged] = len(ordered) + np.arange(len(merged))
     ordered += [spellings[index] for index in merged]
     unreached = [spellings[index] for index in np.flatnonzero(symbols == NONE)] if settings.get("ignore_merges") else []
-    left, right = symbols[last[merged, 1:]].T
-    return Merges(ordered, byte_symbols, characters, left, right, [*filter(None, ordered)], [*filter(None, unreached)])
+    steps = symbols[np.column_stack([last[merged, 1:], merged])].tolist()
+    return Merges(ordered, byte_symbols, characters, steps, [*filter(None, ordered)], [*filter(None, unreached)])

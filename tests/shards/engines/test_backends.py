@@ -157,7 +157,7 @@ def test_a_vocabulary_with_gaps_in_its_ids_runs_on_a_fast_engine(tmp_path, backe
 def test_ranks_that_come_after_the_special_tokens_run_on_a_fast_engine(backend):
     tokens = [*(bytes([byte]) for byte in range(256)), b"Hi"]
     vocabulary = Ranks({token: 10 + n for n, token in enumerate(tokens)}, patterns.O200K, {"<s>": 1})
-    engine = backends.load_fast(backend, vocabulary, lambda: reference.load(vocabulary))
+    engine = backends.Backend(backend, "ranks", vocabulary).fast
     assert engine.encode(["<s>Hi"], True) == [[1, 266]]
 
 

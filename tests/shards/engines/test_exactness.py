@@ -176,7 +176,8 @@ def test_other_pipelines_count_as_their_reference(name):
     reference.no_padding()
     loads = Loads(name)
     vocabulary = loads.counter("auto")._binding.vocabulary
-    texts = [text for _, kind in differ.cases(vocabulary, 2, False) for text in list(kind)[-60:]]
+    words = [token.decode(errors="ignore") for _, token in vocabulary.tokens()]
+    texts = [text for _, kind in differ.cases(vocabulary, words, 2, False) for text in list(kind)[-60:]]
     texts += ["", "word " * 2000, "[CLS] a </s> b <|endoftext|> <extra_id_0>"]
     expected = [len(ids) for ids in reference.encode_batch_fast(texts, add_special_tokens=False)]
     for backend in ("auto", *BACKENDS):
