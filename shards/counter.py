@@ -180,7 +180,7 @@ class TokenCounter:
             for piece in runs:
                 if isinstance(piece, str):
                     for text in self._binding.cut(piece):
-                        ids += self._backend.encode(text, False)
+                        ids += self._backend.encode(text)
                 elif piece.name in controls:
                     ids.append(controls[piece.name])
                 else:
@@ -208,7 +208,7 @@ class TokenCounter:
         binding = self._binding
         verdicts = {"reference": "usable: it defines the right count"}
         for name in backends.FAST:
-            fast = name == self.backend or self._backend.load(name)
+            fast = self._backend.load(name)
             verdicts[name] = f"not usable: it {fast}" if isinstance(fast, str) else "usable: it passes the probes"
         [chat] = self.count([{"messages": [{"role": "user", "content": "Hi"}]}])
         source = "the model's code" if binding.code else f"Jinja ({', '.join(binding.templates)})"

@@ -22,8 +22,12 @@ def _chat(body: Body, messages: list[Message], tools: list[Any]) -> dict[str, An
 
 
 def _tool(tool: Body, schema: str) -> Body:
-    function = {"name": tool["name"], "description": tool.get("description"), "parameters": tool.get(schema)}
-    function["strict"] = tool.get("strict")
+    function = {
+        "name": tool["name"],
+        "description": tool.get("description"),
+        "parameters": tool.get(schema),
+        "strict": tool.get("strict"),
+    }
     return {"type": "function", "function": {name: value for name, value in function.items() if value is not None}}
 
 

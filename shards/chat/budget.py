@@ -44,6 +44,13 @@ class Budget:
         if self.left < 0:
             raise TokenError("template_limit", "the chat template loops too long or makes too much text")
 
+    def made(self, value: Any) -> Any:
+        """Pay for a value, and return it. Every text that a template prints comes here, so most take no second call."""
+        self.left -= len(value) if type(value) is str else weight(value)
+        if self.left < 0:
+            self.spend(0)
+        return value
+
     def operation(self, operator: str, left: Any, right: Any) -> None:
         if operator == "%":
             if isinstance(left, str):

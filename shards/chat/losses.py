@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from shards.chat.bodies import Body
-from shards.chat.messages import Message
+from shards.chat.messages import Message, picked
 from shards.errors import TokenError
 from shards.inputs import Prompt
 
@@ -39,8 +39,8 @@ class LossFinder:
 
     def find(self, body: Body) -> Loss | None:
         """`body` has been rendered, so it is well formed."""
-        steering = [(name, repr(body[name])) for name in _STEERING if name in body]
-        key = hash((*map(_shape, body["messages"]), not body.get("tools"), *steering))
+        steering = repr(picked(body, *_STEERING))
+        key = hash((*map(_shape, body["messages"]), not body.get("tools"), steering))
         if key not in self._known:
             if len(self._known) >= _SHAPES:
                 self._known.clear()

@@ -122,13 +122,14 @@ def text_parts(content: str | list[Any] | None) -> list[Any]:
 def _text(part: Any) -> str:
     if isinstance(part, str):
         return part
-    kind = part.get("type", "text" if "text" in part else "media") if isinstance(part, dict) else None
-    if isinstance(kind, str):
-        if kind not in _TEXT_PARTS:
-            raise TokenError("not_text", f"a message has a part of type {kind!r}, which only the server can count")
-        text = part.get(_TEXT_PARTS[kind])
-        if isinstance(text, str):
-            return text
+    if isinstance(part, dict):
+        kind = part.get("type", "text" if "text" in part else "media")
+        if isinstance(kind, str):
+            if kind not in _TEXT_PARTS:
+                raise TokenError("not_text", f"a message has a part of type {kind!r}, which only the server can count")
+            text = part.get(_TEXT_PARTS[kind])
+            if isinstance(text, str):
+                return text
     raise TokenError("invalid_input", "a text part must be an object with a text")
 
 

@@ -17,7 +17,7 @@ from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
 from shards import gil
-from shards.chat.budget import AMPLIFYING, STEP, Budget, weight
+from shards.chat.budget import AMPLIFYING, STEP, Budget
 from shards.chat.shortcuts import Shortcuts
 from shards.errors import TokenError, describe
 
@@ -94,7 +94,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self._budget = Budget()
         self.globals |= {"raise_exception": _refuse, "strftime_now": date.strftime}
         del self.globals["lipsum"]
-        self.filters |= {"tojson": _tojson, "_steps": self._steps, "_made": self._made}
+        self.filters |= {"tojson": _tojson, "_steps": self._steps, "_made": self._budget.made}
         for name in AMPLIFYING & self.filters.keys():
             self.filters[name] = self._priced(name, self.filters[name])
 
@@ -123,10 +123,6 @@ class Sandbox(ImmutableSandboxedEnvironment):
             items = list(items)
         self._budget.spend(price * len(items))
         return items
-
-    def _made(self, value: Any) -> Any:
-        self._budget.spend(len(value) if type(value) is str else weight(value))
-        return value
 
     def _priced(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         first = int(hasattr(function, "jinja_pass_arg"))

@@ -110,8 +110,9 @@ class Backend:
         except TokenError as error:
             return error
 
-    def encode(self, text: str, special: bool) -> list[int]:
-        return self._either(self._encoder, text, lambda engine: engine.encode([text], special)[0])
+    def encode(self, text: str) -> list[int]:
+        """Return the ids of an ordinary text, whatever it spells."""
+        return self._either(self._encoder, text, lambda engine: engine.encode([text], False)[0])
 
     def _either(self, fast: Engine | None, text: str, ask: Callable[[Engine], T]) -> T:
         """Ask the fast engine if it can be trusted with the text, and the reference if not, or if that one fails."""

@@ -24,13 +24,10 @@ class Baseten(ForgettingEngine):
         self._tokenizer = basetenkenizer.Tokenizer.from_json_str(spec)
         # Its Unicode tables are newer than the reference's, and it takes U+180E for a space.
         recent = unicode.recently_normalized() if vocabulary.normalizers else ""
-        self._doubted = unicode.CodePoints(unicode.unassigned() + recent + "\u180e")
+        self.doubted = unicode.CodePoints(unicode.unassigned() + recent + "\u180e")
 
     def encoding(self, text: str, special: bool) -> Any:
         return self._tokenizer.encode(text, False, not special)
-
-    def doubts(self, text: str) -> bool:
-        return self._doubted.occur_in(text)
 
 
 def load(vocabulary: Pipeline | Ranks, check: Callable[[Engine], Engine]) -> Engine:

@@ -30,16 +30,14 @@ class Fastokens(ForgettingEngine):
             if setting is not None:
                 os.environ["FASTOKENS_INPUT_CACHE"] = setting
         # Each engine's `Digits` stage has the Unicode tables of the Rust that built it.
-        self._recent = unicode.CodePoints(unicode.unassigned()) if vocabulary.splits_by("Digits") else None
+        recent = unicode.unassigned() if vocabulary.splits_by("Digits") else ""
+        # The long s folds to "s", so it can end a contraction. PCRE2, which runs the patterns that have no scanner of
+        # their own, takes U+180E for a space.
+        self.doubted = unicode.CodePoints(recent + "\u017f\u180e")
 
     def encoding(self, text: str, special: bool) -> memoryview:
         flat, _ = self._tokenizer.encode_batch_flat([text], False, not special)
         return memoryview(flat).cast("I")
-
-    def doubts(self, text: str) -> bool:
-        # The long s folds to "s", so it can end a contraction. PCRE2, which runs the patterns that have no scanner of
-        # their own, takes U+180E for a space. Searching for one character costs next to nothing.
-        return "\u017f" in text or "\u180e" in text or (self._recent is not None and self._recent.occur_in(text))
 
 
 def load(vocabulary: Pipeline | Ranks, check: Callable[[Engine], Engine]) -> Engine:

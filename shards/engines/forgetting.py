@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from shards.engines import Engine
+from shards.engines.unicode import CodePoints
 
 # A shorter text stays under 4,096 bytes, even if normalization makes three characters of each.
 _SHORT = 256
@@ -18,8 +19,13 @@ _SHORT = 256
 class ForgettingEngine(Engine):
     """Encodes each text as if it were the first. Its `encoding` must work on the thread that calls it."""
 
+    doubted: CodePoints  # the characters on which it differs from the reference
+
     def encodings(self, texts: list[str], special: bool) -> Iterator[Any]:
         for text in texts:
             if len(text) >= _SHORT:
                 self.encoding("a", special)
             yield self.encoding(text, special)
+
+    def doubts(self, text: str) -> bool:
+        return self.doubted.occur_in(text)

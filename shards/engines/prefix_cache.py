@@ -51,19 +51,18 @@ class PrefixCache:
         self._young: dict[int, int] = {}
         self._old: dict[int, int] = {}
         # Each has one character past its last seam, which is what makes that a seam.
-        self._prefixes: dict[tuple[str, bool], tuple[str, int]] = {}
+        self._prefixes: dict[tuple[str, bool], tuple[str, int, int]] = {}  # with that seam, and the tokens before it
         self._held = 0  # their bytes, with those of any that were replaced
         self.asked = self.spared = 0  # characters
 
     def count(self, texts: list[str], special: bool) -> Counts:
         self.asked += sum(map(len, texts))
         young = self._young
-        old = self._old
         familiar = []
         for index, text in enumerate(texts):
             if len(text) >= _SAMPLE.stop:
                 sample = hash(text[_SAMPLE])
-                if sample in young or sample in old or len(text) >= _LONG:
+                if sample in young or sample in self._old or len(text) >= _LONG:
                     familiar.append(index)
                 young[sample] = 0
         counts = self._by_blocks(texts, familiar, special) if familiar else self._count(texts, special)
@@ -96,9 +95,8 @@ class PrefixCache:
     def _look_up(self, text: str, special: bool) -> tuple[int, list[tuple[int, str]]]:
         """Return the tokens of the text's known blocks, and its other blocks with their keys."""
         name = (text[_SAMPLE], special)
-        prefix, tokens = self._prefixes.get(name, ("", 0))
-        start = len(prefix) - 1
-        if not prefix or not text.startswith(prefix):
+        prefix, start, tokens = self._prefixes.get(name, ("", 0, 0))
+        if not text.startswith(prefix):
             start = tokens = 0
         unknown: list[tuple[int, str]] = []
         end = start  # of the blocks that are known from the start on
@@ -119,7 +117,7 @@ class PrefixCache:
 
     def _keep(self, name: tuple[str, bool], prefix: str, tokens: int) -> None:
         """When the prefixes fill their share they all go. One that is still in use is made again from its blocks."""
-        self._prefixes[name] = prefix, tokens
+        self._prefixes[name] = prefix, len(prefix) - 1, tokens
         self._held += 2 * _ENTRY_BYTES + sys.getsizeof(prefix)
         if self._held > _SHARE:
             self._prefixes = {}

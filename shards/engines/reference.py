@@ -51,13 +51,13 @@ class OwnEncode(Engine):
         if self._encode("", **self._plain):
             raise ValueError("its encode adds tokens to every text, and has no add_special_tokens to stop it")
 
-    def encoding(self, text: str, special: bool) -> list[int]:
+    def encoding(self, text: str, special: bool) -> Any:
         text.encode()  # a lone surrogate must fail here as it does in other engines
         if special or not any(name in text for name in self._controls):
-            return list(self._encode(text, **self._plain))
+            return self._encode(text, **self._plain)
         if not self._literal:
             raise TokenError("unsupported", "this wrapper cannot take a special token's text as ordinary text")
-        return list(self._encode(text, **self._plain, **self._literal))
+        return self._encode(text, **self._plain, **self._literal)
 
 
 def load(vocabulary: Vocabulary) -> Engine:

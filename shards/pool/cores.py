@@ -126,7 +126,7 @@ def usable(cpus: Cpus) -> list[int]:
         return allowed()
     named = parse_cpus(cpus) if isinstance(cpus, str) else sorted(cpus)
     # A runner that pinned itself may still give its shards other CPUs, so the mask is no bound here.
-    present = set(allowed()) | set(range(os.cpu_count() or 1))
+    present = {*allowed(), *range(os.cpu_count() or 1)}
     if not named or not present.issuperset(named):
         raise BadOption(f"cpus {cpus!r} names a CPU that this machine lacks; it has 0-{max(present)}")
     return named

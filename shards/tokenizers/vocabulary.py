@@ -99,7 +99,7 @@ class Pipeline(_Described):
         if new := [name for name in given if name not in added]:
             added |= remembered_value("added", self.fingerprint, lambda: self._numbered(new, added))
         for token in declared:
-            added[token["content"]] = added[token["content"]] | {flag: token[flag] for flag in _FLAGS if flag in token}
+            added[token["content"]] |= {flag: token[flag] for flag in _FLAGS if flag in token}
         self.added = dict(sorted(added.items(), key=lambda item: item[1]["id"]))
 
     def _numbered(self, names: list[str], added: dict[str, Any]) -> dict[str, Any]:

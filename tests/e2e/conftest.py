@@ -20,20 +20,14 @@ def _run(*command, **keywords):
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
 
 
-def _install(folder):
+def from_conda_forge(package, folder):
     if not shutil.which("micromamba"):
-        missing("micromamba, which installs llama.cpp, is not on the PATH")
-    _run(
-        "micromamba",
-        "create",
-        "-qy",
-        "-p",
-        folder / "env",
-        "--override-channels",
-        "-c",
-        "conda-forge",
-        "llama.cpp=*=cpu*",
-    )
+        missing(f"micromamba, which installs {package}, is not on the PATH")
+    _run("micromamba", "create", "-qy", "-p", folder / "env", "--override-channels", "-c", "conda-forge", package)
+
+
+def _install(folder):
+    from_conda_forge("llama.cpp=*=cpu*", folder)
 
 
 def _convert(programs, folder):

@@ -42,7 +42,7 @@ def compare():
         whole = control.join(samples)
         command = [program, "-m", path, "--stdin", "--ids", "--no-escape", "--log-disable"]
         ids = json.loads(subprocess.run(command, input=whole.encode(), capture_output=True, check=True).stdout)
-        ours, entries = counter._backend.encode(whole, True), dict(counter.inventory())
+        ours, entries = counter._backend.reference.encode([whole], True)[0], dict(counter.inventory())
         theirs = ids[counter._binding.leading :]
         if ours != theirs:
             at = next(index for index, (one, other) in enumerate(zip(ours, theirs, strict=False)) if one != other)

@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Any
 
 from shards.chat.encoders import deepseek_texts as fixed
-from shards.chat.messages import Message, as_json, texts
+from shards.chat.messages import Message, as_json, picked, texts
 from shards.errors import TokenError
 from shards.inputs import only_the_server
 
@@ -123,7 +123,7 @@ def _user_turn(messages: list[Message], order: dict[Any, int]) -> Message:
 def v4(messages: list[Message], arguments: dict[str, Any]) -> str:
     """It reasons at high effort unless the arguments say otherwise, and always ends by opening a reply to a user."""
     effort = arguments.get("reasoning_effort")
-    switches = [arguments[name] for name in ("thinking", "enable_thinking") if name in arguments]
+    switches = picked(arguments, "thinking", "enable_thinking").values()
     thinking = effort != "none" and (any(switches) or not switches)
     turns = _v4_turns(messages)
     if tools := arguments.get("tools"):
@@ -147,7 +147,7 @@ def v4(messages: list[Message], arguments: dict[str, Any]) -> str:
         elif role in ("system", "user", "developer"):
             out += "" if role == "system" else _USER, _text(turn), _tools(turn, fixed.V4_TOOLS)
             if following["role"] == "assistant":
-                out += _ASSISTANT, _THINK[bool(reasons)]
+                out += _ASSISTANT, _THINK[reasons]
         else:
             raise _refused(role)
     return "".join(out)

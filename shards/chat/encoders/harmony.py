@@ -53,7 +53,7 @@ class Harmony:
                 if before is not None:
                     os.environ[_FOLDER] = before
 
-    def _write_opening(self, effort: str | None, has_instructions: bool, tools: str) -> tuple[int, str]:
+    def _write_opening(self, effort: str | None, has_instructions: bool, functions: str) -> tuple[int, str]:
         """Return the length of the system turn, and the developer's text with a mark for its instructions."""
         encoding = self._encoding
         if isinstance(encoding, str):
@@ -68,17 +68,20 @@ class Harmony:
         developer = harmony.DeveloperContent.new()
         if has_instructions:
             developer = developer.with_instructions(_MARK)
-        if functions := [tool["function"] for tool in json.loads(tools)]:
-            described = [(each["name"], each.get("description") or "", each.get("parameters")) for each in functions]
-            developer = developer.with_function_tools([harmony.ToolDescription.new(*each) for each in described])
+        described = [
+            harmony.ToolDescription.new(function["name"], function.get("description") or "", function.get("parameters"))
+            for function in json.loads(functions)
+        ]
+        if described:
+            developer = developer.with_function_tools(described)
         turns = [(harmony.Role.SYSTEM, system), (harmony.Role.DEVELOPER, developer)]
         conversation = harmony.Conversation.from_messages([harmony.Message.from_role_and_content(*it) for it in turns])
         ids = encoding.render_conversation(conversation)
         start = ids.index(ids[0], 1)
         return start, encoding.decode(ids[start + 3 : -1])
 
-    def _developer(self, effort: str | None, instructions: str | None, tools: str) -> tuple[int, _Turn]:
-        length, text = self._opening(effort, instructions is not None, tools)
+    def _developer(self, effort: str | None, instructions: str | None, tools: list[Any]) -> tuple[int, _Turn]:
+        length, text = self._opening(effort, instructions is not None, json.dumps([it["function"] for it in tools]))
         return length, (["developer"], "", [text.replace(_MARK, instructions or "", 1)])
 
     def render(self, messages: list[Message], arguments: dict[str, Any]) -> Prompt:
@@ -87,14 +90,14 @@ class Harmony:
             lead, *messages = messages
             instructions = _instructions(lead)
         tools = arguments.get("tools") or []
-        tokens, developer = self._developer(arguments.get("reasoning_effort"), instructions, json.dumps(tools))
+        tokens, developer = self._developer(arguments.get("reasoning_effort"), instructions, tools)
         turns = [developer] if instructions or tools else []
         names = {call.get("id"): call["function"]["name"] for it in messages for call in it.get("tool_calls", ())}
         for message in messages:
             if message["role"] not in ("system", "developer"):
                 turns += _turns(message, names)
             elif texts(message.get("content")):
-                turns.append(self._developer(None, _instructions(message), "[]")[1])
+                turns.append(self._developer(None, _instructions(message), [])[1])
         # Reasoning is kept only since the last answer.
         answered = max((at for at, (_, channel, _) in enumerate(turns) if channel == "final"), default=0)
         prompt = Prompt([("assistant", False)], tokens + 1)

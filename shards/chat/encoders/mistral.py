@@ -41,7 +41,7 @@ class Mistral:
                 texts([part for part in content if not (isinstance(part, dict) and part.get("type") == "thinking")])
         self._segments = []
         try:
-            tokenizer = self._tokenizer
+            tokenizer = self._tokenizer  # which says so if the package is absent
             from mistral_common.protocol.instruct.request import ChatCompletionRequest
 
             passed = {name: arguments[name] for name in _PASSED if arguments.get(name)}

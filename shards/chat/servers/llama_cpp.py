@@ -11,7 +11,7 @@ from unicodedata import is_normalized
 
 from shards.chat import bodies
 from shards.chat.bodies import Body
-from shards.chat.messages import Message, as_json, checked, parsed, text_parts, texts
+from shards.chat.messages import Message, as_json, checked, is_plain, parsed, text_parts, texts
 from shards.chat.servers.default import Rules, template_arguments
 from shards.chat.servers.llama_cpp_jinja import LlamaCppJinja
 from shards.chat.servers.llama_cpp_template import ProbedTemplate
@@ -44,13 +44,14 @@ class LlamaCpp(Rules):
         given = body["prompt"]
         several = given if isinstance(given, list) and given and int not in map(type, given) else [given]
         prompts = [self._mixed(prompt if isinstance(prompt, list) else [prompt]) for prompt in several]
-        if len(prompts) > 1 and not body.get("stream"):
-            prompts[0].notes += (_FIRST_ONLY,)
-            return prompts[:1]
-        if len(prompts) > 1:  # each then has a usage of its own
+        if len(prompts) == 1:
+            return prompts
+        if body.get("stream"):  # each prompt then has a usage of its own
             for prompt in prompts:
                 prompt.notes += self.estimate("a streamed list of prompts")
-        return prompts
+            return prompts
+        prompts[0].notes += (_FIRST_ONLY,)
+        return prompts[:1]
 
     def _mixed(self, items: list[Any]) -> Prompt:
         """A prompt may mix ids and texts. It gets a BOS if it starts with a text."""
@@ -89,7 +90,7 @@ class LlamaCpp(Rules):
         default = binding.templates.get("default")
         for_tools = binding.templates.get("tool_use")
         template = self._probed((body.get("tools") and for_tools) or default or for_tools or _CHATML)
-        messages = checked(body["messages"])
+        messages = list(body["messages"]) if is_plain(body["messages"]) else checked(body["messages"])
         opens = body.get("add_generation_prompt") is not False
         last = None
         continues = body.get("continue_final_message")
@@ -140,6 +141,7 @@ class LlamaCpp(Rules):
         tools = [tool for tool in body.get("tools") or () if tool.get("type") == "function"]  # it skips the others
         chat = bodies.from_responses({**body, "tools": tools}, lambda texts, _: next(iter(texts), None))
         messages: list[Message] = [{"role": "system", "content": ""}] if not body.get("instructions", True) else []
+        # How many messages at the start came as plain texts, and stay so.
         as_text = len(chat["messages"]) if isinstance(body.get("input"), str) else bool(body.get("instructions"))
         for place, message in enumerate(chat["messages"]):
             if place >= as_text and message["role"] != "tool" and "content" in message:

@@ -1,5 +1,6 @@
 """Where llama.cpp's own Jinja engine renders a template differently from Python's."""
 
+import datetime
 import json
 import re
 from typing import Any
@@ -49,6 +50,8 @@ def _string(value: Any) -> str:
 
 def _printed(value: Any) -> Any:
     """None and objects print as nothing, and a list as its items."""
+    if type(value) is str:
+        return value
     if isinstance(value, list | tuple):
         return "".join(map(_printed, value))
     return "" if value is None or isinstance(value, dict) else _text(value)
@@ -56,7 +59,9 @@ def _printed(value: Any) -> Any:
 
 def _joinable(value: Any) -> str:
     # A copy, since adding an object to a text does not count as reading it when a template is probed.
-    return "" if value is None else _text(dict(value) if isinstance(value, dict) else value)
+    if isinstance(value, dict):
+        value = dict(value)
+    return "" if value is None else _text(value)
 
 
 def _trim(value: Any, chars: str = _SPACES) -> str:
@@ -75,8 +80,8 @@ def _is_sequence(value: Any) -> bool:
 class LlamaCppJinja(Sandbox):
     intercepted_binops = Sandbox.intercepted_binops | {"+"}
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(self, date: datetime.date) -> None:
+        super().__init__(date)
         self.filters |= {
             "_printed": _printed,
             "_joinable": _joinable,
@@ -103,8 +108,9 @@ class LlamaCppJinja(Sandbox):
         """Anything may be added to a text."""
         if operator != "+":
             return super().call_binop(context, operator, left, right)
-        has_text = isinstance(left, str) or isinstance(right, str)
-        return _joinable(left) + _joinable(right) if has_text else left + right
+        if isinstance(left, str) == isinstance(right, str):
+            return left + right
+        return _joinable(left) + _joinable(right)
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         """None and what is undefined have no items, and their attributes are undefined."""

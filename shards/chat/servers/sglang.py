@@ -159,7 +159,8 @@ def _arguments(body: Body) -> dict[str, Any]:
     reasoning = body.get("reasoning")
     if isinstance(reasoning, dict):
         effort = reasoning.get("effort") or reasoning.get("reasoning_effort") or effort
-        thinking = True if reasoning.get("enabled", reasoning.get("enable")) else None
+        if reasoning.get("enabled", reasoning.get("enable")):
+            thinking = True
     switch = body.get("thinking")
     if isinstance(switch, dict):
         effort = switch.get("effort") or effort

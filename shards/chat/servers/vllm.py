@@ -130,10 +130,8 @@ class Vllm(Rules):
         return chat | {"messages": messages, "tool_choice": bodies.tool_choice(body)}
 
     def _keeps_later_system(self) -> bool:
-        if self.model.encoder:
-            return self.model.only_code
-        template = self.model.template(None, False)
-        return not template or template.shows_later_system is not None
+        template = None if self.model.encoder else self.model.template(None, False)
+        return template.shows_later_system is not None if template else self.model.only_code
 
     @functools.cached_property
     def _least_effort(self) -> str:
@@ -165,7 +163,7 @@ def _arguments(body: Body) -> dict[str, Any]:
         if "enable_thinking" not in given:
             arguments["enable_thinking"] = effort != "none"
     if body.get("tools"):
-        arguments.setdefault("tools", [_tool(tool) for tool in body["tools"]])
+        arguments.setdefault("tools", list(map(_tool, body["tools"])))
     if body.get("documents") is not None:
         arguments["documents"] = body["documents"]
     check_depth(arguments)
@@ -191,7 +189,7 @@ def _message(given: Message, lists: bool, always_text: tuple[str, ...] = ("tool"
     message = {"role": role, "content": text_parts(found) if lists and role not in always_text else "\n".join(found)}
     if role == "assistant":
         if calls := given.get("tool_calls"):
-            message["tool_calls"] = [_call(call) for call in calls]
+            message["tool_calls"] = list(map(_call, calls))
         reasoning = given.get("reasoning", given.get("reasoning_content"))
         if reasoning is not None:
             message = with_thinking(message | {"reasoning": reasoning})

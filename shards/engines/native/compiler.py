@@ -1,6 +1,7 @@
 """Compile a tokenizer into the flat tables that native/model.c opens. native/model.h says what each holds."""
 
 import struct
+from array import array
 from collections.abc import Iterable
 
 import numpy as np
@@ -30,12 +31,12 @@ def compile(vocabulary: Pipeline | Ranks, grammar: Grammar, library: str) -> byt
     settings = grammar.kind, grammar.digits, grammar.contractions, grammar.cut_digits, grammar.nfc
     sections = [
         *_classes(grammar, library, nfc.unsettled, _before_spaces(found) if by_characters else ""),
-        np.array(found.byte_symbols, np.uint32).tobytes(),
+        array("I", found.byte_symbols).tobytes(),
         _byte_pairs(found),
         _bridges(found),
         "".join(nfc.decompositions.values()).encode("utf-32-le"),
         pair_table(found.steps),
-        _words(found.words),
+        _words(found.spellings),
         pair_table(_unicode(nfc, found.characters)),
         pair_table(_trie(vocabulary, found.whole_only)),
     ]
@@ -45,7 +46,7 @@ def compile(vocabulary: Pipeline | Ranks, grammar: Grammar, library: str) -> byt
 
 def _before_spaces(found: Merges) -> str:
     """Return the characters that some token has before a space."""
-    parts = (part for word in found.words if b" " in word[1:] for part in word.decode().split(" ")[:-1])
+    parts = (part for word in found.spellings if b" " in word[1:] for part in word.decode().split(" ")[:-1])
     return " ▁" + "".join(part[-1:] for part in parts)
 
 
@@ -57,7 +58,7 @@ def _classes(grammar: Grammar, library: str, unsettled: str, joins: str) -> tupl
         bits[points(text)] |= 1 << CLASSES.index(name)
     blocks: dict[bytes, int] = {}
     numbers = [blocks.setdefault(block.tobytes(), len(blocks)) for block in bits.reshape(-1, 256)]
-    return np.array(numbers, np.uint16).tobytes(), b"".join(blocks)
+    return array("H", numbers).tobytes(), b"".join(blocks)
 
 
 def _byte_pairs(found: Merges) -> bytes:
@@ -91,7 +92,7 @@ def _bridges(found: Merges) -> bytes:
 
 
 def _words(words: list[bytes]) -> bytes:
-    short = [word.ljust(_WORD_BYTES, b"\0") + bytes([len(word)]) for word in words if len(word) <= _WORD_BYTES]
+    short = [word.ljust(_WORD_BYTES, b"\0") + bytes([len(word)]) for word in words if 0 < len(word) <= _WORD_BYTES]
     return _native.table(b"".join(short), True)
 
 

@@ -1,5 +1,6 @@
 """Recognize a pipeline, by its content, as one of those that native/split.h has written out."""
 
+import copy
 import itertools
 import unicodedata
 from collections.abc import Iterator
@@ -23,7 +24,7 @@ class Unsupported(ValueError):
     """The next backend counts."""
 
 
-class Grammar(msgspec.Struct, frozen=True):
+class Grammar(msgspec.Struct):
     kind: int
     classes: dict[str, str] = {}  # each is a regular expression for one character
     digits: int = 0  # the most in a piece
@@ -84,16 +85,17 @@ def _byte_level(vocabulary: Pipeline | Ranks) -> Grammar:
     grammar = KNOWN.get(patterns.escaped(pattern))
     if not grammar:
         raise Unsupported("its split pattern is not one that the kernel has")
-    grammar = msgspec.structs.replace(grammar, nfc=bool(vocabulary.normalizers))
-    if not cuts:
-        return grammar
-    digits, *runs = cuts
-    if digits not in (DIGITS_STAGE, *_DIGITS) or runs not in ([], [f"{patterns.CJK}+"]):
-        raise Unsupported("its split patterns are not ones that the kernel has")
-    classes = grammar.classes | {"cut_digit": digits.removesuffix("{1,3}")}
-    if runs:
-        classes["cut_run"] = patterns.CJK
-    return msgspec.structs.replace(grammar, classes=classes, cut_digits=_DIGITS.get(digits, 1))
+    grammar = copy.deepcopy(grammar)
+    grammar.nfc = bool(vocabulary.normalizers)
+    if cuts:
+        digits, *runs = cuts
+        if digits not in (DIGITS_STAGE, *_DIGITS) or runs not in ([], [f"{patterns.CJK}+"]):
+            raise Unsupported("its split patterns are not ones that the kernel has")
+        grammar.cut_digits = _DIGITS.get(digits, 1)
+        grammar.classes["cut_digit"] = digits.removesuffix("{1,3}")
+        if runs:
+            grammar.classes["cut_run"] = patterns.CJK
+    return grammar
 
 
 def recognize(vocabulary: Pipeline | Ranks) -> Grammar:

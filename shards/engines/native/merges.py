@@ -20,12 +20,11 @@ NONE = 0xFFFFF
 
 
 class Merges(msgspec.Struct):
-    spellings: list[bytes]  # of each symbol, as a text has it
+    spellings: list[bytes]  # of each symbol, as a text has it; empty if no text can
     byte_symbols: list[int]
     characters: dict[str, int]  # where a text starts as characters, and not as bytes
     steps: list[tuple[int, int, int]]  # of each merge: its two symbols, and the one that it makes
-    words: list[bytes]  # those that are one token
-    whole_only: list[bytes]  # those that are one only if they are a whole piece
+    whole_only: list[bytes]  # the tokens that no merges make, and that count as one only as a whole piece
 
 
 def pair_table(entries: Iterable[tuple[int, int, int]]) -> bytes:
@@ -70,9 +69,8 @@ def _last_merges(tokens: list[str], starts: list[int], ranks: dict[tuple[int, in
     alphabet = np.full(POINTS, NONE, np.uint32)
     alphabet[[ord(tokens[index]) for index in starts]] = starts
     table = pair_table((*pair, rank) for pair, rank in ranks.items())
-    makes = np.zeros(NONE, np.uint32)
-    sizes = np.array(list(map(len, tokens)), np.uint32)
-    makes[: len(made)] = made
+    makes = array("I", made + [0] * (NONE - len(made)))
+    sizes = array("I", map(len, tokens))
     found = _native.last_merges(table, makes, alphabet[points("".join(tokens))], sizes)
     return np.frombuffer(found, np.uint32).reshape(-1, 3)
 
@@ -107,4 +105,4 @@ def of(vocabulary: Pipeline | Ranks, by_characters: bool) -> Merges:
     ordered += [spellings[index] for index in merged]
     unreached = [spellings[index] for index in np.flatnonzero(symbols == NONE)] if settings.get("ignore_merges") else []
     steps = symbols[np.column_stack([last[merged, 1:], merged])].tolist()
-    return Merges(ordered, byte_symbols, characters, steps, [*filter(None, ordered)], [*filter(None, unreached)])
+    return Merges(ordered, byte_symbols, characters, steps, [*filter(None, unreached)])

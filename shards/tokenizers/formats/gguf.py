@@ -58,8 +58,8 @@ def choose(folder: Folder) -> Path:
 
 def load(file: Path, folder: Folder) -> Contents:
     values = _read(file)
-    first = file.with_name(first_part(file.name))
     if values.get("split.no"):
+        first = file.with_name(first_part(file.name))
         if not first.exists():
             raise BadTokenizer(f"{file} is a part of a split model, whose tokenizer is in {first.name}; download that")
         values = _read(first)

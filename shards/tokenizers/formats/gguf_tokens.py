@@ -25,7 +25,7 @@ _HARMONY = ("<|channel|>", "<|message|>", "<|start|>", "<|constrain|>")
 
 def types(values: dict[str, Any], names: list[str]) -> list[int]:
     """Return each token's type, as llama.cpp has it after loading."""
-    found: list[int] = list(values.get("tokenizer.ggml.token_type") or [NORMAL] * len(names))[: len(names)]
+    found: list[int] = (values.get("tokenizer.ggml.token_type") or [NORMAL] * len(names))[: len(names)]
     ids = {name: index for index, name in enumerate(names)}
     changes = dict.fromkeys(_ENDS.split(), CONTROL) | dict.fromkeys(_HARMONY, USER_DEFINED)
     for role, candidates in _BY_ROLE.items():

@@ -69,7 +69,7 @@ def _merges(model: Any) -> list[list[str]] | None:
     scores: dict[str, float] = {piece.piece: piece.score for piece in model.pieces if piece.type == NORMAL}
     # The library also joins characters that are not pieces, which a list of merges cannot say.
     parts = scores.keys() | set("".join(scores))
-    by_score: dict[float, list[str]] = defaultdict(list)
+    by_score = defaultdict(list)
     ways = {}
     for piece, score in scores.items():
         halves = ([piece[:cut], piece[cut:]] for cut in range(1, len(piece)))
