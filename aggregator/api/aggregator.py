@@ -18,7 +18,7 @@ from aggregator.live import process_hooks, threads
 from aggregator.live.recorder import PATIENCE_S, Recorder
 from aggregator.live.request import Request, begin
 from aggregator.live.strays import Strays
-from aggregator.model.options import Options, chosen_options, shard_blocks, with_defaults
+from aggregator.model.options import Options, chosen_options, shard_blocks
 from aggregator.model.row import Row
 from shards import unpatched
 from shards.errors import BadRun, CannotWrite, SetupError, describe
@@ -59,7 +59,6 @@ class Aggregator:
         # Everything heavy is imported here, so that no import holds the GIL once the test is running.
         import multiprocessing.util  # noqa: F401
 
-        from aggregator.api import figures  # noqa: F401
         from aggregator.api.index import Index
         from aggregator.counting.units import SETUP, CacheUse
         from aggregator.drain import run_folder
@@ -71,8 +70,7 @@ class Aggregator:
         from shards.pool.preloaded import Preloaded
 
         chosen = chosen_options({**options, "tokenizer": tokenizer}, config)
-        build.check(with_defaults(chosen))
-        self._live = with_defaults(chosen)["live"]
+        self._live = build.checked(chosen)["live"]
         if self._live == "thread" and unpatched.has_green_threads():
             self._live = "shard"  # greenlets all share one thread, so none can spare the GIL
         self._scratch = None if run_dir else Scratch()
@@ -103,7 +101,8 @@ class Aggregator:
         self._ledgers: list[Ledger] = []
         self._preloaded: list[Preloaded] = []
         _aggregators.add(self)
-        if (given := self._folder.settings)["shards"] and given["drain_on_exit"] and not given["dask"]:
+        given = self._folder.settings
+        if given["shards"] and given["drain_on_exit"] and not given["dask"]:
             self._preloaded.append(Preloaded(shard_blocks(given), SETUP, self._folder.job))
         try:
             self._begin()
@@ -178,7 +177,7 @@ class Aggregator:
 
         If `timeout` seconds pass first, the report is incomplete, and the next drain goes on from there.
         """
-        return threads.aside(lambda interrupted: self._drain(timeout, interrupted))
+        return threads.sheltered(lambda interrupted: self._drain(timeout, interrupted))
 
     async def adrain(self, timeout: float | None = None) -> Report:
         """As `drain`, without holding up the event loop."""
@@ -200,17 +199,19 @@ class Aggregator:
         last = self._last
         folder = self._folder
         # After a flush, what is queued has ended since the drain began.
-        own = Own(last.name, len(last.open), last.dropped, last.queued * self._stuck, last.written) if last else None
+        queued = last.queued if last and self._stuck else 0
+        own = Own(last.name, len(last.open), last.dropped, queued, last.written) if last else None
         order = build.Order([folder.part(list(self._family))], folder.settings, trouble, own)
         try:
-            return Report(build.apart(order), folder)
+            order = order.pinned()
+            return Report._of(build.apart(order), order, folder)
         except OSError as error:
             raise BadRun(f"cannot read {self.run_dir} ({describe(error)}); drain again later") from None
 
     def _count(self, timeout: float | None, interrupted: Callable[[], bool], shared: bool = False) -> str | None:
         """Return why rows cannot be stored, if they cannot. `shared` says that the runner goes on meanwhile."""
         from aggregator.drain.backlog import Drain
-        from aggregator.live.lane import Pace
+        from aggregator.live.lane import Throttle
 
         deadline = math.inf if timeout is None else time.monotonic() + timeout
 
@@ -226,10 +227,10 @@ class Aggregator:
             waited = time.monotonic() - since
             self._stuck = (stop() and waited > 1) or (recorder.written == written and waited > PATIENCE_S)
         # While the runner is at work, share the GIL as the lane does.
-        pace = Pace(1.0, stop) if shared or (recorder and recorder.open) else None
+        throttle = Throttle(1.0, stop) if shared or (recorder and recorder.open) else None
         preloaded = _taken(self._preloaded)
         lane = self._lane
-        drain = Drain(self._folder, self._family, pace, preloaded, cache=self._cache, ledger=_taken(self._ledgers))
+        drain = Drain(self._folder, self._family, throttle, preloaded, cache=self._cache, ledger=_taken(self._ledgers))
         if lane:
             lane.hurry(True)
         try:
@@ -251,13 +252,14 @@ class Aggregator:
         """Return the row of the last request with this id to have ended, counted now if need be. Raises KeyError."""
 
         def find(interrupted: Callable[[], bool]) -> Row:
-            if (last := self._last) and self._index.size < last.written + last.queued:
+            last = self._last
+            if last and self._index.size < last.written + last.queued:
                 self._count(None, interrupted)
                 self._index.refresh()
             return self._index.find(id)
 
         try:
-            return threads.aside(find)
+            return threads.sheltered(find)
         except OSError as error:
             raise BadRun(f"cannot read {self.run_dir} ({describe(error)}); try again later") from None
 
@@ -291,7 +293,7 @@ class Aggregator:
         if not (was_recording and self._folder.settings["drain_on_exit"]):
             return
         try:
-            trouble = threads.aside(lambda interrupted: self._count(None, interrupted))
+            trouble = threads.sheltered(lambda interrupted: self._count(None, interrupted))
         except (SetupError, OSError, MemoryError) as error:
             trouble = describe(error)
         if trouble:

@@ -16,9 +16,15 @@ if TYPE_CHECKING:
     from aggregator.api.comparison import Comparison
     from aggregator.api.sources import Sources
 
-Html = Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Write a page too, which works offline.")]
+Html = Annotated[
+    Path | None,
+    typer.Option(
+        "--html", metavar="FILE", help="Write a page too, which works offline.", rich_help_panel=common.OUTPUT
+    ),
+]
 Format = Annotated[
-    Literal["table", "json", "markdown", "csv"] | None, typer.Option("--format", help="How to print. Default: table.")
+    Literal["table", "json", "markdown", "csv"] | None,
+    typer.Option("--format", help="How to print. Default: table.", rich_help_panel=common.OUTPUT),
 ]
 
 
@@ -57,14 +63,14 @@ def publish(sources: Sources, form: str, path: Path | None) -> None:
     from aggregator.report import build
 
     with progress.working("reporting"):
-        report = Report(build.here(sources.order()), sources)
-    data = report.to_dict()
+        order = sources.order().pinned()
+        report = Report._of(build.here(order), order, sources)
+    warnings = terminal.warning_lines(report.warnings)
     if form in ("markdown", "csv"):
-        print(report.to_markdown() if form == "markdown" else report.to_csv(), end="", flush=True)
-        for line in terminal.warning_lines(data):
-            common.say(line)
+        print(report.to_markdown() if form == "markdown" else report.to_csv(), end="")
+        common.print_warnings(warnings)
     else:
-        common.print_result(data, form == "json", report_text.render, terminal.warning_lines(data))
+        common.print_result(report, form == "json", report_text.render, warnings)
     write(report, path)
-    common.exit_if_failed([conclusions.gate_line(it) for it in data["gates"] if it["result"] == "failed"], form)
+    common.exit_if_failed([conclusions.gate_line(gate) for gate in report.gates if gate.result == "failed"], form)
     raise typer.Exit(0 if report.complete else common.INCOMPLETE)
