@@ -30,10 +30,11 @@ def parse_cpus(text: str) -> list[int]:
     """Read a list in the kernel's form: `0-3,8` is [0, 1, 2, 3, 8]."""
     cpus: set[int] = set()
     for part in text.split(","):
-        span = re.fullmatch(r"\s*(\d{1,5})(?:-(\d{1,5}))?\s*", part)
-        if not span or int(span[2] or span[1]) < int(span[1]):
+        ends = re.fullmatch(r"\s*(\d{1,5})(?:-(\d{1,5}))?\s*", part)
+        span = ends and range(int(ends[1]), int(ends[2] or ends[1]) + 1)
+        if not span:
             raise BadOption(f"bad CPU list {text!r}; write it like 0-3,8")
-        cpus.update(range(int(span[1]), int(span[2] or span[1]) + 1))
+        cpus.update(span)
     return sorted(cpus)
 
 
@@ -125,7 +126,7 @@ def usable(cpus: Cpus) -> list[int]:
         return allowed()
     named = parse_cpus(cpus) if isinstance(cpus, str) else sorted(cpus)
     # A runner that pinned itself may still give its shards other CPUs, so the mask is no bound here.
-    present = set(allowed()) | set(range(os.cpu_count() or 1))
+    present = {*allowed(), *range(os.cpu_count() or 1)}
     if not named or not present.issuperset(named):
         raise BadOption(f"cpus {cpus!r} names a CPU that this machine lacks; it has 0-{max(present)}")
     return named

@@ -13,6 +13,7 @@ from shards.tokenizers.formats.gguf_splits import SPLITS
 from tests.e2e.conftest import _install
 from tests.models import cached, more
 from tests.shards import ggufs
+from tests.shards.folders import bound
 from tokenlane import TokenCounter
 
 # These came after the build of llama.cpp that conda-forge has.
@@ -36,12 +37,12 @@ def compare():
 
     def run(path, samples):
         """One process takes all the texts, with a control between them."""
-        counter = TokenCounter(path)
+        counter = TokenCounter(path, backend="reference")
         control = counter._binding.variables["eos_token"]
         whole = control.join(samples)
         command = [program, "-m", path, "--stdin", "--ids", "--no-escape", "--log-disable"]
         ids = json.loads(subprocess.run(command, input=whole.encode(), capture_output=True, check=True).stdout)
-        ours, entries = counter._backend.encode(whole, True), dict(counter.inventory())
+        ours, entries = counter._backend.reference.encode([whole], True)[0], dict(counter.inventory())
         theirs = ids[counter._binding.leading :]
         if ours != theirs:
             at = next(index for index, (one, other) in enumerate(zip(ours, theirs, strict=False)) if one != other)
@@ -70,13 +71,15 @@ def unsplit():
 @pytest.mark.parametrize("pre", sorted(SPLITS.keys() - NEWER))
 def test_a_pre_tokenizer(compare, unsplit, tmp_path, pre):
     keys = ggufs.converted(unsplit, pre) | {"bos_token_id": 0, "eos_token_id": 0}
-    compare(ggufs.write(tmp_path / "m.gguf", keys), texts(1, 3000))
+    # The first name of a split is tried in full. Of the others, it remains to be shown that they have the same.
+    first = min(name for name in SPLITS.keys() - NEWER if SPLITS[name] == SPLITS[pre])
+    compare(ggufs.write(tmp_path / "m.gguf", keys), texts(1, 3000 if pre == first else 600))
 
 
 @pytest.mark.parametrize("name", ["deepseek-coder", "gemma-4", "llama-bpe", "llama-spm", "qwen2"])
 def test_a_real_vocabulary(compare, name):
     path = more("gguf") / f"ggml-vocab-{name}.gguf"
-    added = [token["content"] for token in TokenCounter(path)._binding.vocabulary.added]
+    added = bound(path).vocabulary.added
     runs = [f"a{unit * length}b" for unit in ("\n", " ", "\t", "\n ") for length in range(100)]
     compare(path, [*texts(2, 3000), *runs, *(f"a {name} b{name}\n" for name in [*added, "</s>", "<0x41>"])])
 

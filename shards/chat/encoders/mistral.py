@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from shards.chat.messages import Message, checked, texts
+from shards.chat.messages import Message, texts
 from shards.errors import TokenError, describe
 from shards.inputs import Prompt, Segment
 
@@ -36,11 +36,12 @@ class Mistral:
 
     def render(self, messages: list[Message], arguments: dict[str, Any]) -> Prompt:
         for message in messages:  # mistral-common would fetch an image
-            if isinstance(content := checked(message).get("content"), list):
+            content = message.get("content")
+            if isinstance(content, list):
                 texts([part for part in content if not (isinstance(part, dict) and part.get("type") == "thinking")])
         self._segments = []
         try:
-            tokenizer = self._tokenizer
+            tokenizer = self._tokenizer  # which says so if the package is absent
             from mistral_common.protocol.instruct.request import ChatCompletionRequest
 
             passed = {name: arguments[name] for name in _PASSED if arguments.get(name)}

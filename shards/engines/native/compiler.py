@@ -1,22 +1,23 @@
 """Compile a tokenizer into the flat tables that native/model.c opens. native/model.h says what each holds."""
 
 import struct
+from array import array
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
 from shards import _native
 from shards.engines.native import characters, merges
-from shards.engines.native.characters import POINTS, Nfc, points
+from shards.engines.native.characters import Nfc
 from shards.engines.native.grammars import AT_SPACES, CLASSES, Grammar
 from shards.engines.native.merges import NONE, Merges, pair_table
+from shards.engines.unicode import POINTS, points
 from shards.tokenizers.vocabulary import Pipeline, Ranks
 
 _DECOMPOSITION, _COMBINING, _SYMBOL = range(POINTS, POINTS + 3)
 _RAW_TOKENS, _NORMALIZED_TOKENS, _WHOLE_ONLY = range(3)
 _ENDS_TOKEN = 1
-_IS_SPECIAL = 2
+_ENDS_SPECIAL_TOKEN = 3
 _WORD_BYTES = 15
 _BRIDGE_BITS = 1 << 20
 _ANY_LENGTH = 1 << 24
@@ -24,31 +25,28 @@ _ANY_LENGTH = 1 << 24
 
 def compile(vocabulary: Pipeline | Ranks, grammar: Grammar, library: str) -> bytes:
     """`library` names the reference and its version."""
-    found = merges.of(vocabulary, by_characters := grammar.kind == AT_SPACES)
+    by_characters = grammar.kind == AT_SPACES
+    found = merges.of(vocabulary, by_characters)
     nfc = characters.nfc(library) if grammar.nfc else Nfc({}, {}, {}, "")
     settings = grammar.kind, grammar.digits, grammar.contractions, grammar.cut_digits, grammar.nfc
     sections = [
         *_classes(grammar, library, nfc.unsettled, _before_spaces(found) if by_characters else ""),
-        np.array(found.byte_symbols, np.uint32).tobytes(),
+        array("I", found.byte_symbols).tobytes(),
         _byte_pairs(found),
         _bridges(found),
         "".join(nfc.decompositions.values()).encode("utf-32-le"),
-        pair_table(found.left, found.right, np.arange(found.first, len(found.spellings))),
-        _words(found.words),
-        _table(_unicode(nfc, found.characters)),
-        _table(_trie(vocabulary, found.whole_only)),
+        pair_table(found.steps),
+        _words(found.spellings),
+        pair_table(_unicode(nfc, found.characters)),
+        pair_table(_trie(vocabulary, found.whole_only)),
     ]
     head = struct.pack("<18I", *settings, by_characters, bool(found.whole_only), 0, *map(len, sections))
     return b"".join([head, *(section + bytes(-len(section) % 8) for section in sections)])
 
 
-def _table(entries: Iterable[tuple[int, int, int]]) -> bytes:
-    return pair_table(*np.array(list(entries), np.uint64).reshape(-1, 3).T)
-
-
 def _before_spaces(found: Merges) -> str:
     """Return the characters that some token has before a space."""
-    parts = (part for word in found.words if b" " in word[1:] for part in word.decode().split(" ")[:-1])
+    parts = (part for word in found.spellings if b" " in word[1:] for part in word.decode().split(" ")[:-1])
     return " ▁" + "".join(part[-1:] for part in parts)
 
 
@@ -60,12 +58,13 @@ def _classes(grammar: Grammar, library: str, unsettled: str, joins: str) -> tupl
         bits[points(text)] |= 1 << CLASSES.index(name)
     blocks: dict[bytes, int] = {}
     numbers = [blocks.setdefault(block.tobytes(), len(blocks)) for block in bits.reshape(-1, 256)]
-    return np.array(numbers, np.uint16).tobytes(), b"".join(blocks)
+    return array("H", numbers).tobytes(), b"".join(blocks)
 
 
 def _byte_pairs(found: Merges) -> bytes:
     pairs = np.full(1 << 16, NONE, np.uint32)
-    for symbol, spelling in enumerate(found.spellings[found.first :], found.first):
+    for _, _, symbol in found.steps:
+        spelling = found.spellings[symbol]
         if len(spelling) == 2:
             pairs[int.from_bytes(spelling)] = symbol
     return pairs.tobytes()
@@ -73,15 +72,17 @@ def _byte_pairs(found: Merges) -> bytes:
 
 def _bridges(found: Merges) -> bytes:
     bits = np.zeros(_BRIDGE_BITS, bool)
-    spellings = found.spellings
-    for pair in zip(found.left.tolist(), found.right.tolist(), strict=True):
-        left = spellings[pair[0]]
-        right = spellings[pair[1]]
+    for first, second, _ in found.steps:
+        left = found.spellings[first]
+        right = found.spellings[second]
         bits[_native.bridge(_ANY_LENGTH | left[-1], right[0])] = True
         if left[-1] & 0xC0 == 0x80 and right[0] & 0xF0 == 0xE0:
-            sides = left[-3:] if len(left) > 2 else left[-1:], right[:3] if len(right) > 2 else right[:1]
-            bits[_native.bridge(*(int.from_bytes(side, "little") for side in sides))] = True
-    for byte in (byte for byte, symbol in enumerate(found.byte_symbols) if symbol == NONE):
+            end = int.from_bytes(left[-3:], "little") if len(left) > 2 else left[-1]
+            start = int.from_bytes(right[:3], "little") if len(right) > 2 else right[0]
+            bits[_native.bridge(end, start)] = True
+    for byte, symbol in enumerate(found.byte_symbols):
+        if symbol != NONE:
+            continue
         # The reference drops it, so whatever stands on its two sides may merge.
         for other in range(256):
             bits[[_native.bridge(_ANY_LENGTH | byte, other), _native.bridge(_ANY_LENGTH | other, byte)]] = True
@@ -91,7 +92,7 @@ def _bridges(found: Merges) -> bytes:
 
 
 def _words(words: list[bytes]) -> bytes:
-    short = [word.ljust(_WORD_BYTES, b"\0") + bytes([len(word)]) for word in words if len(word) <= _WORD_BYTES]
+    short = [word.ljust(_WORD_BYTES, b"\0") + bytes([len(word)]) for word in words if 0 < len(word) <= _WORD_BYTES]
     return _native.table(b"".join(short), True)
 
 
@@ -106,20 +107,17 @@ def _unicode(nfc: Nfc, symbols: dict[str, int]) -> Iterable[tuple[int, int, int]
 
 
 def _trie(vocabulary: Pipeline | Ranks, whole_only: list[bytes]) -> Iterable[tuple[int, int, int]]:
-    added: list[dict[str, Any]] = (
-        vocabulary.added
-        if isinstance(vocabulary, Pipeline)
-        else [{"content": name, "special": True} for name in vocabulary.controls]
-    )
-    entries = [(_WHOLE_ONLY, word, False) for word in whole_only]
-    for token in filter(lambda token: token["content"], added):
+    entries = [(_WHOLE_ONLY, word, _ENDS_TOKEN) for word in whole_only]
+    for name, token in vocabulary.added.items():
         root = _NORMALIZED_TOKENS if token.get("normalized") else _RAW_TOKENS
-        entries.append((root, token["content"].encode(), token["special"]))
-    edges: dict[tuple[int, int], int] = {}
-    for node, spelling, special in entries:
+        if name:
+            entries.append((root, name.encode(), _ENDS_SPECIAL_TOKEN if token["special"] else _ENDS_TOKEN))
+    edges: dict[tuple[int, int], int] = {}  # each has the number of the node that it leads to, over two bits of flags
+    for node, spelling, flags in entries:
         for byte in spelling:
-            node = edges.setdefault(edge := (node, byte), (len(edges) + 3) << 2) >> 2
-        edges[edge] |= _ENDS_TOKEN | _IS_SPECIAL * special
+            edge = node, byte
+            node = edges.setdefault(edge, (len(edges) + 3) << 2) >> 2
+        edges[edge] |= flags
     if (len(edges) + 3) << 2 >= NONE:
         raise ValueError("its added tokens are too many")
     return ((*edge, value) for edge, value in edges.items())

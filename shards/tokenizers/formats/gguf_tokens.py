@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from shards.tokenizers.formats.scored import added
 from shards.tokenizers.pieces import CONTROL, NORMAL, UNKNOWN, USER_DEFINED
+from shards.tokenizers.vocabulary import added_token
 
 # Each of these is a control, whatever its type.
 _ENDS = """
@@ -25,7 +25,7 @@ _HARMONY = ("<|channel|>", "<|message|>", "<|start|>", "<|constrain|>")
 
 def types(values: dict[str, Any], names: list[str]) -> list[int]:
     """Return each token's type, as llama.cpp has it after loading."""
-    found: list[int] = list(values.get("tokenizer.ggml.token_type") or [NORMAL] * len(names))[: len(names)]
+    found: list[int] = (values.get("tokenizer.ggml.token_type") or [NORMAL] * len(names))[: len(names)]
     ids = {name: index for index, name in enumerate(names)}
     changes = dict.fromkeys(_ENDS.split(), CONTROL) | dict.fromkeys(_HARMONY, USER_DEFINED)
     for role, candidates in _BY_ROLE.items():
@@ -42,7 +42,7 @@ def types(values: dict[str, Any], names: list[str]) -> list[int]:
 
 def added_tokens(values: dict[str, Any], names: list[str], kinds: list[int]) -> list[dict[str, Any]]:
     tokens = [
-        added(index, name, kind != USER_DEFINED)
+        added_token(index, name, kind != USER_DEFINED)
         for index, (name, kind) in enumerate(zip(names, kinds, strict=True))
         if kind in (CONTROL, UNKNOWN, USER_DEFINED)
     ]
