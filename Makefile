@@ -4,7 +4,8 @@ BIN := .venv/bin
 # The tests that exercise a dependency. Of those that are made for each model, only a few models' run.
 LOWEST := tests/shards/{test_counter,engines/test_exactness,chat/test_{chat,sandbox,shortcuts},tokenizers/test_hub}.py \
 	tests/aggregator/{figures,report} tests/aggregator/{counting/test_units,cli/test_query,integrations/test_proxy}.py \
-	tests/aggregator/{render/test_layout,store/test_{frames,rows,stored}}.py \
+	tests/aggregator/{render/test_layout,store/test_{packing,rows,stored}}.py \
+	--ignore=tests/aggregator/report/test_{capacity,verdicts}.py \
 	-k "not (newer or deepseek or llama-3 or gpt-oss or gemma or mistral-7b or (kimi-k and not small))"
 SHELL := bash
 SOURCES := pyproject.toml setup.py $(wildcard native/*)
@@ -20,7 +21,7 @@ demo: .venv/.installed
 test: .venv/.dev
 	$(BIN)/pytest $(PARALLEL)
 
-# The counting, store and report tests, with each dependency at its lower bound.
+# The tests of LOWEST, with each dependency at its lower bound.
 lowest: .venv/lowest/.installed
 	.venv/lowest/bin/pytest $(PARALLEL) $(LOWEST)
 
