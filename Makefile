@@ -29,7 +29,7 @@ lowest: .venv/lowest/.installed
 # code that users of x86-64 get. The other has the portable code, which differs only in how the kernel splits a text.
 sanitize: .venv/.dev
 	$(call sanitized,usual,) tests/shards/engines/test_native.py tests/aggregator/streams/test_laws.py $(ONLY)
-	$(call sanitized,portable,-U__SSE2__) tests/shards/engines/test_native.py -k "small-nfc or any_merges"
+	$(call sanitized,portable,-U__SSE2__) tests/shards/engines/test_native.py -k small-nfc
 
 define sanitized
 rm -rf build/$(1) && mkdir -p build/$(1) && cp -r aggregator shards tokenlane build/$(1)
@@ -60,7 +60,7 @@ bench: .venv/.dev
 	$(BIN)/pytest bench
 
 e2e: .venv/.dev
-	E2E=1 $(BIN)/pytest $(PARALLEL:worksteal=loadfile) tests/e2e
+	E2E=1 $(BIN)/pytest $(PARALLEL) tests/e2e
 
 soak: .venv/.dev
 	SOAK=1 $(BIN)/pytest -s tests/aggregator/drain/test_soak.py

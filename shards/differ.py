@@ -11,7 +11,7 @@ import random
 import re
 import sys
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from shards.engines import Engine, backends, seams
@@ -40,9 +40,10 @@ def cases(vocabulary: Vocabulary, words: list[str], seed: int, long: bool) -> It
     """Yield each kind of text, with its texts. `words` are the vocabulary's tokens."""
     rng = random.Random(seed)
     rounds = 20_000 if long else 150
-    points = [point for point in range(sys.maxunicode + 1) if not 0xD800 <= point < 0xE000]
+    points: Sequence[int] = range(sys.maxunicode + 1)
     if not long:
-        points = [*range(0x250), *rng.sample(points[:0x1F800], 800), *rng.sample(points, 100)]
+        points = [*range(0x250), *rng.sample(points[:0x20000], 800), *rng.sample(points, 100)]
+    points = [point for point in points if not 0xD800 <= point < 0xE000]
     yield "code points", ((_CONTEXTS if p >> 16 in (0, 1, 2, 3, 14) else _FEW_CONTEXTS).format(chr(p)) for p in points)
     composed = (chr(point) for point in points if not unicodedata.is_normalized("NFD", chr(point)))
     yield "decomposed", (unicodedata.normalize("NFD", f"x{character}y") for character in composed)

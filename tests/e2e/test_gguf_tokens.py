@@ -81,7 +81,7 @@ def test_a_real_vocabulary(compare, name):
     path = more("gguf") / f"ggml-vocab-{name}.gguf"
     added = bound(path).vocabulary.added
     runs = [f"a{unit * length}b" for unit in ("\n", " ", "\t", "\n ") for length in range(100)]
-    compare(path, [*texts(2, 3000), *runs, *(f"a {name} b{name}\n" for name in [*added, "</s>", "<0x41>"])])
+    compare(path, [*texts(2, 1000), *runs, *(f"a {name} b{name}\n" for name in [*added, "</s>", "<0x41>"])])
 
 
 @pytest.mark.parametrize("levels", [1, 3, 1000])

@@ -14,6 +14,7 @@ from shards.tokenizers import patterns
 from shards.tokenizers.vocabulary import Ranks
 from tests.models import model, shared
 from tests.shards.folders import BACKENDS, original, outcomes, variant
+from tests.support import tokenlane
 from tokenlane import SetupError, TokenCounter
 
 LIBRARIES = ("fastokens", "basetenkenizer")
@@ -50,6 +51,12 @@ def test_an_engine_that_is_not_installed_gives_way(tiny, monkeypatch, caplog):
 
 def test_an_engine_that_cannot_load_the_model_gives_way(caplog):
     assert gives_way(caplog, "fastokens cannot load this model", model("bert"))
+
+
+def test_another_pipeline_goes_to_the_next_backend_and_inspect_says_why(caplog):
+    assert TokenCounter(folder := model("small-prepend")).backend == "fastokens" and not caplog.messages
+    assert TokenCounter(folder, backend="native").backend == "fastokens" and "fastokens counts instead" in caplog.text
+    assert "neither byte-level" in json.loads(tokenlane("inspect", folder, "--json").stdout)["backends"]["native"]
 
 
 def test_an_engine_that_fails_a_probe_gives_way(tiny, monkeypatch, caplog):

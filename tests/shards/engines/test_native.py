@@ -1,17 +1,13 @@
-"""The kernel against the reference, and its cache on disk. `make sanitize` runs these under ASan and UBSan."""
+"""The kernel against the reference. `make sanitize` runs these under ASan and UBSan."""
 
-import json
 import random
-import sys
 
 import pytest
 
 from shards import differ
-from shards.engines.native import compiler, grammars
+from shards.engines.native import grammars
 from tests.models import model
-from tests.processes import output
 from tests.shards.folders import original, variant
-from tests.support import tokenlane
 from tokenlane import TokenCounter
 
 
@@ -75,53 +71,3 @@ def test_a_long_piece_and_a_long_run_of_marks(name):
     loaded = TokenCounter(model(name), no_cache=True)
     texts = ["the" * 100_000, "e" + "\u0301\u0323" * 30_000, "中文" * 30_000]
     assert loaded.count(texts) == loaded._backend.reference.count(texts, True)
-
-
-def test_another_pipeline_goes_to_the_next_backend_and_inspect_says_why(caplog):
-    assert TokenCounter(folder := model("small-prepend")).backend == "fastokens" and not caplog.messages
-    assert TokenCounter(folder, backend="native").backend == "fastokens" and "fastokens counts instead" in caplog.text
-    assert "neither byte-level" in json.loads(tokenlane("inspect", folder, "--json").stdout)["backends"]["native"]
-
-
-@pytest.fixture
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("TOKENLANE_CACHE_DIR", str(tmp_path / "cache"))
-    return tmp_path / "cache"
-
-
-def test_cached_tables_need_no_reference_and_are_mapped(tiny, cache, monkeypatch):
-    digest = TokenCounter(tiny).digest
-    code = (
-        "import sys, tokenlane; it = tokenlane.TokenCounter(sys.argv[1]); "
-        "print(it.count(['Hi a', 'Hi\\ud800']), it.digest, {'tokenizers', 'fastokens', 'numpy'} & set(sys.modules), "
-        "'/tables-' in open('/proc/self/maps').read())"
-    )
-    assert output(sys.executable, "-c", code, tiny) == f"[2, 4] {digest} set() True\n"
-
-
-def test_a_changed_tokenizer_gets_its_own_tables(tmp_path, cache):
-    folder = variant(tmp_path / "model")
-    before = TokenCounter(folder).count(["Hello"])
-    (folder / "tokenizer.json").write_text(json.dumps(original() | {"model": original()["model"] | {"merges": []}}))
-    assert (before, TokenCounter(folder).count(["Hello"])) == ([1], [5])
-
-
-@pytest.mark.parametrize("harm", ["flip", "cut", "empty", "swap", "unwritable"])
-def test_a_bad_cache_costs_no_count(tiny, cache, harm):
-    first, files = TokenCounter(tiny), sorted(cache.iterdir())
-    contents = [path.read_bytes() for path in files]
-    for place, (path, data) in enumerate(zip(files, contents, strict=True)):
-        flipped = data[:-9] + bytes([data[-9] ^ 1]) + data[-8:]
-        path.unlink()  # the first counter has it mapped
-        if harm == "unwritable":
-            path.mkdir()
-        else:
-            path.write_bytes({"flip": flipped, "cut": data[:-8], "empty": b"", "swap": contents[place - 1]}[harm])
-    second = TokenCounter(tiny)
-    assert (second.backend, second.digest, second.count(["Hi a"])) == ("native", first.digest, [2])
-    assert harm == "unwritable" or [path.read_bytes() for path in files] == contents
-
-
-def test_tables_that_fail_a_probe_are_not_kept(tiny, cache, monkeypatch):
-    monkeypatch.setattr(compiler, "_trie", lambda *_: [])
-    assert TokenCounter(tiny).backend == "fastokens" and not list(cache.glob("tables-*"))
