@@ -6,7 +6,7 @@ import logging
 from typing import TYPE_CHECKING, Any, Unpack
 
 from aggregator.api.report import Report, as_dict
-from aggregator.model.options import Options, ReportOptions, chosen_options, for_report, with_defaults
+from aggregator.model.options import Options, ReportOptions, chosen_options, for_report
 from aggregator.model.row import Row
 from shards.options import StrPath
 
@@ -69,7 +69,7 @@ class Run:
         from aggregator.store import sql as database
 
         members = self._members()
-        return database.query(members, sql, (), after_warmup(members, with_defaults(for_report({"warmup": warmup}))))
+        return database.query(members, sql, (), after_warmup(members, for_report({"warmup": warmup})))
 
     def query(self, sql: str, *, warmup: str | int | None = None) -> list[dict[str, Any]]:
         """Run one DuckDB SELECT over the tables `requests` and `problems`, and return a dict for each row.

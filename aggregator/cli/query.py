@@ -3,7 +3,7 @@
 import csv
 import json
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from decimal import Decimal
 from itertools import chain, islice
 from typing import Annotated, Any, Literal
@@ -13,7 +13,7 @@ import typer
 from rich.table import Table
 
 from aggregator.cli import common
-from aggregator.model.options import Chosen, ReportOptions, ShardOptions, TokenizerOption, with_defaults
+from aggregator.model.options import Chosen, ReportOptions, ShardOptions, TokenizerOption
 from aggregator.render import terminal
 from shards.errors import BadOption, BadQuery
 from shards.options import CountOptions
@@ -23,7 +23,7 @@ from shards.text import mend
 _BRIEF = "id, status, isl, osl, ttft_ms, tpot_ms, e2e_ms, finish_reason"
 _WHOLE = "* exclude (chunk_ns, chunk_bytes)"
 _TABLE_ROWS = 1000
-_PIECE_ROWS = 256
+_BATCH_ROWS = 256  # a row with its chunks is large as Python's objects, and a table needs few
 _WARMUP = option_table(ReportOptions)["warmup"].help
 _JSON = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
 Rows = Iterable[dict[str, Any]]
@@ -64,25 +64,17 @@ def query(
         sql = (
             f"select {columns} from requests {'' if wanted is None else 'where id = ?'} order by start_ns, writer, seq"
         )
-    only = after_warmup(members, with_defaults({"warmup": warmup}))
-    with database.query(members, sql, [] if wanted is None else [mend(wanted)], only) as reader:
-        names = reader.schema.names
-        rows = chain.from_iterable(map(database.as_dicts, _pieces(reader)))
+    only = after_warmup(members, {"warmup": warmup})
+    with database.query(members, sql, [] if wanted is None else [mend(wanted)], only, batch_rows=_BATCH_ROWS) as reader:
+        rows = chain.from_iterable(map(database.as_dicts, reader))
         if wanted is not None:
             found = list(rows)
             if not found:
                 raise BadQuery(f"no counted request{' after the warm-up' if warmup else ''} has the id {wanted!r}")
             rows = chain(found)
         printers = {"table": _table if wanted is None else _cards, "jsonl": _jsonl, "csv": _csv}
-        printers[form](names, rows)
+        printers[form](reader.schema.names, rows)
     raise typer.Exit(common.INCOMPLETE if backlog or len(unreadable) else 0)
-
-
-def _pieces(batches: Iterable[Any]) -> Iterator[Any]:
-    """A row with its chunks is large as Python's objects, and a table needs few."""
-    for batch in batches:
-        for start in range(0, len(batch), _PIECE_ROWS):
-            yield batch.slice(start, _PIECE_ROWS)
 
 
 def _text(value: Any) -> str:

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from aggregator.figures.formulas import first_of
 from aggregator.figures.metrics import hung
-from aggregator.figures.separation import Tests, Traffic, load_tags
+from aggregator.figures.separation import Tests, Traffic, with_load_tags
 from aggregator.model.codes import Code
 from aggregator.store import union
 from aggregator.store.columns import Ints, Mask, between, equals, is_ok, numbers, replaced, shifts, whole
@@ -33,16 +33,16 @@ def _cut_short(rows: pa.Table, origins: Origins) -> Mask:
     """Mark the requests that the end of a test cut short."""
     shift = shifts(rows)
     times = {name: pc.add(rows[name], shift) for name in ("start_ns", "end_ns")}
-    requests = Traffic.of(replaced(rows, times), origins, load_tags(rows["tags"]))
+    tests = Tests.of(with_load_tags(replaced(rows, times), rows["tags"]), origins)
     gave_up = equals(rows, "error_code", Code.CLIENT_GAVE_UP)
     is_cut = gave_up | equals(rows, "status", "unfinished")
     e2e_ms = numbers(rows, "e2e_ms")
     silent_ms = first_of(between(rows, "last_ns", "end_ns"), e2e_ms)
     ok = is_ok(rows)
     found = np.zeros(len(rows), bool)
-    for at in Tests.of(requests).each(np.flatnonzero(requests.placed)):
+    for at in tests.each(np.flatnonzero(tests.requests.placed)):
         if gave_up[at].any():
-            last = _at_the_end(requests, at, is_cut)
+            last = _at_the_end(tests.requests, at, is_cut)
             found[last] = ~hung(silent_ms[last], e2e_ms[at[ok[at]]])  # or it timed out, with nothing left to send
     found &= gave_up
     return found

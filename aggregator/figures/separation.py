@@ -5,7 +5,7 @@ Tags part the levels of a sweep, and `pauses.py` parts each level into the tests
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Self
 
@@ -44,19 +44,17 @@ def _unpooled(code: Code, by: Sequence[str], **values: object) -> Unpooled:
     return Unpooled(code.value, code(flags=" ".join(f"--by {tag}" for tag in by), **values).message, by)
 
 
-def _sweep(levels: int, by: Sequence[str]) -> Unpooled:
-    return _unpooled(Code.SEVERAL_LOAD_LEVELS, by, levels=levels)
-
-
 def _is_sweep(values: int, requests: int) -> bool:
     """Judge a load tag by its number of values. One that changes with almost every request names no levels."""
     return 1 < values <= min(max(FEW_LEVELS, requests // _A_LEVEL), MOST_LEVELS)
 
 
-def load_tags(tags: pa.ChunkedArray) -> dict[str, pa.ChunkedArray]:
-    """Return a column for each load tag that some row has."""
+def with_load_tags(rows: pa.Table, tags: pa.ChunkedArray) -> pa.Table:
+    """Add a column for each load tag that some row has."""
     names = {name for chunk in tags.chunks for name in pc.unique(chunk.keys).to_pylist()}.intersection(LOAD_TAGS)
-    return {name: pa.chunked_array([tag_values(chunk, name) for chunk in tags.chunks]) for name in gil.sharing(names)}
+    for name in gil.sharing(names):
+        rows = rows.append_column(name, [tag_values(chunk, name) for chunk in tags.chunks])
+    return rows
 
 
 def _split(at: Ints, codes: Ints) -> list[Ints]:
@@ -85,8 +83,8 @@ class Traffic(msgspec.Struct):
     tags: dict[str, Ints]  # the load tags that have several values
 
     @classmethod
-    def of(cls, rows: pa.Table, origins: Origins, tags: Mapping[str, pa.ChunkedArray]) -> Self:
-        """`rows` has `start_ns` and `end_ns` on the shared axis, `e2e_ms` and, if there are several, `writer`."""
+    def of(cls, rows: pa.Table, origins: Origins) -> Self:
+        """`rows` has `start_ns` and `end_ns` on the shared axis, `e2e_ms`, load tags and, if it varies, `writer`."""
         start = whole(rows, "start_ns")
         placed = timed(rows)
         writer = np.zeros(len(rows), np.int64)
@@ -96,7 +94,7 @@ class Traffic(msgspec.Struct):
         sessions = coded(pa.chunked_array([[session for _, session in origins.values()]], pa.string()))
         # An input whose times are not on the wall clock may have a clock of its own.
         has_own_clock = np.bincount(writer[placed & (start < WALL_NS)], minlength=len(sources)) > 0
-        codes = {name: coded(tags[name]) for name in LOAD_TAGS if name in tags}
+        codes = {name: coded(rows[name]) for name in LOAD_TAGS if name in rows.column_names}
         codes = {name: own for name, own in codes.items() if _is_sweep(own.max(initial=0), len(own))}
         end = whole(rows, "end_ns")
         undated = ~present(rows, "start_ns")
@@ -150,9 +148,9 @@ class Tests(msgspec.Struct):
     loads: pauses.Loads  # by that code; NaN where it was not measured
 
     @classmethod
-    def of(cls, requests: Traffic) -> Self:
-        everything = np.arange(len(requests.start))
-        levels = requests.levels(everything)[1]
+    def of(cls, rows: pa.Table, origins: Origins) -> Self:
+        requests = Traffic.of(rows, origins)
+        _, levels = requests.levels(np.arange(len(rows)))
         all_starts = np.sort(requests.start[requests.placed]) if len(levels) > 1 else requests.start[:0]
 
         def others_ran(since: Ints, until: Ints) -> Mask:
@@ -200,16 +198,16 @@ class Tests(msgspec.Struct):
         repeated = [own for own in tests if len(own) > 1]
         apart = ["source" if all(map(self._are_inputs, repeated)) else TEST_NUMBER] if repeated else []
         if tags:
-            return _sweep(len(levels), [*by, *tags, *apart])
+            return _unpooled(Code.SEVERAL_LOAD_LEVELS, [*by, *tags, *apart], levels=len(levels))
         if not repeated:
             return None
         firsts = np.array([test[0] for test in tests[0]])
         if not self._loads_differ(self.test[firsts]):
             return _unpooled(Code.SEPARATE_RUNS, [*by, *apart], tests=len(firsts), why=self._how_far(tests[0]))
-        if apart == ["source"]:
-            return _sweep(len(firsts), [*by, *apart])
-        named = len(np.unique(self.measured(firsts)))
-        return _sweep(len(firsts), [*by, MEASURED, *(apart if named < len(firsts) else [])])
+        if apart != ["source"]:
+            are_distinct = len(np.unique(self.measured(firsts))) == len(firsts)
+            apart = [MEASURED] if are_distinct else [MEASURED, TEST_NUMBER]
+        return _unpooled(Code.SEVERAL_LOAD_LEVELS, [*by, *apart], levels=len(firsts))
 
     def _loads_differ(self, tests: Ints) -> bool:
         tests = tests[self.loads.mean[tests] >= 0]

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from aggregator.figures.separation import LOAD_TAGS, Tests, Traffic, Unpooled, load_tags
+from aggregator.figures.separation import Tests, Unpooled, with_load_tags
 from aggregator.store.columns import whole
 from aggregator.store.union import Origins
 
@@ -17,16 +17,14 @@ class Latest:
 
     def __init__(self) -> None:
         self.origins: Origins = {}
-        self._rows: pa.Table | None = None
+        self._rows = pa.table({})
         self._earlier: Unpooled | None = None
 
     def add(self, rows: pa.Table, evaluated: pa.Table) -> None:
         if self._earlier:
             return
         new = evaluated.select(["start_ns", "end_ns", "e2e_ms"]).append_column("writer", rows["writer"])
-        for name, values in load_tags(rows["tags"]).items():
-            new = new.append_column(name, values)
-        known = new if self._rows is None else pa.concat_tables([self._rows, new], promote_options="default")
+        known = pa.concat_tables([self._rows, with_load_tags(new, rows["tags"])], promote_options="default")
         self._rows = known.combine_chunks()
         if len(known) >= 2 * _KEPT:
             self._rows = self._rows.take(whole(known, "end_ns").argsort(kind="stable"))
@@ -34,9 +32,8 @@ class Latest:
             self._rows = self._rows.slice(len(known) - _KEPT)
 
     def _among(self, count: int) -> Unpooled | None:
-        assert self._rows is not None
-        tags = {name: self._rows[name] for name in LOAD_TAGS if name in self._rows.column_names}
-        return Tests.of(Traffic.of(self._rows, self.origins, tags)).unpooled(np.arange(count), ())
+        return Tests.of(self._rows, self.origins).unpooled(np.arange(count), ())
 
     def unpooled(self) -> Unpooled | None:
-        return self._earlier or (None if self._rows is None else self._among(len(self._rows)))
+        """Call this after `add`, if only of an empty table."""
+        return self._earlier or self._among(len(self._rows))

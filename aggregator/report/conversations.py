@@ -13,7 +13,6 @@ from aggregator.store.columns import Floats, Ints, Mask, coded, is_ok, numbers, 
 
 NAMES = ("conversation", "conversation_id", "session", "session_id")
 TURN_NAMES = ("turn", "turn_index")
-_CODES = ("conversation", "turn in it", "requests in it")  # keys of `RowSet.codes`
 _MOST_TURNS = 200  # later ones join the last
 
 
@@ -57,8 +56,7 @@ def survey(rows: RowSet) -> None:
     """Note each row's conversation and turn. It comes before any selection, which could hide the earlier turns."""
     if not rows.tag_names().isdisjoint(NAMES + TURN_NAMES):
         owners = _conversations(rows)
-        found = owners, _turns(rows, owners), np.bincount(owners)[owners]
-        rows.codes |= {key: separate.by_row(rows, values) for key, values in zip(_CODES, found, strict=True)}
+        rows.conversations = owners, _turns(rows, owners), np.bincount(owners)[owners]
 
 
 def _by_turn(rows: RowSet, turns: Ints) -> list[Turn]:
@@ -101,9 +99,9 @@ def _whole(rows: RowSet, owners: Ints) -> WholeConversations:
 
 def figures(rows: RowSet) -> Conversations | None:
     """Return None unless there is more than one turn. `whole` leaves out conversations that a selection has cut."""
-    if _CODES[0] not in rows.codes:
+    if not rows.conversations:
         return None
-    owners, turns, sizes = (rows.codes[key][rows.row_numbers] for key in _CODES)
+    owners, turns, sizes = (values[rows.in_survey] for values in rows.conversations)
     if len(np.unique(turns[turns >= 0])) < 2:
         return None
     is_whole = np.bincount(owners)[owners] == sizes

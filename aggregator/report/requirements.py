@@ -6,12 +6,12 @@ import re
 import msgspec
 import numpy as np
 
-from aggregator.figures.metrics import METRICS, RATES, STATUSES
+from aggregator.figures.metrics import METRICS
 from aggregator.figures.stats import percentile_name, summarize
 from aggregator.figures.words import some
 from aggregator.model.options import Settings
-from aggregator.report import goodput
-from aggregator.report.results import Figures, Group, ReportData, Requirement, Tags
+from aggregator.report import flow, goodput
+from aggregator.report.results import Figures, Group, Level, ReportData, Requests, Requirement, Tags, Throughput, Totals
 from aggregator.report.row_set import RowSet
 from aggregator.store.columns import is_ok
 from shards.errors import BadOption
@@ -20,9 +20,8 @@ from shards.options import unknown
 _SIGNS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt, "==": operator.eq}
 _FORM = re.compile(r"\s*([\w.]+)\s*(<=|>=|==?|<|>)\s*((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,2})?)\s*(%?)\s*", re.A)
 _STATISTICS = ("count", "total", "mean", "std", "min", "max")
-_OF_PERIODS = ("duration_s", "concurrency", *RATES)
-_OF_SUMS = (*_OF_PERIODS, "total_tokens_per_s", "output_tokens_per_s_per_gpu")
-_OF_LEVELS = ("requests_per_s", "output_tokens_per_s", *_OF_SUMS[-2:], "concurrency", "tokens_per_s_per_user")
+_OF_SUMS = Totals.__struct_fields__
+_OF_LEVELS = [name for name in Level.__struct_fields__ if name not in ("tags", "load")]
 _SPEED = "tokens_per_s_per_user"  # a limit on it is one on TPOT
 _ENDLESS = 1e100  # stands for infinity, between which and a number nothing can be interpolated
 SHARES = ("error_rate", "cache_hit_rate", "goodput.share", "goodput.attainment")
@@ -34,9 +33,9 @@ _ONCE = (
 _FIGURES = (
     *SHARES,
     *_ONCE,
-    *(f"requests.{name}" for name in ("total", *STATUSES, "uncounted")),
+    *(f"requests.{name}" for name in Requests.__struct_fields__),
     *(f"throughput.{name}" for name in _OF_SUMS),
-    *(f"steady_state.{name}" for name in _OF_PERIODS),
+    *(f"steady_state.{name}" for name in Throughput.__struct_fields__),
     *(f"goodput.{name}" for name in ("good", "requests_per_s", "output_tokens_per_s")),
 )
 
@@ -119,7 +118,7 @@ def _why_null(part: Figures, figure: str) -> str:
 
 def _holds(gate: Rule, value: float | None) -> bool:
     # The last bit of a division must not decide.
-    return value is not None and _SIGNS[gate.operator](float(f"{value:.12g}"), gate.limit)
+    return value is not None and _SIGNS[gate.operator](flow.rounded(value), gate.limit)
 
 
 def _with_misses(gate: Rule, rows: RowSet) -> tuple[float | None, str] | None:
@@ -170,7 +169,7 @@ def judge(whole: ReportData, groups: list[Group], rows: RowSet) -> list[Requirem
     """Judge the whole and each group. Separate tests have no whole, and are judged one by one."""
     gates = parse(rows.settings)
     by = list(groups[0].tags) if groups and gates else []
-    places = {tuple(tags.values()): at for tags, at in rows.places(by)}
+    places = rows.places(by)
     found = []
     for gate in gates:
         if gate.figure in _ONCE or not (whole.unpooled and groups):

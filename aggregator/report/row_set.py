@@ -44,17 +44,20 @@ class RowSet(msgspec.Struct):
     table: pa.Table
     unreadable: pa.Table
     backends: set[str]
+    surveyed: Ints  # the `n` of all the requests, before any selection
     filtered: int = 0  # how many requests `where` left out
     warmup: int = 0
     emptied: list[Tags] = []  # the groups or levels of which the warm-up left nothing
     refused: str | None = None  # why the selection that was asked for was not made
     looked_up: dict[str, pa.ChunkedArray] = {}  # tags, for all the union's rows
-    codes: dict[str, Ints] = {}  # by `n`: what `separate.py` and `conversations.py` note before any selection
     known_tags: set[str] = set()  # the names of those that are stored
-    tests: Tests | None = None  # among all the requests, before any selection
+    # Of all the requests, before any selection: their tests, and each one's conversation, turn and the
+    # number of requests in its conversation.
+    tests: Tests | None = None
+    conversations: tuple[Ints, Ints, Ints] | None = None
     # Requests of the warm-up that were still in flight after it. They count in rates, and in nothing else.
     early: RowSet | None = None
-    held: Chunks | None = None  # an early rows's chunks, with each request's `n` in place of its index
+    held: Chunks | None = None  # the chunks of `early`, with each request's `n` in place of its index
 
     @property
     def definition(self) -> Definition:
@@ -63,6 +66,11 @@ class RowSet(msgspec.Struct):
     @property
     def row_numbers(self) -> Ints:
         return whole(self.table, "n")
+
+    @property
+    def in_survey(self) -> Ints:
+        """Each request's index in `tests` and in `conversations`."""
+        return self.surveyed.searchsorted(self.row_numbers)
 
     def values(self, metric: str) -> Floats:
         """Return a metric for each request, with NaN for those that its statistics leave out."""
@@ -100,6 +108,9 @@ class RowSet(msgspec.Struct):
         """Return a stored column that `table` lacks."""
         return pa.chunked_array(stored_column(self.members, name)).take(self.table["n"])
 
+    def identities(self) -> pa.Table:
+        return pa.table({name: self.column(name) for name in ("writer", "seq")})
+
     def tag_names(self) -> set[str]:
         return self.known_tags.union(self.looked_up, ["source"])
 
@@ -119,10 +130,10 @@ class RowSet(msgspec.Struct):
             self.looked_up[name] = values
         return self.looked_up[name].take(self.table["n"])
 
-    def places(self, by: Sequence[str]) -> list[tuple[Tags, Ints]]:
-        """Return the indices of each group's requests, with the groups in natural order."""
+    def places(self, by: Sequence[str]) -> dict[tuple[str | None, ...], Ints]:
+        """Return the indices of each group's requests by its values of these tags, in natural order."""
         if not by:
-            return []
+            return {}
         keys = [str(place) for place in range(len(by))]
         table = pa.table([*map(self.tag, by), np.arange(len(self.table))], names=[*keys, "at"])
         found = table.group_by(keys, use_threads=False).aggregate([("at", "list")])
@@ -132,20 +143,18 @@ class RowSet(msgspec.Struct):
                 "choose fewer with --where, or group with: tokenlane query"
             )
         values = zip(*(found[key].to_pylist() for key in keys), strict=True)
-        groups = [
-            (dict(zip(by, own, strict=True)), at.values.to_numpy())
-            for own, at in zip(values, found["at_list"], strict=True)
-        ]
-        return sorted(groups, key=lambda group: [natural(value) for value in group[0].values()])
+        groups = dict(zip(values, found["at_list"], strict=True))
+        return {own: groups[own].values.to_numpy() for own in sorted(groups, key=lambda own: list(map(natural, own)))}
 
     def parts(self, by: Sequence[str]) -> Iterator[tuple[Tags, RowSet]]:
         """Yield each group, with its own requests of the warm-up. Those of another test fall outside its window."""
         shared = [name for name in by if name not in DERIVED_TAGS or name in self.known_tags]
-        early = {tuple(tags.values()): at for tags, at in self.early.places(shared)} if self.early else {}
-        for tags, at in self.places(by):
+        early = self.early.places(shared) if self.early else {}
+        for values, at in self.places(by).items():
+            tags = dict(zip(by, values, strict=True))
             part = self.take(at)
             if self.early and shared:
-                own = early.get(tuple(tags[name] for name in dict.fromkeys(shared)))
+                own = early.get(tuple(tags[name] for name in shared))
                 part = replace(part, early=None if own is None else self.early.take(own))
             yield tags, part
 
@@ -181,7 +190,8 @@ def read(
         tables.append(table.select(keep) if keep else table)
         if only is not None and start > only.max(initial=-1):
             break
-    return RowSet(members, settings, pa.concat_tables(tables), pa.concat_tables(unreadable), backends, known_tags=tags)
+    table = pa.concat_tables(tables)
+    return RowSet(members, settings, table, pa.concat_tables(unreadable), backends, whole(table, "n"), known_tags=tags)
 
 
 def stored_column(members: list[Member], name: str) -> Iterator[pa.Array]:

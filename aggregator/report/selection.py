@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 
 from aggregator.figures.separation import DERIVED_TAGS
 from aggregator.figures.words import listed
-from aggregator.model.options import Settings, warmup
+from aggregator.model.options import Chosen, Settings, warmup, with_defaults
 from aggregator.report import conversations, separate
 from aggregator.report.row_set import SOURCE_TAG, RowSet, natural, read, with_chunks
 from aggregator.store import derived
-from aggregator.store.columns import Ints, Mask, equals, timed, whole
+from aggregator.store.columns import Ints, Mask, among, equals, timed, whole
 from aggregator.store.table import AS_READ
 from aggregator.store.union import Member
 from shards.errors import BadOption, SetupError
@@ -58,9 +58,9 @@ def select(members: list[Member], settings: Settings) -> RowSet:
         rows = rows.take(_matches(rows, condition))
     separate.derive(rows, settings["by"])
     matching = len(rows.table)
-    groups = rows.places(settings["by"])
+    rows.places(settings["by"])  # refuses a tag that is unknown, or makes too many groups
     if warms_up:
-        rows = _warmed(rows, [at for _, at in groups] or [np.arange(matching)])
+        rows = _warmed(rows)
     rows.filtered = everything - matching
     rows.warmup = matching - len(rows.table)
     rows = rows.again(settings) if cuts else rows
@@ -68,17 +68,9 @@ def select(members: list[Member], settings: Settings) -> RowSet:
     return rows
 
 
-def after_warmup(members: list[Member], settings: Settings) -> dict[str, Ints] | None:
-    """Return the `seq` of each writer's requests that a report with this warm-up is about."""
-    if not settings["warmup"]:
-        return None
-    rows = select(members, settings | {"where": ()})
-    found = (
-        pa.table({"writer": rows.column("writer"), "seq": rows.column("seq")})
-        .group_by("writer")
-        .aggregate([("seq", "list")])
-    )
-    return {it.as_py(): seqs.values.to_numpy() for it, seqs in zip(found["writer"], found["seq_list"], strict=True)}
+def after_warmup(members: list[Member], options: Chosen) -> pa.Table | None:
+    """Return the `writer` and `seq` of the requests that are left by a warm-up, which is the only option."""
+    return select(members, with_defaults(options)).identities() if options.get("warmup") else None
 
 
 def _refuse_source_tag(rows: RowSet) -> None:
@@ -144,7 +136,7 @@ def _by_sql(rows: RowSet, condition: str, tags: set[str]) -> Mask:
     named = [word for word in tags & words if word.lower() not in AS_READ.names]
     # Tags come first, so that one keeps its name though a derived column has it too.
     added = "".join(f"tags['{word}'] as \"{word}\", " for word in named)
-    query = f"select writer, list(seq) from (select {added}* from requests) requests where ({condition}\n) group by 1"
+    query = f"select writer, seq from (select {added}* from requests) requests where ({condition}\n)"
     try:
         with sql.query(rows.members, query, derive=any(word.lower() in derived.NAMES for word in words)) as reader:
             found = reader.read_all()
@@ -152,18 +144,12 @@ def _by_sql(rows: RowSet, condition: str, tags: set[str]) -> Mask:
         known = f"; known tags: {', '.join(sorted(tags))}; known columns: {', '.join([*AS_READ.names, *derived.NAMES])}"
         hint = known if isinstance(error, sql.UnknownName) else ""
         raise BadOption(f"--where {condition!r}: {error}{hint}") from None
-    writers = pa.table({"writer": rows.column("writer")})
-    numbers = rows.column("seq").to_numpy()
-    mask = np.zeros(len(numbers), bool)
-    for writer, chosen in zip(*found.columns, strict=True):
-        own = equals(writers, "writer", writer.as_py())
-        mask[own] = np.isin(numbers[own], chosen.values.to_numpy())
-    return mask
+    return among(rows.identities(), found)
 
 
-def _warmed(rows: RowSet, groups: list[Ints]) -> RowSet:
+def _warmed(rows: RowSet) -> RowSet:
     """Cut the warm-up. Each group, and each separate test in it, warms up by itself, as each has its own window."""
-    tests = separate.each(rows, groups)
+    tests = separate.each(rows, rows.settings["by"])
     cut = _warming(rows, tests)
     placed = timed(rows.table)
     starts = whole(rows.table, "start_ns")
@@ -177,7 +163,8 @@ def _warmed(rows: RowSet, groups: list[Ints]) -> RowSet:
             early[at] = cut[at] & (ends[at] > opens.min())
     emptied = []
     if not cut.all() and any(cut[at].all() for at in tests):
-        emptied = [tags for tags, at in rows.places(rows.settings["by"] or separate.levels(rows)) if cut[at].all()]
+        by = rows.settings["by"] or separate.levels(rows)
+        emptied = [dict(zip(by, values, strict=True)) for values, at in rows.places(by).items() if cut[at].all()]
     return msgspec.structs.replace(kept, emptied=emptied, early=rows.take(early) if early.any() else None)
 
 

@@ -7,20 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aggregator.figures import separation
-from aggregator.figures.separation import LOAD_AMOUNTS, LOAD_TAGS, MEASURED, TEST_NUMBER, Tests, Traffic, Unpooled
+from aggregator.figures.separation import LOAD_AMOUNTS, LOAD_TAGS, MEASURED, TEST_NUMBER, Tests, Unpooled
 from aggregator.report.results import Tags
 from aggregator.report.row_set import RowSet
 from aggregator.store.columns import Floats, Ints, as_column
 from aggregator.store.union import origins
-
-_SURVEYED = "surveyed"  # the key of `RowSet.codes` that has each row's index in `RowSet.tests`
-
-
-def by_row(rows: RowSet, values: Ints) -> Ints:
-    """Spread a value for each of the rows over all those of the union, so that any selection can look its own up."""
-    found = np.zeros(rows.row_numbers.max(initial=0) + 1, np.int32)
-    found[rows.row_numbers] = values
-    return found
 
 
 def survey(rows: RowSet) -> None:
@@ -28,20 +19,20 @@ def survey(rows: RowSet) -> None:
     own = rows.table.select(["start_ns", "end_ns", "e2e_ms"])
     if len(rows.members) > 1:
         own = own.append_column("writer", rows.column("writer"))
-    tags = {name: rows.tag(name) for name in rows.tag_names().intersection(LOAD_TAGS)}
-    rows.tests = Tests.of(Traffic.of(own, origins(rows.members), tags))
-    rows.codes[_SURVEYED] = by_row(rows, np.arange(len(own)))
+    for name in rows.known_tags.intersection(LOAD_TAGS):
+        own = own.append_column(name, rows.tag(name))
+    rows.tests = Tests.of(own, origins(rows.members))
 
 
 def _surveyed(rows: RowSet) -> tuple[Tests, Ints]:
     assert rows.tests
-    return rows.tests, rows.codes[_SURVEYED][rows.row_numbers]
+    return rows.tests, rows.in_survey
 
 
-def each(rows: RowSet, groups: list[Ints] | None = None) -> list[Ints]:
+def each(rows: RowSet, by: Sequence[str] = ()) -> list[Ints]:
     """Return each test of the rows, or of each of its groups. All are indices into its table."""
     tests, at = _surveyed(rows)
-    parts = [at[group] for group in groups] if groups else [at]
+    parts = [at[group] for group in rows.places(by).values()] or [at]
     return [at.searchsorted(test) for part in parts for test in tests.each(part)]
 
 
@@ -72,9 +63,9 @@ def derive(rows: RowSet, names: Sequence[str]) -> None:
         _set_tag(rows, MEASURED, tests.measured(at))
     if TEST_NUMBER in wanted:
         numbers = np.zeros(len(at))
-        groups = [group for _, group in rows.places([name for name in names if name != TEST_NUMBER])]
-        for group in groups or [np.arange(len(at))]:
-            for number, test in enumerate(tests.in_turn(at[group]), 1):
+        groups = rows.places([name for name in names if name != TEST_NUMBER])
+        for part in [at[group] for group in groups.values()] or [at]:
+            for number, test in enumerate(tests.in_turn(part), 1):
                 numbers[at.searchsorted(test)] = number
         _set_tag(rows, TEST_NUMBER, numbers)
 

@@ -19,9 +19,9 @@ Mask = NDArray[np.bool_]
 WALL_NS = 10**18
 
 
-def _array(column: pa.ChunkedArray) -> Any:
+def _array(column: pa.ChunkedArray) -> NDArray[Any]:
     gil.share()
-    return column.to_numpy()
+    return np.asarray(column.to_numpy())
 
 
 def numbers(rows: pa.Table, name: str) -> Floats:
@@ -97,6 +97,17 @@ def coded(column: pa.ChunkedArray) -> Ints:
     """Number a column's values from 1, with 0 for null."""
     codes: Ints = pc.fill_null(pc.index_in(column, pc.unique(column).drop_null()), -1).to_numpy() + 1
     return codes.astype(np.int64)
+
+
+def among(rows: pa.Table, chosen: pa.Table) -> Mask:
+    """Mark the rows that have the `writer` and the `seq` of one of `chosen`."""
+    writers = pc.unique(chosen["writer"])
+
+    def keys(table: pa.Table) -> Ints:
+        writer = pc.fill_null(pc.index_in(table["writer"], writers), len(writers))
+        return whole(table, "seq") * (len(writers) + 1) + _array(writer)
+
+    return np.isin(keys(rows), keys(chosen))
 
 
 def shifts(rows: pa.Table) -> Ints:

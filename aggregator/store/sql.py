@@ -1,7 +1,7 @@
 """SQL over rows. DuckDB sees Arrow data alone, so a query can read no file and change nothing."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from aggregator.store import derived, files
-from aggregator.store.columns import Ints, equals, whole
+from aggregator.store.columns import among
 from aggregator.store.rows import QUERIES
 from aggregator.store.table import AS_READ
 from aggregator.store.union import Member
@@ -74,10 +74,8 @@ def _dataset(members: list[Member]) -> Any:
     return dataset.dataset([stored, dataset.dataset(parts)]) if parts else stored
 
 
-def _derived(rows: pa.Table, only: Mapping[str, Ints] | None) -> pa.Table:
-    kept = np.full(len(rows), only is None)
-    for writer, numbers in (only or {}).items():
-        kept |= equals(rows, "writer", writer) & np.isin(whole(rows, "seq"), numbers)
+def _derived(rows: pa.Table, only: pa.Table | None) -> pa.Table:
+    kept = np.ones(len(rows), bool) if only is None else among(rows, only)
     return pa.table(derived.columns(rows) | {"kept": kept})
 
 
@@ -86,10 +84,11 @@ def query(
     members: list[Member],
     sql: str,
     parameters: Sequence[str] = (),
-    only: Mapping[str, Ints] | None = None,
+    only: pa.Table | None = None,
     derive: bool = True,
+    batch_rows: int = 4096,
 ) -> Iterator[pa.RecordBatchReader]:
-    """`only` has the `seq` of each writer's requests that `requests` is to hold."""
+    """`only` has the `writer` and `seq` of the requests that `requests` is to hold."""
     with ExitStack() as stack:
         for folder in {member.account.rows.folder.parent for member in members}:
             stack.enter_context(files.reading(folder / QUERIES))
@@ -104,7 +103,7 @@ def query(
         sql = mend(sql)
         if not _only_reads(connection, sql):
             raise BadQuery("a query is one SELECT over the tables requests and problems; it cannot change the run")
-        reader = stack.enter_context(connection.sql(sql, params=list(parameters) or None).to_arrow_reader(4096))
+        reader = stack.enter_context(connection.sql(sql, params=list(parameters) or None).to_arrow_reader(batch_rows))
         schema = pa.schema(zip(_distinct(reader.schema.names), reader.schema.types, strict=True))
         yield pa.RecordBatchReader.from_batches(schema, _batches(reader, schema.names))
 

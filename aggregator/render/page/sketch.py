@@ -13,7 +13,7 @@ from aggregator.figures.separation import FEW_LEVELS
 from aggregator.figures.words import group_name, some
 from aggregator.model.codes import Code, Notice
 from aggregator.render.page import redact
-from aggregator.report import build, groups, outcomes, separate
+from aggregator.report import build, flow, groups, outcomes, separate
 from aggregator.report.capacity import by_load
 from aggregator.report.results import Errors, Figures, Group, Period, ReportData, Tags
 from aggregator.report.row_set import RowSet
@@ -91,10 +91,8 @@ def _spread(values: Floats, weights: Floats | None, counts: bool, steps: int) ->
 
 
 def _start_s(table: pa.Table) -> Floats:
-    starts = whole(table, "start_ns")
-    placed = timed(table)
-    seconds: Floats = np.where(placed, starts - (starts[placed].min() if placed.any() else 0), np.nan) / 1e9
-    return seconds
+    origin, _ = flow.window(table)
+    return np.where(timed(table), (whole(table, "start_ns") - origin) / 1e9, np.nan)
 
 
 def _slices(data: Figures, smooth: bool) -> dict[str, Floats]:
@@ -181,7 +179,7 @@ def of(report: ReportData, order: build.Order, name: str = "") -> Sketch:
     if not name and 1 < len(levels) <= MOST_LEVELS:
         by = list(levels[0].tags)
         separate.derive(rows, by)
-        places = {tuple(tags.values()): at for tags, at in rows.places(by)}
+        places = rows.places(by)
         room = POINTS // len(levels)
         series = [_series(level_name(it.tags), rows.take(places[tuple(it.tags.values())]), it, room) for it in levels]
     else:
