@@ -65,7 +65,6 @@ class Aggregator:
         from aggregator.live import lane
         from aggregator.live.snapshot import Running
         from aggregator.report import build
-        from aggregator.store.files import Scratch
         from aggregator.store.roster import Session
         from shards.pool.preloaded import Preloaded
 
@@ -73,17 +72,16 @@ class Aggregator:
         self._live = build.checked(chosen)["live"]
         if self._live == "thread" and unpatched.has_green_threads():
             self._live = "shard"  # greenlets all share one thread, so none can spare the GIL
-        self._scratch = None if run_dir else Scratch()
-        self.run_dir = self._scratch.path if self._scratch else Path(run_dir or "").expanduser().absolute()
 
         def prepare() -> RunFolder:
-            prepared = run_folder.create(self.run_dir, chosen, durable=not self._scratch)
+            prepared = run_folder.create(Path(run_dir).expanduser() if run_dir else None, chosen)
             prepared.counter().warm()
-            prepared.scratch = self._scratch
             prepared.embedded = True
             return prepared
 
         self._folder = lane.load_pinned(prepare, chosen.get("cpus")) if self._live == "thread" else prepare()
+        self.run_dir = self._folder.run
+        self._scratch = self._folder.scratch
         self._lock = unpatched.original("_thread", "RLock")()
         self._closed = self._stuck = False
         self._missed: int | None = None  # in a forked child: the requests from before it could become a writer
@@ -200,7 +198,7 @@ class Aggregator:
         folder = self._folder
         # After a flush, what is queued has ended since the drain began.
         queued = last.queued if last and self._stuck else 0
-        own = Own(last.name, len(last.open), last.dropped, queued, last.written) if last else None
+        own = Own(last.name, len(last.open), last.dropped, queued, last.written) if last else Own()
         order = build.Order([folder.part(list(self._family))], folder.settings, trouble, own)
         try:
             order = order.pinned()

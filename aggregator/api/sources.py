@@ -131,10 +131,8 @@ class Sources:
                     "leave out --out, or pass --server SERVER --recount"
                 )
             chosen["server"], loaded = "none", None  # nothing says which of them a file's requests went to
-        scratch = None if out else Scratch()
         own_figures = not any(file.format.has_prompts for file in found)
-        target = run_folder.ensure(scratch.path if scratch else out or Path(), chosen, loaded, not scratch, own_figures)
-        target.scratch = scratch
+        target = run_folder.ensure(out, chosen, loaded, own_figures)
         names: list[str] = []
 
         def is_new(name: str) -> bool:
@@ -152,13 +150,13 @@ class Sources:
             name = "file" if alone else file.identity()
             if not is_new(name):
                 continue
-            if file.in_place and scratch:
+            if file.in_place and not out:
                 given = target.settings
                 workers = len(cores.usable(given["cpus"])) if given["shards"] is None else max(given["shards"], 1)
                 units = records.units(file.path.absolute(), name, workers, target.slow)
                 imports.in_place(target.run, name, file.name, list(units))
             else:
-                imports.copy_records(target.run, name, file.name, file.read(), durable=not scratch)
+                imports.copy_records(target.run, name, file.name, file.read(), durable=bool(out))
         self.sources.append(Source(target, names))
 
     @property

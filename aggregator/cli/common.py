@@ -6,6 +6,7 @@ import json
 import logging
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -42,6 +43,9 @@ _TOPICS = {
     ClusterOption: "CPUs",
 }
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.", rich_help_panel=OUTPUT)]
+Out = Annotated[Path | None, typer.Option(metavar="RUN", help="Keep the records and rows as a run.")]
+Recount = Annotated[bool, typer.Option("--recount", help="Count runs again, and leave them as they are.")]
+RunOrFile = Annotated[str, typer.Argument(metavar="RUN", help="A run directory, or a file with -t.")]
 _PROMETHEUS = "Serve running figures at /metrics meanwhile, on loopback unless a host is given."
 Prometheus = Annotated[str | None, typer.Option(metavar="[HOST:]PORT", help=_PROMETHEUS, rich_help_panel=OUTPUT)]
 _CONFIG = Option(None, "FILE", "A JSON object of options. TOKENLANE_* and flags beat it.")
@@ -84,7 +88,7 @@ def with_options(*kinds: type) -> Callable[[Callable[..., None]], Callable[..., 
         @functools.wraps(command)
         def run(**arguments: Any) -> None:
             given = {name: arguments.pop(name) for name in flags}
-            config = given.pop("config", None)
+            config = given.pop("config")
             command(options=chosen_options(given, config), **arguments)
 
         own = [p for p in inspect.signature(command, eval_str=True).parameters.values() if p.name != "options"]

@@ -19,7 +19,7 @@ def compare(
     fail_on: Annotated[list[str] | None, typer.Option("--fail-on", metavar="FIGURE:PERCENT", help=_FAIL_ON)] = None,
     as_json: common.Json = False,
     html: page.Html = None,
-    recount: Annotated[bool, typer.Option("--recount", help="Count runs again, and leave them as they are.")] = False,
+    recount: common.Recount = False,
 ) -> None:
     """Show how B differs from A, with confidence intervals.
 

@@ -8,7 +8,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
 from rich.console import Console, RenderableType
@@ -94,14 +94,11 @@ def count(
     sources: Sources, stop: Callable[[], bool] = lambda: False, follow: bool = False, progress: Progress | None = None
 ) -> None:
     """Ctrl-C and SIGTERM end the counting, so that a report on what is counted can follow."""
-    progress = progress or Progress()
     try:
-        sources.count(stop, progress, follow)
+        with closing(progress or Progress()) as watch:
+            sources.count(stop, watch, follow)
     except KeyboardInterrupt:
-        progress.close()
         say("interrupted; reporting what is counted")
-    finally:
-        progress.close()
     rate = sources.cache.hit_rate or 0
     if rate >= 0.01:
         say(f"prefix cache: {rate:.0%} of the text had been seen before")

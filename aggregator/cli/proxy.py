@@ -6,7 +6,6 @@ import os
 import signal
 import sys
 from contextlib import ExitStack, closing
-from pathlib import Path
 from typing import Annotated, Any, TextIO
 
 import typer
@@ -51,7 +50,7 @@ def proxy(
     options: Chosen,
     upstream: Annotated[str, typer.Argument(metavar="UPSTREAM", help="The server's URL. It may have a path prefix.")],
     listen: Annotated[str, typer.Option(metavar="[HOST:]PORT", help="Port 0 picks a free one.")] = "127.0.0.1:8400",
-    out: Annotated[Path | None, typer.Option(metavar="RUN", help="Keep the records and rows as a run.")] = None,
+    out: common.Out = None,
     workers: Annotated[int, typer.Option(metavar="N", min=1, max=256, help="Processes that relay.")] = 1,
     tag: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A tag for every request.")] = None,
     path: Annotated[list[str] | None, typer.Option(metavar="ENDING", help="Record POSTs to such paths too.")] = None,
@@ -69,7 +68,6 @@ def proxy(
     from aggregator.integrations.proxy import config, sockets
     from aggregator.integrations.proxy.workers import Workers
     from aggregator.report import build
-    from aggregator.store.files import Scratch
 
     sys.stdout = _lasting(sys.stdout, f"tokenlane-proxy-{os.getpid()}.{'json' if as_json else 'txt'}")
     sys.stderr = _lasting(sys.stderr, os.devnull)
@@ -85,11 +83,10 @@ def proxy(
     host, port = listeners[0].getsockname()[:2]
     if sockets.reaches(address.host, address.port, listeners[0]):
         raise BadOption("UPSTREAM is the proxy's own address; give the server's, or another --listen")
-    scratch = None if out else Scratch()
-    folder = run_folder.create(scratch.path if scratch else out or Path(), options, durable=not scratch)
+    folder = run_folder.create(out, options)
     sources = Sources([out or folder.run], options, loaded=folder.loaded)
     given = config.Config(
-        address, str(folder.run), folder.manifest.keep_text, not scratch, max_body << 20, tags, tuple(path or ())
+        address, str(folder.run), folder.manifest.keep_text, bool(out), max_body << 20, tags, tuple(path or ())
     )
     with ExitStack() as stack:
         follower = Follower(str(address), sources.settings)

@@ -32,7 +32,7 @@ Rows = Iterable[dict[str, Any]]
 @common.with_options(TokenizerOption, CountOptions, ShardOptions)
 def query(
     options: Chosen,
-    run: Annotated[str, typer.Argument(metavar="RUN", help="A run directory, or a file with -t.")],
+    run: common.RunOrFile,
     sql: Annotated[str | None, typer.Argument(metavar="[SQL]", help="A SELECT over requests and problems.")] = None,
     wanted: Annotated[str | None, typer.Option("--id", metavar="ID", help="Show the requests with this id.")] = None,
     form: Annotated[Literal["table", "jsonl", "csv"], typer.Option("--format", help="How to print.")] = "table",

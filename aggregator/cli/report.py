@@ -1,6 +1,5 @@
 """`tokenlane report`"""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,11 +15,11 @@ _INPUTS = "Files, tools' output folders and run directories; - is stdin."
 def report(
     options: Chosen,
     inputs: Annotated[list[str], typer.Argument(metavar="INPUT", help=_INPUTS)],
-    out: Annotated[Path | None, typer.Option(metavar="RUN", help="Keep the records and rows as a run.")] = None,
+    out: common.Out = None,
     as_json: common.Json = False,
     form: page.Format = None,
     html: page.Html = None,
-    recount: Annotated[bool, typer.Option("--recount", help="Count runs again, and leave them as they are.")] = False,
+    recount: common.Recount = False,
 ) -> None:
     """Count files and runs, and report on their union."""
     from aggregator.api.sources import Sources

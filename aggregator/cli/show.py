@@ -13,7 +13,7 @@ from shards.options import CountOptions
 @common.with_options(TokenizerOption, CountOptions, ShardOptions)
 def show(
     options: Chosen,
-    run: Annotated[str, typer.Argument(metavar="RUN", help="A run directory, or a file with -t.")],
+    run: common.RunOrFile,
     wanted: Annotated[str, typer.Argument(metavar="ID", help="The request's id.")],
     attempt: Annotated[int | None, typer.Option(metavar="N", help="Which attempt. Default: the last to end.")] = None,
     full: Annotated[bool, typer.Option("--full", help="Show all of the text, and every chunk.")] = False,

@@ -27,14 +27,21 @@ _COUNTING = frozenset({"tokenizer", "revision", "chat_template", "server", "load
 class RunFolder:
     """A run directory with its settings. The tokenizer loads at most once, and only if something must be counted."""
 
-    def __init__(self, run: Path, stored: Manifest, settings: Settings, loaded: TokenCounter | None) -> None:
+    def __init__(
+        self,
+        run: Path,
+        stored: Manifest,
+        settings: Settings,
+        loaded: TokenCounter | None,
+        scratch: Scratch | None = None,
+    ) -> None:
         self.run = run
         self.manifest = stored
         self.settings = settings
         self.loaded = loaded
         self.rows = run / "rows" / str(stored.generation)
         self.embedded = False  # in a runner's process
-        self.scratch: Scratch | None = None  # held, so that it lasts
+        self.scratch = scratch  # held, so that it lasts
         self._counter: UnitCounter | None = None
 
     def part(self, only: Collection[str] | None = None, source: str | None = None) -> Part:
@@ -54,10 +61,11 @@ class RunFolder:
             if stored.tokenizer.model_code and not options["trust_remote_code"]:
                 # A run may come from anyone, so it cannot grant this itself.
                 raise BadRun(f"{self.run} is counted with the model's own code; pass --trust-remote-code to go on")
-            recipe = Recipe(str(self.settings["tokenizer"]), options, stored.tokenizer.digest)
+            location = str(self.settings["tokenizer"])
             if self.loaded:
+                location = self.loaded.recipe.location
                 options["revision"] = self.loaded.recipe.options["revision"]
-                recipe = Recipe(self.loaded.recipe.location, options, recipe.digest)
+            recipe = Recipe(location, options, stored.tokenizer.digest)
         return Job(recipe, str(self.rows), stored.keep_text, stored.definitions)
 
     def lacks(self, settings: Settings) -> bool:
@@ -152,9 +160,9 @@ def join(run: Path, chosen: Chosen, loaded: TokenCounter | None = None) -> RunFo
     return RunFolder(run, stored, settings, loaded)
 
 
-def create(run: Path, chosen: Chosen, durable: bool) -> RunFolder:
+def create(run: Path | None, chosen: Chosen) -> RunFolder:
     """Make or join a run for a writer, which reports from the run's rows as they are."""
-    folder = ensure(run, chosen, None, durable)
+    folder = ensure(run, chosen, None)
     if folder.lacks(folder.settings):
         name = folder.settings["definition"]
         raise BadRun(
@@ -164,13 +172,15 @@ def create(run: Path, chosen: Chosen, durable: bool) -> RunFolder:
     return folder
 
 
-def ensure(
-    run: Path, chosen: Chosen, loaded: TokenCounter | None, durable: bool, own_figures: bool = False
-) -> RunFolder:
-    """Make a run, or join the one that is there. Several processes may do so at once."""
+def ensure(run: Path | None, chosen: Chosen, loaded: TokenCounter | None, own_figures: bool = False) -> RunFolder:
+    """Make a run, or join the one that is there. Several processes may do so at once. No path means a temporary run."""
+    scratch = None
+    if run is None:
+        scratch = Scratch()
+        run = scratch.path
     run = run.absolute()
     if manifest.exists(run):
-        return _upgraded(join(run, chosen, loaded), durable)
+        return _upgraded(join(run, chosen, loaded))
     settings = with_defaults(chosen)
     loaded = loaded or load(settings, own_figures)
     try:
@@ -180,19 +190,19 @@ def ensure(
         with files.wait_for(run / "lock"):
             if not manifest.exists(run):
                 stored = _manifest(settings, loaded)
-                _store(run, stored, settings, durable)
-                return RunFolder(run, stored, with_defaults(remembered(run, stored, chosen)), loaded)
+                _store(run, stored, settings, durable=not scratch)
+                return RunFolder(run, stored, with_defaults(remembered(run, stored, chosen)), loaded, scratch)
     except OSError as error:
         raise CannotWrite(f"cannot create the run directory {run} ({describe(error)}); choose another") from None
     return join(run, chosen, loaded)
 
 
-def _upgraded(folder: RunFolder, durable: bool) -> RunFolder:
+def _upgraded(folder: RunFolder) -> RunFolder:
     """A new writer's units are of this format, so an older release must refuse the run from now on."""
     if folder.manifest.format < manifest.FORMAT:
         folder.manifest = msgspec.structs.replace(folder.manifest, format=manifest.FORMAT)
         try:
-            manifest.write(folder.run, folder.manifest, durable)
+            manifest.write(folder.run, folder.manifest, durable=True)
         except OSError as error:
             raise CannotWrite(f"cannot write to {folder.run} ({describe(error)}); choose another") from None
     return folder

@@ -51,7 +51,7 @@ class Order(msgspec.Struct):
     parts: list[Part]
     settings: Settings
     trouble: str | None = None  # why rows cannot be stored
-    own: Own | None = None
+    own: Own = Own()
     members: list[Member] | None = None  # the writers of `parts` as they were at some time, since a run may grow
 
     def under(self, options: Mapping[str, Any]) -> Order:
@@ -86,7 +86,7 @@ def load(order: Order) -> RowSet:
     try:
         rows = selection.select(members, settings)
     except SetupError as error:
-        if not order.own:
+        if not order.own.writer:
             raise
         # A runner's tags are known only now, and a mistake in one must not cost it the test.
         rows = selection.select(members, settings | {"by": (), "where": (), "warmup": None})
@@ -177,7 +177,7 @@ def apart(order: Order) -> ReportData:
         while not pool.ready:
             pool.poll(1)
         pool.submit(True, f"{__name__}:task", replace(order, members=None), math.inf)
-        outcomes = pool.poll(1)
+        outcomes = None
         while not outcomes:
             outcomes = pool.poll(1)
     if outcomes[0].error:

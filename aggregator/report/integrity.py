@@ -19,25 +19,24 @@ _EXAMPLES = 10
 _ALL = "list them all with: tokenlane query RUN 'from problems'"
 
 
-class Own(msgspec.Struct):
-    """What a runner that reports on itself knows better than the disk does."""
+class Own(msgspec.Struct, frozen=True):
+    """What a runner that reports on itself knows better than the disk does. Any other report has the defaults."""
 
-    writer: str
-    open: int
-    dropped: int
-    queued: int
-    written: int
+    writer: str | None = None
+    open: int = 0
+    dropped: int = 0
+    queued: int = 0
+    written: int = 0
 
 
-def tallies(members: list[Member], own: Own | None) -> dict[str, int]:
+def tallies(members: list[Member], own: Own) -> dict[str, int]:
     """Count the requests that have no row. Those that wait have the status that the recorder saw."""
     units = [unit for member in members for unit in member.account.pending]
-    pending = sum(member.account.waiting for member in members) + (own.queued if own else 0)
+    pending = sum(member.account.waiting for member in members) + own.queued
     failed = min(pending, sum(unit.failed for unit in units))  # a unit may be counted in part
     unfinished = min(pending - failed, sum(unit.unfinished for unit in units))
     ok = pending - failed - unfinished
-    others = [member.writer for member in members if not _is_own(member, own)]
-    dropped = sum(writer.dropped for writer in others) + (own.dropped if own else 0)
+    dropped = sum(it.writer.dropped for it in members if it.writer.name != own.writer) + own.dropped
     return {
         "total": pending,
         "ok": ok,
@@ -50,13 +49,9 @@ def tallies(members: list[Member], own: Own | None) -> dict[str, int]:
     }
 
 
-def _is_own(member: Member, own: Own | None) -> bool:
-    return own is not None and own.writer == member.writer.name
-
-
-def _lost(member: Member, own: Own | None) -> int:
+def _lost(member: Member, own: Own) -> int:
     account = member.account
-    if own and _is_own(member, own) and account.writer.fault:
+    if account.writer.name == own.writer and account.writer.fault:
         return max(account.lost, own.written - account.counted - account.waiting)
     return account.lost
 
@@ -69,12 +64,12 @@ def backlog_notice(members: list[Member], queued: int = 0, trouble: str | None =
     return Code.BACKLOG(requests=some(pending), cause=cause)
 
 
-def of_writers(members: list[Member], own: Own | None, trouble: str | None) -> Iterator[Notice]:
-    if backlog := backlog_notice(members, own.queued if own else 0, trouble):
+def of_writers(members: list[Member], own: Own, trouble: str | None) -> Iterator[Notice]:
+    if backlog := backlog_notice(members, own.queued, trouble):
         yield backlog
     if dropped := tallies(members, own)["dropped"]:
         yield Code.DROPPED(requests=some(dropped))
-    if own and own.open:
+    if own.open:
         yield Code.OPEN_REQUESTS(requests=some(own.open))
     yield from _empty_inputs(members, own)
     for member in members:
@@ -86,13 +81,13 @@ def of_writers(members: list[Member], own: Own | None, trouble: str | None) -> I
             yield Code.WRITER_DAMAGED(writer=who, fault=writer.fault)
         elif writer.state == "gone":
             yield Code.WRITER_DIED(writer=who)
-        elif writer.state == "open" and not _is_own(member, own):
+        elif writer.state == "open" and writer.name != own.writer:
             yield Code.WRITER_OPEN(writer=who)
         if (writer.torn and writer.state != "closed") or lost:
             yield Code.TORN_RECORD(writer=who, records=some(lost, "record") if lost else "its last record")
 
 
-def _empty_inputs(members: list[Member], own: Own | None) -> Iterator[Notice]:
+def _empty_inputs(members: list[Member], own: Own) -> Iterator[Notice]:
     """Name each input that has no request, where others have some. A run's idle writer is no input."""
     filled = {member.source for member in members if _has_records(member, own)}
     empty = sorted({member.source for member in members} - filled)
@@ -101,9 +96,9 @@ def _empty_inputs(members: list[Member], own: Own | None) -> Iterator[Notice]:
         yield Code.NO_REQUESTS(why=f"there are no requests in {names}; check that the test ran, or leave it out")
 
 
-def _has_records(member: Member, own: Own | None) -> bool:
+def _has_records(member: Member, own: Own) -> bool:
     account = member.account
-    is_queued = bool(own and own.queued and _is_own(member, own))
+    is_queued = own.queued and member.writer.name == own.writer
     return bool(account.counted or account.waiting or account.lost or is_queued)
 
 
@@ -130,9 +125,8 @@ def examples(ids: pa.ChunkedArray) -> str:
 
 
 def of_clocks(rows: RowSet) -> Iterator[Notice]:
-    members = rows.members
     clocks = defaultdict(set)
-    for member in members:
+    for member in rows.members:
         clocks[member.writer.origin.clock].add(member.source)
     files = clocks.pop(None, set())
     if len(clocks) > 1:
