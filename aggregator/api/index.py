@@ -10,7 +10,7 @@ from aggregator.model.record import as_text
 from aggregator.model.row import Row
 from aggregator.store.columns import Ints
 from aggregator.store.ledger import Ledger, Part
-from aggregator.store.union import AS_UNFINISHED, Tail
+from aggregator.store.union import AS_UNFINISHED, Tail, members
 from shards import unpatched
 
 _SMALL_TABLES = 32
@@ -38,7 +38,7 @@ class Index:
         with self._lock:
             for ledger in self._ledgers:
                 ledger.refresh()
-            for table in self._tail.new(self._ledgers):
+            for table in self._tail.new(members(self._ledgers)):
                 self._add(table)
 
     def _add(self, table: pa.Table) -> None:
@@ -67,7 +67,6 @@ class Index:
 
     def _cut_short(self) -> dict[str, Ints]:
         if self._judged != self.size:
-            members = open_members(self._parts)
-            self._cut = {it.writer.name: it.cut_short for it in members if it.cut_short is not None}
+            self._cut = {it.writer.name: it.cut_short for it in open_members(self._parts) if it.cut_short is not None}
             self._judged = self.size
         return self._cut

@@ -69,8 +69,8 @@ def change(figure: str, a: Estimates, b: Estimates) -> Change:
         return Change(
             a=before, b=after, reason="A's figure is 0, so a change is no percentage of it", reason_code="zero"
         )
-    relative = noise.change(first, second)
-    interval = relative.low * 100, relative.high * 100
+    low, high = noise.change(first, second)
+    interval = low * 100, high * 100
     least, most = gates.worsening(figure, interval)
     verdict: Verdict = "within noise"
     if least > ROUNDING:

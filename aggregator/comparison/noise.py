@@ -153,10 +153,10 @@ def done_by(times: Floats, starts: Floats, ends: Floats, amounts: Floats) -> Flo
     return done
 
 
-def change(a: Estimate, b: Estimate) -> Estimate:
-    """Return b's change from a, as a share of a, which is above 0. The errors of independent runs add in squares."""
+def change(a: Estimate, b: Estimate) -> tuple[float, float]:
+    """Bound b's change from a, as a share of a, which is above 0. The errors of independent runs add in squares."""
     if b.value <= 0:
-        return Estimate(-1.0, -1.0, b.high / a.value - 1)
+        return -1.0, b.high / a.value - 1
 
     def reach(estimate: Estimate, bound: float) -> float:
         return math.log(max(bound / estimate.value, 1e-6))
@@ -164,4 +164,4 @@ def change(a: Estimate, b: Estimate) -> Estimate:
     ratio = b.value / a.value
     down = math.hypot(reach(b, b.low), reach(a, a.high))
     up = math.hypot(reach(b, b.high), reach(a, a.low))
-    return Estimate(ratio - 1, ratio * math.exp(-down) - 1, ratio * math.exp(up) - 1)
+    return ratio * math.exp(-down) - 1, ratio * math.exp(up) - 1

@@ -62,8 +62,7 @@ def _witnesses_agree(row: Row) -> None:
         # Some APIs do not hold reasoning to the limit.
         witness = "the token limit"
         allowed = row.max_tokens * (row.choices or 1)
-        seen = row.osl
-        seen -= row.reasoning_tokens or 0
+        seen = row.osl - (row.reasoning_tokens or 0)
     else:
         return
     if seen > _FAR_LONGER * allowed + _SPARE_TOKENS:

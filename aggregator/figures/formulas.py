@@ -56,7 +56,3 @@ def sent_tokens(server_osl: N, reasoning_tokens: N | None, server_reasoning_toke
 def is_all_sent(counted: Any, seen: Any) -> Any:
     """Tell whether the reasoning that came is all that the server counted, and not a summary."""
     return (seen > 0) & (counted - seen <= REASONING_MARKERS + 0.1 * counted)
-
-
-def per_second(amount: float | None, window_ns: float | None) -> float | None:
-    return amount / (window_ns / 1e9) if window_ns and amount is not None else None

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from aggregator.figures.formulas import first_of, is_all_sent, per_second
+from aggregator.figures.formulas import first_of, is_all_sent
 from aggregator.figures.stats import Summary
 from aggregator.store.columns import Floats, Mask, between, equals, is_ok, numbers, present, whole
 
@@ -134,14 +134,14 @@ def total(amounts: Floats) -> float | None:
 def rates(window_ns: float | None, totals: Mapping[str, float | None]) -> dict[str, float | None]:
     """`totals` are by the names of RATES."""
     seconds = None if window_ns is None else window_ns / 1e9
-    return {"duration_s": seconds, **{name: per_second(totals.get(name), window_ns) for name in RATES}}
+    known = {name: amount / seconds for name, amount in totals.items() if seconds and amount is not None}
+    return {"duration_s": seconds, **dict.fromkeys(RATES), **known}
 
 
 def tally(rows: pa.Table) -> dict[str, int]:
     """Count the requests of each status, and the ok ones that lack a count."""
-    masks = {status: equals(rows, "status", status) for status in STATUSES}
-    lacking = np.isnan(numbers(rows, "isl") + numbers(rows, "osl")) & masks["ok"] & present(rows, "problem")
-    found = {status: int(mask.sum()) for status, mask in masks.items()}
+    found = {status: int(equals(rows, "status", status).sum()) for status in STATUSES}
+    lacking = np.isnan(numbers(rows, "isl") + numbers(rows, "osl")) & is_ok(rows) & present(rows, "problem")
     return {"total": sum(found.values()), **found, "uncounted": int(lacking.sum())}
 
 

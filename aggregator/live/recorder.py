@@ -122,7 +122,7 @@ class Recorder:
         self.open.clear()
         self._queue.clear()
         if self._appender:
-            self._appender.disown()
+            self._appender.drop_spare()  # its locks have been let go already
 
     def add(self, request: object, entry: Entry) -> None:
         size = entry.size

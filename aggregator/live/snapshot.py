@@ -40,7 +40,7 @@ class Running:
         self._requests: Counter[str] = Counter()
         self._totals: dict[str, float] = {}
         self._counted = 0
-        self._window: tuple[int, int] | None = None
+        self._window: tuple[int, ...] = ()  # the first start and the last end
         self._watch = _Watch()
         self._tests = Latest()
         # Arrow and NumPy import more on first use, which would hold the GIL while the test runs.
@@ -52,8 +52,9 @@ class Running:
         """Take in the rows that are new, of all writers or `only` of some."""
         with self._lock:
             before = self._counted
-            self._tests.origins = {**self._tests.origins, **origins(members([ledger]))}
-            for table in self._tail.new([ledger], only):
+            writers = members([ledger])
+            self._tests.origins |= origins(writers)
+            for table in self._tail.new(it for it in writers if only is None or it.writer.name in only):
                 for start in range(0, len(table), _STEP_ROWS):
                     self._add(table.slice(start, _STEP_ROWS))
                 notice = self._watch.notice
@@ -76,17 +77,15 @@ class Running:
             histogram.add(numbers(table, name)[ok])
         placed = timed(table)
         if placed.any():
-            window = int(whole(table, "start_ns")[placed].min()), int(whole(table, "end_ns")[placed].max())
-            known = self._window or window
-            self._window = min(known[0], window[0]), max(known[1], window[1])
+            times = *self._window, whole(table, "start_ns")[placed].min(), whole(table, "end_ns")[placed].max()
+            self._window = int(min(times)), int(max(times))
         self._tests.add(rows, table)
         self._watch.add(table.slice(max(len(table) - _AUDITED, 0)))
 
     def _figures(self) -> dict[str, Any]:
         window = self._window[1] - self._window[0] if self._window else None
-        notice = self._watch.notice
         why = self._tests.unpooled()
-        notices = [notice, why and Notice(why.code, why.message)]
+        notices = [self._watch.notice, why and Notice(why.code, why.message)]
         return {
             "counted": self._counted,
             "requests": dict(self._requests),

@@ -146,9 +146,8 @@ def _totals(data: ReportData) -> Iterator[Line]:
     steady = data.steady_state
     if steady and requests.ok:
         yield "Steady state", per_second(steady)
-        since = steady.start_s
         until = steady.start_s + (steady.duration_s or 0)
-        yield "", f"from {since:,.2f} to {until:,.2f} s, at a concurrency of {number(steady.concurrency)}"
+        yield "", f"from {steady.start_s:,.2f} to {until:,.2f} s, at a concurrency of {number(steady.concurrency)}"
     good = data.goodput
     if good and requests.total:
         limits = ", ".join(f"{name}:{limit:g}" for name, limit in good.slo.items())
@@ -189,9 +188,8 @@ def _endings(data: ReportData) -> Iterator[Line]:
     if reasons := data.finish_reasons:
         yield "Finish reasons", ", ".join(f"{reason} {count:,}" for reason, count in reasons.items())
     for place, error in enumerate(data.errors[:_ERRORS_SHOWN]):
-        kind = error.kind
-        message = error.message
-        text = message if kind == "other" or message.startswith(kind) else f"{kind}: {message}"
+        is_named = error.kind == "other" or error.message.startswith(error.kind)
+        text = error.message if is_named else f"{error.kind}: {error.message}"
         text = terminal.printable(f"{error.requests:,} x {text}")
         yield "" if place else "Errors", text if len(text) <= _TEXT_WIDTH else f"{text[: _TEXT_WIDTH - 3]}..."
     if more := sum(error.requests for error in data.errors[_ERRORS_SHOWN:]):
@@ -224,28 +222,27 @@ def _name(tags: Tags) -> str:
 def _groups(groups: list[Group]) -> Table:
     """A sweep's table: load, throughput and latency."""
 
-    def row(group: Group) -> dict[tuple[str, str], str]:
+    def row(group: Group) -> dict[str, str]:
         requests = group.requests
         rates = group.throughput
         metrics = group.metrics
-        cells = {("", "ok"): number(requests.ok)}
+        cells = {"\nok": number(requests.ok)}
         if any(other.requests.ok < other.requests.total for other in groups):
-            cells["not", "ok"] = number(requests.total - requests.ok)
-        cells["in", "flight"] = number(rates.concurrency)
-        cells["", "req/s"] = number(rates.requests_per_s)
-        cells["out", "tok/s"] = number(rates.output_tokens_per_s)
+            cells["not\nok"] = number(requests.total - requests.ok)
+        cells["in\nflight"] = number(rates.concurrency)
+        cells["\nreq/s"] = number(rates.requests_per_s)
+        cells["out\ntok/s"] = number(rates.output_tokens_per_s)
         for name in ("ttft_ms", "tpot_ms"):
-            cells |= {
-                (METRICS[name].label, rank): number(metrics[name][rank]) for rank in metrics[name].middle_and_tail
-            }
+            for rank in metrics[name].middle_and_tail:
+                cells[f"{METRICS[name].label}\n{rank}"] = number(metrics[name][rank])
         if group.goodput:
-            cells["met", "SLO"] = share(group.goodput.attainment)
+            cells["met\nSLO"] = share(group.goodput.attainment)
         return cells
 
     rows = list(map(row, groups))
     table = new_table(" ".join(groups[0].tags))
-    for heads in rows[0]:
-        table.add_column("\n".join(heads), justify="right", no_wrap=True)
+    for head in rows[0]:
+        table.add_column(head, justify="right", no_wrap=True)
     for group, cells in zip(groups, rows, strict=True):
         table.add_row(plain(_name(group.tags)), *cells.values())
     return table

@@ -1,6 +1,7 @@
 """The figures of a set of requests: of all that a report is about, and of each of its groups."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -81,14 +82,13 @@ class _Draft:
         self._timeline = None if brief.unpooled else Timeline(rows)
         self._histogram = None if is_exact else Histogram(_GAP_PRECISION)
         self._gaps: list[Floats] = [np.empty(0)]
-        self.wanted = whole(table, "n"), whole(table, "chunks")
-        self._group = Group(
+        self.wanted = rows.row_numbers, whole(table, "chunks")
+        self._metrics = brief.metrics
+        self._group = partial(
+            Group,
             tags=tags,
             load=separate.stated_load(rows),
-            requests=brief.requests,
-            metrics=Metrics(**brief.metrics, chunk_gap_ms=self._summarize(self._gaps[0])),
-            throughput=brief.throughput,
-            unpooled=brief.unpooled,
+            **asdict(brief),
             goodput=goodput(rows, brief.throughput.duration_s),
             finish_reasons=dict(outcomes.commonest(table["finish_reason"].filter(self._ok))),
             errors=outcomes.errors(table),
@@ -96,13 +96,11 @@ class _Draft:
             cache_hit_rate=cache_hit_rate(table),
             estimated={name: int(equals(table, it, "estimate")[self._ok].sum()) for name, it in _SOURCES.items()},
             conversations=conversations.figures(rows),
-            steady_state=None,
-            slices=[],
         )
 
     def add(self, chunks: Chunks) -> None:
         if self._timeline:
-            self._timeline.add(chunks)
+            self._timeline.flow.add(chunks)
         gaps, _ = chunks.gaps(self._ok)
         if self._histogram:
             self._histogram.add(gaps)
@@ -115,8 +113,7 @@ class _Draft:
         else:
             gaps = self._summarize(np.concatenate(self._gaps))
         steady, slices = self._timeline.periods() if self._timeline else (None, [])
-        metrics = replace(self._group.metrics, chunk_gap_ms=gaps)
-        return replace(self._group, metrics=metrics, steady_state=steady, slices=slices)
+        return self._group(metrics=Metrics(**self._metrics, chunk_gap_ms=gaps), steady_state=steady, slices=slices)
 
 
 def each(rows: RowSet, parts: Iterable[tuple[Tags, RowSet]]) -> list[Group]:

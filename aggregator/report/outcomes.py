@@ -26,12 +26,16 @@ def commonest(column: pa.ChunkedArray) -> list[tuple[str, int]]:
 def _kinds(failed: pa.Table, text: pa.ChunkedArray) -> pa.ChunkedArray:
     """A kind quotes nothing of the server's, whose errors may repeat a prompt."""
     status = pc.binary_join_element_wise("HTTP", failed["http_status"].cast(pa.string()), " ")
-    kinds = pc.if_else(numbers(failed, "http_status") >= 400, status, None)
-    kinds = pc.if_else(equals(failed, "error_code", Code.STREAM_CUT), "stream cut short", kinds)
-    kinds = pc.coalesce(kinds, pc.struct_field(pc.extract_regex(text, _NAMED), "kind"))
-    for kind, pattern in _PHRASES.items():
-        kinds = pc.coalesce(kinds, pc.if_else(pc.match_substring_regex(text, pattern, ignore_case=True), kind, None))
-    return pc.fill_null(kinds, _OTHER)
+    return pc.coalesce(
+        pc.if_else(equals(failed, "error_code", Code.STREAM_CUT), "stream cut short", None),
+        pc.if_else(numbers(failed, "http_status") >= 400, status, None),
+        pc.struct_field(pc.extract_regex(text, _NAMED), "kind"),
+        *(
+            pc.if_else(pc.match_substring_regex(text, pattern, ignore_case=True), kind, None)
+            for kind, pattern in _PHRASES.items()
+        ),
+        _OTHER,
+    )
 
 
 def errors(table: pa.Table) -> list[Errors]:

@@ -9,7 +9,7 @@ from aggregator.figures.metrics import RATES, rates
 from aggregator.model.options import Settings, nanoseconds
 from aggregator.report import flow
 from aggregator.report.results import Period
-from aggregator.report.row_set import Chunks, RowSet
+from aggregator.report.row_set import RowSet
 from aggregator.store.columns import Floats
 from shards.errors import BadOption
 
@@ -67,17 +67,14 @@ class Timeline:
         self._edges = _edges(window, asked_width(rows.settings)) if window else np.zeros(2)
         self._steady = steady_window(*flow.in_flight(rows))
         self._marks = np.unique([*self._edges, *(self._steady or ())]) if window else self._edges
-        self._flow = flow.Flow(rows.table, origin, self._marks)
+        self.flow = flow.Flow(rows.table, origin, self._marks)
         self._carried = flow.carried(rows.early, origin, self._marks)
 
-    def add(self, chunks: Chunks) -> None:
-        self._flow.add(chunks)
-
     def periods(self) -> tuple[Period | None, list[Period]]:
-        """Return the steady state and the slices. Call this once every chunk has been added."""
+        """Return the steady state and the slices. Call this once every chunk has been added to `flow`."""
         if not self._edges[-1]:
             return None, []
-        amounts = self._flow.amounts() + self._carried
+        amounts = self.flow.amounts() + self._carried
         steady = self._periods(np.array(self._steady), amounts)[0] if self._steady else None
         return steady, self._periods(self._edges, amounts)
 
@@ -87,8 +84,8 @@ class Timeline:
         sums = np.add.reduceat(amounts[:, : at[-1]], at[:-1], axis=1).T.tolist()
         for (since, until), own in zip(pairwise(edges.tolist()), sums, strict=True):
             ok, tokens_in, tokens_out, busy, failed = map(flow.rounded, own)
-            output = tokens_out if self._flow.has_out else None
-            totals = ok, tokens_in if self._flow.has_in else None, output
+            output = tokens_out if self.flow.has_out else None
+            totals = ok, tokens_in if self.flow.has_in else None, output
             per_second = rates(until - since, dict(zip(RATES, totals, strict=True)))
             found.append(
                 Period(

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow.compute as pc
 
+from aggregator.figures.formulas import first_of
 from aggregator.figures.metrics import LATENCIES
 from aggregator.figures.stats import fewest_values, percentile_name
 from aggregator.figures.words import group_name, listed, some
@@ -99,9 +100,8 @@ def _short(rows: RowSet, report: ReportData) -> Iterator[Notice]:
 def _large_chunks(rows: RowSet, report: ReportData) -> Iterator[Notice]:
     table = rows.table
     chunks = numbers(table, "chunks")
-    own = numbers(table, "client_osl")
     sent = numbers(table, "osl") - np.nan_to_num(numbers(table, "hidden_reasoning_tokens"))
-    tokens = np.where(np.isnan(own), sent, own)
+    tokens = first_of(numbers(table, "client_osl"), sent)
     # Servers hold a call back until they have parsed it.
     known = is_ok(table) & (chunks > 0) & (tokens > 0) & ~(numbers(table, "tool_call_tokens") > 0)
     each = tokens[known].sum() / max(chunks[known].sum(), 1)

@@ -70,7 +70,7 @@ class Appender:
 
     def _write(self, batch: journal.Batch) -> None:
         if not self._segment:
-            self._drop_spare()
+            self.drop_spare()
             self._segment = files.wait_for(writers.segment_path(self.folder, self._number + 1))
             self._number += 1
         # Kept only if the unit is written, since later ones may point into it.
@@ -105,15 +105,11 @@ class Appender:
             if self._spare is None:
                 self._spare = os.open(os.devnull, os.O_RDONLY)
 
-    def _drop_spare(self) -> None:
+    def drop_spare(self) -> None:
         spare = self._spare
         self._spare = None
         if spare is not None:
             os.close(spare)
-
-    def disown(self) -> None:
-        """In a forked child, whose locks have been let go already."""
-        self._drop_spare()
 
     def save(self, closed: bool = False) -> None:
         os.pwrite(self._state.descriptor, writers.state(self.written, self.dropped, closed), 0)
@@ -124,7 +120,7 @@ class Appender:
     def close(self, durable: bool) -> None:
         try:
             self._end_segment()
-            self._drop_spare()
+            self.drop_spare()
             self._enrol()
             paths = (*self.folder.iterdir(), self.folder, self.folder.parent)
             for path in paths if durable else ():

@@ -77,12 +77,10 @@ class Ledger:
         self.accounts: dict[str, Account] = {}
 
     def refresh(self) -> None:
-        run = self.part.run
-        rows = self.part.rows
-        only = self.part.only
-        for name in roster.names(run, rows) if only is None else sorted(only):
+        part = self.part
+        for name in roster.names(part.run, part.rows) if part.only is None else sorted(part.only):
             if name not in self.accounts or self.accounts[name].writer.missing:
-                self.accounts[name] = Account(Writer(run / "writers" / name), RowFiles(rows / name))
+                self.accounts[name] = Account(Writer(part.run / "writers" / name), RowFiles(part.rows / name))
         for account in self.accounts.values():
             account.refresh()
 

@@ -1,30 +1,28 @@
 """The rows of several parts as one table: each writer once, and all on one time axis."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aggregator.store.columns import Ints, whole
+from aggregator.store.columns import Ints, replaced, whole
 from aggregator.store.ledger import Account, Ledger, Part
 from aggregator.store.roster import Origin
 from aggregator.store.rows import Span, cut_at, gaps
 from aggregator.store.writers import Writer
 
-Origins = Mapping[str, tuple[str, str | None]]  # each writer's source and session
+Origins = dict[str, tuple[str, str | None]]  # each writer's source and session
 AS_UNFINISHED = {"status": "unfinished", "error": None, "error_code": None}
 
 
 def _as_unfinished(table: pa.Table, seqs: Ints) -> pa.Table:
     """`table` has `seq`, and is of one writer."""
     mask = np.isin(whole(table, "seq"), seqs)
-    for name, value in AS_UNFINISHED.items():
-        if name in table.column_names and mask.any():
-            column = pc.if_else(mask, pa.scalar(value, pa.string()), table[name])
-            table = table.set_column(table.schema.get_field_index(name), table.field(name), column)
-    return table
+    names = AS_UNFINISHED.keys() & table.column_names
+    return replaced(table, {name: pc.if_else(mask, AS_UNFINISHED[name], table[name]) for name in names})
 
 
 class Member(msgspec.Struct):
@@ -95,16 +93,14 @@ class Tail:
 
     def __init__(self, columns: list[str]) -> None:
         self._columns = columns
-        self._seen: dict[str, list[Span]] = {}
+        self._seen: dict[str, list[Span]] = defaultdict(list)
 
-    def new(self, ledgers: list[Ledger], only: Collection[str] | None = None) -> Iterator[pa.Table]:
-        for member in members(ledgers):
+    def new(self, members: Iterable[Member]) -> Iterator[pa.Table]:
+        for member in members:
             name = member.writer.name
-            if only is not None and name not in only:
-                continue
-            fresh = gaps(member.account.spans, self._seen.get(name, []))
+            fresh = gaps(member.account.spans, self._seen[name])
             # A file at a time, so that a failure to read one repeats no other.
             for _, span in cut_at(member.account.spans, fresh):
                 tables = list(member.tables(self._columns, [span]))
-                self._seen[name] = gaps(sorted([*self._seen.get(name, []), span]), [])
+                self._seen[name] = gaps(sorted([*self._seen[name], span]), [])
                 yield from tables

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from itertools import product
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -98,10 +99,6 @@ def _statistic(metric: str, name: str) -> Reading:
     return lambda level: level.metrics[metric][name]
 
 
-def _rate(name: str) -> Reading:
-    return lambda level: getattr(level.throughput, name)
-
-
 def load(sides: list[Sketch]) -> list[Chart]:
     report = sides[0].report
     levels = [level for side in sides for level in side.levels]
@@ -113,13 +110,13 @@ def load(sides: list[Sketch]) -> list[Chart]:
     slo = report.goodput.slo if report.goodput else {}
     plots = {
         (METRICS[it].heading, across): _Plot(
-            _rate(rate), _statistic(it, ranks[0]), _statistic(it, ranks[-1]), slo.get(it)
+            attrgetter(f"throughput.{rate}"), _statistic(it, ranks[0]), _statistic(it, ranks[-1]), slo.get(it)
         )
         for it in LATENCIES
     }
     each, unit = ("output_tokens_per_s_per_gpu", " per GPU") if report.gpus else ("output_tokens_per_s", "")
     trade = f"Output tokens/s{unit}", "mean tokens/s per user"
-    plots = {trade: _Plot(_statistic("tokens_per_s_per_user", "mean"), _rate(each)), **plots}
+    plots = {trade: _Plot(_statistic("tokens_per_s_per_user", "mean"), attrgetter(f"throughput.{each}")), **plots}
     return [
         chart(f"{title} at each {', '.join(levels[0].tags)}", label, partial(_curve, sides, plot))
         for (title, label), plot in plots.items()
