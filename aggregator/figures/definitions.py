@@ -1,7 +1,7 @@
 """The table of definitions. Each gives rows another tool's figures, and has that tool's way to take percentiles."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from aggregator.figures import formulas
 from aggregator.figures.formulas import first_of, per_token_ms
+from aggregator.figures.stats import Method
 from aggregator.model.codes import IN_DOUBT, Code
 from aggregator.model.record import elapsed_ms
 from aggregator.store.columns import Floats, Mask, between, equals, marked, numbers, present, replaced, whole
@@ -22,7 +23,7 @@ _NO_USAGE = "the server sent no usage; ask for it with stream_options.include_us
 class Definition(msgspec.Struct, frozen=True, kw_only=True):
     why: str  # how it differs from the default, in a line
     rewrite: Callable[[pa.Table], pa.Table] | None = None
-    percentiles: Literal["linear", "lower", "inverted_cdf"] = "linear"
+    percentiles: Method = "linear"
     with_failed: frozenset[str] = frozenset()  # the metrics whose statistics take in failed requests too
     tpot_by_tokens: bool = False  # in TPOT's statistics, each request weighs as much as its OSL
     recounts: bool = False  # it needs counts of its own, which `counting.recounts` makes

@@ -98,7 +98,7 @@ def _long_pauses(line: Arrivals, idle: Ints) -> Mask:
 def _handovers(owners: Ints) -> Mask:
     """Mark each request from which on no earlier owner has another."""
     places = np.arange(len(owners))
-    last = np.zeros(owners.max() + 1, np.int64)
+    last = np.zeros(owners.max(initial=0) + 1, np.int64)
     np.maximum.at(last, owners, places)
     return np.append(False, np.maximum.accumulate(last[owners])[:-1] < places[1:])
 

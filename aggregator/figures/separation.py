@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from aggregator.figures import pauses
 from aggregator.model.codes import Code
-from aggregator.store.columns import WALL_NS, Floats, Ints, Mask, coded, present, spans, tag_values, timed, whole
+from aggregator.store.columns import WALL_NS, Floats, Ints, Mask, coded, present, tag_values, timed, whole
 from aggregator.store.union import Origins
 from shards import gil
 
@@ -136,16 +136,12 @@ class Traffic(msgspec.Struct):
         return True
 
 
-def _unmeasured(tests: int) -> pauses.Loads:
-    return pauses.Loads(np.full(tests, np.nan), np.full(tests, np.nan))
-
-
 class Tests(msgspec.Struct):
     """The tests among some requests. Methods take and return indices into `requests`."""
 
     requests: Traffic
     test: Ints  # for each request, a code of the test that it belongs to within its level
-    loads: pauses.Loads  # by that code; NaN where it was not measured
+    loads: pauses.Loads  # for each request, that of its test; NaN where it was not measured
 
     @classmethod
     def of(cls, rows: pa.Table, origins: Origins) -> Self:
@@ -159,23 +155,23 @@ class Tests(msgspec.Struct):
 
         # Nothing says that a file without start times ran together with another, so each is a test.
         test = requests.sources[requests.writer]
-        loads = [_unmeasured(requests.sources.max(initial=0) + 1)]
+        code = requests.sources.max(initial=0) + 1
+        loads = pauses.Loads(*np.full((2, len(rows)), np.nan))
         for level in levels:
             gil.share()
             at = requests.in_order(level)
             dated = level[~requests.undated[level]]
-            test[dated] = sum(len(it.mean) for it in loads)
-            if not len(at):
-                loads.append(_unmeasured(1))
-                continue
             line = requests.arrivals(at)
             is_stated = any(requests.tags[name][at].all() for name in LOAD_AMOUNTS if name in requests.tags)
             firsts = pauses.first_requests(line, is_stated, others_ran)
-            test[dated] += line.start[firsts[1:]].searchsorted(requests.start[dated], "right")
-            loads.append(pauses.loads(line, firsts) if len(firsts) > 1 else _unmeasured(1))
-        mean = np.concatenate([it.mean for it in loads])
-        error = np.concatenate([it.error for it in loads])
-        return cls(requests, test, pauses.Loads(mean, error))
+            turn = line.start[firsts[1:]].searchsorted(requests.start[dated], "right")
+            test[dated] = code + turn
+            code += len(firsts)
+            if len(firsts) > 1:
+                measured = pauses.loads(line, firsts)
+                loads.mean[dated] = measured.mean[turn]
+                loads.error[dated] = measured.error[turn]
+        return cls(requests, test, loads)
 
     def in_turn(self, at: Ints) -> list[Ints]:
         """Return the tests of one level, in order of time."""
@@ -186,7 +182,7 @@ class Tests(msgspec.Struct):
 
     def measured(self, at: Ints) -> Floats:
         """Return the load of each request's test: a whole number, or under 1 its first digit."""
-        load = self.loads.mean[self.test[at]]
+        load = self.loads.mean[at]
         scale = 10.0 ** np.ceil(-np.log10(np.where(load > 0, load, 1))).clip(0)
         rounded: Floats = np.round(load * scale) / scale
         return rounded
@@ -202,17 +198,17 @@ class Tests(msgspec.Struct):
         if not repeated:
             return None
         firsts = np.array([test[0] for test in tests[0]])
-        if not self._loads_differ(self.test[firsts]):
+        if not self._loads_differ(firsts):
             return _unpooled(Code.SEPARATE_RUNS, [*by, *apart], tests=len(firsts), why=self._how_far(tests[0]))
         if apart != ["source"]:
             are_distinct = len(np.unique(self.measured(firsts))) == len(firsts)
             apart = [MEASURED] if are_distinct else [MEASURED, TEST_NUMBER]
         return _unpooled(Code.SEVERAL_LOAD_LEVELS, [*by, *apart], levels=len(firsts))
 
-    def _loads_differ(self, tests: Ints) -> bool:
-        tests = tests[self.loads.mean[tests] >= 0]
-        tests = tests[self.loads.mean[tests].argsort()]
-        return len(tests) > 1 and not self.loads.are_same(tests[:1], tests[-1:])[0]
+    def _loads_differ(self, at: Ints) -> bool:
+        at = at[self.loads.mean[at] >= 0]
+        at = at[self.loads.mean[at].argsort()]
+        return len(at) > 1 and not self.loads.are_same(at[:1], at[-1:])[0]
 
     def sources(self, at: Ints) -> int:
         """Count the inputs that these requests come from."""
@@ -222,10 +218,8 @@ class Tests(msgspec.Struct):
         return sum(map(self.sources, tests)) == self.sources(np.concatenate(tests)) == len(tests)
 
     def _how_far(self, tests: list[Ints]) -> str:
-        at = np.concatenate(tests)
-        at = at[self.requests.placed[at]]
-        found, first, last = spans(self.test[at], self.requests.start[at], self.requests.end[at])
-        if len(found) < len(tests):
+        tests = [self.requests.in_order(test) for test in tests]
+        if not all(map(len, tests)):
             return "as nothing says when each ran"
-        order = first.argsort()
-        return f"with {pauses.idle_times(first[order], last[order]).clip(0).sum() / 1e9:,.1f} s between them"
+        spans = sorted((self.requests.start[at[0]], self.requests.end[at].max()) for at in tests)
+        return f"with {pauses.idle_times(*np.transpose(spans)).clip(0).sum() / 1e9:,.1f} s between them"

@@ -5,11 +5,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aggregator.figures.metrics import cache_hit_rate
-from aggregator.model.record import elapsed_ms
 from aggregator.report import separate
 from aggregator.report.results import Conversations, Turn, WholeConversations
 from aggregator.report.row_set import RowSet
-from aggregator.store.columns import Floats, Ints, Mask, coded, is_ok, numbers, spans, timed, whole
+from aggregator.store.columns import Floats, Ints, Mask, between, coded, is_ok, numbers, timed, whole
 
 NAMES = ("conversation", "conversation_id", "session", "session_id")
 TURN_NAMES = ("turn", "turn_index")
@@ -84,8 +83,9 @@ def _whole(rows: RowSet, owners: Ints) -> WholeConversations:
         return np.bincount(owners, values)[1:].astype(float)
 
     ok = summed(~is_ok(table)) == 0
-    _, first, last = spans(owners, whole(table, "start_ns"), whole(table, "end_ns"))
-    duration = np.where(summed(~timed(table)) == 0, elapsed_ms(first, last)[-len(ok) :], np.nan)
+    groups = table.append_column("owner", [owners]).group_by("owner", use_threads=False)
+    spans = groups.aggregate([("start_ns", "min"), ("end_ns", "max")]).sort_by("owner")
+    duration = np.where(summed(~timed(table)) == 0, between(spans, "start_ns_min", "end_ns_max")[-len(ok) :], np.nan)
     return WholeConversations(
         count=len(ok),
         ok=int(ok.sum()),

@@ -11,7 +11,7 @@ from aggregator.figures.words import listed, some
 from aggregator.model.codes import Code, Notice
 from aggregator.report import separate
 from aggregator.report.row_set import RowSet
-from aggregator.store.columns import WALL_NS, is_ok
+from aggregator.store.columns import WALL_NS, is_ok, present
 from aggregator.store.union import Member
 
 _LISTED = 50
@@ -108,8 +108,7 @@ def of_rows(rows: RowSet) -> Iterator[Notice]:
     more = len(rows.unreadable) - _LISTED
     if more > 0:
         yield Code.UNREADABLE(what=f"{some(more, 'more record')} cannot be read", why=_ALL)
-    table = rows.table.select(["id", "problem", "note"]).filter(is_ok(rows.table))
-    table = table.filter(pc.is_valid(table["problem"]))
+    table = rows.table.select(["id", "problem", "note"]).filter(is_ok(rows.table) & present(rows.table, "problem"))
     causes = pc.value_counts(table["problem"])
     for cause in causes[:_LISTED].to_pylist():
         own = table.filter(pc.equal(table["problem"], cause["values"]))

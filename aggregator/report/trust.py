@@ -165,11 +165,10 @@ def _unended(rows: RowSet, report: ReportData) -> Iterator[Notice]:
     table = rows.table
     ok = is_ok(table)
     given = present(table, "finish_reason")
-    if (ok & given).any() and (ok & ~given).any():
-        usual = pc.is_in(table["source"], pc.unique(table["source"].filter(ok & given))).to_numpy()
-        ids = table["id"].filter(ok & ~given & usual)
-        if len(ids):
-            yield Code.NO_FINISH_REASON(requests=some(len(ids)), ids=examples(ids))
+    usual = pc.is_in(table["source"], pc.unique(table["source"].filter(ok & given))).to_numpy()
+    ids = table["id"].filter(ok & ~given & usual)
+    if len(ids):
+        yield Code.NO_FINISH_REASON(requests=some(len(ids)), ids=examples(ids))
 
 
 def _apart(rows: RowSet, report: ReportData) -> Iterator[Notice]:

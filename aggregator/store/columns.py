@@ -121,12 +121,3 @@ def ordinals(keys: Ints, times: Ints) -> Ints:
     found = np.empty(len(keys), np.int64)
     found[order] = np.arange(len(keys)) - keys[order].searchsorted(keys[order]) + 1
     return found
-
-
-def spans(owners: Ints, start: Ints, end: Ints) -> tuple[Ints, Ints, Ints]:
-    """Return the owners that have a request, with the first start and the last end of each."""
-    first, last = (np.full(owners.max(initial=0) + 1, edge) for edge in (end.max(initial=0), start.min(initial=0)))
-    np.minimum.at(first, owners, start)
-    np.maximum.at(last, owners, end)
-    [found] = np.nonzero(np.bincount(owners))
-    return found, first[found], last[found]

@@ -1,6 +1,5 @@
 """What a run holds: for each writer, which records have rows, which wait to be counted, and which are lost."""
 
-import bisect
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -53,8 +52,7 @@ class Account:
                 self._grown = self.rows.compact()
 
     def covers(self, unit: Unit) -> bool:
-        index = bisect.bisect_right(self._covered, unit.first, key=lambda span: span[0])
-        return index > 0 and unit.stop <= self._covered[index - 1][1]
+        return not gaps([(unit.first, unit.stop)], self._covered)
 
     @property
     def counted(self) -> int:

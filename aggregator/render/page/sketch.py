@@ -17,7 +17,7 @@ from aggregator.report import build, flow, groups, outcomes, separate
 from aggregator.report.capacity import by_load
 from aggregator.report.results import Errors, Figures, Group, Period, ReportData, Tags
 from aggregator.report.row_set import RowSet
-from aggregator.store.columns import Floats, is_ok, numbers, timed, whole
+from aggregator.store.columns import Floats, as_column, is_ok, numbers, timed, whole
 
 DRAWN = sorted((name for name, it in METRICS.items() if it.main or it.drawn), key=lambda n: METRICS[n].unit == "tokens")
 POINTS = 1200  # in a scatter, over all its series
@@ -141,14 +141,11 @@ def level_name(tags: Tags) -> str:
 
 def _slowest(rows: RowSet) -> list[dict[str, Any]]:
     table = rows.table
-    times = np.where(is_ok(table), np.nan_to_num(numbers(table, "e2e_ms"), nan=-1), -1)
+    times = np.where(is_ok(table), numbers(table, "e2e_ms"), np.nan)
     order = np.argsort(-times, kind="stable")[:_SLOWEST]
-    columns = ["id", "source", "isl", "osl", "ttft_ms", "tpot_ms", "e2e_ms", "finish_reason"]
-    starts = _start_s(table)
-    return [
-        {name: table[name][at].as_py() for name in columns} | {"start_s": None if np.isnan(starts[at]) else starts[at]}
-        for at in order[times[order] >= 0].tolist()
-    ]
+    shown = table.select(["id", "source", "isl", "osl", "ttft_ms", "tpot_ms", "e2e_ms", "finish_reason"])
+    shown = shown.append_column("start_s", as_column(_start_s(table)))
+    return list(shown.take(order[times[order] >= 0]).to_pylist())
 
 
 def _vetted(error: Errors, rows: RowSet) -> Errors:
