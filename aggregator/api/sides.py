@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import asdict
 
@@ -53,7 +54,7 @@ class Sides:
 
     def compare(self) -> Comparison:
         sides = []
-        reports = {}
+        reports: dict[str, Any] = {}
         for key, given, opened in zip("ab", self._given, self._opened, strict=True):
             order = self._order(opened).pinned()
             if isinstance(given, Run | Report):

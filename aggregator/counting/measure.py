@@ -230,7 +230,7 @@ class Measurement:
 
     def _tpot(self, tpots: Tpots) -> None:
         row = self.row
-        rewritten = self.row.osl_source == "estimate"
+        rewritten = row.osl_source == "estimate"
         own = tpots.server if row.osl_source == "server" else tpots.client
         if row.osl is not None and own.ms > 0:
             whose = "server" if own.code == Code.EMPTY_CHUNKS else row.osl_source

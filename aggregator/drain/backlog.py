@@ -151,7 +151,7 @@ class Drain:
 
     def _start(self) -> Workers | None:
         folder = self.folder
-        settings = self.folder.settings
+        settings = folder.settings
         if settings["dask"]:
             return Cluster(settings["dask"], folder.job)
         wanted = scheduler.worth(sum(unit.work for unit in self._queue), folder.slow)

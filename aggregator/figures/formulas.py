@@ -43,8 +43,7 @@ def later_tokens(osl: N, first_chunk_tokens: N | None, choices: N | None) -> N:
 
 def tpot_ms(span_ms: N, later: N) -> N:
     """The default TPOT, from the time between the first and last chunks. A reply of one chunk has none."""
-    tpot: N = per_token_ms(_only(span_ms > 0, span_ms), later)
-    return tpot
+    return per_token_ms(_only(span_ms > 0, span_ms), later)
 
 
 def sent_tokens(server_osl: N, reasoning_tokens: N | None, server_reasoning_tokens: N | None) -> N:

@@ -155,5 +155,4 @@ def cache_hit_rate(rows: pa.Table) -> float | None:
 
 def hung(silent_ms: Floats, ok_ms: Floats) -> Mask:
     """Mark the requests that ended on a silence longer than any that succeeded took in all."""
-    found: Mask = silent_ms > np.nanmax(ok_ms, initial=_SILENT_MS)
-    return found
+    return silent_ms > np.nanmax(ok_ms, initial=_SILENT_MS)

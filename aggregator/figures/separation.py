@@ -150,8 +150,7 @@ class Tests(msgspec.Struct):
         all_starts = np.sort(requests.start[requests.placed]) if len(levels) > 1 else requests.start[:0]
 
         def others_ran(since: Ints, until: Ints) -> Mask:
-            ran: Mask = all_starts.searchsorted(until) > all_starts.searchsorted(since, "right")
-            return ran
+            return all_starts.searchsorted(until) > all_starts.searchsorted(since, "right")
 
         # Nothing says that a file without start times ran together with another, so each is a test.
         test = requests.sources[requests.writer]

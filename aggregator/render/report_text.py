@@ -122,15 +122,14 @@ def _totals(data: ReportData) -> Iterator[Line]:
     requests = data.requests
     rates = data.throughput
     metrics = data.metrics
-    chosen = data.selection
     counts = [
         f"{n:,} {_COUNTED.get(name, name)}" for name, n in asdict(requests).items() if n or name in ("total", "ok")
     ]
     yield "Requests", ", ".join(counts)
     if len(data.groups) > 1:
         yield "Groups", f"{len(data.groups):,}, taken together here and apart in their own table"
-    if chosen.where:
-        yield "Where", " and ".join(chosen.where)
+    if data.selection.where:
+        yield "Where", " and ".join(data.selection.where)
     if requests.total:
         yield "Tokens", f"{number(metrics.isl.total)} in, {number(metrics.osl.total)} out"
     if data.cache_hit_rate is not None:

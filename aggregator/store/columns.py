@@ -26,19 +26,16 @@ def _array(column: pa.ChunkedArray) -> NDArray[Any]:
 
 def numbers(rows: pa.Table, name: str) -> Floats:
     """Return a column with NaN for null. Not for times, which need all 64 bits."""
-    values: Floats = _array(rows[name]).astype(np.float64, copy=False)
-    return values
+    return _array(rows[name]).astype(np.float64, copy=False)
 
 
 def whole(rows: pa.Table, name: str) -> Ints:
     """Return a column of integers with 0 for null."""
-    values: Ints = _array(pc.fill_null(rows[name], 0) if rows[name].null_count else rows[name])
-    return values
+    return _array(pc.fill_null(rows[name], 0) if rows[name].null_count else rows[name])
 
 
 def equals(rows: pa.Table, name: str, *texts: str) -> Mask:
-    mask: Mask = _array(pc.is_in(rows[name], pa.array(texts, pa.string(), from_pandas=False)))
-    return mask
+    return _array(pc.is_in(rows[name], pa.array(texts, pa.string(), from_pandas=False)))
 
 
 def is_ok(rows: pa.Table) -> Mask:
@@ -46,16 +43,14 @@ def is_ok(rows: pa.Table) -> Mask:
 
 
 def present(rows: pa.Table, name: str) -> Mask:
-    mask: Mask = _array(pc.is_valid(rows[name]))
-    return mask
+    return _array(pc.is_valid(rows[name]))
 
 
 def marked(rows: pa.Table, *codes: str) -> Mask:
     """Mark the rows that have any of these caveats."""
     if rows["caveats"].null_count == len(rows):
         return np.zeros(len(rows), bool)
-    mask: Mask = _array(pc.fill_null(pc.match_substring_regex(rows["caveats"], rf"\b({'|'.join(codes)})\b"), False))
-    return mask
+    return _array(pc.fill_null(pc.match_substring_regex(rows["caveats"], rf"\b({'|'.join(codes)})\b"), False))
 
 
 def tag_values(tags: pa.MapArray, name: str) -> pa.Array:
@@ -105,7 +100,8 @@ def among(rows: pa.Table, chosen: pa.Table) -> Mask:
 
     def keys(table: pa.Table) -> Ints:
         writer = pc.fill_null(pc.index_in(table["writer"], writers), len(writers))
-        return whole(table, "seq") * (len(writers) + 1) + _array(writer)
+        found: Ints = whole(table, "seq") * (len(writers) + 1) + _array(writer)
+        return found
 
     return np.isin(keys(rows), keys(chosen))
 

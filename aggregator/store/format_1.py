@@ -3,7 +3,7 @@
 import os
 import struct
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
 from xxhash import xxh3_64_intdigest
@@ -47,4 +47,4 @@ def split(segment: int, offset: int, length: int, count: int) -> list[memoryview
     view = memoryview(data)
     stops = list(islice(ends(data, 0), count))
     stops += [len(data)] * (count - len(stops))
-    return [view[start:stop] for start, stop in zip([0, *stops], stops, strict=False)]
+    return [view[start:stop] for start, stop in pairwise([0, *stops])]

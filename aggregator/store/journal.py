@@ -88,7 +88,7 @@ def _split(unit: Unit, segment: int) -> Iterator[Any]:
         _, length, _, count, *_ = _HEADER.unpack_from(header) if _is_sound(header) else (0, 0, 0, left)
         yield from packing.split(segment, position, min(count, left))
         position += length + HEADER_SIZE
-        left = left - count
+        left -= count
 
 
 def _is_sound(header: bytes) -> bool:
@@ -153,7 +153,7 @@ def scan(path: Path, writer: str, offset: int, final: bool) -> Scan:
                 if sound:
                     ends = [] if magic == _MAGIC else list(islice(format_1.ends(data, start), count))
                     if ends:
-                        found.units.append(Unit(writer, first, len(ends), str(path), start, ends[-1] - start))
+                        found.units.append(Unit(writer, first, len(ends), name, start, ends[-1] - start))
                     found.offset = size
                     found.announced = first + count
                 else:

@@ -42,11 +42,10 @@ class Member(msgspec.Struct):
         """`columns` may name `source` and `clock_offset_ns`, which are not stored."""
         added = {"source": self.source, "clock_offset_ns": self.offset_ns}
         stored = [name for name in columns if name not in added]
-        cut_short = None if AS_UNFINISHED.keys().isdisjoint(columns) else self.cut_short
-        read = stored if cut_short is None or "seq" in stored else [*stored, "seq"]
+        read = stored if self.cut_short is None or "seq" in stored else [*stored, "seq"]
         for table in self.account.rows.tables(gaps(self.account.spans, []) if spans is None else spans, read):
-            if cut_short is not None:
-                table = _as_unfinished(table, cut_short).select(stored)
+            if self.cut_short is not None:
+                table = _as_unfinished(table, self.cut_short).select(stored)
             for name in columns:
                 if name in added:
                     table = table.append_column(name, pa.repeat(added[name], len(table)))
