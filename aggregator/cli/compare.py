@@ -19,13 +19,12 @@ def compare(
     fail_on: Annotated[list[str] | None, typer.Option("--fail-on", metavar="FIGURE:PERCENT", help=_FAIL_ON)] = None,
     as_json: common.Json = False,
     html: page.Html = None,
-    recount: Annotated[bool, typer.Option("--recount", help="Count runs again, and leave them as they are.")] = False,
+    recount: common.Recount = False,
 ) -> None:
     """Show how B differs from A, with confidence intervals.
 
     Exits 1 if a gate fails, and otherwise 3 if a gate cannot be judged or a side is incomplete.
     """
-    from aggregator.api.comparison import Comparison
     from aggregator.api.sides import Sides
     from aggregator.render import comparison_text, conclusions
 
@@ -35,7 +34,7 @@ def compare(
     for sources in sides.sources:
         progress.count(sources)
     with progress.working("comparing"):
-        comparison = Comparison(**sides.compare())
+        comparison = sides.compare()
     common.print_result(comparison, as_json, comparison_text.render, comparison_text.warning_lines(comparison))
     page.write(comparison, html)
     failed = [comparison_text.gate_line(gate) for gate in comparison.gates if gate.result == "failed"]

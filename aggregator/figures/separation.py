@@ -5,7 +5,7 @@ Tags part the levels of a sweep, and `pauses.py` parts each level into the tests
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Self
 
@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from aggregator.figures import pauses
 from aggregator.model.codes import Code
-from aggregator.store.columns import WALL_NS, Floats, Ints, Mask, coded, present, spans, tag_values, timed, whole
+from aggregator.store.columns import WALL_NS, Floats, Ints, Mask, coded, present, tag_values, timed, whole
 from aggregator.store.union import Origins
 from shards import gil
 
@@ -44,19 +44,17 @@ def _unpooled(code: Code, by: Sequence[str], **values: object) -> Unpooled:
     return Unpooled(code.value, code(flags=" ".join(f"--by {tag}" for tag in by), **values).message, by)
 
 
-def _sweep(levels: int, by: Sequence[str]) -> Unpooled:
-    return _unpooled(Code.SEVERAL_LOAD_LEVELS, by, levels=levels)
-
-
 def _is_sweep(values: int, requests: int) -> bool:
     """Judge a load tag by its number of values. One that changes with almost every request names no levels."""
     return 1 < values <= min(max(FEW_LEVELS, requests // _A_LEVEL), MOST_LEVELS)
 
 
-def load_tags(tags: pa.ChunkedArray) -> dict[str, pa.ChunkedArray]:
-    """Return a column for each load tag that some row has."""
+def with_load_tags(rows: pa.Table, tags: pa.ChunkedArray) -> pa.Table:
+    """Add a column for each load tag that some row has."""
     names = {name for chunk in tags.chunks for name in pc.unique(chunk.keys).to_pylist()}.intersection(LOAD_TAGS)
-    return {name: pa.chunked_array([tag_values(chunk, name) for chunk in tags.chunks]) for name in gil.sharing(names)}
+    for name in gil.sharing(names):
+        rows = rows.append_column(name, [tag_values(chunk, name) for chunk in tags.chunks])
+    return rows
 
 
 def _split(at: Ints, codes: Ints) -> list[Ints]:
@@ -85,8 +83,8 @@ class Traffic(msgspec.Struct):
     tags: dict[str, Ints]  # the load tags that have several values
 
     @classmethod
-    def of(cls, rows: pa.Table, origins: Origins, tags: Mapping[str, pa.ChunkedArray]) -> Self:
-        """`rows` has `start_ns` and `end_ns` on the shared axis, `e2e_ms` and, if there are several, `writer`."""
+    def of(cls, rows: pa.Table, origins: Origins) -> Self:
+        """`rows` has `start_ns` and `end_ns` on the shared axis, `e2e_ms`, load tags and, if it varies, `writer`."""
         start = whole(rows, "start_ns")
         placed = timed(rows)
         writer = np.zeros(len(rows), np.int64)
@@ -96,7 +94,7 @@ class Traffic(msgspec.Struct):
         sessions = coded(pa.chunked_array([[session for _, session in origins.values()]], pa.string()))
         # An input whose times are not on the wall clock may have a clock of its own.
         has_own_clock = np.bincount(writer[placed & (start < WALL_NS)], minlength=len(sources)) > 0
-        codes = {name: coded(tags[name]) for name in LOAD_TAGS if name in tags}
+        codes = {name: coded(rows[name]) for name in LOAD_TAGS if name in rows.column_names}
         codes = {name: own for name, own in codes.items() if _is_sweep(own.max(initial=0), len(own))}
         end = whole(rows, "end_ns")
         undated = ~present(rows, "start_ns")
@@ -138,46 +136,41 @@ class Traffic(msgspec.Struct):
         return True
 
 
-def _unmeasured(tests: int) -> pauses.Loads:
-    return pauses.Loads(np.full(tests, np.nan), np.full(tests, np.nan))
-
-
 class Tests(msgspec.Struct):
     """The tests among some requests. Methods take and return indices into `requests`."""
 
     requests: Traffic
     test: Ints  # for each request, a code of the test that it belongs to within its level
-    loads: pauses.Loads  # by that code; NaN where it was not measured
+    loads: pauses.Loads  # for each request, that of its test; NaN where it was not measured
 
     @classmethod
-    def of(cls, requests: Traffic) -> Self:
-        everything = np.arange(len(requests.start))
-        levels = requests.levels(everything)[1]
+    def of(cls, rows: pa.Table, origins: Origins) -> Self:
+        requests = Traffic.of(rows, origins)
+        _, levels = requests.levels(np.arange(len(rows)))
         all_starts = np.sort(requests.start[requests.placed]) if len(levels) > 1 else requests.start[:0]
 
         def others_ran(since: Ints, until: Ints) -> Mask:
-            ran: Mask = all_starts.searchsorted(until) > all_starts.searchsorted(since, "right")
-            return ran
+            return all_starts.searchsorted(until) > all_starts.searchsorted(since, "right")
 
         # Nothing says that a file without start times ran together with another, so each is a test.
         test = requests.sources[requests.writer]
-        loads = [_unmeasured(requests.sources.max(initial=0) + 1)]
+        code = requests.sources.max(initial=0) + 1
+        loads = pauses.Loads(*np.full((2, len(rows)), np.nan))
         for level in levels:
             gil.share()
             at = requests.in_order(level)
             dated = level[~requests.undated[level]]
-            test[dated] = sum(len(it.mean) for it in loads)
-            if not len(at):
-                loads.append(_unmeasured(1))
-                continue
             line = requests.arrivals(at)
             is_stated = any(requests.tags[name][at].all() for name in LOAD_AMOUNTS if name in requests.tags)
             firsts = pauses.first_requests(line, is_stated, others_ran)
-            test[dated] += line.start[firsts[1:]].searchsorted(requests.start[dated], "right")
-            loads.append(pauses.loads(line, firsts) if len(firsts) > 1 else _unmeasured(1))
-        mean = np.concatenate([it.mean for it in loads])
-        error = np.concatenate([it.error for it in loads])
-        return cls(requests, test, pauses.Loads(mean, error))
+            turn = line.start[firsts[1:]].searchsorted(requests.start[dated], "right")
+            test[dated] = code + turn
+            code += len(firsts)
+            if len(firsts) > 1:
+                measured = pauses.loads(line, firsts)
+                loads.mean[dated] = measured.mean[turn]
+                loads.error[dated] = measured.error[turn]
+        return cls(requests, test, loads)
 
     def in_turn(self, at: Ints) -> list[Ints]:
         """Return the tests of one level, in order of time."""
@@ -188,7 +181,7 @@ class Tests(msgspec.Struct):
 
     def measured(self, at: Ints) -> Floats:
         """Return the load of each request's test: a whole number, or under 1 its first digit."""
-        load = self.loads.mean[self.test[at]]
+        load = self.loads.mean[at]
         scale = 10.0 ** np.ceil(-np.log10(np.where(load > 0, load, 1))).clip(0)
         rounded: Floats = np.round(load * scale) / scale
         return rounded
@@ -200,21 +193,21 @@ class Tests(msgspec.Struct):
         repeated = [own for own in tests if len(own) > 1]
         apart = ["source" if all(map(self._are_inputs, repeated)) else TEST_NUMBER] if repeated else []
         if tags:
-            return _sweep(len(levels), [*by, *tags, *apart])
+            return _unpooled(Code.SEVERAL_LOAD_LEVELS, [*by, *tags, *apart], levels=len(levels))
         if not repeated:
             return None
         firsts = np.array([test[0] for test in tests[0]])
-        if not self._loads_differ(self.test[firsts]):
+        if not self._loads_differ(firsts):
             return _unpooled(Code.SEPARATE_RUNS, [*by, *apart], tests=len(firsts), why=self._how_far(tests[0]))
-        if apart == ["source"]:
-            return _sweep(len(firsts), [*by, *apart])
-        named = len(np.unique(self.measured(firsts)))
-        return _sweep(len(firsts), [*by, MEASURED, *(apart if named < len(firsts) else [])])
+        if apart != ["source"]:
+            are_distinct = len(np.unique(self.measured(firsts))) == len(firsts)
+            apart = [MEASURED] if are_distinct else [MEASURED, TEST_NUMBER]
+        return _unpooled(Code.SEVERAL_LOAD_LEVELS, [*by, *apart], levels=len(firsts))
 
-    def _loads_differ(self, tests: Ints) -> bool:
-        tests = tests[self.loads.mean[tests] >= 0]
-        tests = tests[self.loads.mean[tests].argsort()]
-        return len(tests) > 1 and not self.loads.are_same(tests[:1], tests[-1:])[0]
+    def _loads_differ(self, at: Ints) -> bool:
+        at = at[self.loads.mean[at] >= 0]
+        at = at[self.loads.mean[at].argsort()]
+        return len(at) > 1 and not self.loads.are_same(at[:1], at[-1:])[0]
 
     def sources(self, at: Ints) -> int:
         """Count the inputs that these requests come from."""
@@ -224,10 +217,8 @@ class Tests(msgspec.Struct):
         return sum(map(self.sources, tests)) == self.sources(np.concatenate(tests)) == len(tests)
 
     def _how_far(self, tests: list[Ints]) -> str:
-        at = np.concatenate(tests)
-        at = at[self.requests.placed[at]]
-        found, first, last = spans(self.test[at], self.requests.start[at], self.requests.end[at])
-        if len(found) < len(tests):
+        tests = [self.requests.in_order(test) for test in tests]
+        if not all(map(len, tests)):
             return "as nothing says when each ran"
-        order = first.argsort()
-        return f"with {pauses.idle_times(first[order], last[order]).clip(0).sum() / 1e9:,.1f} s between them"
+        spans = sorted((self.requests.start[at[0]], self.requests.end[at].max()) for at in tests)
+        return f"with {pauses.idle_times(*np.transpose(spans)).clip(0).sum() / 1e9:,.1f} s between them"

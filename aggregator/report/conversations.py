@@ -5,15 +5,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aggregator.figures.metrics import cache_hit_rate
-from aggregator.model.record import elapsed_ms
 from aggregator.report import separate
 from aggregator.report.results import Conversations, Turn, WholeConversations
 from aggregator.report.row_set import RowSet
-from aggregator.store.columns import Floats, Ints, Mask, coded, is_ok, numbers, spans, timed, whole
+from aggregator.store.columns import Floats, Ints, Mask, between, coded, is_ok, numbers, timed, whole
 
 NAMES = ("conversation", "conversation_id", "session", "session_id")
 TURN_NAMES = ("turn", "turn_index")
-_CODES = ("conversation", "turn in it", "requests in it")  # keys of `RowSet.codes`
 _MOST_TURNS = 200  # later ones join the last
 
 
@@ -57,8 +55,7 @@ def survey(rows: RowSet) -> None:
     """Note each row's conversation and turn. It comes before any selection, which could hide the earlier turns."""
     if not rows.tag_names().isdisjoint(NAMES + TURN_NAMES):
         owners = _conversations(rows)
-        found = owners, _turns(rows, owners), np.bincount(owners)[owners]
-        rows.codes |= {key: separate.by_row(rows, values) for key, values in zip(_CODES, found, strict=True)}
+        rows.conversations = owners, _turns(rows, owners), np.bincount(owners)[owners]
 
 
 def _by_turn(rows: RowSet, turns: Ints) -> list[Turn]:
@@ -86,8 +83,9 @@ def _whole(rows: RowSet, owners: Ints) -> WholeConversations:
         return np.bincount(owners, values)[1:].astype(float)
 
     ok = summed(~is_ok(table)) == 0
-    _, first, last = spans(owners, whole(table, "start_ns"), whole(table, "end_ns"))
-    duration = np.where(summed(~timed(table)) == 0, elapsed_ms(first, last)[-len(ok) :], np.nan)
+    groups = table.append_column("owner", [owners]).group_by("owner", use_threads=False)
+    spans = groups.aggregate([("start_ns", "min"), ("end_ns", "max")]).sort_by("owner")
+    duration = np.where(summed(~timed(table)) == 0, between(spans, "start_ns_min", "end_ns_max")[-len(ok) :], np.nan)
     return WholeConversations(
         count=len(ok),
         ok=int(ok.sum()),
@@ -101,9 +99,9 @@ def _whole(rows: RowSet, owners: Ints) -> WholeConversations:
 
 def figures(rows: RowSet) -> Conversations | None:
     """Return None unless there is more than one turn. `whole` leaves out conversations that a selection has cut."""
-    if _CODES[0] not in rows.codes:
+    if not rows.conversations:
         return None
-    owners, turns, sizes = (rows.codes[key][rows.row_numbers] for key in _CODES)
+    owners, turns, sizes = (values[rows.in_survey] for values in rows.conversations)
     if len(np.unique(turns[turns >= 0])) < 2:
         return None
     is_whole = np.bincount(owners)[owners] == sizes

@@ -19,26 +19,23 @@ Mask = NDArray[np.bool_]
 WALL_NS = 10**18
 
 
-def _array(column: pa.ChunkedArray) -> Any:
+def _array(column: pa.ChunkedArray) -> NDArray[Any]:
     gil.share()
-    return column.to_numpy()
+    return np.asarray(column.to_numpy())
 
 
 def numbers(rows: pa.Table, name: str) -> Floats:
     """Return a column with NaN for null. Not for times, which need all 64 bits."""
-    values: Floats = _array(rows[name]).astype(np.float64, copy=False)
-    return values
+    return _array(rows[name]).astype(np.float64, copy=False)
 
 
 def whole(rows: pa.Table, name: str) -> Ints:
     """Return a column of integers with 0 for null."""
-    values: Ints = _array(pc.fill_null(rows[name], 0) if rows[name].null_count else rows[name])
-    return values
+    return _array(pc.fill_null(rows[name], 0) if rows[name].null_count else rows[name])
 
 
 def equals(rows: pa.Table, name: str, *texts: str) -> Mask:
-    mask: Mask = _array(pc.is_in(rows[name], pa.array(texts, pa.string(), from_pandas=False)))
-    return mask
+    return _array(pc.is_in(rows[name], pa.array(texts, pa.string(), from_pandas=False)))
 
 
 def is_ok(rows: pa.Table) -> Mask:
@@ -46,16 +43,14 @@ def is_ok(rows: pa.Table) -> Mask:
 
 
 def present(rows: pa.Table, name: str) -> Mask:
-    mask: Mask = _array(pc.is_valid(rows[name]))
-    return mask
+    return _array(pc.is_valid(rows[name]))
 
 
 def marked(rows: pa.Table, *codes: str) -> Mask:
     """Mark the rows that have any of these caveats."""
     if rows["caveats"].null_count == len(rows):
         return np.zeros(len(rows), bool)
-    mask: Mask = _array(pc.fill_null(pc.match_substring_regex(rows["caveats"], rf"\b({'|'.join(codes)})\b"), False))
-    return mask
+    return _array(pc.fill_null(pc.match_substring_regex(rows["caveats"], rf"\b({'|'.join(codes)})\b"), False))
 
 
 def tag_values(tags: pa.MapArray, name: str) -> pa.Array:
@@ -99,6 +94,18 @@ def coded(column: pa.ChunkedArray) -> Ints:
     return codes.astype(np.int64)
 
 
+def among(rows: pa.Table, chosen: pa.Table) -> Mask:
+    """Mark the rows that have the `writer` and the `seq` of one of `chosen`."""
+    writers = pc.unique(chosen["writer"])
+
+    def keys(table: pa.Table) -> Ints:
+        writer = pc.fill_null(pc.index_in(table["writer"], writers), len(writers))
+        found: Ints = whole(table, "seq") * (len(writers) + 1) + _array(writer)
+        return found
+
+    return np.isin(keys(rows), keys(chosen))
+
+
 def shifts(rows: pa.Table) -> Ints:
     """Return what puts each row's times on the axis that all writers share. Wall-clock times need nothing."""
     return np.where(whole(rows, "start_ns") < WALL_NS, whole(rows, "clock_offset_ns"), 0)
@@ -110,12 +117,3 @@ def ordinals(keys: Ints, times: Ints) -> Ints:
     found = np.empty(len(keys), np.int64)
     found[order] = np.arange(len(keys)) - keys[order].searchsorted(keys[order]) + 1
     return found
-
-
-def spans(owners: Ints, start: Ints, end: Ints) -> tuple[Ints, Ints, Ints]:
-    """Return the owners that have a request, with the first start and the last end of each."""
-    first, last = (np.full(owners.max(initial=0) + 1, edge) for edge in (end.max(initial=0), start.min(initial=0)))
-    np.minimum.at(first, owners, start)
-    np.maximum.at(last, owners, end)
-    [found] = np.nonzero(np.bincount(owners))
-    return found, first[found], last[found]

@@ -1,6 +1,5 @@
 """What a run holds: for each writer, which records have rows, which wait to be counted, and which are lost."""
 
-import bisect
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -53,8 +52,7 @@ class Account:
                 self._grown = self.rows.compact()
 
     def covers(self, unit: Unit) -> bool:
-        index = bisect.bisect_right(self._covered, unit.first, key=lambda span: span[0])
-        return index > 0 and unit.stop <= self._covered[index - 1][1]
+        return not gaps([(unit.first, unit.stop)], self._covered)
 
     @property
     def counted(self) -> int:
@@ -77,12 +75,10 @@ class Ledger:
         self.accounts: dict[str, Account] = {}
 
     def refresh(self) -> None:
-        run = self.part.run
-        rows = self.part.rows
-        only = self.part.only
-        for name in roster.names(run, rows) if only is None else sorted(only):
+        part = self.part
+        for name in roster.names(part.run, part.rows) if part.only is None else sorted(part.only):
             if name not in self.accounts or self.accounts[name].writer.missing:
-                self.accounts[name] = Account(Writer(run / "writers" / name), RowFiles(rows / name))
+                self.accounts[name] = Account(Writer(part.run / "writers" / name), RowFiles(part.rows / name))
         for account in self.accounts.values():
             account.refresh()
 

@@ -13,11 +13,11 @@ from aggregator.figures.separation import FEW_LEVELS
 from aggregator.figures.words import group_name, some
 from aggregator.model.codes import Code, Notice
 from aggregator.render.page import redact
-from aggregator.report import build, groups, outcomes, separate
+from aggregator.report import build, flow, groups, outcomes, separate
 from aggregator.report.capacity import by_load
 from aggregator.report.results import Errors, Figures, Group, Period, ReportData, Tags
 from aggregator.report.row_set import RowSet
-from aggregator.store.columns import Floats, is_ok, numbers, timed, whole
+from aggregator.store.columns import Floats, as_column, is_ok, numbers, timed, whole
 
 DRAWN = sorted((name for name, it in METRICS.items() if it.main or it.drawn), key=lambda n: METRICS[n].unit == "tokens")
 POINTS = 1200  # in a scatter, over all its series
@@ -91,10 +91,8 @@ def _spread(values: Floats, weights: Floats | None, counts: bool, steps: int) ->
 
 
 def _start_s(table: pa.Table) -> Floats:
-    starts = whole(table, "start_ns")
-    placed = timed(table)
-    seconds: Floats = np.where(placed, starts - (starts[placed].min() if placed.any() else 0), np.nan) / 1e9
-    return seconds
+    origin, _ = flow.window(table)
+    return np.where(timed(table), (whole(table, "start_ns") - origin) / 1e9, np.nan)
 
 
 def _slices(data: Figures, smooth: bool) -> dict[str, Floats]:
@@ -143,14 +141,11 @@ def level_name(tags: Tags) -> str:
 
 def _slowest(rows: RowSet) -> list[dict[str, Any]]:
     table = rows.table
-    times = np.where(is_ok(table), np.nan_to_num(numbers(table, "e2e_ms"), nan=-1), -1)
+    times = np.where(is_ok(table), numbers(table, "e2e_ms"), np.nan)
     order = np.argsort(-times, kind="stable")[:_SLOWEST]
-    columns = ["id", "source", "isl", "osl", "ttft_ms", "tpot_ms", "e2e_ms", "finish_reason"]
-    starts = _start_s(table)
-    return [
-        {name: table[name][at].as_py() for name in columns} | {"start_s": None if np.isnan(starts[at]) else starts[at]}
-        for at in order[times[order] >= 0].tolist()
-    ]
+    shown = table.select(["id", "source", "isl", "osl", "ttft_ms", "tpot_ms", "e2e_ms", "finish_reason"])
+    shown = shown.append_column("start_s", as_column(_start_s(table)))
+    return list(shown.take(order[times[order] >= 0]).to_pylist())
 
 
 def _vetted(error: Errors, rows: RowSet) -> Errors:
@@ -181,7 +176,7 @@ def of(report: ReportData, order: build.Order, name: str = "") -> Sketch:
     if not name and 1 < len(levels) <= MOST_LEVELS:
         by = list(levels[0].tags)
         separate.derive(rows, by)
-        places = {tuple(tags.values()): at for tags, at in rows.places(by)}
+        places = rows.places(by)
         room = POINTS // len(levels)
         series = [_series(level_name(it.tags), rows.take(places[tuple(it.tags.values())]), it, room) for it in levels]
     else:
