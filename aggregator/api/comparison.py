@@ -57,4 +57,4 @@ def compare(
     sides = Sides(a, b, chosen_options({**options, "tokenizer": tokenizer}, config), fail_on, recount)
     for sources in sides.sources:
         sources.count()
-    return sides.compare()
+    return Comparison(**sides.compare())

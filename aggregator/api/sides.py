@@ -7,7 +7,6 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from aggregator.api.comparison import Comparison
 from aggregator.api.report import Report
 from aggregator.api.run import Run
 from aggregator.api.sources import Sources, reusable
@@ -52,9 +51,10 @@ class Sides:
             raise BadOption(f"a report under the {side.definition} definition cannot become {wanted}; pass its run")
         return order
 
-    def compare(self) -> Comparison:
+    def compare(self) -> dict[str, Any]:
+        """Return the fields of a `Comparison`."""
         sides = []
-        reports: dict[str, Any] = {}
+        reports = {}
         for key, given, opened in zip("ab", self._given, self._opened, strict=True):
             order = self._order(opened).pinned()
             if isinstance(given, Run | Report):
@@ -63,7 +63,7 @@ class Sides:
                 name = as_text(os.fspath(given))
             sides.append(Side(name, order))
             reports[key] = Report._of(sides[-1].report, order, self._opened)
-        return Comparison(**asdict(compute(sides[0], sides[1], self._limits)) | reports)
+        return asdict(compute(sides[0], sides[1], self._limits)) | reports
 
 
 def _share_options(both: list[Given], chosen: Chosen, limits: list[Limit]) -> None:

@@ -25,6 +25,7 @@ def compare(
 
     Exits 1 if a gate fails, and otherwise 3 if a gate cannot be judged or a side is incomplete.
     """
+    from aggregator.api.comparison import Comparison
     from aggregator.api.sides import Sides
     from aggregator.render import comparison_text, conclusions
 
@@ -34,7 +35,7 @@ def compare(
     for sources in sides.sources:
         progress.count(sources)
     with progress.working("comparing"):
-        comparison = sides.compare()
+        comparison = Comparison(**sides.compare())
     common.print_result(comparison, as_json, comparison_text.render, comparison_text.warning_lines(comparison))
     page.write(comparison, html)
     failed = [comparison_text.gate_line(gate) for gate in comparison.gates if gate.result == "failed"]
