@@ -85,7 +85,8 @@ def test_a_follower_gives_up_on_its_deadline(tiny, tmp_path):
 )
 def test_only_a_large_job_starts_shards(tiny, tmp_path, monkeypatch, bytes_a_shard, follow, expected):
     pools, block = [], cores.Block((cores.allowed()[0],), 1)
-    monkeypatch.setattr(scheduler, "_BYTES_A_SHARD", dict.fromkeys(("fast", "reference"), bytes_a_shard))
+    monkeypatch.setattr(scheduler, "_BYTES_A_FAST_SHARD", bytes_a_shard)
+    monkeypatch.setattr(scheduler, "_BYTES_A_SLOW_SHARD", bytes_a_shard)
     monkeypatch.setattr(draining, "Pool", lambda blocks, *rest: pools.append(len(blocks)) or Pool(blocks, *rest))
     monkeypatch.setattr(cores, "blocks", lambda *_: [block] * 2)
     open_run(backlog(tiny, tmp_path, range(100)))._sources.count(follow=follow)
