@@ -22,7 +22,7 @@ def through(blocks, side, path):
     while pool.idle < len(blocks):
         pool.poll(1)
     counting, _ = timed(Drain(source.folder, source.only, workers=pool).run, lambda: False)
-    reporting, report = timed(build.here, sources.order().pinned())
+    reporting, report = timed(build.in_this_process, sources.order().pinned())
     assert report.complete
     return reading + counting + reporting, report.metrics
 

@@ -202,7 +202,7 @@ class Aggregator:
         order = build.Order([folder.part(list(self._family))], folder.settings, trouble, own)
         try:
             order = order.pinned()
-            return Report._of(build.apart(order), order, folder)
+            return Report._of(build.in_a_shard_if_large(order), order, folder)
         except OSError as error:
             raise BadRun(f"cannot read {self.run_dir} ({describe(error)}); drain again later") from None
 

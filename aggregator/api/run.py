@@ -105,7 +105,7 @@ class Run:
         self._sources.order(chosen)  # refuses a bad option before the work
         self._sources.count()
         order = self._sources.order(chosen).pinned()
-        return Report._of(build.apart(order), order, self._sources)
+        return Report._of(build.in_a_shard_if_large(order), order, self._sources)
 
 
 def open_run(

@@ -58,7 +58,8 @@ class ByTopic(TyperCommand):
         sections: dict[str, list[Any]] = {title: [] for title in ("Arguments", "Options", OUTPUT, *_TOPICS.values())}
         for parameter in self.get_params(ctx):
             title = getattr(parameter, "rich_help_panel", None) or f"{parameter.param_type_name.title()}s"
-            sections[title].append(parameter.get_help_record(ctx))
+            flags, text = parameter.get_help_record(ctx) or ("", "")
+            sections[title].append((parameter.metavar if title == "Arguments" else flags, text))
         for title in filter(sections.get, sections):
             with formatter.section(title):
                 formatter.write_dl(sections[title])

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from aggregator.cli import common, page, progress
+from aggregator.cli import common, output, progress
 from aggregator.model.options import Chosen, ReportOptions, ShardOptions, TokenizerOption
 from shards.options import CountOptions
 
@@ -18,7 +18,7 @@ def compare(
     b: Annotated[str, typer.Argument(metavar="B", help="What to judge against it.")],
     fail_on: Annotated[list[str] | None, typer.Option("--fail-on", metavar="FIGURE:PERCENT", help=_FAIL_ON)] = None,
     as_json: common.Json = False,
-    html: page.Html = None,
+    html: output.Html = None,
     recount: common.Recount = False,
 ) -> None:
     """Show how B differs from A, with confidence intervals.
@@ -29,7 +29,7 @@ def compare(
     from aggregator.api.sides import Sides
     from aggregator.render import comparison_text, conclusions
 
-    page.check(html, (a, b))
+    output.check(html, (a, b))
     with progress.working("reading"):
         sides = Sides(a, b, options, fail_on or (), recount)
     for sources in sides.sources:
@@ -37,8 +37,8 @@ def compare(
     with progress.working("comparing"):
         comparison = Comparison(**sides.compare())
     common.print_result(comparison, as_json, comparison_text.render, comparison_text.warning_lines(comparison))
-    page.write(comparison, html)
+    output.write(comparison, html)
     failed = [comparison_text.gate_line(gate) for gate in comparison.gates if gate.result == "failed"]
     failed += [f"in B, {conclusions.gate_line(gate)}" for gate in comparison.b.gates if gate.result == "failed"]
-    common.exit_if_failed(failed, page.form_of(None, as_json))
+    common.exit_if_failed(failed, output.form_of(None, as_json))
     raise typer.Exit(0 if comparison.passed and comparison.complete else common.INCOMPLETE)

@@ -23,7 +23,10 @@ def count(
     options: Chosen,
     file: Annotated[typer.FileBinaryRead, typer.Argument(metavar="[FILE]", help="Default: standard input.")] = "-",  # type: ignore[assignment]
 ) -> None:
-    """Count JSON Lines of {"text"}, {"token_ids"}, {"segments"} or request bodies, and print a line for each."""
+    """Count the tokens of texts and requests.
+
+    It reads JSON Lines of {"text"}, {"token_ids"}, {"segments"} or request bodies, and prints a line for each.
+    """
     settings = with_defaults(options)
     if settings["tokenizer"] is None:
         raise BadOption("a tokenizer is needed: name the model's with -t")

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from aggregator.cli import common, page, progress
+from aggregator.cli import common, output, progress
 from aggregator.model.options import Chosen, ClusterOption, ReportOptions, ShardOptions, TokenizerOption, with_defaults
 from shards.errors import BadOption, BadRun
 from shards.options import CountOptions
@@ -20,11 +20,11 @@ def drain(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run directory.")],
     follow: Annotated[bool, typer.Option("--follow", help="Go on until every writer has closed or died.")] = False,
     timeout: Annotated[float | None, typer.Option(metavar="SECONDS", min=0, help="Stop then, and report.")] = None,
-    recount: Annotated[bool, typer.Option("--recount", help="Count all again, as a new generation of rows.")] = False,
+    recount: Annotated[bool, typer.Option("--recount", help="Count all again, and replace the run's counts.")] = False,
     prometheus: common.Prometheus = None,
     as_json: common.Json = False,
-    form: page.Format = None,
-    html: page.Html = None,
+    form: output.Format = None,
+    html: output.Html = None,
 ) -> None:
     """Count a run's backlog, and report. Any number of drains may share a run."""
     from aggregator.api.sources import Sources
@@ -37,8 +37,8 @@ def drain(
         raise BadOption("bad value nan for --timeout; give a number of seconds")
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
     build.checked(options)
-    printed = page.form_of(form, as_json)
-    page.check(html, run=run if follow else None)
+    printed = output.form_of(form, as_json)
+    output.check(html, run=run if follow else None)
     with ExitStack() as stack:
         follower = Follower(str(run), with_defaults(options)) if follow or prometheus else None
         if follower:
@@ -51,7 +51,7 @@ def drain(
         if follower:
             follower.begin(sources.settings)
         progress.count(sources, lambda: time.monotonic() >= deadline, follow, follower)
-        page.publish(sources, printed, html)
+        output.publish(sources, printed, html)
 
 
 def _await_writer(run: Path, deadline: float) -> None:

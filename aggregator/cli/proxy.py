@@ -10,7 +10,7 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
-from aggregator.cli import common, page, progress
+from aggregator.cli import common, output, progress
 from aggregator.model.options import Chosen, KeepTextOption, ReportOptions, ShardOptions, TokenizerOption
 from shards.errors import BadOption
 from shards.inputs import MAX_BYTES
@@ -41,8 +41,8 @@ class _Output(io.FileIO):
 
 
 def _lasting(stream: TextIO, instead: str) -> TextIO:
-    output = io.BufferedWriter(_Output(stream.fileno(), instead))
-    return io.TextIOWrapper(output, stream.encoding, stream.errors, line_buffering=True)
+    buffer = io.BufferedWriter(_Output(stream.fileno(), instead))
+    return io.TextIOWrapper(buffer, stream.encoding, stream.errors, line_buffering=True)
 
 
 @common.with_options(TokenizerOption, ReportOptions, CountOptions, ShardOptions, KeepTextOption)
@@ -59,7 +59,7 @@ def proxy(
     ] = _MOST_MB,
     prometheus: common.Prometheus = None,
     as_json: common.Json = False,
-    html: page.Html = None,
+    html: output.Html = None,
 ) -> None:
     """Stand between any runner and its server, and record. Ctrl-C, SIGTERM or SIGHUP stops it and reports."""
     from aggregator.api.sources import Sources
@@ -78,7 +78,7 @@ def proxy(
     address = config.address(upstream)
     tags = config.tags(tag or [])
     build.checked(options)
-    page.check(html, run=out)
+    output.check(html, run=out)
     listeners = sockets.listeners(*common.address(listen, "--listen"), workers)
     host, port = listeners[0].getsockname()[:2]
     if sockets.reaches(address.host, address.port, listeners[0]):
@@ -108,4 +108,4 @@ def proxy(
     if going:
         progress.count(sources)
     relays.check_run()
-    page.publish(sources, page.form_of(None, as_json), html)
+    output.publish(sources, output.form_of(None, as_json), html)

@@ -33,12 +33,14 @@ Rows = Iterable[dict[str, Any]]
 def query(
     options: Chosen,
     run: common.RunOrFile,
-    sql: Annotated[str | None, typer.Argument(metavar="[SQL]", help="A SELECT over requests and problems.")] = None,
+    sql: Annotated[
+        str | None, typer.Argument(metavar="[SQL]", help="A DuckDB SELECT over the tables `requests` and `problems`.")
+    ] = None,
     wanted: Annotated[str | None, typer.Option("--id", metavar="ID", help="Show the requests with this id.")] = None,
     form: Annotated[Literal["table", "jsonl", "csv"], typer.Option("--format", help="How to print.")] = "table",
     warmup: Annotated[str | None, typer.Option(metavar="AMOUNT", help=_WARMUP)] = None,
 ) -> None:
-    """Show a run's rows: all, one request's, or those of a DuckDB query."""
+    """Show a run's requests, or query them with SQL."""
     from aggregator.api.sources import Sources
     from aggregator.figures.given_up import open_members
     from aggregator.report.integrity import backlog_notice

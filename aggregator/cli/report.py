@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from aggregator.cli import common, page, progress
+from aggregator.cli import common, output, progress
 from aggregator.model.options import Chosen, ReportOptions, ShardOptions, TokenizerOption
 from shards.options import CountOptions
 
@@ -17,16 +17,16 @@ def report(
     inputs: Annotated[list[str], typer.Argument(metavar="INPUT", help=_INPUTS)],
     out: common.Out = None,
     as_json: common.Json = False,
-    form: page.Format = None,
-    html: page.Html = None,
+    form: output.Format = None,
+    html: output.Html = None,
     recount: common.Recount = False,
 ) -> None:
-    """Count files and runs, and report on their union."""
+    """Count files and runs, and report on them together."""
     from aggregator.api.sources import Sources
 
-    printed = page.form_of(form, as_json)
-    page.check(html, inputs, out)
+    printed = output.form_of(form, as_json)
+    output.check(html, inputs, out)
     with progress.working("reading"):
         sources = Sources(inputs, options, out, recount)
     progress.count(sources)
-    page.publish(sources, printed, html)
+    output.publish(sources, printed, html)

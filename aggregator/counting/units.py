@@ -105,7 +105,7 @@ class UnitCounter:
             table = self.rows(piece, pause)
             if not piece.whole:
                 return table
-            land(self.job, piece.unit, table)
+            store_rows(self.job, piece.unit, table)
         except OSError as error:
             return Stalled(describe(error))
         after = self._cache_use()
@@ -195,7 +195,7 @@ def records(piece: Piece, prefixes: SharedPrefixes | None = None) -> Iterator[tu
                 yield seq, size, record
 
 
-def land(job: Job, unit: Unit, table: pa.Table) -> None:
+def store_rows(job: Job, unit: Unit, table: pa.Table) -> None:
     RowFiles(Path(job.rows) / unit.writer).put(unit.first, unit.stop, table, sync=not job.keep_text)
 
 

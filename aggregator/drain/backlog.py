@@ -206,7 +206,7 @@ class Drain:
             self._cache.add(values[0])
         else:
             try:
-                units.land(self.folder.job, unit, pa.concat_tables(values))
+                units.store_rows(self.folder.job, unit, pa.concat_tables(values))
             except OSError as error:
                 self.trouble = describe(error)
         self._release(unit)

@@ -22,7 +22,7 @@ _SILENT_MS = 1000  # no shorter silence is a hang
 class Metric(msgspec.Struct, frozen=True):
     label: str
     unit: Literal["tokens", "ms", "tokens/s"]
-    better: Literal["lower", "higher"] | None = None  # None: `compare` does not judge it. Lower: it takes an SLO too.
+    better: Literal["lower", "higher"] | None = None  # None: `compare` does not judge it. A latency takes an SLO too.
     formula: Formula | None = None  # None: the row's column of its name
     of_gaps: bool = False  # it has a value for each gap between chunks, not for each request
     main: bool = False  # it is always shown, is in the snapshot, and is set beside each definition's

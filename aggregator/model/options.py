@@ -20,7 +20,8 @@ Chosen = dict[str, Any]  # the options that the user has set, and no others
 
 class TokenizerOption(TypedDict, total=False):
     tokenizer: Annotated[
-        str | None, Option(None, "TOKENIZER", "A Hub id, folder, tokenizer.json or tiktoken encoding.", short="-t")
+        str | None,
+        Option(None, "TOKENIZER", "A Hub id, folder, tokenizer file, GGUF file or tiktoken encoding.", short="-t"),
     ]
 
 
@@ -57,7 +58,9 @@ class RecordOptions(KeepTextOption, total=False):
 
 
 class ChoiceOptions(TypedDict, total=False):
-    by: Annotated[Sequence[str], Option((), "TAG", "Report on each value of a tag, or of source.", _TEXTS, True)]
+    by: Annotated[
+        Sequence[str], Option((), "TAG", "Report on each value of a tag; `source` is each input.", _TEXTS, True)
+    ]
     where: Annotated[Sequence[str], Option((), "CONDITION", "Keep requests by TAG=VALUE or SQL.", str | _TEXTS, True)]
     warmup: Annotated[
         str | int | None, Option(None, "AMOUNT", "Leave out the first requests: a time, like 30s, or a number.")

@@ -45,7 +45,7 @@ def sections(data: ReportData) -> list[Section]:
     if data.peak:
         parts.append(_groups(by_load(groups)))
     if any(data.metrics[name].count for name in METRICS):
-        parts.append(metrics_table(_telling(data.metrics, codes)))
+        parts.append(metrics_table(_worth_showing(data.metrics, codes)))
     parts.append([*_totals(data), *_course(data), *_endings(data), *_audit(data)])
     if data.selection.slice and data.slices:
         parts.append(_slices(data.slices))
@@ -103,7 +103,7 @@ def no_rates(why: Unpooled, parts: list[Group]) -> str:
     return f"none for {what} as a whole; see each with {' '.join(f'--by {tag}' for tag in why.by)}"
 
 
-def _telling(metrics: Metrics, codes: set[str]) -> dict[str, Summary]:
+def _worth_showing(metrics: Metrics, codes: set[str]) -> dict[str, Summary]:
     """Keep the metrics that add something."""
     found = {}
     for name, metric in METRICS.items():

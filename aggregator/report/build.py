@@ -164,15 +164,15 @@ def _tokenizer(parts: list[Part], rows: RowSet) -> CountedWith:
     return replace(found, backend=backend, server=None if servers == "none" else servers)
 
 
-def here(order: Order) -> ReportData:
+def in_this_process(order: Order) -> ReportData:
     return compute(order, load(order))
 
 
-def apart(order: Order) -> ReportData:
-    """As `here`, but a large report takes a shard's memory and not the caller's."""
+def in_a_shard_if_large(order: Order) -> ReportData:
+    """A large report takes a shard's memory and not the caller's."""
     counted = sum(member.account.counted for member in order.members or ())
     if order.settings["shards"] == 0 or counted <= _ROWS_IN_PROCESS:
-        return here(order)
+        return in_this_process(order)
     with closing(Pool([cores.Block(tuple(cores.usable(order.settings["cpus"])), 1)], "builtins:bool", None)) as pool:
         while not pool.ready:
             pool.poll(1)
@@ -187,4 +187,4 @@ def apart(order: Order) -> ReportData:
 
 
 def task(_: object, order: Order) -> ReportData:
-    return here(order.pinned())
+    return in_this_process(order.pinned())

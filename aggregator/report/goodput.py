@@ -19,7 +19,7 @@ from aggregator.store.columns import Floats, Mask, equals, is_ok, marked, number
 from shards.errors import BadOption
 from shards.options import unknown
 
-LIMITED = [name for name in OF_REQUESTS if METRICS[name].better == "lower"]
+LIMITED = [name for name in OF_REQUESTS if METRICS[name].better == "lower" and METRICS[name].unit == "ms"]
 # So that a division's last bit does not put a request over a limit that it is exactly at.
 _ROUNDING = 1 + 1e-12
 

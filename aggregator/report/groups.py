@@ -116,7 +116,7 @@ class _Draft:
         return self._group(metrics=Metrics(**self._metrics, chunk_gap_ms=gaps), steady_state=steady, slices=slices)
 
 
-def each(rows: RowSet, parts: Iterable[tuple[Tags, RowSet]]) -> list[Group]:
+def of_parts(rows: RowSet, parts: Iterable[tuple[Tags, RowSet]]) -> list[Group]:
     """Return the figures of some parts of the rows, reading the chunks once."""
     is_exact = rows.gap_count() <= _EXACT_GAPS
     drafts = [_Draft(tags, part, is_exact) for tags, part in parts]
@@ -127,9 +127,9 @@ def each(rows: RowSet, parts: Iterable[tuple[Tags, RowSet]]) -> list[Group]:
 
 def whole_and_parts(rows: RowSet) -> list[Group]:
     """The first has no tags. Separate tests are shown apart, even where no groups were asked for."""
-    return each(rows, chain([({}, rows)], rows.parts(rows.settings["by"] or separate.levels(rows))))
+    return of_parts(rows, chain([({}, rows)], rows.parts(rows.settings["by"] or separate.levels(rows))))
 
 
 def emptied(rows: RowSet) -> list[Group]:
     """Return the groups of which the warm-up left nothing, so that no capacity or gate passes them over."""
-    return each(rows, ((tags, replace(rows.take(np.zeros(0, int)), early=None)) for tags in rows.emptied))
+    return of_parts(rows, ((tags, replace(rows.take(np.zeros(0, int)), early=None)) for tags in rows.emptied))

@@ -189,4 +189,16 @@ def _wider_slices(rows: RowSet, report: ReportData) -> Iterator[Notice]:
 
 
 # In the order of their warnings.
-_RULES = _nothing, _behind, _few, _short, _large_chunks, _hidden, _estimates, _caveats, _unended, _apart, _wider_slices
+_RULES = (
+    _nothing,
+    _behind,
+    _few,
+    _short,
+    _large_chunks,
+    _hidden,
+    _estimates,
+    _caveats,
+    _unended,
+    _apart,
+    _wider_slices,
+)

@@ -5,8 +5,6 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from itertools import pairwise
 
-import numpy as np
-
 from aggregator.model.record import Packed
 from aggregator.model.reply import Reply
 from aggregator.streams import plain, sse
@@ -28,6 +26,8 @@ _CREDIT = 64
 
 class Reads:
     def __init__(self, packed: Packed) -> None:
+        import numpy as np  # which `import tokenlane` must not load
+
         self.data = packed.data
         self.times = np.add.accumulate(np.frombuffer(packed.steps, np.int64)).data
         self.ends = np.add.accumulate(np.frombuffer(packed.sizes, np.uint32).astype(np.int64)).data

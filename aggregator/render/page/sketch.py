@@ -131,7 +131,7 @@ def _series(name: str, rows: RowSet, data: Figures, room: int) -> Series:
 def _levels(rows: RowSet, report: ReportData) -> list[Group]:
     """The report's groups or levels; else its sources."""
     if not report.parts and 1 < len(pc.unique(rows.tag("source"))) <= MOST_LEVELS:
-        return groups.each(rows, rows.parts(["source"]))
+        return groups.of_parts(rows, rows.parts(["source"]))
     return by_load(report.parts) if report.peak else report.parts
 
 

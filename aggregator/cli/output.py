@@ -64,7 +64,7 @@ def publish(sources: Sources, form: str, path: Path | None) -> None:
 
     with progress.working("reporting"):
         order = sources.order().pinned()
-        report = Report._of(build.here(order), order, sources)
+        report = Report._of(build.in_this_process(order), order, sources)
     warnings = terminal.warning_lines(report.warnings)
     if form in ("markdown", "csv"):
         print(report.to_markdown() if form == "markdown" else report.to_csv(), end="")
