@@ -27,6 +27,7 @@ from shards.inputs import (
     too_large,
 )
 from shards.options import CountOptions, StrPath, chosen, filled, parse, today
+from shards.text import Json
 from shards.tokenizers import kimi_cuts
 from shards.tokenizers.binding import bind
 
@@ -98,7 +99,7 @@ class TokenCounter:
             raise TypeError("count takes a list of inputs")
         inputs = list(inputs)  # before the lock, since a generator may use this counter too
         with self._lock:
-            return self._counted([self._prompts(item) for item in inputs])
+            return self._counted([item if _is_short_text(item) else self._prompts(item) for item in inputs])
 
     def count_as(self, request: Request, count: int, servers: list[str]) -> list[int | TokenError]:
         """Count a request again as other servers would. `count` is ours, which spares encoding the same text again."""
@@ -113,17 +114,19 @@ class TokenCounter:
                         found += self._counted([theirs])
         return found
 
-    def _counted(self, inputs: list[list[Prompt] | TokenError]) -> list[int | TokenError]:
-        """Give the engine all the texts at once."""
+    def _counted(self, inputs: list[Any]) -> list[int | TokenError]:
+        """Give the engine all the texts at once. An input is a short text, a list of prompts or an error."""
         texts: tuple[list[str], list[str]] = ([], [])  # where special tokens are literal, and where they are recognized
-        for prompts in inputs:
-            if not isinstance(prompts, TokenError):
-                for prompt in prompts:
+        for item in inputs:
+            if type(item) is str:
+                texts[self._recognize].append(item)
+            elif type(item) is list:
+                for prompt in item:
                     for text, special in prompt.segments:
                         texts[special].append(text)
         engine = self._cache or self._backend
         counts = [iter(engine.count(texts[special], special)) for special in (False, True)]
-        return [prompts if isinstance(prompts, TokenError) else _length(prompts, counts) for prompts in inputs]
+        return [next(counts[self._recognize]) if type(item) is str else _length(item, counts) for item in inputs]
 
     def _prompts(self, item: Any) -> list[Prompt] | TokenError:
         try:
@@ -203,7 +206,7 @@ class TokenCounter:
             return list(binding.code.added_tokens_encoder)
         return list(binding.named)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Json:
         """Return what `tokenlane inspect --json` prints, but for the name."""
         binding = self._binding
         verdicts = {"reference": "usable: it defines the right count"}
@@ -225,8 +228,15 @@ class TokenCounter:
         }
 
 
-def _length(prompts: list[Prompt], counts: list[Iterator[int | TokenError]]) -> int | TokenError:
+def _is_short_text(item: Input) -> bool:
+    """It needs no cut, and is the commonest input."""
+    return type(item) is str and len(item) <= kimi_cuts.RUN
+
+
+def _length(prompts: list[Prompt] | TokenError, counts: list[Iterator[int | TokenError]]) -> int | TokenError:
     """Add up one input's prompts. `counts` has those of their segments next, for each value of `special`."""
+    if isinstance(prompts, TokenError):
+        return prompts
     length = 0
     notes = error = None
     for prompt in prompts:

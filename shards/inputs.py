@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import msgspec
 
 from shards.errors import TokenError
+from shards.text import Json
 
 # A ten-million-token prompt is about 45 million characters.
 MAX_CHARS = 1 << 28
@@ -70,8 +71,8 @@ class Turn(msgspec.Struct, gc=False):
 class Verbatim(msgspec.Struct, gc=False):
     """What `apply_chat_template` is given. Nothing is changed, and nothing is checked."""
 
-    messages: list[dict[str, Any]]
-    arguments: dict[str, Any]
+    messages: list[Json]
+    arguments: Json
 
 
 def too_large(size: int, limit: int, unit: str) -> TokenError:

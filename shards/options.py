@@ -15,6 +15,7 @@ from typing import Annotated, Any, Literal, TypedDict, TypeVar, cast, get_args, 
 import msgspec
 
 from shards.errors import BadFile, BadOption, SetupError
+from shards.text import Json
 
 T = TypeVar("T")
 StrPath = str | os.PathLike[str]
@@ -94,14 +95,14 @@ def read_text(path: StrPath, what: str) -> str:
         raise BadFile(f"{what} {path} is not UTF-8 text; save it as UTF-8") from None
 
 
-def read_object(path: StrPath, what: str, values: Any = Any) -> dict[str, Any]:
+def read_object(path: StrPath, what: str, values: Any = Any) -> Json:
     try:
         return msgspec.json.decode(read_text(path, what), type=dict[str, values])
     except (msgspec.DecodeError, RecursionError) as error:
         raise BadFile(f"{what} {path} is not a whole JSON object ({error}); repair or replace it") from None
 
 
-def chosen(kind: type, given: Mapping[str, Any], config: StrPath | None = None) -> dict[str, Any]:
+def chosen(kind: type, given: Mapping[str, Any], config: StrPath | None = None) -> Json:
     """Return the options that the user set: `given` beats `TOKENLANE_*`, which beats the config file."""
     environment = {name: os.environ.get(f"TOKENLANE_{name.upper()}") or None for name in table(kind)}
     layers = [

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+Json = dict[str, Any]  # a JSON object
 T = TypeVar("T")
 
 ANY: msgspec.json.Decoder[Any] = msgspec.json.Decoder()

@@ -23,6 +23,7 @@ from aggregator.model.row import Row
 from shards import unpatched
 from shards.errors import BadRun, CannotWrite, SetupError, describe
 from shards.options import StrPath
+from shards.text import Json
 
 if TYPE_CHECKING:
     from aggregator.drain.run_folder import RunFolder
@@ -154,7 +155,7 @@ class Aggregator:
                 unpatched.sleep(PATIENCE_S)
             raise
 
-    def snapshot(self) -> dict[str, Any]:
+    def snapshot(self) -> Json:
         """Return running figures and the backlog. It reads no file and waits for nothing."""
         last = self._last
         figures = self._running.figures

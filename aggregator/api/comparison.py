@@ -1,13 +1,14 @@
 """`compare`, and the `Comparison` that it returns."""
 
 from collections.abc import Iterable
-from typing import Any, Unpack
+from typing import Unpack
 
 from aggregator.api.report import Report, as_dict
 from aggregator.api.run import Run
 from aggregator.comparison.results import ComparisonData
 from aggregator.model.options import Options, chosen_options
 from shards.options import StrPath
+from shards.text import Json
 
 
 class Comparison(ComparisonData, frozen=True, eq=False):
@@ -16,7 +17,7 @@ class Comparison(ComparisonData, frozen=True, eq=False):
     a: Report
     b: Report
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         """Return what `tokenlane compare --json` prints."""
         return as_dict(self)
 

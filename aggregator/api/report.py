@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import json
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import msgspec
 
 from aggregator.figures.words import number
 from aggregator.report.results import ReportData
 from shards.options import StrPath
+from shards.text import Json
 
 if TYPE_CHECKING:
     from aggregator.report.build import Order
 
 
-def as_dict(result: msgspec.Struct) -> dict[str, Any]:
+def as_dict(result: msgspec.Struct) -> Json:
     """Return a copy that has only the types that JSON has."""
-    copy: dict[str, Any] = json.loads(json.dumps(msgspec.to_builtins(result, enc_hook=float)))
+    copy: Json = json.loads(json.dumps(msgspec.to_builtins(result, enc_hook=float)))
     return copy
 
 
@@ -34,7 +35,7 @@ class Report(ReportData, frozen=True, dict=True, eq=False):
         vars(report).update(_order=order, _keep=keep)
         return report
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         """Return what `tokenlane report --json` prints."""
         return as_dict(self)
 

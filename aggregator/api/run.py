@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import logging
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from aggregator.api.report import Report, as_dict
 from aggregator.model.options import Options, ReportOptions, chosen_options, for_report
 from aggregator.model.row import Row
 from shards.options import StrPath
+from shards.text import Json
 
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
@@ -28,7 +29,7 @@ class Trace:
     def __init__(self, data: TraceData) -> None:
         self._data = data
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         """Return what `tokenlane show --json` prints."""
         return as_dict(self._data)
 
@@ -71,7 +72,7 @@ class Run:
         members = self._members()
         return database.query(members, sql, (), after_warmup(members, for_report({"warmup": warmup})))
 
-    def query(self, sql: str, *, warmup: str | int | None = None) -> list[dict[str, Any]]:
+    def query(self, sql: str, *, warmup: str | int | None = None) -> list[Json]:
         """Run one DuckDB SELECT over the tables `requests` and `problems`, and return a dict for each row.
 
         `warmup` leaves out of `requests` those that it leaves out of a report.

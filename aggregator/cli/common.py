@@ -42,7 +42,7 @@ _TOPICS = {
     ShardOptions: "CPUs",
     ClusterOption: "CPUs",
 }
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.", rich_help_panel=OUTPUT)]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.", rich_help_panel=OUTPUT)]
 Out = Annotated[Path | None, typer.Option(metavar="RUN", help="Keep the records and rows as a run.")]
 Recount = Annotated[bool, typer.Option("--recount", help="Count runs again, and leave them as they are.")]
 RunOrFile = Annotated[str, typer.Argument(metavar="RUN", help="A run directory, or a file with -t.")]

@@ -17,7 +17,7 @@ def compare(
     a: Annotated[str, typer.Argument(metavar="A", help="The baseline: a run directory or a file.")],
     b: Annotated[str, typer.Argument(metavar="B", help="What to judge against it.")],
     fail_on: Annotated[list[str] | None, typer.Option("--fail-on", metavar="FIGURE:PERCENT", help=_FAIL_ON)] = None,
-    as_json: common.Json = False,
+    as_json: common.AsJson = False,
     html: output.Html = None,
     recount: common.Recount = False,
 ) -> None:

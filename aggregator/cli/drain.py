@@ -22,7 +22,7 @@ def drain(
     timeout: Annotated[float | None, typer.Option(metavar="SECONDS", min=0, help="Stop then, and report.")] = None,
     recount: Annotated[bool, typer.Option("--recount", help="Count all again, and replace the run's counts.")] = False,
     prometheus: common.Prometheus = None,
-    as_json: common.Json = False,
+    as_json: common.AsJson = False,
     form: output.Format = None,
     html: output.Html = None,
 ) -> None:

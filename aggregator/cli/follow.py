@@ -4,7 +4,6 @@ import time
 from collections import Counter, deque
 from contextlib import ExitStack
 from itertools import pairwise
-from typing import Any
 
 import msgspec
 from rich.console import Group, RenderableType
@@ -21,6 +20,7 @@ from aggregator.render import report_text, terminal
 from aggregator.render.terminal import plain
 from aggregator.report.results import Throughput
 from aggregator.store.ledger import Ledger
+from shards.text import Json
 
 _BARS = "▁▂▃▄▅▆▇█"
 _SECONDS_SHOWN = 40
@@ -36,7 +36,7 @@ class Follower(Progress):
         self._name = name
         self._running = Running(settings)
         self._writers: Counter[str] = Counter()
-        self._snapshot: dict[str, Any] = self._running.figures | {"backlog": 0, "dropped": 0}
+        self._snapshot: Json = self._running.figures | {"backlog": 0, "dropped": 0}
         self._output: deque[tuple[float, float]] = deque(maxlen=_SECONDS_SHOWN + 1)
         self._last_line = ""
 
@@ -51,7 +51,7 @@ class Follower(Progress):
             host, port = common.address(address, "--prometheus")
             common.say(f"serving {stack.enter_context(serve(self, port, host)).url}")
 
-    def snapshot(self) -> dict[str, Any]:
+    def snapshot(self) -> Json:
         return self._snapshot
 
     def __call__(self, ledger: Ledger) -> None:

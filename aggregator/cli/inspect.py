@@ -1,6 +1,6 @@
 """`tokenlane inspect`"""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -9,16 +9,17 @@ from aggregator.model.options import Chosen
 from aggregator.render import terminal
 from shards.counter import Recipe
 from shards.options import CountOptions, filled
+from shards.text import Json
 
 
 @common.with_options(CountOptions)
 def inspect(
     options: Chosen,
     tokenizer: Annotated[str, typer.Argument(metavar="TOKENIZER", help="A Hub id, folder, file or encoding.")],
-    as_json: common.Json = False,
+    as_json: common.AsJson = False,
 ) -> None:
     """Show what a tokenizer is, and which backends can count with it."""
-    facts: dict[str, Any] = {"name": tokenizer} | Recipe(tokenizer, filled(CountOptions, options)).load().describe()
+    facts: Json = {"name": tokenizer} | Recipe(tokenizer, filled(CountOptions, options)).load().describe()
     if as_json:
         common.print_json(facts)
         return

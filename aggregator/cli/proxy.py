@@ -58,7 +58,7 @@ def proxy(
         int, typer.Option(metavar="MB", min=1, max=_MOST_MB, help="A larger request gets 413.")
     ] = _MOST_MB,
     prometheus: common.Prometheus = None,
-    as_json: common.Json = False,
+    as_json: common.AsJson = False,
     html: output.Html = None,
 ) -> None:
     """Stand between any runner and its server, and record. Ctrl-C, SIGTERM or SIGHUP stops it and reports."""

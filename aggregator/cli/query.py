@@ -18,7 +18,7 @@ from aggregator.render import terminal
 from shards.errors import BadOption, BadQuery
 from shards.options import CountOptions
 from shards.options import table as option_table
-from shards.text import mend
+from shards.text import Json, mend
 
 _BRIEF = "id, status, isl, osl, ttft_ms, tpot_ms, e2e_ms, finish_reason"
 _WHOLE = "* exclude (chunk_ns, chunk_bytes)"
@@ -26,7 +26,7 @@ _TABLE_ROWS = 1000
 _BATCH_ROWS = 256  # a row with its chunks is large as Python's objects, and a table needs few
 _WARMUP = option_table(ReportOptions)["warmup"].help
 _JSON = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
-Rows = Iterable[dict[str, Any]]
+Rows = Iterable[Json]
 
 
 @common.with_options(TokenizerOption, CountOptions, ShardOptions)

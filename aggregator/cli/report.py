@@ -16,7 +16,7 @@ def report(
     options: Chosen,
     inputs: Annotated[list[str], typer.Argument(metavar="INPUT", help=_INPUTS)],
     out: common.Out = None,
-    as_json: common.Json = False,
+    as_json: common.AsJson = False,
     form: output.Format = None,
     html: output.Html = None,
     recount: common.Recount = False,

@@ -17,7 +17,7 @@ def show(
     wanted: Annotated[str, typer.Argument(metavar="ID", help="The request's id.")],
     attempt: Annotated[int | None, typer.Option(metavar="N", help="Which attempt. Default: the last to end.")] = None,
     full: Annotated[bool, typer.Option("--full", help="Show all of the text, and every chunk.")] = False,
-    as_json: common.Json = False,
+    as_json: common.AsJson = False,
 ) -> None:
     """Explain one request: its text, chunks, counts and attempts."""
     from aggregator.api.run import Run

@@ -7,6 +7,7 @@ import msgspec
 from shards.counter import TokenCounter
 from shards.errors import TokenError
 from shards.inputs import Turn
+from shards.text import Json
 
 NO_TOKENIZER = TokenError("no_tokenizer", "there is no tokenizer")
 
@@ -35,8 +36,8 @@ class Batch(list[Count]):
 class TurnCount:
     """What the template adds for an assistant's message, over an empty one. `bare` is the message's text alone."""
 
-    def __init__(self, batch: Batch, question: str, message: dict[str, Any], bare: str, **fields: Any) -> None:
-        def turn(answer: dict[str, Any]) -> Count:
+    def __init__(self, batch: Batch, question: str, message: Json, bare: str, **fields: Any) -> None:
+        def turn(answer: Json) -> Count:
             messages = [{"role": "user", "content": question}, {"role": "assistant", **answer}]
             return batch.add(Turn({"messages": messages, "add_generation_prompt": False, **fields}))
 
@@ -51,6 +52,6 @@ class TurnCount:
         return None
 
 
-def tool_call(name: str, arguments: str) -> dict[str, Any]:
+def tool_call(name: str, arguments: str) -> Json:
     """Mistral's templates refuse an id that is not nine characters long."""
     return {"id": "call00000", "type": "function", "function": {"name": name, "arguments": arguments}}

@@ -17,11 +17,11 @@ from aggregator.model.record import Record, elapsed_ms
 from aggregator.model.row import Row, remark, set_chunk_times
 from aggregator.store import credentials
 from aggregator.streams import dialects
-from aggregator.streams.dialect import Json, choices_asked, sampling
+from aggregator.streams.dialect import choices_asked, sampling
 from aggregator.streams.parse import parse
 from shards.errors import TokenError
 from shards.inputs import ESTIMATE, Noted
-from shards.text import mend
+from shards.text import Json, mend
 
 # The codes of what no client can count, for which the server's figure stands in.
 _ONLY_THE_SERVER = frozenset({"not_text", "held_by_server", "not_kept", NO_TOKENIZER.code})

@@ -11,7 +11,8 @@ from aggregator.model.codes import Code
 from aggregator.model.finish_reasons import AT_LIMIT
 from aggregator.model.reply import Choice, Numbers, Reply, merge_chunks
 from aggregator.streams import in_content
-from aggregator.streams.dialect import Json, sampling
+from aggregator.streams.dialect import sampling
+from shards.text import Json
 
 _NEVER = -(1 << 63)
 _CALL_WRAPPER = 32  # tokens around a call that its recount may lack

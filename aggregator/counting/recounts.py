@@ -12,10 +12,10 @@ from aggregator.counting.batch import Batch, Count, TurnCount, tool_call
 from aggregator.model.codes import Code
 from aggregator.model.reply import Channel, Choice, Reply
 from aggregator.model.row import Row
-from aggregator.streams.dialect import Json, prompts_in
+from aggregator.streams.dialect import prompts_in
 from shards.errors import TokenError
 from shards.inputs import Request
-from shards.text import dumps
+from shards.text import Json, dumps
 
 Fill = Callable[[Row], None]
 

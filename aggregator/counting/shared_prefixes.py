@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 
 from aggregator.model.record import Record
-from shards.text import ANY, BAD_JSON, loads
+from shards.text import ANY, BAD_JSON, Json, loads
 
 # Below this, decoding costs less than the rest of a request.
 LONG = 1 << 17
@@ -33,7 +33,7 @@ class _Start(msgspec.Struct):
     spelled: bytes | None = None
 
 
-def _strings(request: Any) -> Iterator[tuple[dict[str, Any], str]]:
+def _strings(request: Any) -> Iterator[tuple[Json, str]]:
     """Yield the places where a prompt's text may be."""
     holders = [request]
     for holder in holders:

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, Protocol, Self
+from typing import Protocol, Self
 
 from aggregator.figures.metrics import METRICS, STATUSES
 from aggregator.figures.stats import Summary
 from shards.errors import BadOption, MissingPackage
+from shards.text import Json
 
 try:
     import prometheus_client
@@ -26,7 +27,7 @@ _GAUGES = {
 
 
 class _Source(Protocol):
-    def snapshot(self) -> dict[str, Any]: ...
+    def snapshot(self) -> Json: ...
 
 
 class Collector(_Collector):

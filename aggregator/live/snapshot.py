@@ -3,7 +3,6 @@
 import logging
 from collections import Counter
 from collections.abc import Collection
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -22,6 +21,7 @@ from aggregator.store.ledger import Ledger
 from aggregator.store.table import AS_READ
 from aggregator.store.union import Tail, members, origins
 from shards import gil, unpatched
+from shards.text import Json
 
 PRECISION = 0.005
 _STEP_ROWS = 1024
@@ -82,7 +82,7 @@ class Running:
         self._tests.add(rows, table)
         self._watch.add(table.slice(max(len(table) - _AUDITED, 0)))
 
-    def _figures(self) -> dict[str, Any]:
+    def _figures(self) -> Json:
         window = self._window[1] - self._window[0] if self._window else None
         why = self._tests.unpooled()
         notices = [self._watch.notice, why and Notice(why.code, why.message)]

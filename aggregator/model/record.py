@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 
 from shards.errors import describe
-from shards.text import dumps, mend
+from shards.text import Json, dumps, mend
 
 # Any difference of two still fits a 64-bit column.
 Time = Annotated[int, msgspec.Meta(gt=-(1 << 62), lt=1 << 62)]
@@ -86,7 +86,7 @@ class Record(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
     unreadable: str | None = None  # set alone: this stands for input that is no request, and says why
 
 
-def as_sent(body: dict[str, Any]) -> dict[str, Any]:
+def as_sent(body: Json) -> Json:
     """Return the body that a client sends for these keyword arguments."""
     extra = body.get("extra_body")
     if isinstance(extra, dict):

@@ -15,7 +15,7 @@ from aggregator.model import finish_reasons
 from aggregator.model.codes import Code
 from aggregator.model.record import as_text
 from aggregator.model.usage import Usage
-from shards.text import BAD_JSON, mend
+from shards.text import BAD_JSON, Json, mend
 
 # Lists, or arrays once the scanner has added to them.
 Numbers = MutableSequence[int]
@@ -56,7 +56,7 @@ class Channel(msgspec.Struct, gc=False):
         self.texts.append(text)
 
     def pieces(self, most: int | None = None) -> list[str]:
-        if self.packed is None:
+        if self.packed is None or most in (0, 1):  # the scanner never reads the first
             return self.texts[:most]
         data = self.joined().encode(errors="surrogatepass")
         ends = accumulate(self.packed[:most], initial=0)
@@ -89,7 +89,7 @@ class Channel(msgspec.Struct, gc=False):
         return rest
 
     def sizes(self) -> Numbers:
-        return self.packed or list(map(_size, self.texts))
+        return self.packed or list(map(len if self.joined().isascii() else _size, self.texts))
 
 
 class Call(msgspec.Struct, gc=False):
@@ -131,7 +131,10 @@ class Choice:
         return [part for part in (self.reasoning, *self.answers()) if part.texts]
 
     def answers(self) -> list[Channel]:
-        return [self.content, *(part for call in self.calls.values() for part in (call.name, call.arguments))]
+        found = [self.content]
+        for call in self.calls.values():
+            found += call.name, call.arguments
+        return found
 
     def size(self) -> int:
         """Return the bytes of all its text."""
@@ -145,6 +148,14 @@ class Choice:
         return merge_chunks([(part.times, part.sizes()) for part in self.channels()])
 
 
+def _is_rising(times: Numbers) -> bool:
+    if isinstance(times, array):  # a long stream's
+        import numpy as np  # which `import tokenlane` must not load
+
+        return bool(np.diff(times).min(initial=1) > 0)
+    return all(map(lt, times, times[1:]))
+
+
 def merge_chunks(lists: Sequence[tuple[Numbers, Numbers]]) -> tuple[Numbers, Numbers]:
     """Return the distinct times in order, and the sum of the sizes at each."""
     if len(lists) == 1:
@@ -152,7 +163,7 @@ def merge_chunks(lists: Sequence[tuple[Numbers, Numbers]]) -> tuple[Numbers, Num
     else:
         times = [time for each, _ in lists for time in each]
         sizes = [size for _, each in lists for size in each]
-    if all(map(lt, times, times[1:])):  # they are distinct and in order already
+    if _is_rising(times):
         return times, sizes
     sums: defaultdict[int, int] = defaultdict(int)
     for time, size in zip(times, sizes, strict=True):
@@ -161,7 +172,7 @@ def merge_chunks(lists: Sequence[tuple[Numbers, Numbers]]) -> tuple[Numbers, Num
     return times, [sums[time] for time in times]
 
 
-def text_of(holder: dict[str, Any], name: str) -> str:
+def text_of(holder: Json, name: str) -> str:
     """Return a field that is text or absent."""
     text = holder.get(name)
     if not isinstance(text, str | None):

@@ -4,6 +4,8 @@ from typing import Any
 
 import msgspec
 
+from shards.text import Json
+
 
 def whole_number(value: Any) -> int | None:
     if type(value) is str and value.isdecimal() and len(value) < 13:  # as protobuf's JSON has 64-bit numbers
@@ -13,12 +15,12 @@ def whole_number(value: Any) -> int | None:
     return None
 
 
-def count_of(holder: dict[str, Any], name: str) -> int:
+def count_of(holder: Json, name: str) -> int:
     """Return a field that is a count, or else 0."""
     return whole_number(holder.get(name)) or 0
 
 
-def inner(holder: dict[str, Any], *names: str) -> dict[str, Any]:
+def inner(holder: Json, *names: str) -> Json:
     """Return the first of these fields that is an object, or an empty one."""
     for name in names:
         value = holder.get(name)
@@ -27,7 +29,7 @@ def inner(holder: dict[str, Any], *names: str) -> dict[str, Any]:
     return {}
 
 
-def _cache_shares(cached: Any, usage: dict[str, Any]) -> tuple[int, ...]:
+def _cache_shares(cached: Any, usage: Json) -> tuple[int, ...]:
     """Return what a gateway may leave out of `prompt_tokens`: the tokens read from a cache, written to it, or both."""
     names = "cache_creation_input_tokens", "cache_creation_tokens", "cache_write_tokens"
     read = whole_number(cached) or 0

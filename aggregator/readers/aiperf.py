@@ -12,7 +12,7 @@ from aggregator.model.codes import Code
 from aggregator.model.record import Outline, Record, Status, Time, as_text
 from aggregator.readers import base
 from aggregator.store.capture import as_tags
-from aggregator.streams.dialect import Json
+from shards.text import Json
 
 # By AIPerf's names for its units.
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "sec": 1.0, "s": 1.0}

@@ -9,10 +9,9 @@ import msgspec
 from aggregator.model.record import Record
 from aggregator.model.reply import Reply
 from aggregator.readers.cursor import Cursor, Damage, opened
-from aggregator.streams.dialect import Json
 from aggregator.streams.parse import parse
 from shards.errors import describe
-from shards.text import ANY, BAD_JSON, dumps, loads, mend
+from shards.text import ANY, BAD_JSON, Json, dumps, loads, mend
 
 T = TypeVar("T")
 

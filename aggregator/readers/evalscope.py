@@ -23,9 +23,8 @@ from aggregator.model.reply import under
 from aggregator.readers import base, tool_summary
 from aggregator.readers.cursor import GZIP_ERRORS, Cursor, Damage, head, is_gzip, opened
 from aggregator.store.capture import as_tags
-from aggregator.streams.dialect import Json
 from shards.errors import describe
-from shards.text import dumps
+from shards.text import Json, dumps
 
 _STATED = {
     "requests.ok": "Success Requests",

@@ -13,7 +13,7 @@ from aggregator.model.reply import under
 from aggregator.readers import base, tool_summary
 from aggregator.readers.cursor import Cursor
 from aggregator.store.capture import as_tags
-from aggregator.streams.dialect import Json
+from shards.text import Json
 
 REQUESTS = "individual_request_metrics"
 _SECONDS = {"s": 1.0, "ms": 1e-3}

@@ -16,7 +16,7 @@ from aggregator.readers import base, guidellm_requests, tool_summary
 from aggregator.readers.cursor import Cursor
 from aggregator.readers.guidellm_requests import Request
 from aggregator.store.capture import as_tags
-from aggregator.streams.dialect import Json
+from shards.text import Json
 
 KEEP_ALL = "run GuideLLM without sample_size (before 0.7, without --sample-requests or --output-sampling)"
 _STATUSES = ("successful", "incomplete", "errored")

@@ -9,7 +9,7 @@ import msgspec
 from aggregator.model.record import clearly_more
 from aggregator.model.reply import under
 from aggregator.readers import base
-from aggregator.streams.dialect import Json
+from shards.text import Json
 
 # Prose and code have three to five.
 _FEWEST_BYTES_A_TOKEN = 2

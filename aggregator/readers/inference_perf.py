@@ -13,8 +13,7 @@ from aggregator.model.codes import Code
 from aggregator.model.record import Outline, Record, as_text
 from aggregator.readers import base
 from aggregator.store.capture import as_tags
-from aggregator.streams.dialect import Json
-from shards.text import dumps
+from shards.text import Json, dumps
 
 _BETWEEN_FRAMES = re.compile(r"(?<=\n\n)|(?<=\n\r\n)")
 _STATUS = re.compile(r"(?:HTTP Error )?(\d{3})\b")

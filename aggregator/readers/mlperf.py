@@ -10,7 +10,7 @@ from aggregator.model.codes import Code
 from aggregator.model.record import Outline, Record, Time, as_text
 from aggregator.readers import base
 from aggregator.store.capture import as_tags
-from aggregator.streams.dialect import Json
+from shards.text import Json
 
 _START = "session.start_performance_tracking"
 _STOP = "session.stop_performance_tracking"

@@ -4,6 +4,7 @@ import codecs
 import json
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -66,6 +67,12 @@ def _part(chunk: _Chunk) -> Any:
     return chunk.content or ""
 
 
+def _parts(chunks: list[_Chunk]) -> list[Any]:
+    with suppress(AttributeError, UnicodeEncodeError):  # raw chunks alone take no Python call each
+        return [chunk.sse.encode() for chunk in chunks]  # type: ignore[union-attr]
+    return list(map(_part, chunks))
+
+
 def decode(data: bytes | memoryview, seq: int) -> Record | None:
     """Return the record of line `seq + 1`, or None if the line is blank."""
     if data[:3] == codecs.BOM_UTF8:
@@ -87,7 +94,9 @@ def _cause(error: Exception, text: bytes) -> str:
 
 
 def _whole(times: list[Any]) -> list[int]:
-    """Drop the fractions of times that were written as floats."""
+    """Drop the fractions of times that were written as floats. Integers have been checked, and cost one sum."""
+    if type(sum(times)) is int:
+        return times
     try:
         return msgspec.convert(list(map(int, times)), list[Time])
     except (ValueError, OverflowError, msgspec.ValidationError):
@@ -105,7 +114,7 @@ def _record(line: _Line) -> Record:
         end_ns=end,
         request=line.request,
         times=_whole([chunk.t_ns for chunk in chunks or ()]),
-        parts=None if chunks is None else list(map(_part, chunks)),
+        parts=None if chunks is None else _parts(chunks),
         response=None if line.response is None else as_json(line.response),
         usage=None if line.usage is None else as_json(line.usage),
         status=line.status,

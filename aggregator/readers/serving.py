@@ -18,7 +18,7 @@ from aggregator.model.record import Outline, Record, as_text
 from aggregator.readers import base, tool_summary
 from aggregator.readers.cursor import Cursor, Damage
 from aggregator.store.capture import as_tags
-from aggregator.streams.dialect import Json
+from shards.text import Json
 
 _LEVEL = ("request_rate", "max_concurrency", "label", "tag")
 

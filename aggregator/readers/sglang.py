@@ -6,7 +6,7 @@ from aggregator.model.codes import Code
 from aggregator.model.record import Outline, Record, clearly_more
 from aggregator.readers import base
 from aggregator.readers.serving import Run, Slot
-from aggregator.streams.dialect import Json
+from shards.text import Json
 
 # These read the server's running count from every chunk, and split each gap evenly over the chunk's tokens.
 _NATIVE = ("sglang", "sglang-native")

@@ -4,7 +4,7 @@ from aggregator.model.codes import Code
 from aggregator.model.record import Outline, Record
 from aggregator.readers import base
 from aggregator.readers.serving import Run, Slot
-from aggregator.streams.dialect import Json
+from shards.text import Json
 
 # `--metadata` goes among the run's own fields, always as text. These are the texts that are not from it.
 _OWN_TEXTS = frozenset(

@@ -14,10 +14,9 @@ from aggregator.model.row import Row
 from aggregator.store import sql
 from aggregator.store.union import Member
 from aggregator.streams import dialects
-from aggregator.streams.dialect import Json
 from aggregator.streams.parse import parse
 from shards.errors import SetupError, TokenError, describe
-from shards.text import mend
+from shards.text import Json, mend
 
 _STALLS = 3
 _CHARACTERS = 150  # that are shown at each end of a long text

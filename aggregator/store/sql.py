@@ -16,7 +16,7 @@ from aggregator.store.rows import QUERIES
 from aggregator.store.table import AS_READ
 from aggregator.store.union import Member
 from shards.errors import BadQuery, describe
-from shards.text import mend
+from shards.text import Json, mend
 
 _READING = (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN)
 _EXCERPT = re.compile(r"\nLINE \d+:")
@@ -147,9 +147,9 @@ def undecimal(batch: Any) -> Any:
     return batch
 
 
-def as_dicts(batch: pa.RecordBatch) -> list[dict[str, Any]]:
+def as_dicts(batch: pa.RecordBatch) -> list[Json]:
     try:
-        rows: list[dict[str, Any]] = undecimal(batch).to_pylist(maps_as_pydicts="lossy")
+        rows: list[Json] = undecimal(batch).to_pylist(maps_as_pydicts="lossy")
     except (OverflowError, TypeError, ValueError) as error:
         raise BadQuery(f"the result has a value that Python lacks ({describe(error)}); cast it to text") from None
     return rows

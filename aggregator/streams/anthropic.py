@@ -4,9 +4,10 @@ import msgspec
 
 from aggregator.model.reply import Choice, text_of, under
 from aggregator.streams import plain
-from aggregator.streams.dialect import Dialect, Json
+from aggregator.streams.dialect import Dialect
 from aggregator.streams.unread import layout
 from shards.inputs import MESSAGES
+from shards.text import Json
 
 _EVENTS = frozenset(
     {"message_start", "message_delta", "message_stop"}

@@ -9,8 +9,7 @@ from aggregator.model.reply import Reply
 from aggregator.model.usage import count_of, inner
 from aggregator.streams.plain import Shape
 from aggregator.streams.unread import Layout
-
-Json = dict[str, Any]
+from shards.text import Json
 
 
 class Dialect(msgspec.Struct):

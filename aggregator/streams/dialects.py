@@ -18,10 +18,10 @@ from aggregator.streams import (
     token_ids,
     triton,
 )
-from aggregator.streams.dialect import Dialect, Json
+from aggregator.streams.dialect import Dialect
 from shards.errors import TokenError, describe
 from shards.inputs import Request
-from shards.text import ANY, BAD_JSON, loads
+from shards.text import ANY, BAD_JSON, Json, loads
 
 # The first that knows a request or a frame takes it.
 DIALECTS: tuple[type[Dialect], ...] = (
@@ -37,6 +37,7 @@ DIALECTS: tuple[type[Dialect], ...] = (
     token_ids.TokenIds,
     openai.Chat,
 )
+_CONVERTING = [dialect for dialect in DIALECTS if dialect.prompt is not Dialect.prompt]
 _LIMIT_FIELDS = [keys for dialect in reversed(DIALECTS) for keys in dialect.limit_fields]  # the commonest first
 ENDINGS = tuple(ending for dialect in DIALECTS for ending in dialect.endings)
 
@@ -62,7 +63,7 @@ def decode_body(request: Any) -> Json:
 
 def prompt(body: Json, api: str | None) -> Request:
     """`api` names the dialect of the reply, since some APIs' requests look alike."""
-    for dialect in DIALECTS:
+    for dialect in _CONVERTING:
         if converted := dialect.prompt(body, api == dialect.name):
             return Request(converted)
     return Request(body)
@@ -70,6 +71,6 @@ def prompt(body: Json, api: str | None) -> Request:
 
 def token_limit(body: Json) -> int | None:
     for keys in _LIMIT_FIELDS:
-        if asked := under(body, *keys):
+        if asked := keys[0] in body and under(body, *keys):
             return whole_number(asked)
     return None

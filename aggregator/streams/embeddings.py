@@ -1,9 +1,10 @@
 """Embeddings, from OpenAI's API and from Ollama's, SGLang's and Gemini's. They have a prompt and no output."""
 
 from aggregator.model.usage import inner
-from aggregator.streams.dialect import Dialect, Json
+from aggregator.streams.dialect import Dialect
 from aggregator.streams.unread import layout
 from shards.inputs import only_the_server
+from shards.text import Json
 
 
 class Embeddings(Dialect):

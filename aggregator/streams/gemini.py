@@ -2,10 +2,10 @@
 
 from aggregator.model.reply import Choice, text_of, under
 from aggregator.model.usage import inner, whole_number
-from aggregator.streams.dialect import Dialect, Json
+from aggregator.streams.dialect import Dialect
 from aggregator.streams.unread import layout
 from shards.inputs import only_the_server
-from shards.text import mend
+from shards.text import Json, mend
 
 # The fields of a part that hold nothing that the model wrote: what a tool gave back, and annotations.
 _NO_OUTPUT = frozenset(

@@ -4,7 +4,8 @@ import re
 from itertools import pairwise
 
 from aggregator.model.reply import Channel, Choice, Reply
-from aggregator.streams.dialect import Json, choices_of_a_prompt, prompts_in
+from aggregator.streams.dialect import choices_of_a_prompt, prompts_in
+from shards.text import Json
 
 _OPEN = "<think>"
 _CLOSE = "</think>"

@@ -4,8 +4,9 @@ import msgspec
 
 from aggregator.model.reply import text_of, under
 from aggregator.model.usage import count_of
-from aggregator.streams.dialect import Dialect, Json, choices_of_a_prompt, total
+from aggregator.streams.dialect import Dialect, choices_of_a_prompt, total
 from aggregator.streams.unread import layout
+from shards.text import Json
 
 
 class Completion(Dialect):

@@ -4,9 +4,10 @@ from itertools import product
 
 from aggregator.model.reply import text_of, under
 from aggregator.model.usage import inner
-from aggregator.streams.dialect import Dialect, Json
+from aggregator.streams.dialect import Dialect
 from aggregator.streams.unread import layout
 from shards.inputs import only_the_server
+from shards.text import Json
 
 
 class Ollama(Dialect):

@@ -8,8 +8,9 @@ from aggregator.model import finish_reasons
 from aggregator.model.reply import Choice, under
 from aggregator.model.usage import whole_number
 from aggregator.streams import plain
-from aggregator.streams.dialect import Dialect, Json
+from aggregator.streams.dialect import Dialect
 from aggregator.streams.unread import layout
+from shards.text import Json
 
 
 class Function(msgspec.Struct, gc=False):

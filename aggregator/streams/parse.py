@@ -9,12 +9,12 @@ from aggregator.model.codes import Code
 from aggregator.model.record import Record, pack
 from aggregator.model.reply import Reply
 from aggregator.streams import in_content, json_values, openai, plain, repeats, sse
-from aggregator.streams.dialect import Dialect, Json, choices_asked
+from aggregator.streams.dialect import Dialect, choices_asked
 from aggregator.streams.dialects import DIALECTS
 from aggregator.streams.repeats import Reads
 from aggregator.streams.unread import Unread, layout
 from shards.errors import describe
-from shards.text import ANY, BAD_JSON, loads
+from shards.text import ANY, BAD_JSON, Json, loads
 
 D = TypeVar("D", bound=Dialect)
 
@@ -128,6 +128,8 @@ class _Reader:
             reads = Reads(packed)
             taken = repeats.add(self.reply, reads, self._frames) if repeats.AVAILABLE else 0
             self._raw(*reads.after(taken), begun=taken > 0)
+        elif record.parts and set(map(type, record.parts)) == {str} and all(record.parts):
+            self.reply.choices[0].content.extend(record.times, record.parts)
         elif record.parts:
             self._parts(record.times, record.parts)
 

@@ -14,7 +14,7 @@ import msgspec
 from aggregator.model.reply import Reply
 from aggregator.streams.sse import Frames
 from aggregator.streams.unread import is_about_output
-from shards.text import BAD_JSON
+from shards.text import BAD_JSON, Json
 
 _Text = Annotated[str, msgspec.Meta(min_length=1)]
 _NoText = Literal[""] | None
@@ -57,13 +57,13 @@ class _Usage(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     total_tokens: Any = None
 
 
-def _struct(required: dict[str, Any], optional: dict[str, Any], closed: bool = False) -> Any:
+def _struct(required: Json, optional: Json, closed: bool = False) -> Any:
     """`closed` refuses any other field."""
     rest = [(name, kind, None) for name, kind in optional.items() if name not in required]
     return msgspec.defstruct("Plain", [*required.items(), *rest], gc=False, forbid_unknown_fields=closed)
 
 
-def _without_text(names: tuple[str, ...]) -> dict[str, Any]:
+def _without_text(names: tuple[str, ...]) -> Json:
     return {name: Any if is_about_output(name) else _Nothing for name in names if name.isidentifier()}
 
 
@@ -79,10 +79,10 @@ def chat(field: str, has_usage: bool, in_choice: tuple[str, ...], in_delta: tupl
     choice = _without_text(in_choice)
     choice |= {"index": Literal[0] | None, "finish_reason": _NoText, "text": _NoText}
     choice |= dict.fromkeys(("delta", "message", "token_ids", "usage", "error", "native_finish_reason"))
-    envelope: dict[str, Any] = dict.fromkeys(("usage", "error", "x_groq", "timings", "base_resp"))
+    envelope: Json = dict.fromkeys(("usage", "error", "x_groq", "timings", "base_resp"))
     envelope["modality"] = Literal["text"] | None
     carrier = {"text": _Text} if field == "text" else {"delta": _struct({field: _Text}, delta, closed=True)}
-    required: dict[str, Any] = {"choices": tuple[_struct(carrier, choice, closed=True)]}  # type: ignore[misc]
+    required: Json = {"choices": tuple[_struct(carrier, choice, closed=True)]}  # type: ignore[misc]
     if has_usage:
         required["usage"] = _Usage
     return Shape(

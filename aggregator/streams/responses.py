@@ -6,9 +6,10 @@ import msgspec
 
 from aggregator.model.reply import Choice, text_of
 from aggregator.streams import plain
-from aggregator.streams.dialect import Dialect, Json
+from aggregator.streams.dialect import Dialect
 from aggregator.streams.unread import layout
 from shards.chat.bodies import call_name
+from shards.text import Json
 
 # What each delta adds to. A type that is missing here makes the reply uncounted, never short.
 DELTAS = {

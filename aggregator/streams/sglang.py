@@ -6,9 +6,10 @@ import msgspec
 
 from aggregator.model.reply import Choice, text_of
 from aggregator.model.usage import count_of
-from aggregator.streams.dialect import Dialect, Json, choices_of_a_prompt, total
+from aggregator.streams.dialect import Dialect, choices_of_a_prompt, total
 from aggregator.streams.unread import layout
 from shards.inputs import only_the_server
+from shards.text import Json
 
 
 class _Step(msgspec.Struct, gc=False):

@@ -1,7 +1,8 @@
 """vLLM's `/inference/v1/generate`, which takes and returns token ids. Its frames are read as a completion's are."""
 
-from aggregator.streams.dialect import Dialect, Json
+from aggregator.streams.dialect import Dialect
 from shards.inputs import only_the_server
+from shards.text import Json
 
 
 class TokenIds(Dialect):

@@ -2,8 +2,9 @@
 
 from aggregator.model.reply import text_of
 from aggregator.model.usage import inner
-from aggregator.streams.dialect import Dialect, Json
+from aggregator.streams.dialect import Dialect
 from aggregator.streams.unread import layout
+from shards.text import Json
 
 
 class Triton(Dialect):

@@ -9,6 +9,7 @@ from typing import Any
 
 from shards.chat.messages import Message, picked, text_parts, texts
 from shards.inputs import only_the_server
+from shards.text import Json
 
 Body = Mapping[str, Any]
 
@@ -17,7 +18,7 @@ def is_built_in(tool: Body) -> bool:
     return "name" in tool and tool.get("type") not in (None, "custom", "function")
 
 
-def _chat(body: Body, messages: list[Message], tools: list[Any]) -> dict[str, Any]:
+def _chat(body: Body, messages: list[Message], tools: list[Any]) -> Json:
     return {"messages": messages, "tools": tools, **picked(body, "chat_template", "chat_template_kwargs")}
 
 
@@ -40,7 +41,7 @@ def call_name(name: str, namespace: str | None) -> str:
     return f"{namespace}__{name}" if namespace else name
 
 
-def from_responses(body: Body, thought: Callable[[list[str], list[str]], str | None]) -> dict[str, Any]:
+def from_responses(body: Body, thought: Callable[[list[str], list[str]], str | None]) -> Json:
     """Return a chat with a message for each item. `thought` makes reasoning of an item's texts and its summaries."""
     messages: list[Message] = [{"role": "system", "content": body["instructions"]}] if body.get("instructions") else []
     given = body.get("input") or []
@@ -92,7 +93,7 @@ def joined(messages: list[Message], fits: Callable[[Message, Message], bool]) ->
 
 def from_messages(
     body: Body, system: Callable[[list[str]], str], skipped: tuple[str, ...] = (), in_order: bool = False
-) -> dict[str, Any]:
+) -> Json:
     """Return a chat. `system` joins the system prompt's blocks, and blocks of a `skipped` type are left out.
 
     A message's tool results become turns of their own: before the rest of it, or `in_order` with its text.

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from shards.errors import TokenError
+from shards.text import Json
 
 STEP = 128
 # Two million steps, which is about a second, or 256 MB of text.
@@ -29,7 +30,7 @@ def weight(value: Any) -> int:
 
 
 class Budget:
-    def open(self, context: dict[str, Any] | None) -> None:
+    def open(self, context: Json | None) -> None:
         """Begin a render with these variables, or a compilation with none."""
         self.left = BASE
         self._context = context

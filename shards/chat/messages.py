@@ -10,8 +10,9 @@ import msgspec
 
 from shards.errors import TokenError
 from shards.inputs import check_depth, too_deep
+from shards.text import Json
 
-Message = dict[str, Any]
+Message = Json
 _REASONING = ("reasoning_content", "thinking", "reasoning")
 _TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
 
@@ -106,7 +107,7 @@ def with_thinking(message: Message) -> Message:
     return message
 
 
-def picked(source: Mapping[str, Any], *keys: str) -> dict[str, Any]:
+def picked(source: Mapping[str, Any], *keys: str) -> Json:
     """Return the items that `source` has of these keys."""
     return {key: source[key] for key in keys if key in source}
 
@@ -166,7 +167,7 @@ def as_json(value: Any, separators: tuple[str, str] | None = None) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=separators)
 
 
-def _call(call: dict[str, Any], form: MessageForm) -> dict[str, Any]:
+def _call(call: Json, form: MessageForm) -> Json:
     function = call.get("function")
     if not isinstance(function, dict):
         return call

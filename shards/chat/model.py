@@ -13,6 +13,7 @@ from shards.chat.sandbox import Sandbox, failed
 from shards.chat.template import Template
 from shards.errors import TokenError
 from shards.inputs import Prompt
+from shards.text import Json
 from shards.tokenizers import kimi_cuts
 from shards.tokenizers.binding import Binding
 from shards.tokenizers.vocabulary import finder
@@ -91,7 +92,7 @@ class Model:
         return self.binding.code is not None and not self.binding.templates
 
     def render(
-        self, template: Template | None, messages: list[Message], arguments: dict[str, Any], verbatim: bool = False
+        self, template: Template | None, messages: list[Message], arguments: Json, verbatim: bool = False
     ) -> Prompt:
         """Do what the model's `apply_chat_template` does. Only its own code can do without a template.
 
@@ -114,7 +115,7 @@ class Model:
             arguments = {**arguments, "tools": json.loads(json.dumps(arguments["tools"], sort_keys=True))}
         return self.prompt(template.render(messages, arguments))
 
-    def verbatim(self, messages: list[Message], arguments: dict[str, Any]) -> Prompt:
+    def verbatim(self, messages: list[Message], arguments: Json) -> Prompt:
         arguments = dict(arguments)
         template = self.template(arguments.pop("chat_template", None), arguments.get("tools") is not None)
         return self.render(template, messages, arguments, verbatim=self.only_code)

@@ -20,6 +20,7 @@ from shards import gil
 from shards.chat.budget import AMPLIFYING, STEP, Budget
 from shards.chat.shortcuts import Shortcuts
 from shards.errors import TokenError, describe
+from shards.text import Json
 
 
 class _Generation(Extension):
@@ -98,7 +99,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         for name in AMPLIFYING & self.filters.keys():
             self.filters[name] = self._priced(name, self.filters[name])
 
-    def load(self, source: str) -> Callable[[dict[str, Any]], str]:
+    def load(self, source: str) -> Callable[[Json], str]:
         """Compile a template into a function of its variables. Both raise only `TokenError`."""
         self._budget.open(None)
         try:
@@ -108,7 +109,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         except Exception as error:
             raise failed(error) from None
 
-        def render(variables: dict[str, Any]) -> str:
+        def render(variables: Json) -> str:
             self._budget.open(variables)
             context = Context(self, self.globals | variables, None, template.blocks)
             try:

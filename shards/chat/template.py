@@ -1,7 +1,6 @@
 """One compiled chat template."""
 
 import functools
-from typing import Any
 
 import jinja2
 
@@ -9,26 +8,27 @@ from shards.chat import part_loops
 from shards.chat.messages import Message, MessageForm, find_form
 from shards.chat.sandbox import Sandbox
 from shards.errors import TokenError
+from shards.text import Json
 
 _END = "TOKENLANEENDOFMESSAGE"
 
 
 class Template:
-    def __init__(self, sandbox: Sandbox, variables: dict[str, Any], source: str) -> None:
+    def __init__(self, sandbox: Sandbox, variables: Json, source: str) -> None:
         self.source = source
         self._sandbox = sandbox
         self._render = sandbox.load(source)
         self._defaults = {**variables, "tools": None, "documents": None}
         self.names_developer = '"developer"' in source or "'developer'" in source
 
-    def render(self, messages: list[Message], arguments: dict[str, Any]) -> str:
+    def render(self, messages: list[Message], arguments: Json) -> str:
         variables = {**self._defaults, **arguments, "messages": messages}
         if variables.get("continue_final_message"):
             del variables["continue_final_message"]
             return self._continued(messages, variables)
         return self._render(variables)
 
-    def _continued(self, messages: list[Message], variables: dict[str, Any]) -> str:
+    def _continued(self, messages: list[Message], variables: Json) -> str:
         """Render up to the end of the last message's text, without what the template closes it with."""
         content = messages[-1]["content"] or ""
         mark = f"{_END} "

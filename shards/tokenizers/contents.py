@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from shards.text import Json
 from shards.tokenizers import kimi_cuts
 from shards.tokenizers.vocabulary import Vocabulary
 
@@ -24,7 +25,7 @@ class Contents(msgspec.Struct, kw_only=True):
     trailing: int = 0  # and after it
     mistral_file: str | None = None  # the file that mistral-common renders chats with, where it does
     doubt: str | None = None  # why the server may have loaded another tokenizer than this
-    settings: dict[str, Any] = {}  # whatever else in the file decides a count, for the digest
+    settings: Json = {}  # whatever else in the file decides a count, for the digest
 
     @property
     def framing(self) -> int:

@@ -9,6 +9,7 @@ from typing import Any
 
 from shards.errors import BadFile
 from shards.options import read_object, read_text
+from shards.text import Json
 
 
 class Folder:
@@ -23,19 +24,19 @@ class Folder:
     def names(self) -> list[str]:
         return sorted({*os.listdir(self.path), *self._listing})
 
-    def read(self, name: str, what: str) -> dict[str, Any]:
+    def read(self, name: str, what: str) -> Json:
         """Return the object in a JSON file, which is empty if there is no such file."""
         return read_object(self.path / name, what) if (self.path / name).exists() else {}
 
     @functools.cached_property
-    def config(self) -> dict[str, Any]:
+    def config(self) -> Json:
         config = self.read("tokenizer_config.json", "the tokenizer's config")
         legacy = self.read("special_tokens_map.json", "the tokenizer's config")
         # As in transformers, the older file counts only for a config from before `added_tokens_decoder`.
         return config if "added_tokens_decoder" in config else config | legacy
 
     @functools.cached_property
-    def model(self) -> dict[str, Any] | None:
+    def model(self) -> Json | None:
         """The model's config.json: empty if there is none, and None if it is damaged, since texts need none."""
         with suppress(BadFile):
             return self.read("config.json", "the model's config")
@@ -64,7 +65,7 @@ class Folder:
         return {path.name: read_text(path, "model code") for path in paths}
 
     @property
-    def declared(self) -> dict[int, dict[str, Any]]:
+    def declared(self) -> dict[int, Json]:
         """The config's added tokens, by id."""
         tokens = self.config.get("added_tokens_decoder") or {}
         return dict(sorted((int(key), token) for key, token in tokens.items()))

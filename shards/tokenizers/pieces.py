@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from shards.errors import BadTokenizer, describe
+from shards.text import Json
 from shards.tokenizers.vocabulary import Wrapper, finder
 
 # The types of a piece. GGUF numbers its tokens' types in the same way.
@@ -13,7 +14,7 @@ NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
 class SentencePieces(Wrapper):
     """The library never finds a control in a text, so added tokens are found here, and it encodes what is between."""
 
-    def __init__(self, model: Any, added: list[dict[str, Any]]) -> None:
+    def __init__(self, model: Any, added: list[Json]) -> None:
         import sentencepiece
 
         self.tokenizer = self

@@ -14,6 +14,7 @@ import msgspec
 
 from shards.disk_cache import fingerprint, remembered_value
 from shards.errors import BadTokenizer
+from shards.text import Json
 
 if TYPE_CHECKING:
     import tiktoken
@@ -26,7 +27,7 @@ _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 TO_LATIN_1 = dict(enumerate((byte for byte in range(256) if byte not in _PRINTABLE), 256))
 
 
-Stage = dict[str, Any]  # a normalizer or a pre-tokenizer, as a tokenizer.json has it
+Stage = Json  # a normalizer or a pre-tokenizer, as a tokenizer.json has it
 NFC = {"type": "NFC"}
 MARKS_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
 
@@ -37,7 +38,7 @@ def byte_level(patterns: Iterable[str]) -> list[Stage]:
     return [*splits, {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}]
 
 
-def added_token(index: int, content: str, special: bool = True) -> dict[str, Any]:
+def added_token(index: int, content: str, special: bool = True) -> Json:
     """Return an added token as a tokenizer.json lists it."""
     return {"id": index, "content": content, **dict.fromkeys(_FLAGS, False), "special": special}
 
@@ -51,8 +52,8 @@ def finder(names: Iterable[str]) -> re.Pattern[str]:
 class _Described:
     """Every kind of vocabulary describes itself in the terms of a tokenizer.json, as far as those are known."""
 
-    added: dict[str, dict[str, Any]]  # by name
-    settings: dict[str, Any] = {}  # of the model  # noqa: RUF012
+    added: dict[str, Json]  # by name
+    settings: Json = {}  # of the model  # noqa: RUF012
     normalizers: list[Stage] = []  # noqa: RUF012
     splitters: list[Stage] = []  # noqa: RUF012
 
@@ -77,9 +78,7 @@ class _Described:
 class Pipeline(_Described):
     """A `tokenizer.json`, with all its added tokens and nothing that pads, truncates or adds to a text."""
 
-    def __init__(
-        self, spec: dict[str, Any], declared: Sequence[dict[str, Any]] = (), named: Sequence[str] = ()
-    ) -> None:
+    def __init__(self, spec: Json, declared: Sequence[Json] = (), named: Sequence[str] = ()) -> None:
         """`declared` tokens override the file's. `named` ones are added as special where both lack them.
 
         The model's `vocab` and `merges` may be raw JSON, which is decoded only if something needs it.
@@ -102,13 +101,13 @@ class Pipeline(_Described):
             added[token["content"]] |= {flag: token[flag] for flag in _FLAGS if flag in token}
         self.added = dict(sorted(added.items(), key=lambda item: item[1]["id"]))
 
-    def _numbered(self, names: list[str], added: dict[str, Any]) -> dict[str, Any]:
+    def _numbered(self, names: list[str], added: Json) -> Json:
         ids = self._ids()
         free = itertools.count(max([*ids.values(), *(token["id"] for token in added.values())]) + 1)
         return {name: added_token(ids[name] if name in ids else next(free), name) for name in dict.fromkeys(names)}
 
     @functools.cached_property
-    def model(self) -> dict[str, Any]:
+    def model(self) -> Json:
         model = {
             key: msgspec.json.decode(value) if isinstance(value, msgspec.Raw) else value
             for key, value in self._spec["model"].items()

@@ -5,14 +5,13 @@ from typing import Any
 
 from shards.chat.messages import Message
 from shards.inputs import Prompt, Segment
+from shards.text import Json
 
 # Kimi K3 has the levels low, high and max.
 _KIMI_EFFORTS = {"minimal": "low", "medium": "high", "xhigh": "max", "ultra": "max"}
 
 
-def render(
-    tokenizer: Any, messages: list[Message], arguments: dict[str, Any], kimi: bool, verbatim: bool
-) -> Prompt | str:
+def render(tokenizer: Any, messages: list[Message], arguments: Json, kimi: bool, verbatim: bool) -> Prompt | str:
     if hasattr(tokenizer, "_encode_chat_segments") and hasattr(tokenizer, "_encode_text_piece"):
         return Prompt(_segments(tokenizer, messages, arguments if verbatim else _thinking(arguments)))
     if kimi:
@@ -24,7 +23,7 @@ def render(
     return Prompt([], len(ids["input_ids"] if isinstance(ids, Mapping) else ids))
 
 
-def _thinking(given: dict[str, Any]) -> dict[str, Any]:
+def _thinking(given: Json) -> Json:
     """Kimi K3's code reads `thinking` and `thinking_effort`, and requests have other names for them."""
     arguments = dict(given)
     enabled = arguments.pop("enable_thinking", None)
@@ -38,7 +37,7 @@ def _thinking(given: dict[str, Any]) -> dict[str, Any]:
     return arguments
 
 
-def _segments(tokenizer: Any, messages: list[Message], arguments: dict[str, Any]) -> list[Segment]:
+def _segments(tokenizer: Any, messages: list[Message], arguments: Json) -> list[Segment]:
     """Go through `apply_chat_template`, since the defaults that it sets change the count."""
     segments: list[Segment] = []
 

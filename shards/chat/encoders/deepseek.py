@@ -11,6 +11,7 @@ from shards.chat.encoders import deepseek_texts as fixed
 from shards.chat.messages import Message, as_json, picked, texts
 from shards.errors import TokenError
 from shards.inputs import only_the_server
+from shards.text import Json
 
 _BOS = "<｜begin▁of▁sentence｜>"
 _EOS = "<｜end▁of▁sentence｜>"
@@ -36,7 +37,7 @@ def _calls(message: Message, block: str) -> str:
     def parameter(key: str, value: Any) -> str:
         return element("parameter", f' name="{key}" string="{as_json(isinstance(value, str))}"', as_json(value))
 
-    def invoke(function: dict[str, Any]) -> str:
+    def invoke(function: Json) -> str:
         parameters = "\n".join(parameter(*pair) for pair in function["arguments"].items())
         return element("invoke", f' name="{function["name"]}"', f"\n{parameters}\n")
 
@@ -120,7 +121,7 @@ def _user_turn(messages: list[Message], order: dict[Any, int]) -> Message:
     return {"role": "user", "content": content}
 
 
-def v4(messages: list[Message], arguments: dict[str, Any]) -> str:
+def v4(messages: list[Message], arguments: Json) -> str:
     """It reasons at high effort unless the arguments say otherwise, and always ends by opening a reply to a user."""
     effort = arguments.get("reasoning_effort")
     switches = picked(arguments, "thinking", "enable_thinking").values()
@@ -153,7 +154,7 @@ def v4(messages: list[Message], arguments: dict[str, Any]) -> str:
     return "".join(out)
 
 
-def encode(encoder: str, messages: list[Message], arguments: dict[str, Any]) -> str:
+def encode(encoder: str, messages: list[Message], arguments: Json) -> str:
     """Render either version from a template's arguments."""
     if encoder == "deepseek-v4":
         return v4(messages, arguments)

@@ -15,6 +15,7 @@ from typing import Any
 from shards.chat.messages import Message, as_json, texts
 from shards.errors import TokenError, describe
 from shards.inputs import Prompt
+from shards.text import Json
 from shards.tokenizers.vocabulary import Ranks, Vocabulary
 
 _RANKS = 199_998  # of o200k_base
@@ -84,7 +85,7 @@ class Harmony:
         length, text = self._opening(effort, instructions is not None, json.dumps([it["function"] for it in tools]))
         return length, (["developer"], "", [text.replace(_MARK, instructions or "", 1)])
 
-    def render(self, messages: list[Message], arguments: dict[str, Any]) -> Prompt:
+    def render(self, messages: list[Message], arguments: Json) -> Prompt:
         instructions = None
         if messages[0]["role"] in ("system", "developer"):
             lead, *messages = messages

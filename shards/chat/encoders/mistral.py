@@ -6,6 +6,7 @@ from typing import Any
 from shards.chat.messages import Message, texts
 from shards.errors import TokenError, describe
 from shards.inputs import Prompt, Segment
+from shards.text import Json
 
 _PASSED = ("tools", "continue_final_message", "reasoning_effort", "response_format")
 
@@ -34,7 +35,7 @@ class Mistral:
         inner.encode = collect
         return tokenizer
 
-    def render(self, messages: list[Message], arguments: dict[str, Any]) -> Prompt:
+    def render(self, messages: list[Message], arguments: Json) -> Prompt:
         for message in messages:  # mistral-common would fetch an image
             content = message.get("content")
             if isinstance(content, list):
@@ -56,7 +57,7 @@ class Mistral:
 def with_short_ids(messages: list[Message]) -> list[Message]:
     """Keep the last nine characters of each call's id, which is the length that Mistral takes."""
 
-    def short(holder: dict[str, Any], key: str) -> dict[str, Any]:
+    def short(holder: Json, key: str) -> Json:
         return {**holder, key: holder[key][-9:]} if isinstance(holder.get(key), str) else holder
 
     return [

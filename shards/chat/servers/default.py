@@ -1,7 +1,7 @@
 """The rules where no server is named: give the model what its template or encoder can take, and add nothing."""
 
 import functools
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from shards.chat import bodies
 from shards.chat.bodies import Body
@@ -10,6 +10,7 @@ from shards.chat.messages import MessageForm, checked, is_plain, prepare, withou
 from shards.chat.model import Model
 from shards.errors import TokenError
 from shards.inputs import ESTIMATE, MESSAGES, Note, Prompt, check_depth, id_count
+from shards.text import Json
 from shards.tokenizers.loading import AS_PUBLISHED, Loading
 
 # Fields of the body that are handed to the template. `chat_template_kwargs` overrides them.
@@ -109,7 +110,7 @@ class Rules:
         return (Note(ESTIMATE, f"{self.name} renders {what} in a way that Tokenlane does not follow exactly"),)
 
 
-def template_arguments(body: Body) -> dict[str, Any]:
+def template_arguments(body: Body) -> Json:
     """Return a copy of `chat_template_kwargs`."""
     extra = body.get("chat_template_kwargs") or {}
     if not isinstance(extra, dict) or not isinstance(body.get("tools") or [], list):
@@ -117,7 +118,7 @@ def template_arguments(body: Body) -> dict[str, Any]:
     return dict(extra)
 
 
-def _arguments(body: Body, passed: frozenset[str]) -> dict[str, Any]:
+def _arguments(body: Body, passed: frozenset[str]) -> Json:
     arguments = {
         key: body[key] for key in passed.intersection(body) if body.get(key) not in (None, [], "")
     } | template_arguments(body)

@@ -16,6 +16,7 @@ from shards.chat.servers.default import Rules, template_arguments
 from shards.chat.servers.llama_cpp_jinja import LlamaCppJinja
 from shards.chat.servers.llama_cpp_template import ProbedTemplate
 from shards.inputs import DROPPED, Note, Prompt, check_depth, id_count
+from shards.text import Json
 from shards.tokenizers.pieces import SentencePieces
 from shards.tokenizers.vocabulary import NFC
 
@@ -35,7 +36,7 @@ class LlamaCpp(Rules):
         return functools.cache(functools.partial(ProbedTemplate, LlamaCppJinja(self.model.date)))
 
     @functools.cached_property
-    def _variables(self) -> dict[str, Any]:
+    def _variables(self) -> Json:
         date = self.model.date
         tokens = {name: self.binding.variables.get(name, "") for name in ("bos_token", "eos_token")}
         return tokens | {"datetime": f"{date:%b %d %Y}", "date_string": f"{date:%d %b %Y}"}
@@ -112,15 +113,13 @@ class LlamaCpp(Rules):
         prompt.tokens += binding.framing
         return self._as_converted(prompt)
 
-    def _render(self, template: ProbedTemplate, variables: dict[str, Any], opens: bool) -> str:
+    def _render(self, template: ProbedTemplate, variables: Json, opens: bool) -> str:
         """Where the tokenizer adds a BOS or an EOS, the template's own is removed."""
         text = template.render(variables | {"add_generation_prompt": True} if opens else variables)
         text = text.removeprefix(self._variables["bos_token"]) if self.binding.leading else text
         return text.removesuffix(self._variables["eos_token"]) if self.binding.trailing else text
 
-    def _prefill(
-        self, template: ProbedTemplate, variables: dict[str, Any], before: str, last: Message, asked: Any
-    ) -> str:
+    def _prefill(self, template: ProbedTemplate, variables: Json, before: str, last: Message, asked: Any) -> str:
         """Return the start of a reply that continues `last`. llama.cpp writes it itself, and leaves out its calls."""
         start, end = template.tags
         thought = last.get("reasoning_content", "")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from shards.chat.messages import Message
 from shards.chat.servers.llama_cpp_jinja import LlamaCppJinja
 from shards.errors import TokenError
+from shards.text import Json
 
 
 class _Handler(NamedTuple):
@@ -68,7 +69,7 @@ class _Text(str):
         return super().__getitem__(index)
 
 
-class _Object(dict[str, Any]):
+class _Object(Json):
     """Notes which of its keys a template reads."""
 
     read: frozenset[str] = frozenset()

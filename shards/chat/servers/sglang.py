@@ -1,7 +1,6 @@
 """SGLang 1.0.1, with its default flags and a tool parser. Its own rules start in `entrypoints/`'s `serving_chat.py`."""
 
 import functools
-from typing import Any
 
 from shards.chat import bodies
 from shards.chat.bodies import Body
@@ -11,6 +10,7 @@ from shards.chat.servers.default import NOTES, Rules, template_arguments
 from shards.chat.template import Template
 from shards.errors import TokenError
 from shards.inputs import Prompt, check_depth
+from shards.text import Json
 from shards.tokenizers.loading import Loading
 
 _MEDIA_WORDS = ("image", "audio", "video", "vision")  # a template that has one anywhere is given lists of parts
@@ -60,7 +60,7 @@ class Sglang(Rules):
         has_template = bool(self.binding.templates)
         return None if encoder in ("harmony", "other") or (encoder == "deepseek-v3.2" and has_template) else encoder
 
-    def _by_template(self, template: Template, messages: list[Message], arguments: dict[str, Any]) -> Prompt:
+    def _by_template(self, template: Template, messages: list[Message], arguments: Json) -> Prompt:
         if arguments.get("reasoning_effort") == "low" and "truncate_history_thinking" in template.source:
             arguments.setdefault("low_effort", True)  # Nemotron's name for it
         try:
@@ -71,9 +71,7 @@ class Sglang(Rules):
         arguments["tools"] = [tool["function"] for tool in arguments["tools"]]
         return self.model.render(template, messages, arguments)
 
-    def _by_encoder(
-        self, encoder: str | None, messages: list[Message], arguments: dict[str, Any], body: Body
-    ) -> Prompt:
+    def _by_encoder(self, encoder: str | None, messages: list[Message], arguments: Json, body: Body) -> Prompt:
         model = self.model
         thinking = bool(arguments.get("thinking"))
         if encoder == "mistral":
@@ -152,7 +150,7 @@ def _has_words(message: Message) -> bool:
     return any(text.strip() for text in texts(message["content"]))
 
 
-def _arguments(body: Body) -> dict[str, Any]:
+def _arguments(body: Body) -> Json:
     arguments = template_arguments(body)
     effort = body.get("reasoning_effort")
     thinking = None

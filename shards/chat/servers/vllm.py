@@ -1,7 +1,6 @@
 """vLLM 0.35.0, with its default flags and a tool parser. Its own rules are in `renderers/` and `entrypoints/`."""
 
 import functools
-from typing import Any
 
 from shards.chat import bodies
 from shards.chat.bodies import Body
@@ -20,6 +19,7 @@ from shards.chat.messages import (
 from shards.chat.servers.default import NOTES, Rules, template_arguments
 from shards.errors import TokenError
 from shards.inputs import DROPPED, Note, Prompt, check_depth
+from shards.text import Json
 from shards.tokenizers.loading import Loading
 
 _BILLING = "x-anthropic-billing-header"  # Claude Code's, which changes with each request
@@ -153,7 +153,7 @@ def _limit(body: Body) -> int | None:
     return limit if type(limit) is int and limit >= 0 else None
 
 
-def _arguments(body: Body) -> dict[str, Any]:
+def _arguments(body: Body) -> Json:
     given = template_arguments(body)
     continues = bool(body.get("continue_final_message"))
     arguments = {name: value for name, value in given.items() if value not in (None, "auto")}

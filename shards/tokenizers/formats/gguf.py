@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from shards.errors import BadTokenizer
+from shards.text import Json
 from shards.tokenizers.contents import Contents
 from shards.tokenizers.folder import Folder
 from shards.tokenizers.formats import gguf_tokens, scored
@@ -37,7 +38,7 @@ def models(names: Iterable[str]) -> list[str]:
     return sorted({first_part(name) for name in fnmatch.filter(names, "*.gguf") if not _COMPANION.search(name)})
 
 
-def _read(file: Path) -> dict[str, Any]:
+def _read(file: Path) -> Json:
     with file.open("rb") as stream:
         return Header(str(file), lambda offset, size: os.pread(stream.fileno(), size, offset)).values
 
@@ -47,7 +48,7 @@ def choose(folder: Folder) -> Path:
     first, *others = [folder.path / name for name in models(folder.names) or fnmatch.filter(folder.names, "*.gguf")]
 
     @functools.lru_cache(2)
-    def tokenizer(file: Path) -> dict[str, Any]:
+    def tokenizer(file: Path) -> Json:
         return {key: value for key, value in _read(file).items() if key.startswith("tokenizer.")}
 
     for other in others:
@@ -91,7 +92,7 @@ def load(file: Path, folder: Folder) -> Contents:
     )
 
 
-def _vocabulary(file: Path, values: dict[str, Any], names: list[str]) -> tuple[Vocabulary, bool]:
+def _vocabulary(file: Path, values: Json, names: list[str]) -> tuple[Vocabulary, bool]:
     """Return the vocabulary, and whether a text gets a BOS where the file does not say."""
     model = values["tokenizer.ggml.model"]
     pre = values.get("tokenizer.ggml.pre")
@@ -117,7 +118,7 @@ def _vocabulary(file: Path, values: dict[str, Any], names: list[str]) -> tuple[V
     return scored.pipeline(names, added, [], byte_level(patterns), merges=merges, ignore_merges=whole_words), bos
 
 
-def _scored_model(values: dict[str, Any], names: list[str], kinds: list[int]) -> Any:
+def _scored_model(values: Json, names: list[str], kinds: list[int]) -> Any:
     """Return the SentencePiece model that merges as llama.cpp does. Added tokens are found before it runs."""
     model = scored.new_model()
     model.trainer_spec.model_type = scored.BPE

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from shards.errors import BadTokenizer
+from shards.text import Json
 
 _NUMBERS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _STRING = 8
@@ -29,7 +30,7 @@ class Header:
         self._at = 0
         self._order = "<"
         self.data = bytearray()
-        self.values: dict[str, Any] = {}
+        self.values: Json = {}
         if self._take(4) != b"GGUF":
             start = "a byte order mark" if self.data.startswith(codecs.BOM_UTF8) else repr(bytes(self.data[:16]))
             raise BadTokenizer(f"{name} is not a GGUF file, since it starts with {start}; download it again")

@@ -1,7 +1,6 @@
 """The tokens that llama.cpp finds in a text before it splits. It overrules a GGUF file's types for some names."""
 
-from typing import Any
-
+from shards.text import Json
 from shards.tokenizers.pieces import CONTROL, NORMAL, UNKNOWN, USER_DEFINED
 from shards.tokenizers.vocabulary import added_token
 
@@ -23,7 +22,7 @@ _OLDER_ROLES = {"fim_pre": "prefix", "fim_suf": "suffix", "fim_mid": "middle"}
 _HARMONY = ("<|channel|>", "<|message|>", "<|start|>", "<|constrain|>")
 
 
-def types(values: dict[str, Any], names: list[str]) -> list[int]:
+def types(values: Json, names: list[str]) -> list[int]:
     """Return each token's type, as llama.cpp has it after loading."""
     found: list[int] = (values.get("tokenizer.ggml.token_type") or [NORMAL] * len(names))[: len(names)]
     ids = {name: index for index, name in enumerate(names)}
@@ -40,7 +39,7 @@ def types(values: dict[str, Any], names: list[str]) -> list[int]:
     return found
 
 
-def added_tokens(values: dict[str, Any], names: list[str], kinds: list[int]) -> list[dict[str, Any]]:
+def added_tokens(values: Json, names: list[str], kinds: list[int]) -> list[Json]:
     tokens = [
         added_token(index, name, kind != USER_DEFINED)
         for index, (name, kind) in enumerate(zip(names, kinds, strict=True))

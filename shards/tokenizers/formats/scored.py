@@ -8,6 +8,7 @@ Any other model is counted by the sentencepiece library.
 from collections import defaultdict
 from typing import Any
 
+from shards.text import Json
 from shards.tokenizers.pieces import BYTE, NORMAL, UNUSED, USER_DEFINED, SentencePieces
 from shards.tokenizers.vocabulary import MARKS_SPACES, Pipeline, Stage
 
@@ -20,7 +21,7 @@ def new_model() -> Any:
     return vars(sentencepiece_model_pb2)["ModelProto"]()
 
 
-def vocabulary(model: Any, tokens: list[dict[str, Any]]) -> Pipeline | SentencePieces:
+def vocabulary(model: Any, tokens: list[Json]) -> Pipeline | SentencePieces:
     """`tokens` are found in a text first, and each text between them is encoded alone."""
     merges = _merges(model) if _is_plain(model) else None
     names = [piece.piece for piece in model.pieces]
@@ -34,7 +35,7 @@ def vocabulary(model: Any, tokens: list[dict[str, Any]]) -> Pipeline | SentenceP
 
 
 def pipeline(
-    names: list[str], tokens: list[dict[str, Any]], normalizers: list[Stage], splitters: list[Stage], **model: Any
+    names: list[str], tokens: list[Json], normalizers: list[Stage], splitters: list[Stage], **model: Any
 ) -> Pipeline:
     """Return a BPE of these pieces and added tokens. `model` has its merges and settings."""
     ids = {name: index for index, name in enumerate(names)}
@@ -84,7 +85,7 @@ def _merges(model: Any) -> list[list[str]] | None:
     return [pair for piece in sorted(ways, key=lambda piece: (-scores[piece], -len(piece))) for pair in ways[piece]]
 
 
-def _are_runs(equals: list[str], pieces: dict[str, Any]) -> bool:
+def _are_runs(equals: list[str], pieces: Json) -> bool:
     """Llama 2 and Mistral give one score to all runs of spaces. No other piece may hold such a run."""
     pair = equals[0][0] * 2
     return len(set("".join(equals))) == 1 and sum(pair in piece for piece in pieces) == len(equals)

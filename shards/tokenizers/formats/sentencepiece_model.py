@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from shards.errors import BadTokenizer
+from shards.text import Json
 from shards.tokenizers.contents import Contents
 from shards.tokenizers.folder import Folder
 from shards.tokenizers.formats import scored
@@ -50,7 +51,7 @@ def _read(file: Path) -> Any:
     raise BadTokenizer(f"{file} is cut short or is not a SentencePiece model; download it again")
 
 
-def _declared(folder: Folder, pieces: dict[str, int], controls: dict[int, Any]) -> dict[int, dict[str, Any]]:
+def _declared(folder: Folder, pieces: dict[str, int], controls: dict[int, Any]) -> dict[int, Json]:
     """Return the tokens that the config adds or calls special. The library matches its own ordinary pieces."""
     special = folder.special
     declared = folder.declared or {

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from shards.options import read_object
+from shards.text import Json
 from shards.tokenizers.contents import Contents
 from shards.tokenizers.folder import Folder
 from shards.tokenizers.vocabulary import LARGE, Pipeline
@@ -22,7 +23,7 @@ def load(file: Path, folder: Folder) -> Contents:
     )
 
 
-def _decoded(fields: dict[str, msgspec.Raw], but: Container[str]) -> dict[str, Any]:
+def _decoded(fields: dict[str, msgspec.Raw], but: Container[str]) -> Json:
     return {key: value if key in but else msgspec.json.decode(value) for key, value in fields.items()}
 
 
