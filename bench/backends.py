@@ -1,4 +1,4 @@
-"""Print the table of backend by model family for docs/backends.md. Run nothing beside it.
+"""Print the table of backend by model family for docs/performance.md. Run nothing beside it.
 
     python -m bench.backends [--multilingual] [MODEL...]
 

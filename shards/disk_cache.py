@@ -1,4 +1,7 @@
-"""Results that are slow to make, kept in files that every process maps. A bad cache costs time, and nothing else."""
+"""Results that are slow to make, kept in files that every process maps. A bad cache costs time, and nothing else.
+
+A file is replaced and never overwritten, since running processes have it mapped.
+"""
 
 import functools
 import logging

@@ -1,4 +1,7 @@
-"""A request's body into the prompts to count, under a server's rules, with nothing lost in silence."""
+"""A request's body into the prompts to count, under a server's rules, with nothing lost in silence.
+
+Every message is rendered each time, since a template may treat a turn differently once another follows.
+"""
 
 from collections.abc import Callable
 

@@ -1,4 +1,7 @@
-"""The engines that define a right count: tokenizers, tiktoken, or a wrapper's own `encode`."""
+"""The engines that define a right count: tokenizers, tiktoken, or a wrapper's own `encode`.
+
+tiktoken overflows its stack on about a million spaces in a row. Such a text gets the error `engine_failed`.
+"""
 
 import inspect
 from collections.abc import Iterator

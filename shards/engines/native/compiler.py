@@ -1,4 +1,7 @@
-"""Compile a tokenizer into the flat tables that native/model.c opens. native/model.h says what each holds."""
+"""Compile a tokenizer into the flat tables that native/model.c opens. native/model.h says what each holds.
+
+A tokenizer is recognized by its pipeline and never by its name, so that fine-tuned models are covered.
+"""
 
 import struct
 from array import array
