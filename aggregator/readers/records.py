@@ -17,10 +17,9 @@ from aggregator.readers import base
 from aggregator.readers.cursor import is_gzip
 from aggregator.store.capture import as_json, as_tags
 from aggregator.store.journal import UNIT_BYTES, UNIT_RECORDS, Unit
-from aggregator.streams.dialect import Json
 from shards.errors import describe
 from shards.inputs import MAX_BYTES
-from shards.text import BAD_JSON, loads, mend
+from shards.text import BAD_JSON, Json, loads, mend
 
 # A whole file may be one line, and that is streamed.
 _LONGEST_FIRST_LINE = 32 << 20

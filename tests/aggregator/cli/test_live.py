@@ -30,8 +30,8 @@ import time
 from aggregator.cli import main, progress
 from aggregator.counting import units
 progress.QUIET_S = progress.LINE_EVERY_S = 0
-land = units.land
-units.land = lambda *arguments: (land(*arguments), time.sleep(0.6))
+land = units.store_rows
+units.store_rows = lambda *arguments: (land(*arguments), time.sleep(0.6))
 main()
 """
 
