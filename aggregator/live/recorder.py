@@ -145,6 +145,8 @@ class Recorder:
         count = self._taken - self._handled
         if weight >= journal.UNIT_BYTES or count >= journal.UNIT_RECORDS:
             self._wake()
+        if self._taken_bytes - self._handled_bytes > QUEUE_BYTES // 8:
+            gil.give_way()  # or a runner that never rests would outrun the journal thread, and requests be dropped
 
     def _wake(self) -> None:
         if self._asleep.locked():
