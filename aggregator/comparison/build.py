@@ -43,8 +43,7 @@ class Side:
             raise type(error)(f"{name}: {error}") from None
         # The tags by which a sweep's levels can be paired with another's. No two share the names of files.
         self.level_tags: list[str] = []
-        is_sweep = report.unpooled and report.unpooled.code == Code.SEVERAL_LOAD_LEVELS
-        if is_sweep and report.levels and "source" not in report.levels[0].tags:
+        if report.unpooled and report.unpooled.is_sweep and report.levels and "source" not in report.levels[0].tags:
             self.level_tags = list(report.levels[0].tags)
         by = report.selection.by or self.level_tags
         groups = report.parts if by else []

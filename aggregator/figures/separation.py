@@ -38,6 +38,10 @@ class Unpooled(msgspec.Struct, frozen=True):
     message: str
     by: list[str]
 
+    @property
+    def is_sweep(self) -> bool:
+        return self.code == Code.SEVERAL_LOAD_LEVELS
+
 
 def _unpooled(code: Code, by: Sequence[str], **values: object) -> Unpooled:
     by = list(dict.fromkeys(by))

@@ -97,7 +97,7 @@ def per_second(rates: Throughput) -> str:
 
 def no_rates(why: Unpooled, parts: list[Group]) -> str:
     """Say why figures have no throughput, and where to find each test's."""
-    what = "a sweep" if why.code == Code.SEVERAL_LOAD_LEVELS else "separate tests"
+    what = "a sweep" if why.is_sweep else "separate tests"
     if any(not part.unpooled for part in parts):
         return f"none for {what} as a whole; the table of levels has each"
     return f"none for {what} as a whole; see each with {' '.join(f'--by {tag}' for tag in why.by)}"

@@ -77,7 +77,7 @@ class Sweep:
         self.notices: list[Notice] = []
         self._levels: list[Group] = []
         # Separate tests at one load are repeats, and no sweep.
-        is_sweep = whole.unpooled and whole.unpooled.code == Code.SEVERAL_LOAD_LEVELS
+        is_sweep = whole.unpooled and whole.unpooled.is_sweep
         if not is_sweep or len(levels) < 2 or any(level.unpooled for level in levels):
             return
         if tag := _other_sweeps(levels):

@@ -52,6 +52,7 @@ class Session:
         self.id: str | None = None  # a forked child keeps it, even if its parent has left
         self._path = run / "session"
         self._lock: files.Lock | None = None
+        self._origins: dict[str, Origin | None] = {}  # each is read once, though every drain and `get` asks
 
     def join(self) -> Origin:
         if not (self._lock and self._lock.held):
@@ -67,7 +68,8 @@ class Session:
         """Name the writers of this session whose processes descend from this one."""
         run = self._path.parent
         for name in names(run, run / "writers"):
-            found = origin(run / "writers" / name)
+            found = self._origins.get(name) or origin(run / "writers" / name)
+            self._origins[name] = found
             if (
                 found
                 and (found.session, found.host) == (self.id, socket.gethostname())
