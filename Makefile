@@ -25,10 +25,10 @@ test: .venv/.dev
 lowest: .venv/lowest/.installed
 	.venv/lowest/bin/pytest $(PARALLEL) $(LOWEST)
 
-# The kernel's and the scanner's tests, in copies of the source whose extension has ASan and UBSan. One has the SSE2
+# The kernel's and the fold's tests, in copies of the source whose extension has ASan and UBSan. One has the SSE2
 # code that users of x86-64 get. The other has the portable code, which differs only in how the kernel splits a text.
 sanitize: .venv/.dev
-	$(call sanitized,usual,) tests/shards/engines/test_native.py tests/aggregator/streams/test_laws.py $(ONLY)
+	$(call sanitized,usual,) tests/shards/engines/test_native.py tests/aggregator/{model/test_wire,streams/test_laws}.py $(ONLY)
 	$(call sanitized,portable,-U__SSE2__) tests/shards/engines/test_native.py -k small-nfc
 
 define sanitized
@@ -40,15 +40,15 @@ LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc+
 	$(BIN)/pytest $(PARALLEL) -o "pythonpath=build/$(1) ."
 endef
 
-# It needs clang with libFuzzer. `make -j3 fuzz` runs the three at once.
-fuzz: fuzz-kernel fuzz-scanner fuzz-loader
+# It needs clang with libFuzzer. `make -j4 fuzz` runs the four at once.
+fuzz: fuzz-kernel fuzz-loader fuzz-fold fuzz-unfold
 
 fuzz-%: build/fuzz/run
 	cd build/fuzz && TARGET=$* MODELS=models ./run -max_total_time=$(FUZZ_SECONDS) -max_len=2048 -timeout=20 $*
 
 build/fuzz/run: .venv/.dev $(wildcard tests/fuzz/*.*)
 	$(BIN)/python -m tests.fuzz.seeds build/fuzz
-	clang $(CHECKED) -fsanitize=fuzzer -Inative tests/fuzz/fuzz.c $(filter-out %/module.c,$(wildcard native/*.c)) -o $@
+	clang $(CHECKED) -fsanitize=fuzzer -Inative tests/fuzz/fuzz.c $(filter-out %module.c,$(wildcard native/*.c)) -o $@
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,12 +1,9 @@
-/* shards._native, on the stable ABI. shards/_native.pyi says what each function takes. */
-#define PY_SSIZE_T_CLEAN
-#define Py_LIMITED_API 0x030B0000
-#include <Python.h>
-#include <stdlib.h>
+/* shards._native: the module, and the functions of the kernel. */
+#include "module.h"
+
 #include <unistd.h>
 
 #include "count.h"
-#include "frames.h"
 #include "merge.h"
 
 static const char KERNEL[] = "shards._native.Kernel";
@@ -19,11 +16,6 @@ typedef struct {
 } Kernel;
 
 static Bytes bytes_of(Py_buffer view) { return (Bytes){view.buf, view.len}; }
-
-static PyObject *refuse(const char *why) {
-    PyErr_SetString(PyExc_ValueError, why);
-    return NULL;
-}
 
 static void close_kernel(Kernel *kernel) {
     PyBuffer_Release(&kernel->stored);
@@ -127,45 +119,19 @@ static PyObject *bridge_bit(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return PyArg_ParseTuple(arguments, "II", &left, &right) ? PyLong_FromUnsignedLong(bridge(left, right)) : NULL;
 }
 
-static PyObject *scan(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    Py_buffer data, ends, times;
-    Py_ssize_t start, stop, key_size, loose_size;
-    const char *key, *loose;
-    if (!PyArg_ParseTuple(arguments, "y*y*y*nns#s#", &data, &ends, &times, &start, &stop, &key, &key_size, &loose,
-                          &loose_size))
-        return NULL;
-    PyObject *out;
-    if (start < 0 || start > stop || stop > data.len || ends.len != times.len ||
-        ((uintptr_t)ends.buf | (uintptr_t)times.buf) % 8) {
-        out = refuse("the event is not within the reads");
-    } else {
-        Run run;
-        Wire wire = {bytes_of(data), ends.buf, times.buf, ends.len / 8};
-        PyThreadState *thread = PyEval_SaveThread();
-        bool sound = scan_frames(wire, start, stop, (Bytes){(const u8 *)key, key_size},
-                                 (Bytes){(const u8 *)loose, loose_size}, &run);
-        PyEval_RestoreThread(thread);
-        out = !sound            ? PyErr_NoMemory()
-              : !run.times.size ? Py_NewRef(Py_None)
-                                : Py_BuildValue("nns#y#y#", (Py_ssize_t)run.last, (Py_ssize_t)run.stop, run.text.at,
-                                                (Py_ssize_t)run.text.size, run.times.at, (Py_ssize_t)run.times.size,
-                                                run.sizes.at, (Py_ssize_t)run.sizes.size);
-        free(run.text.at), free(run.times.at), free(run.sizes.at);
-    }
-    PyBuffer_Release(&data), PyBuffer_Release(&ends), PyBuffer_Release(&times);
-    return out;
-}
-
 static PyMethodDef functions[] = {
     {"open", open_kernel, METH_O, NULL},
     {"count", count, METH_VARARGS, NULL},
     {"table", table, METH_VARARGS, NULL},
     {"last_merges", last_merges, METH_VARARGS, NULL},
     {"bridge", bridge_bit, METH_VARARGS, NULL},
-    {"scan", scan, METH_VARARGS, NULL},
+    {"times_and_ends", times_and_ends, METH_O, NULL},
     {0},
 };
 
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "shards._native", .m_methods = functions};
+static PyModuleDef_Slot steps[] = {{Py_mod_exec, FUNCTION(add_fold_types)}, {0}};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "shards._native", .m_methods = functions,
+                                 .m_slots = steps};
 
 PyMODINIT_FUNC PyInit__native(void) { return PyModuleDef_Init(&definition); }

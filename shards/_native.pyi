@@ -1,4 +1,4 @@
-"""The C extension, whose source is in native/. `count` and `scan` release the GIL."""
+"""The C extension, whose source is in native/. `count` releases the GIL."""
 
 from collections.abc import Sequence
 from typing import Any, NewType
@@ -19,7 +19,36 @@ def last_merges(merges: bytes, made: Any, symbols: Any, sizes: Any, /) -> bytes:
     and the two symbols."""
 
 def bridge(left: int, right: int, /) -> int: ...
-def scan(
-    data: Any, ends: Any, times: Any, start: int, stop: int, key: str, loose: str, /
-) -> tuple[int, int, str, bytes, bytes] | None:
-    """Read the events that follow and repeat the one from `start` to `stop`. See native/frames.h."""
+def times_and_ends(reads: bytes, /) -> tuple[bytes, bytes]:
+    """Return two int64 for each folded read: its time, and how many bytes had come with it."""
+
+class Fold:
+    """Takes a stream's reads, and keeps of each frame only what differs from the one before."""
+
+    def feed(self, data: bytes | bytearray | memoryview | str, t_ns: int | None = None) -> None:
+        """Record raw bytes of the reply, cut anywhere."""
+        # Unless they are `bytes` with a time that a record may have, it calls a subclass's `_feed_other`.
+    def _feed_all(self, times: list[int], reads: list[bytes], /) -> None: ...
+    def _folded(self) -> tuple[bytes, bytes, int]:
+        """Return the fields of a `Folded`. Raises MemoryError if a read could not be kept."""
+
+    def _close(self) -> None:
+        """Let go of all reads, and keep no more."""
+
+class Unfold:
+    """Reads folded frames in order. Raises ValueError if they are damaged."""
+
+    def __init__(self, frames: bytes, /) -> None: ...
+    def read(self, least: int, /) -> bytes:
+        """Return whole frames, until there are this many bytes or no more frames."""
+
+    def last(self) -> bytes:
+        """Return the last frame that was read, or taken in a run."""
+
+    def stretches(self) -> list[bytes]:
+        """Cut the last frame at the slots in which the next ones differ. Empty unless each is a whole JSON value."""
+
+    def run(
+        self, slot: int, fixed: bytes, spare: int, at: int, times: Any, ends: Any, /
+    ) -> tuple[str, bytes, bytes, int]:
+        """Take the frames that `stretches` was about. `Run` in native/fold.h explains the arguments and the result."""

@@ -4,6 +4,10 @@ import json
 import subprocess
 import sys
 
+from aggregator.model import wire
+from aggregator.model import without_extension as stand_ins
+from aggregator.streams import parse
+
 MS = 1_000_000
 COMMAND = [sys.executable, "-m", "tokenlane"]
 
@@ -48,3 +52,13 @@ def write_lines(path, values):
 
 def read_lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def is_whole(received):
+    return parse.is_whole(wire.fold([0], [received]))
+
+
+def without_extension(monkeypatch):
+    """Fold and unfold as an install does that has no C extension."""
+    for name in ("Fold", "Unfold", "times_and_ends"):
+        monkeypatch.setattr(wire, name, getattr(stand_ins, name))

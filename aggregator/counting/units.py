@@ -184,7 +184,7 @@ def records(piece: Piece, prefixes: SharedPrefixes | None = None) -> Iterator[tu
             elif decode:
                 record = decode(encoded, seq, descriptor)
                 size += len(record.request) if type(record.request) is bytes else 0
-                size += len(record.reads.data) // 32 if record.reads else 64 * len(record.times)
+                size += len(record.folded.frames) if record.folded else 64 * len(record.times)
                 if prefixes:
                     prefixes.decode_body(record)
             elif prefixes and size >= LONG:

@@ -21,7 +21,6 @@ class Exchange:
         self.clock: Callable[[], int] = monotonic_ns  # when the bytes came that it is given
         self._status: int | None = None
         self._inflater = Inflater()
-        self._reads: list[bytes] = []
         self._last_ns: int | None = None
         self._is_reading = False
 
@@ -40,7 +39,6 @@ class Exchange:
         if data and request:
             self._last_ns = now = t_ns or self.clock()
             request.feed(data, now)
-            self._reads.append(data)
             if data.endswith(ENDINGS):
                 self.finish(now)
 
@@ -64,7 +62,6 @@ class Exchange:
     def _end(self) -> Request | None:
         request = self.request
         self.request = None
-        self._reads = []
         return request
 
     def finish(self, t_ns: int | None = None) -> None:
@@ -102,7 +99,8 @@ class Exchange:
         request = self.request
         if request and not self._is_reading:
             t_ns = t_ns or monotonic_ns()
-            if (self._status or 0) >= 400 or is_whole(b"".join(self._reads)):
+            received = request._received()
+            if (self._status or 0) >= 400 or (received and is_whole(received)):
                 self.finish(t_ns)
             else:
                 self._end()

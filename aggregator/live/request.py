@@ -11,7 +11,8 @@ from types import TracebackType
 from typing import Any, Self
 
 from aggregator.live.recorder import Entry, Recorder
-from aggregator.model.record import Record, as_text
+from aggregator.model.record import TIME_LIMIT, Folded, Record, as_text
+from aggregator.model.wire import Fold, Wire
 from aggregator.store import record_bytes
 from aggregator.store.capture import as_json, as_tags, body_json, is_given
 from shards.errors import describe
@@ -26,7 +27,7 @@ ON_PURPOSE = (KeyboardInterrupt, SystemExit)
 _ENDED: deque[Any] = deque(maxlen=0)
 
 
-class Request:
+class Request(Fold):
     """One request in flight. Its methods may be called from any thread, and do nothing once it has ended.
 
     Each takes `t_ns`, which defaults to `time.monotonic_ns()`. As a context manager, it ends with its block.
@@ -36,24 +37,26 @@ class Request:
 
     def __init__(self, recorder: Recorder | None, record: Record, own_clock: bool) -> None:
         """Without a recorder, it is dropped."""
+        super().__init__()
         self._recorder = recorder
         self._record = record
         self._own_clock = own_clock
-        # Times and parts by turns. One `+=` adds both at once, and leaves no tuple for the collector.
+        # Times and parsed chunks by turns. One `+=` adds both at once, and leaves no tuple for the collector.
         self._events: Any = []
         self._headers: list[tuple[str | bytes, str | bytes]] = []  # never stored: a server may repeat their values
 
-    def feed(self, data: bytes | bytearray | memoryview | str, t_ns: int | None = None) -> None:
-        """Record raw bytes of the reply, cut anywhere."""
-        if type(data) is not bytes:
-            try:
-                data = (
-                    data.encode(errors="backslashreplace") if isinstance(data, str) else bytes(memoryview(data or b""))
-                )
-            except (TypeError, ValueError):
-                self._record.problem = f"feed takes bytes, and was given a {type(data).__name__}"
-                data = b""
-        self._events += (monotonic_ns() if t_ns is None else t_ns, data)
+    def _feed_other(self, data: Any, t_ns: Any) -> None:
+        """`feed` calls this for anything but bytes at a sound time."""
+        try:
+            data = data.encode(errors="backslashreplace") if isinstance(data, str) else bytes(memoryview(data or b""))
+        except (TypeError, ValueError):
+            self._record.problem = f"feed takes bytes, and was given a {type(data).__name__}"
+            data = b""
+        self.feed(data, _time(self._record, t_ns))
+
+    def _received(self) -> Folded | None:
+        folded = Folded(*self._folded())
+        return folded if folded.reads else None
 
     def chunk(
         self, content: str | None = None, reasoning: str | None = None, tool_calls: Any = None, t_ns: int | None = None
@@ -110,9 +113,13 @@ class Request:
 
     def _abandon(self) -> None:
         # On the runner's own clock, the present is unknown.
-        events = self._events
-        last = events[-2] if events else self._record.start_ns
-        self.cancel(last if self._own_clock else None)
+        last = None
+        if self._own_clock:
+            times = [self._record.start_ns, *list(self._events)[-2:-1]]
+            with suppress(MemoryError):
+                times += Wire(Folded(*self._folded())).times[-1:]
+            last = max(_time(self._record, time) for time in times)
+        self.cancel(last)
 
     def _end(
         self,
@@ -143,6 +150,7 @@ class Request:
             record.response = None if response is None else as_json(response)
             record.times = events[::2]
             record.parts = events[1::2]
+            record.folded = self._received()
             if type(sum(record.times)) is not int:
                 record.times = list(map(int, record.times))
             encoded, weight = record_bytes.encode(record)
@@ -151,7 +159,7 @@ class Request:
         except Exception as failure:
             record.problem = as_text(f"it could not be recorded ({describe(failure)})")
             record.times = []
-            record.parts = None
+            record.parts = record.folded = None
             record.response = None
             # The body stays if it can, to tell what the error must not repeat.
             record.request = record.request if len(record.request or b"") < MAX_BYTES // 2 else None
@@ -164,6 +172,7 @@ class Request:
     def _release(self) -> None:
         self._record.request = None
         self._events = _ENDED
+        self._close()
         self._headers = []
 
 
@@ -197,7 +206,7 @@ def begin(
 def _time(record: Record, given: Any) -> int:
     """Return the present in place of what is no time, and say so in the record."""
     with suppress(TypeError, ValueError, OverflowError):
-        if abs(int(given)) < 1 << 62:
+        if abs(int(given)) < TIME_LIMIT:
             return int(given)
     record.problem = f"{as_text(given)[:40]!r} is not a time in nanoseconds"
     return monotonic_ns()

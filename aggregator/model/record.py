@@ -1,6 +1,5 @@
 """A request as it happened, before any parsing. The recorder and every reader make these."""
 
-from array import array
 from typing import Annotated, Any
 
 import msgspec
@@ -8,35 +7,17 @@ import msgspec
 from shards.errors import describe
 from shards.text import Json, dumps, mend
 
-# Any difference of two still fits a 64-bit column.
-Time = Annotated[int, msgspec.Meta(gt=-(1 << 62), lt=1 << 62)]
+TIME_LIMIT = 1 << 62  # so that any difference of two times fits a 64-bit column
+Time = Annotated[int, msgspec.Meta(gt=-TIME_LIMIT, lt=TIME_LIMIT)]
 Status = Annotated[int, msgspec.Meta(ge=0, le=999)]
-_FEWEST_PACKED = 16  # reads
 
 
-class Packed(msgspec.Struct, array_like=True, gc=False):
-    """A long stream's reads as three columns, which compress well and need no Python object for each read."""
+class Folded(msgspec.Struct, array_like=True, gc=False):
+    """Raw reads, as `wire.Fold` keeps them."""
 
-    steps: bytes  # an int64 for each read: its time, less that of the one before
-    sizes: bytes  # a uint32 for each read
-    data: memoryview  # all of them, joined
-
-
-def pack(times: list[int], reads: list[Any]) -> Packed | None:
-    """Return None unless the reads are many, and all are bytes, and every time is one that a record may have."""
-    import numpy as np
-
-    if len(reads) < _FEWEST_PACKED or type(reads[0]) is not bytes or len(times) != len(reads):
-        return None
-    try:
-        data = b"".join(reads)
-        steps = np.frombuffer(array("q", times), np.int64)
-    except (TypeError, OverflowError):
-        return None
-    if max(-int(steps.min()), int(steps.max())) >= 1 << 62:
-        return None
-    steps[1:] -= steps[:-1].copy()
-    return Packed(steps.tobytes(), array("I", list(map(len, reads))).tobytes(), memoryview(data))
+    reads: bytes  # their times and sizes
+    frames: bytes  # their bytes
+    size: int  # of those, unfolded
 
 
 class Outline(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
@@ -69,7 +50,7 @@ class Record(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
     # `parts` is None where the reply was not kept.
     times: list[Time] = []
     parts: list[Any] | None = None
-    reads: Packed | None = None  # in place of both, for a long stream of raw bytes
+    folded: Folded | None = None  # the raw bytes and their times, once they are no longer among the parts
     response: bytes | None = None  # a reply that was not streamed, as JSON
     usage: bytes | None = None  # JSON
     status: Status | None = None

@@ -17,8 +17,11 @@ from aggregator.model.record import as_text
 from aggregator.model.usage import Usage
 from shards.text import BAD_JSON, Json, mend
 
-# Lists, or arrays once the scanner has added to them.
+# Lists, or arrays once a run of frames has been added to them.
 Numbers = MutableSequence[int]
+FEWEST_STEPS = 3  # of a text that grows; "a" and then "an" may be two tokens
+# Cumulative pieces take memory by the square of their number, so past about this many characters they are cut at once.
+_CUMULATIVE_CHARS = 1 << 21
 
 
 def _size(text: str) -> int:
@@ -31,14 +34,42 @@ class Channel(msgspec.Struct, gc=False):
     times: Numbers = []
     texts: list[str] = []  # one for each piece, unless there are `packed` sizes: then several may be joined
     packed: Numbers | None = None  # the bytes of each piece
+    so_far: str | None = None  # once pieces are long: the last as it came if they are cumulative, or else empty
 
     def add(self, time: int, text: str | None) -> None:
         """An empty text is no piece."""
-        if text:
-            self.times.append(time)
-            self.texts.append(text)
-            if self.packed is not None:
-                self.packed.append(_size(text))
+        if text and self.so_far:
+            whole = text
+            text = "" if self.so_far.startswith(whole) else whole.removeprefix(self.so_far)
+            self.so_far = whole
+        if not text:
+            return
+        self.times.append(time)
+        self.texts.append(text)
+        if self.packed is not None:
+            self.packed.append(_size(text))
+        if self.so_far is None and len(text) * len(self.times) > _CUMULATIVE_CHARS:
+            self.so_far = ""
+            if self.is_cumulative():
+                self.keep_only_new()
+                self.so_far = text
+
+    def is_cumulative(self) -> bool:
+        """Tell whether each piece has all the text so far."""
+        pieces = self.pieces()
+        if not all(later.startswith(earlier) for earlier, later in pairwise(pieces)):
+            return False
+        steps = len(set(pieces))
+        return steps >= FEWEST_STEPS and 2 * steps > len(pieces)
+
+    def keep_only_new(self) -> None:
+        """Its pieces are cumulative."""
+        new = Channel(so_far="")
+        for time, (earlier, later) in zip(self.times, pairwise(["", *self.pieces()]), strict=True):
+            new.add(time, later[len(earlier) :])
+        self.times = new.times
+        self.texts = new.texts
+        self.packed = None
 
     def extend(self, times: list[int], texts: list[str]) -> None:
         self.times.extend(times)
@@ -56,7 +87,7 @@ class Channel(msgspec.Struct, gc=False):
         self.texts.append(text)
 
     def pieces(self, most: int | None = None) -> list[str]:
-        if self.packed is None or most in (0, 1):  # the scanner never reads the first
+        if self.packed is None or most in (0, 1):  # the first is never part of a run
             return self.texts[:most]
         data = self.joined().encode(errors="surrogatepass")
         ends = accumulate(self.packed[:most], initial=0)

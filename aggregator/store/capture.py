@@ -2,11 +2,12 @@
 
 import io
 import sys
-from array import array
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from aggregator.model.record import Packed, Record, as_sent, as_text
+from aggregator.model.record import Folded, Record, as_sent, as_text
+from aggregator.model.wire import BLOCK, Fold, Wire
 from aggregator.store import credentials, echoes
 from shards.text import dumps, mend
 
@@ -63,17 +64,36 @@ def as_tags(tags: Mapping[Any, Any] | None) -> dict[str, str]:
 
 
 def remove_credentials(record: Record, secrets: list[str]) -> None:
-    """From all that came back, and cut long errors short. `secrets` were sent with the body, which is clean."""
+    """From all that came back, and cut long errors short. `secrets` were sent with the body, which is clean.
+
+    Its raw reads are folded already.
+    """
     body = record.request if type(record.request) is bytes else b""
     refused = (record.status or 0) >= 400
     record.error = record.error and echoes.from_text(record.error, secrets)
     if record.response:
         record.response, _ = echoes.from_reply(record.response, [], secrets, body, refused)
-    if packed := record.reads:
-        data, sizes = echoes.from_reply(bytes(packed.data), array("I", packed.sizes), secrets, body, refused)
-        record.reads = Packed(packed.steps, array("I", sizes).tobytes(), memoryview(data))
-    elif record.parts:
-        reads = [part for part in record.parts if type(part) is bytes]
-        data, sizes = echoes.from_reply(b"".join(reads), list(map(len, reads)), secrets, body, refused)
-        cleaned = map(io.BytesIO(data).read, sizes)
-        record.parts = [next(cleaned) if type(part) is bytes else part for part in record.parts]
+    if record.folded:
+        record.folded = _cleaned(record.folded, partial(echoes.from_reply, secrets=secrets, body=body, refused=refused))
+
+
+def _blocks(wire: Wire) -> Iterator[bytes]:
+    """A stream comes a few events at a time, and any other reply whole."""
+    data = wire.read(BLOCK)
+    if not echoes.is_stream(data):
+        data += wire.read(wire.left)
+    while data:
+        yield data
+        data = wire.read(BLOCK)
+
+
+def _cleaned(folded: Folded, clean: Callable[[bytes, Sequence[int]], tuple[bytes, Sequence[int]]]) -> Folded:
+    if all(clean(data, [])[0] == data for data in _blocks(Wire(folded))):
+        return folded
+    wire = Wire(folded)
+    folding = Fold()
+    for data in _blocks(wire):
+        times, sizes = wire.reads(wire.at - len(data))
+        kept, kept_sizes = clean(data, sizes)
+        folding._feed_all(times, list(map(io.BytesIO(kept).read, kept_sizes)))
+    return Folded(*folding._folded())

@@ -154,9 +154,13 @@ def _is_error(data: bytes) -> bool:
     return kind in (b'"error"', b'"response.failed"') or fields.get("error", b"null") != b"null"
 
 
+def is_stream(data: bytes) -> bool:
+    return bool(_STREAM.match(data))
+
+
 def _errors(data: bytes, refused: bool) -> Iterator[tuple[int, int]]:
     """Yield where each error starts and stops."""
-    if refused and not _STREAM.match(data):
+    if refused and not is_stream(data):
         yield 0, len(data)
         return
     between = b"\n\n"

@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from aggregator.model.record import Record
+from aggregator.model.wire import with_fold
 from aggregator.store import credentials, journal, record_bytes, roster
 from aggregator.store.appender import Appender
 from aggregator.store.capture import body_json, remove_credentials
@@ -42,7 +43,7 @@ def in_place(run: Path, name: str, source: str, units: list[Unit]) -> None:
 def copy_records(run: Path, name: str, source: str, records: Iterable[Record], durable: bool) -> None:
     with _writer(run, name, Origin(source), durable) as appender:
         batch = journal.Batch()
-        for record in records:
+        for record in map(with_fold, records):
             known: list[str] = []
             if isinstance(record.request, dict | bytes):
                 record.request, known = credentials.from_body(body_json(record.request))

@@ -13,15 +13,16 @@ from typing import Any
 import msgspec
 
 from aggregator.model.record import Record
-from aggregator.store import format_1, packing
+from aggregator.store import old_formats, packing
 
 # By weight. A unit takes 10 to 50 ms to count, of which storing and reading its rows take about 3.
 UNIT_BYTES = 4 << 20
 UNIT_RECORDS = 2048
 _FEW_UNITS = 256
 
-_MAGIC = b"\xfeTL2"
-_EITHER_MAGIC = re.compile(b"%b|%b" % (_MAGIC, format_1.MAGIC))
+_MAGIC = b"\xfeTL3"
+_FORMATS = {b"\xfeTLU": 1, b"\xfeTL2": 2, _MAGIC: 3}
+_ANY_MAGIC = re.compile(b"|".join(_FORMATS))
 # Magic, its records' length, the first one's number, how many there are, failed and unfinished, and Unit.resent.
 _HEADER = struct.Struct("<4sQQIIIQ")
 _CRC = struct.Struct("<I")
@@ -41,7 +42,7 @@ class Unit(msgspec.Struct, frozen=True):
     unfinished: int = 0
     resent: int = 0  # what its weight is over its length, since it is compressed, and refers to earlier bytes
     lines: bool = False  # of a request records file, not of a segment
-    compressed: bool = False  # as it is from format 2 on
+    format: int = 1  # of a segment's unit
 
     @property
     def stop(self) -> int:
@@ -97,9 +98,9 @@ def _is_sound(header: bytes) -> bool:
 
 def records(unit: Unit, segment: int) -> tuple[Iterable[Any], Callable[[Any, int, int], Record]]:
     """Return a unit's records, and the function that decodes one, given its number and the segment's descriptor."""
-    if unit.compressed:
-        return _split(unit, segment), packing.decode
-    return format_1.split(segment, unit.offset, unit.length, unit.count), format_1.decode
+    if unit.format == 1:
+        return old_formats.split_1(segment, unit.offset, unit.length, unit.count), old_formats.decode_1
+    return _split(unit, segment), old_formats.decode_2 if unit.format == 2 else packing.decode
 
 
 class Scan(msgspec.Struct):
@@ -111,7 +112,7 @@ class Scan(msgspec.Struct):
 
 def _add(units: list[Unit], unit: Unit) -> None:
     """A slow test makes a great many tiny units. Past the first few, neighbours are taken as one."""
-    if len(units) > _FEW_UNITS and units[-1].compressed:
+    if len(units) > _FEW_UNITS and units[-1].format == unit.format > 1:
         last = units[-1]
         both = msgspec.structs.replace(
             last,
@@ -138,11 +139,11 @@ def scan(path: Path, writer: str, offset: int, final: bool) -> Scan:
             file.seek(found.offset)
             header = file.read(HEADER_SIZE)
             start = found.offset + HEADER_SIZE
-            sound = _is_sound(header)
+            sound = _is_sound(header) and header[:4] in _FORMATS
             magic, length, first, count, failed, unfinished, resent = _HEADER.unpack_from(header) if sound else (0,) * 7
             if sound and start + length <= size:
                 facts = start, length, failed, unfinished, resent
-                _add(found.units, Unit(writer, first, count, name, *facts, compressed=magic == _MAGIC))
+                _add(found.units, Unit(writer, first, count, name, *facts, format=_FORMATS[magic]))
                 found.offset = start + length
                 found.announced = first + count
                 continue
@@ -151,11 +152,11 @@ def scan(path: Path, writer: str, offset: int, final: bool) -> Scan:
             found.torn = True
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
                 if sound:
-                    ends = [] if magic == _MAGIC else list(islice(format_1.ends(data, start), count))
+                    ends = list(islice(old_formats.ends_1(data, start), count)) if _FORMATS[magic] == 1 else []
                     if ends:
                         found.units.append(Unit(writer, first, len(ends), name, start, ends[-1] - start))
                     found.offset = size
                     found.announced = first + count
                 else:
-                    found.offset = next((it.start() for it in _EITHER_MAGIC.finditer(data, found.offset + 1)), size)
+                    found.offset = next((it.start() for it in _ANY_MAGIC.finditer(data, found.offset + 1)), size)
     return found

@@ -11,7 +11,7 @@ from aggregator.store import files, seal
 from shards.errors import BadRun
 from shards.options import read_object
 
-FORMAT = 2
+FORMAT = 3
 # The settings that decide a count, beside the tokenizer. Runs of different servers can be reported together.
 SHARED_RULES = ("loader", "special_tokens")
 RULES = ("server", *SHARED_RULES)

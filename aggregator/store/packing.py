@@ -15,7 +15,7 @@ from xxhash import xxh3_64_intdigest, xxh3_128_intdigest
 
 from aggregator.model.record import Record
 from aggregator.store import record_bytes
-from aggregator.store.record_bytes import HEAD
+from aggregator.store.record_bytes import HEAD, Fields
 
 _BLOCK = 4096
 # The length of the blocks; the length and the checksum of the compressed records.
@@ -91,7 +91,7 @@ def split(segment: int, position: int, count: int) -> Iterator[tuple[bytes, byte
         yield head, stream.read(HEAD.unpack(head)[0]) if stream and head else b""
 
 
-def decode(encoded: tuple[bytes, bytes], seq: int, segment: int) -> Record:
+def decode(encoded: tuple[bytes, bytes], seq: int, segment: int, fields: Fields = record_bytes.fields) -> Record:
     if not encoded[0]:
         return record_bytes.damaged(seq)
     (_, checksum, count, size), view = HEAD.unpack(encoded[0]), memoryview(encoded[1])
@@ -103,7 +103,7 @@ def decode(encoded: tuple[bytes, bytes], seq: int, segment: int) -> Record:
         body = b"".join([*(_either_copy(segment, *extent) for extent in extents), own])
         if xxh3_64_intdigest(memoryview(body)[: len(body) - size]) != checksum:
             return record_bytes.damaged(seq)
-    return record_bytes.record(body, view[start + size :], seq)
+    return record_bytes.record(body, view[start + size :], seq, fields)
 
 
 def _either_copy(segment: int, place: int, length: int, origin: int, offset: int) -> bytes:

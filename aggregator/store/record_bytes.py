@@ -1,11 +1,14 @@
 """One record's bytes: a head, extents, the rest of the request's body, and all else as MessagePack."""
 
 import json
+import re
 import struct
+from collections.abc import Callable
+from typing import TypeVar
 
 import msgspec
 
-from aggregator.model.record import Record, pack
+from aggregator.model.record import Record
 from aggregator.store import credentials
 from aggregator.store.capture import remove_credentials
 from shards.errors import describe
@@ -14,13 +17,22 @@ from shards.text import dumps
 # The length of what follows, a checksum, the number of extents, and the length of the rest of the body.
 HEAD = struct.Struct("<IQII")
 _AS_JSON = 1
-# Counting a byte of a raw stream takes about this much less than one of a prompt.
-_LIGHTER = 10
-# An error is all of its reply, or ends it but for such frames as the usage. So it starts this near to an end.
-_NEAR = 4096
+# Counting a byte of a raw stream, as it was before folding, takes about this much less than one of a prompt.
+_LIGHTER = 32
+# As an error's name, type or event has it. Folding keeps each of those whole, and the model's word is seldom so.
+_ERROR = re.compile(rb'error["\r\n:]')
+
+R = TypeVar("R", bound=Record)
+Fields = Callable[[bytes | memoryview], Record]  # decodes what follows the body
 
 _ENCODER = msgspec.msgpack.Encoder()
-_DECODER = msgspec.msgpack.Decoder(Record, ext_hook=lambda _, data: json.loads(bytes(data)))
+
+
+def decoder(kind: type[R]) -> Callable[[bytes | memoryview], R]:
+    return msgspec.msgpack.Decoder(kind, ext_hook=lambda _, data: json.loads(bytes(data))).decode
+
+
+fields = decoder(Record)
 
 
 def encode(record: Record) -> tuple[bytes, int]:
@@ -29,16 +41,14 @@ def encode(record: Record) -> tuple[bytes, int]:
     if type(record.request) is bytes and record.request:
         body = record.request
         record = msgspec.structs.replace(record, request=None)
-    if packed := pack(record.times, record.parts or []):
-        record = msgspec.structs.replace(record, times=[], parts=None, reads=packed)
     try:
         rest = _ENCODER.encode(record)
     except (UnicodeEncodeError, OverflowError):
         # MessagePack has no lone surrogates, and they must last until the chunks are joined.
-        parts = [p if type(p) is bytes else msgspec.msgpack.Ext(_AS_JSON, dumps(p)) for p in record.parts or ()]
+        parts = [msgspec.msgpack.Ext(_AS_JSON, dumps(part)) for part in record.parts or ()]
         rest = _ENCODER.encode(msgspec.structs.replace(record, parts=parts))
     encoded = b"".join([HEAD.pack(len(body) + len(rest), 0, 0, len(body)), body, rest])
-    return encoded, len(body) + len(rest) // (_LIGHTER if record.reads else 1)
+    return encoded, len(encoded) + (record.folded.size // _LIGHTER if record.folded else 0)
 
 
 def cleaned(encoded: bytes, weight: int, failed: bool, headers: credentials.Headers) -> tuple[bytes, int]:
@@ -49,21 +59,20 @@ def cleaned(encoded: bytes, weight: int, failed: bool, headers: credentials.Head
     secrets = credentials.of_headers(headers) + secrets
     if not (secrets or failed or body != sent or _may_have_error(encoded, start)):
         return encoded, weight
-    found = _DECODER.decode(memoryview(encoded)[start:])
+    found = fields(memoryview(encoded)[start:])
     found.request = body or None
     remove_credentials(found, secrets)
     return encode(found)
 
 
 def _may_have_error(encoded: bytes, start: int) -> bool:
-    """A search of every reply would add a tenth to the cost of recording."""
-    last_lines = max(encoded.rfind(b"\n", start, -_NEAR), start)
-    return encoded.find(b"error", last_lines) >= 0 or encoded.find(b"error", start, start + _NEAR) >= 0
+    at = encoded.find(b"error", start)  # many times as fast as the pattern
+    return at >= 0 and bool(_ERROR.search(encoded, at))
 
 
-def record(body: bytes, rest: bytes | memoryview, seq: int) -> Record:
+def record(body: bytes, rest: bytes | memoryview, seq: int, decode: Fields = fields) -> Record:
     try:
-        found = _DECODER.decode(rest)
+        found = decode(rest)
     except (msgspec.DecodeError, RecursionError) as error:
         return Record(unreadable=f"journal record {seq + 1}: {describe(error)}")
     found.request = body or found.request

@@ -1,9 +1,8 @@
 """What a reply's content holds that is not its answer: the prompt, text sent before, and reasoning between tags."""
 
 import re
-from itertools import pairwise
 
-from aggregator.model.reply import Channel, Choice, Reply
+from aggregator.model.reply import FEWEST_STEPS, Channel, Choice, Reply
 from aggregator.streams.dialect import choices_of_a_prompt, prompts_in
 from shards.text import Json
 
@@ -26,7 +25,6 @@ _TAGS = {
 _OPENS = re.compile(rf"\s*({'|'.join(map(re.escape, _TAGS))})")
 _NOT_BLANK = re.compile(r"\S")
 _BOS_CHARS = 32  # a server may echo the text of its beginning-of-sequence token too
-_FEWEST_STEPS = 3  # "a" and then "an" may be two tokens
 
 
 def remove_echo(reply: Reply, body: Json) -> None:
@@ -52,7 +50,7 @@ def _ends_with_a_copy(channel: Channel) -> bool:
     """Words that a model says over and over may come so by chance."""
     joined = channel.joined()
     said = joined[: len(joined) // 2]
-    if len(channel.times) <= _FEWEST_STEPS or joined != said + said:
+    if len(channel.times) <= FEWEST_STEPS or joined != said + said:
         return False
     return channel.pieces()[-1] == said and joined.find(said, 1) == len(said)
 
@@ -60,27 +58,18 @@ def _ends_with_a_copy(channel: Channel) -> bool:
 def only_new(channel: Channel, server_tokens: int | None) -> Channel:
     """Leave out text that was sent again: all of it in a last piece, or all so far in each piece."""
     texts = channel.texts
-    if len(texts) < 2:
+    if len(texts) < 2 or channel.so_far:
         return channel
     if _ends_with_a_copy(channel):
         return Channel(list(channel.times[:-1]), channel.pieces()[:-1])
-    if not texts[1].startswith(texts[0]) or channel.sizes()[-1] <= channel.sizes()[0]:
-        return channel
-    pieces = channel.pieces()
-    if not all(later.startswith(earlier) for earlier, later in pairwise(pieces)):
+    if not texts[1].startswith(texts[0]) or channel.sizes()[-1] <= channel.sizes()[0] or not channel.is_cumulative():
         return channel
     # One word over and over, in chunks that grow, looks the same. Then the server's count has all of them.
     joined = channel.joined()
-    steps = len(set(pieces))
-    copies = len(joined) // len(pieces[0])
-    if joined == pieces[0] * copies and (server_tokens or 0) >= copies:
-        return channel
-    if steps < _FEWEST_STEPS or 2 * steps <= len(pieces):
-        return channel
-    new = Channel()
-    for time, (earlier, later) in zip(channel.times, pairwise(["", *pieces]), strict=True):
-        new.add(time, later[len(earlier) :])
-    return new
+    copies = len(joined) // len(texts[0])
+    if joined != texts[0] * copies or (server_tokens or 0) < copies:
+        channel.keep_only_new()
+    return channel
 
 
 def thought(content: str) -> tuple[str, int] | None:

@@ -2,8 +2,6 @@
 
 import json
 import re
-from bisect import bisect_left
-from itertools import accumulate
 
 from aggregator.streams.sse import Frames
 
@@ -11,12 +9,9 @@ _BETWEEN = re.compile(r"(?:\xef\xbb\xbf)?+[\s,\[\]]*+(?=.)")  # it fails where n
 _DECODER = json.JSONDecoder(strict=False)
 
 
-def split(times: list[int], reads: list[bytes]) -> Frames:
-    """A frame takes the time of the read that completes it."""
-    joined = b"".join(reads)
-    ends = list(accumulate(map(len, reads)))
+def split(data: bytes) -> Frames:
     frames = Frames()
-    text = joined.decode("latin-1")  # a character for each byte, so that their places agree
+    text = data.decode("latin-1")  # a character for each byte, so that their places agree
     stop = 0
     while gap := _BETWEEN.match(text, stop):
         start = gap.end()
@@ -25,6 +20,6 @@ def split(times: list[int], reads: list[bytes]) -> Frames:
         except (ValueError, RecursionError):
             stop = text.find("\n{", start) + 1 or len(text)
             frames.cut = stop == len(text)
-        frames.times.append(times[bisect_left(ends, stop)])
-        frames.data.append(joined[start:stop])
+        frames.ends.append(stop)
+        frames.data.append(data[start:stop])
     return frames

@@ -1,17 +1,18 @@
 """Read a record's reply. Frames are recognized by their own shape, whatever the request's."""
 
 import re
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import msgspec
 
 from aggregator.model.codes import Code
-from aggregator.model.record import Record, pack
+from aggregator.model.record import Folded, Record
 from aggregator.model.reply import Reply
-from aggregator.streams import in_content, json_values, openai, plain, repeats, sse
+from aggregator.model.wire import BLOCK, Wire, with_fold
+from aggregator.streams import in_content, json_values, openai, plain, sse
 from aggregator.streams.dialect import Dialect, choices_asked
 from aggregator.streams.dialects import DIALECTS
-from aggregator.streams.repeats import Reads
+from aggregator.streams.repeats import Repeats
 from aggregator.streams.unread import Unread, layout
 from shards.errors import describe
 from shards.text import ANY, BAD_JSON, Json, loads
@@ -65,7 +66,7 @@ def parse(record: Record, body: Json | None = None) -> Reply:
         in_content.remove_echo(reply, body)
     if record.finish_reason:
         reply.finish(record.finish_reason)
-    if not (record.parts or record.reads) and record.response is None:
+    if not (record.parts or record.folded) and record.response is None:
         _judge_silence(record, reply)
     if reply.usage.output == 0 and reply.has_output():
         reply.usage.output = None  # from before the first token
@@ -88,11 +89,17 @@ def _judge_silence(record: Record, reply: Reply) -> None:
         reply.fail(code=Code.STREAM_CUT)
 
 
-def is_whole(received: bytes) -> bool:
+def is_whole(folded: Folded) -> bool:
     """Tell from its last frames whether a reply had come to its end, so that hanging up lost no output."""
-    start = len(received)
+    wire = Wire(folded)
+    received = wire.read(BLOCK)
     is_lines = received.startswith(b"{") and b"}\n{" in received
     opening = b"\n{" if is_lines else b"\ndata:"
+    if opening not in received:
+        received += wire.read(wire.left)
+    while wire.left:
+        received = received[-BLOCK:] + wire.read(BLOCK)
+    start = len(received)
     for _ in range(4):  # a finish reason, usage and [DONE], and one frame of any choice that goes on
         start = max(received.rfind(opening, 0, start), 0)
     reply = parse(Record(times=[0], parts=[received[start:]], cancelled=True))
@@ -123,26 +130,20 @@ class _Reader:
         return cast(D, self._dialects[kind])
 
     def stream(self) -> None:
+        """Add the chunks that the runner has parsed, and then the raw reads."""
         record = self._record
-        if packed := record.reads or pack(record.times, record.parts or []):
-            reads = Reads(packed)
-            taken = repeats.add(self.reply, reads, self._frames) if repeats.AVAILABLE else 0
-            self._raw(*reads.after(taken), begun=taken > 0)
-        elif record.parts and set(map(type, record.parts)) == {str} and all(record.parts):
+        if record.parts and set(map(type, record.parts)) == {str} and all(record.parts):
             self.reply.choices[0].content.extend(record.times, record.parts)
         elif record.parts:
-            self._parts(record.times, record.parts)
+            record = with_fold(record)
+            self._parts(record)
+        if record.folded:
+            self._raw(Wire(record.folded))
 
-    def _parts(self, all_times: list[int], parts: list[Any]) -> None:
-        """Add the chunks that the runner has parsed, and then the raw reads."""
+    def _parts(self, record: Record) -> None:
         reply = self.reply
-        times = []
-        reads = []
-        for time, part in zip(all_times, parts, strict=True):
-            if type(part) is bytes:
-                times.append(time)
-                reads.append(part)
-            elif type(part) is not str:
+        for time, part in zip(record.times, record.parts or (), strict=True):
+            if type(part) is not str:
                 try:
                     self._dialect(openai.Chat).delta(reply.choices[0], time, msgspec.convert(part, openai.Delta))
                     self._unread.check(time, part, openai.DELTA_FIELDS)
@@ -150,28 +151,28 @@ class _Reader:
                     reply.cannot_read(time, f"a chunk cannot be read: {describe(error)}")
             elif part:
                 reply.choices[0].content.add(time, part)
-            elif not reads:
+            elif not record.folded:
                 reply.choices[0].empty_chunks.append(time)
         reply.api = None  # the runner has parsed these, and cannot say which choice each is of
-        if reads:
-            self._raw(times, reads)
 
-    def _raw(self, times: list[int], reads: list[bytes], begun: bool = False) -> None:
-        """`begun` says that these are the rest of a stream of events."""
+    def _raw(self, wire: Wire) -> None:
         reply = self.reply
         record = self._record
-        joined = b"".join(reads)
-        opening = None if begun else _JSON.match(joined)
-        if opening and _STREAMED.match(joined, opening.end()):
-            self._frames(json_values.split(times, reads))
+        start = wire.start(1)
+        if not start.startswith((b"data:", b"event:")):
+            start = wire.start(BLOCK)
+        opening = _JSON.match(start)
+        if opening and _STREAMED.match(start, opening.end()):
+            while data := wire.read(BLOCK):
+                self._frames(wire, len(data), json_values.split(data))
         elif opening:
-            return self.response(joined[opening.end() :])
-        elif self._refused and not begun and b"data:" not in joined:
-            return self.response(joined)
-        elif reads:
-            self._frames(sse.split_regular(times, reads, joined) or sse.split(times, reads))
-            if not (reply.choices or begun or _EVENTS.match(joined)):
-                self._foreign(joined)
+            return self.response(wire.read(wire.left)[opening.end() :])
+        elif self._refused and b"data:" not in start:
+            return self.response(wire.read(wire.left))
+        else:
+            self._events(wire)
+            if not (reply.choices or _EVENTS.match(start)):
+                self._foreign(start)
         for error in self._errors:
             reply.fail(error)
         self._close()
@@ -187,7 +188,7 @@ class _Reader:
         reply.streamed = False
         try:
             # SGLang answers a batch with a list.
-            responses = json_values.split([0], [body]).data if body.startswith(b"[") else [body]
+            responses = json_values.split(body).data if body.startswith(b"[") else [body]
             for each in responses:
                 self._frame(self._record.end_ns, each)
         except _UNREADABLE as error:
@@ -215,28 +216,26 @@ class _Reader:
             if not response_follows:
                 reply.fail(code=Code.NO_CHOICE)
 
-    def _frames(self, frames: sse.Frames) -> plain.Shape | None:
-        """Add frames, and return the shape of a run that may follow them."""
-        times = frames.times
-        data = frames.data
-        at = 0
+    def _events(self, wire: Wire) -> None:
+        repeats = Repeats(self.reply, wire)
+        while data := wire.read(1):
+            frames = sse.split(data)
+            if shape := self._frames(wire, len(data), frames):
+                repeats.add(shape, frames.data[-1])
+
+    def _frames(self, wire: Wire, size: int, frames: sse.Frames) -> plain.Shape | None:
+        """Add the frames of the last `size` bytes that were read. Return the shape of a run that may follow them."""
         shape = None
         self._errors += frames.errors
-        rest = iter(data)  # it stays one frame ahead of `at`
-        next(rest, None)
-        while at < len(data):
+        for end, data in zip(frames.ends, frames.data, strict=True):
+            time = wire.time_at(wire.at - size + end)  # of the read that completes it
             try:
-                shape = self._frame(times[at], data[at])
+                shape = self._frame(time, data)
             except _UNREADABLE as error:
                 shape = None
-                self._cut = frames.cut and at == len(data) - 1
+                self._cut = frames.cut and end == size and not wire.left
                 if not self._cut:
-                    self.reply.cannot_read(times[at], f"a frame cannot be read ({describe(error)})")
-            at += 1
-            if shape:
-                at += plain.add_run(self.reply, shape, frames, rest, at)
-            else:
-                next(rest, None)
+                    self.reply.cannot_read(time, f"a frame cannot be read ({describe(error)})")
         return shape
 
     def _frame(self, time: int, data: bytes) -> plain.Shape | None:

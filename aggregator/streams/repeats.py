@@ -1,75 +1,61 @@
-"""The fastest path: events that repeat the one before but for its text are read in C, by native/frames.c."""
+"""Take a run of frames straight from their folded slots, where they differ only in their text and in what does not
+matter.
 
-import re
-from bisect import bisect_left, bisect_right
-from collections.abc import Callable
-from itertools import pairwise
+A *probe* is the frame before the run with a mark in each slot. If the shape's narrow decoder takes the probe, it would
+take any frame of the run, and the mark that comes out as the text tells which slot has the text.
+"""
 
-from aggregator.model.record import Packed
+import secrets
+
 from aggregator.model.reply import Reply
-from aggregator.streams import plain, sse
+from aggregator.model.wire import Wire
+from aggregator.streams import sse
+from aggregator.streams.plain import Shape, take_usage
 from shards.text import BAD_JSON
 
-try:
-    from shards import _native
-except ImportError:
-    AVAILABLE = False
-else:
-    AVAILABLE = True
-
-# One comment, or one line of data with or without a name.
-_EVENT = re.compile(rb"(?:(?:event: ?(?!error\r?\n)[\w.]+\r?\n)?data: ?([^\r\n]*)|:[^\r\n]*)\r?\n(\r?)\n")
-# An event that is read here, alone, costs as much as this many on the general path. It stops when that has not paid.
-_COST = 8
-_CREDIT = 64
+# Digits pass as a string and as a number. With a slot's number after them, they are still a possible count.
+_MARK = str(10**8 + secrets.randbelow(10**8))
+_MOST_SLOTS = 1000
 
 
-class Reads:
-    def __init__(self, packed: Packed) -> None:
-        import numpy as np  # which `import tokenlane` must not load
+class Repeats:
+    def __init__(self, reply: Reply, wire: Wire) -> None:
+        self._reply = reply
+        self._wire = wire
+        self._refused: list[bytes] = []
 
-        self.data = packed.data
-        self.times = np.add.accumulate(np.frombuffer(packed.steps, np.int64)).data
-        self.ends = np.add.accumulate(np.frombuffer(packed.sizes, np.uint32).astype(np.int64)).data
-
-    def time_at(self, size: int) -> int:
-        """Return when this many bytes had come."""
-        return self.times[bisect_left(self.ends, size)]
-
-    def after(self, size: int) -> tuple[list[int], list[bytes]]:
-        """Return the times and the reads, without their first bytes."""
-        first = bisect_right(self.ends, size) if size else 0
-        rest = bytes(self.data[size:])
-        ends = [end - size for end in self.ends[first:].tolist()]
-        return self.times[first:].tolist(), [rest[start:stop] for start, stop in pairwise([0, *ends])]
-
-
-def add(reply: Reply, reads: Reads, add_frames: Callable[[sse.Frames], plain.Shape | None]) -> int:
-    """Add events from the first on, while they mostly repeat. Return how many bytes they were."""
-    at = 0
-    credit = _CREDIT
-    data = reads.data
-    while credit > 0:
-        event = _EVENT.match(data, at)
-        if not event:
-            break
-        start = at
-        at = event.end()
-        credit -= _COST
-        shape = add_frames(sse.Frames([reads.time_at(at - len(event[2]))], [event[1]])) if event[1] else None
-        if not (shape and _fits(shape, event[1])):
-            continue
-        if run := _native.scan(data, reads.ends, reads.times, start, at, shape.key, shape.loose):
-            last, at, text, times, sizes = run
-            getattr(reply.choices[0], shape.channel).add_packed(text, times, sizes)
+    def add(self, shape: Shape, model: bytes) -> None:
+        """Add the frames that repeat the one that was just read. `model` is its data."""
+        wire = self._wire
+        channel = getattr(self._reply.choices[0], shape.channel)
+        stretches = wire.frames.stretches()
+        if not 0 < len(stretches) <= _MOST_SLOTS or stretches == self._refused or channel.so_far:
+            return
+        plan = _plan(shape, model, stretches)
+        if not plan:
+            self._refused = stretches
+            return
+        text, times, sizes, wire.at = wire.frames.run(*plan, wire.at, wire.times, wire.ends)
+        if text:
+            channel.add_packed(text, times, sizes)
             if shape.has_usage:
-                plain.end_run(reply, shape, bytes(data[last + event.start(1) - start : at]))
-            credit += len(times) // 8
-    return at
+                take_usage(self._reply, shape, sse.split(wire.frames.last()).data[0])
 
 
-def _fits(shape: plain.Shape, frame: bytes) -> bool:
+def _plan(shape: Shape, model: bytes, stretches: list[bytes]) -> tuple[int, bytes, int] | None:
+    """Return the first arguments of `Unfold.run`."""
+    marked = [b"%b%b%03d" % (stretch, _MARK.encode(), slot) for slot, stretch in enumerate(stretches[:-1])]
+    probe = b"".join([*marked, stretches[-1]])
+    frames = sse.split(probe)
+    if len(frames.data) != 1 or frames.errors or frames.cut or frames.ends[0] < len(probe) - 1:
+        return None
     try:
-        return bool(shape.decode(frame))
+        shape.decode(model)
+        text = shape.text(shape.decode(frames.data[0]))
     except BAD_JSON:
-        return False
+        return None
+    spare = len(probe) - frames.ends[0]
+    if _MARK not in text:
+        return -1, text.encode(), spare
+    is_whole = len(text) == len(_MARK) + 3
+    return (int(text[-3:]), b"", spare) if is_whole else None

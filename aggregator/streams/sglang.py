@@ -1,7 +1,5 @@
 """SGLang's own `/generate`. Each frame has all the text so far, unless the server was told to send only what is new."""
 
-from itertools import pairwise
-
 import msgspec
 
 from aggregator.model.reply import Choice, text_of
@@ -14,7 +12,8 @@ from shards.text import Json
 
 class _Step(msgspec.Struct, gc=False):
     time: int
-    text: str
+    grows: bool  # its text begins with that of the step before
+    text: str  # without that beginning
     tokens: int  # so far
     ids: int | None  # how many the frame has
     finishes: bool
@@ -28,6 +27,7 @@ class Generate(Dialect):
     fields = layout("error text meta_info")
 
     _steps: dict[int, list[_Step]] = msgspec.field(default_factory=dict)
+    _texts: dict[int, str] = msgspec.field(default_factory=dict)  # each choice's latest
     _latest: dict[int, Json] = msgspec.field(default_factory=dict)  # each choice's `meta_info`
 
     @staticmethod
@@ -51,7 +51,11 @@ class Generate(Dialect):
         choice = reply.choices[index]
         reason = facts.get("finish_reason")
         ids = frame.get("output_ids")
-        step = _Step(time, text_of(frame, "text"), count_of(facts, "completion_tokens"), ids and len(ids), bool(reason))
+        text = text_of(frame, "text")
+        before = self._texts.get(index, "")
+        tokens = count_of(facts, "completion_tokens")
+        step = _Step(time, text.startswith(before), text.removeprefix(before), tokens, ids and len(ids), bool(reason))
+        self._texts[index] = text
         self._steps.setdefault(index, []).append(step)
         self._latest[index] = facts
         if reason:
@@ -76,20 +80,19 @@ class Generate(Dialect):
 
 
 def _is_cumulative(steps: list[_Step]) -> bool:
-    texts = [step.text for step in steps if not step.finishes]  # the last may have lost a stop string
-    if len(texts) < 2:
-        texts = [step.text for step in steps]
-    if not all(later.startswith(earlier) for earlier, later in pairwise(texts)):
+    later = [step for step in steps[1:] if not step.finishes] or steps[1:]  # the last may have lost a stop string
+    if not all(step.grows for step in later):
         return False
-    return texts[0] != texts[-1] or steps[-1].ids == steps[-1].tokens
+    return any(step.text for step in later) or steps[-1].ids == steps[-1].tokens
 
 
 def _fill(choice: Choice, steps: list[_Step]) -> None:
     cumulative = _is_cumulative(steps)
     sent = 0  # characters
     tokens = 0
+    whole = ""
     for step in steps:
-        text = step.text
+        text = whole = whole + step.text if step.grows else step.text
         if cumulative:
             text = text[sent:]
             sent += len(text)

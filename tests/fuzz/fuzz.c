@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "count.h"
-#include "frames.h"
+#include "fold.h"
 
 enum { MOST = 16 };
 static Bytes stored[MOST];
@@ -75,27 +75,67 @@ static void loader(const u8 *data, size_t size) {
     free(bytes);
 }
 
-/* The first line is the model event. What comes out is valid UTF-8, within the reads, and adds up. */
-static void scanner(const u8 *data, size_t size) {
-    static const char loose[] = "\"id\"created\"completion_tokens\"";
-    const u8 *line = memchr(data, '\n', size);
-    if (!line) return;
-    int64_t ends[3] = {size / 3, size / 2, size}, times[3] = {1, 2, 3}, total = 0;
-    Run run;
-    assert(scan_frames((Wire){{data, size}, ends, times, 3}, 0, line + 1 - data, (Bytes){(const u8 *)"content", 7},
-                       (Bytes){(const u8 *)loose, sizeof loose - 1}, &run));
-    assert(run.last < run.stop && run.stop <= size && run.times.size == run.sizes.size);
-    for (size_t at = 0; at < run.sizes.size; at += 8) total += load64(run.sizes.at + at);
-    Bytes text = valid(run.text.at, run.text.size);
-    assert((size_t)total == run.text.size && text.size == run.text.size);
-    free((void *)text.at), free(run.text.at), free(run.times.at), free(run.sizes.at);
+/* The first byte chooses the cuts. Unfolding gives back the bytes, the cuts and the times. */
+static void fold(const u8 *data, size_t size) {
+    Fold folding = {0};
+    Buffer times = {0}, ends = {0}, found_times = {0}, found_ends = {0}, ending = {0}, out = {0};
+    u64 random = data[0];
+    for (u64 at = 1, end; at < size; at = end) {
+        random = random * 6364136223846793005u + 1442695040888963407u;
+        size_t length = data[0] ? (random >> 33) % (data[0] + 1u) : size;
+        length = length < size - at ? length : size - at;
+        u8 *read = memcpy(malloc(length + !length), data + at, length);
+        end = at + length;
+        assert(fold_feed(&folding, (Bytes){read, length}, random));
+        assert(append(&times, &random, 8) && append(&ends, &(u64){end - 1}, 8));
+        free(read);
+    }
+    assert(fold_ending(&folding, &ending) && append(&folding.frames, ending.at, ending.size));
+    Unfold unfold = {.frames = {folding.frames.at, folding.frames.size}};
+    if (size > 1) {
+        assert(!unfold_reads((Bytes){folding.reads.at, folding.reads.size}, &found_times, &found_ends));
+        assert(found_times.size == times.size && !memcmp(found_times.at, times.at, times.size));
+        assert(!memcmp(found_ends.at, ends.at, ends.size));
+        assert(!unfold_frames(&unfold, SIZE_MAX, &out) && out.size == size - 1 && !memcmp(out.at, data + 1, out.size));
+    }
+    fold_free(&folding), pattern_free(&unfold.pattern);
+    free(times.at), free(ends.at), free(found_times.at), free(found_ends.at), free(ending.at), free(out.at);
+}
+
+/* Any bytes are read as folded frames, with runs and without. A run's text is valid UTF-8 and adds up, and both ways
+   come to the same frames at the same places. */
+static void unfold(const u8 *data, size_t size) {
+    Unfold fast = {.frames = {data + 1, size - 1}}, slow = fast;
+    Buffer out = {0}, times = {0}, ends = {0};
+    int64_t reads[3] = {10, 100, 1000};
+    u64 position = 0, slow_position = 0;
+    unfold_reads(fast.frames, &times, &ends);
+    for (bool clear; out.size = 0, !unfold_frames(&fast, 1, &out) && out.size && !unfold_roles(&fast, &clear);) {
+        Run run = {data[0] % 4, {(const u8 *)"a", 1},           data[0] / 4 % 2, reads, reads,
+                   3,           .position = position + out.size};
+        Outcome outcome = clear ? unfold_run(&fast, &run) : SOUND;
+        Bytes text = valid(run.text.at, run.text.size);
+        u64 total = 0;
+        for (size_t at = 0; at < run.sizes.size; at += 8) total += load64(run.sizes.at + at);
+        assert(total == run.text.size && text.size == total && run.times.size == run.sizes.size);
+        free((void *)text.at), free(run.text.at), free(run.times.at), free(run.sizes.at);
+        if (outcome) break;
+        for (position = run.position; slow_position < position; slow_position += out.size)
+            assert((out.size = 0, !unfold_frames(&slow, 1, &out) && out.size));
+        assert(settle(&fast.pattern, fast.frames) && slow_position == position);
+        assert(out.size == fast.pattern.frame.size && !memcmp(out.at, fast.pattern.frame.at, out.size));
+    }
+    pattern_free(&fast.pattern), pattern_free(&slow.pattern), free(out.at), free(times.at), free(ends.at);
 }
 
 int LLVMFuzzerTestOneInput(const u8 *data, size_t size) {
     static void (*target)(const u8 *, size_t);
     if (!target) {
         const char *name = getenv("TARGET");
-        target = !strcmp(name, "kernel") ? kernel : !strcmp(name, "loader") ? loader : scanner;
+        target = !strcmp(name, "kernel")   ? kernel
+                 : !strcmp(name, "loader") ? loader
+                 : !strcmp(name, "fold")   ? fold
+                                           : unfold;
         load_models();
     }
     if (size) target(data, size);

@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+from aggregator.model import wire
 from shards.engines import probes
 from shards.engines.native import compiler, grammars
 from tests.models import SHARED, model
@@ -11,7 +12,7 @@ from tokenlane import TokenCounter
 
 
 def main(folder):
-    for name in ("models", "kernel", "loader", "scanner"):
+    for name in ("models", "kernel", "loader", "fold", "unfold"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     names = ["small-nfc", "small-fallback", "small-kimi-k2", "smollm2", *["deepseek-v3"] * SHARED.exists()]
     for number, name in enumerate(names):
@@ -22,7 +23,12 @@ def main(folder):
             (folder / f"kernel/{number}-{place}").write_bytes(bytes([2 * number + place % 2]) + text.encode())
             (folder / f"loader/{number}-{place}").write_bytes(bytes([16 + number]) + bytes(5) + text.encode())
     frames = [frame(content=text, usage={"completion_tokens": n}) for n, text in enumerate(["a", "é😀", '"\n', "b"], 1)]
-    (folder / "scanner/0").write_bytes(b"".join(it[:-1] for it in frames))
+    numbers = [
+        b'data: {"p": -0.%de-5, "bytes": [%d, 7], "text": "%b"}\r\n\r\n' % (n, n, b"word " * n) for n in (1, 2, 20, 21)
+    ]
+    for number, stream in enumerate([frames, numbers, [it[6:-1] for it in frames]]):
+        (folder / f"fold/{number}").write_bytes(bytes([50 * number]) + b"".join(stream))
+        (folder / f"unfold/{number}").write_bytes(bytes([number]) + wire.fold([0] * len(stream), stream).frames)
 
 
 if __name__ == "__main__":

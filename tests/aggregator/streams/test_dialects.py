@@ -5,8 +5,7 @@ import json
 import pytest
 from pytest import approx
 
-from aggregator.streams.parse import is_whole
-from tests.support import chat, frame
+from tests.support import chat, frame, is_whole
 
 
 def event(value):

@@ -1,4 +1,4 @@
-"""Seeded properties: cuts change nothing, and each fast path equals the general one."""
+"""Seeded properties: cuts change nothing, and a run of folded frames equals the general path."""
 
 import json
 import random
@@ -7,11 +7,11 @@ from itertools import accumulate, pairwise, product
 import pytest
 
 from aggregator.model.record import Record
-from aggregator.model.reply import merge_chunks
-from aggregator.streams import openai, plain, repeats, sse
-from aggregator.streams.parse import is_whole, parse
+from aggregator.model.reply import Channel, merge_chunks
+from aggregator.streams import sse
+from aggregator.streams.parse import parse
 from tests.aggregator.streams.events import messages_stream, responses_stream
-from tests.support import frame
+from tests.support import frame, is_whole, without_extension
 
 TEXTS = [" a", "é", "世界", "😀", '"', "\\", "\n\n", "data: ", '","', "[DONE]", "?", '"content":"x"']
 RAW = ['a","b', 'a",\n"b', "a\\", ',"b', "\\ud83d", "\\u00", "", 'a", "reasoning": "b', "a\rb", "\udcff"]
@@ -61,6 +61,7 @@ def _event(kind, delta):
     return f"event: {kind}\n".encode() + _data({"type": kind, "delta": delta})
 
 
+LOGPROBS = {"content": [{"token": "@", "logprob": -0.77, "bytes": [32, 77], "small": 1e-77}]}
 # Each has an @ for its text, and may have a # for a number that changes.
 MODELS = [
     [frame(reasoning_content="@", content=None), frame(content="@")],
@@ -68,6 +69,9 @@ MODELS = [
     [frame(content="@", usage={"prompt_tokens": 3, "completion_tokens": "#"}).replace(b'"#"', b"#")],
     [_data({"note": {"text": "@"}, "choices": [{"text": "same"}]}), _data({"choices": [{"text": "@"}], "id": "#"})],
     [frame(content="@").replace(b"null}\n", b'null, "obfuscation": "#@", "created": 1#}\n')],
+    [frame(content="", reasoning="@"), frame(content="@", reasoning=""), frame(content=" same", id="#")],
+    [_data({"choices": [{"delta": {"content": "@"}, "logprobs": LOGPROBS}]}).replace(b"77", b"#")],
+    [b"id: #\n" + frame(content="@"), _data({"#": 1, "choices": [{"delta": {"content": "@", "note": "#"}}]})],
     [_event("content_block_delta", {"type": f"{field}_delta", field: "@"}) for field in ("thinking", "text")],
     [_event(f"response.{kind}.delta", "@") for kind in ("reasoning_text", "reasoning_summary_text", "output_text")],
 ]
@@ -125,44 +129,51 @@ def test_any_cutting_gives_the_same_reply(seed):
         assert facts(reads, [0] * len(reads)) == whole
 
 
+def taken_in_runs(monkeypatch):
+    """Return a list that gets the number of frames in each run."""
+    runs, add_packed = [], Channel.add_packed
+    monkeypatch.setattr(Channel, "add_packed", lambda *given: (runs.append(len(given[2]) // 8), add_packed(*given)))
+    return runs
+
+
 @pytest.mark.parametrize("seed", range(2))
-def test_the_fast_paths_equal_the_general_one(seed, monkeypatch):
-    rng, used = random.Random(seed), set()
-    cases = [cut(rng, stream(rng)) for _ in range(100)]
+def test_runs_equal_the_general_path(seed, monkeypatch):
+    rng, runs = random.Random(seed), taken_in_runs(monkeypatch)
+    cases = [cut(rng, stream(rng)) for _ in range(150)]
     # Broken strings that may make whole ones when they are decoded side by side.
     for pair in list(product(RAW, RAW))[seed::2]:
-        texts = [text.encode(errors="surrogateescape") for text in (*"a" * 40, *pair, "a")]
+        texts = [text.encode(errors="surrogateescape") for text in (*"ab" * 4, *pair, "a")]
         cases.append([frame(content="@").replace(b"@", text) for text in texts])
-
-    def spy(module, name):
-        inner = getattr(module, name)
-        monkeypatch.setattr(module, name, lambda *given: (result := inner(*given), result and used.add(name))[0])
-
-    for module, name in ((sse, "split_regular"), (plain, "add_run"), (repeats._native, "scan")):
-        spy(module, name)
     fast = list(map(facts, cases))
-    assert used == {"split_regular", "add_run", "scan"}
-    monkeypatch.setattr(repeats, "AVAILABLE", False)
-    assert fast == list(map(facts, cases))  # as without a compiler
-    for module, name in ((sse, "split_regular"), (openai, "shape"), (plain, "event")):
-        monkeypatch.setattr(module, name, lambda *_: None)
-    used.clear()
+    assert sum(runs) > 5000
+    runs.clear()
+    without_extension(monkeypatch)
     for reads, found in zip(cases, fast, strict=True):
         assert found == facts(reads)
-    assert not used
+    assert not runs
 
 
-def test_the_scanner_equals_the_parser_on_frames_with_a_changed_byte(monkeypatch):
+@pytest.mark.parametrize("kind", [0, 1, 2, 4, 5, 6, 8])
+@pytest.mark.parametrize("ragged", [False, True])
+def test_usual_streams_are_taken_in_runs(kind, ragged, monkeypatch):
+    runs = taken_in_runs(monkeypatch)
+    frames = [it.replace(b"#", b"%d" % n).replace(b"@", b" %d" % n) for it in MODELS[kind] for n in range(1, 91)]
+    joined = b"".join(frames)
+    facts([joined[at : at + 333] for at in range(0, len(joined), 333)] if ragged else frames)
+    assert sum(runs) >= len(frames) - 2 * len(MODELS[kind])
+
+
+def test_runs_equal_the_general_path_on_frames_with_a_changed_byte(monkeypatch):
     rng, cases = random.Random(0), []
     for _ in range(1500):
         model = rng.choice(rng.choice(MODELS))
         frames = [model.replace(b"#", b"%d" % n).replace(b"@", b"\\u00e9 \xc3\xa9") for n in range(8, 28)]
         changed = bytearray(frames[at := rng.randrange(len(frames))])
-        changed[rng.randrange(len(changed))] = rng.choice(b'"\\{}:,01 \n\re.\xff')
+        changed[rng.randrange(len(changed))] = rng.choice(b'"\\{}:,01 \n\re.\xff-[]')
         frames[at : at + rng.choice([1, 5])] = [bytes(changed)] * 3
         cases.append(cut(rng, frames))
     fast = list(map(facts, cases))
-    monkeypatch.setattr(repeats, "AVAILABLE", False)
+    without_extension(monkeypatch)
     assert [reads for reads, found in zip(cases, fast, strict=True) if found != facts(reads)] == []
 
 
@@ -177,7 +188,7 @@ def test_no_value_of_the_wrong_type_raises():
     rng = random.Random(0)
     sglang = [_data({"text": " a", "meta_info": {"completion_tokens": 1}})]
     for frames in (responses_stream(" a", " b"), messages_stream(" a", " b"), ODD[:10], sglang):
-        values = list(map(json.loads, sse.split([0], [b"".join(frames)]).data))
+        values = list(map(json.loads, sse.split(b"".join(frames)).data))
         for _ in range(300):
             reply = parse(Record(times=list(range(len(values))), parts=[_data(spoil(value)) for value in values]))
             for choice in reply.choices.values():

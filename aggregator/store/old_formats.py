@@ -1,23 +1,51 @@
-"""Read the units of format 1, which are not compressed. Each record has its own checksum."""
+"""Read the units of earlier formats.
+
+Those of format 1 are not compressed, and each record has its own checksum. Those of format 2 are as today's, but for
+how a record holds raw reads.
+"""
 
 import os
 import struct
+from array import array
 from collections.abc import Iterator
-from itertools import islice, pairwise
+from io import BytesIO
+from itertools import accumulate, islice, pairwise
 from typing import Any
 
+import msgspec
 from xxhash import xxh3_64_intdigest
 
 from aggregator.model.record import Record
-from aggregator.store import record_bytes
+from aggregator.store import packing, record_bytes
 from aggregator.store.record_bytes import HEAD
 from shards.inputs import MAX_BYTES
 
-MAGIC = b"\xfeTLU"
 _EXTENT = struct.Struct("<QI")  # earlier bytes of the segment, which begin the body
 
 
-def decode(encoded: memoryview, seq: int, segment: int) -> Record:
+class _Packed(msgspec.Struct, array_like=True):
+    steps: bytes  # an int64 for each read: its time, less that of the one before
+    sizes: bytes  # a uint32 for each read
+    data: bytes
+
+
+class _Record2(Record):
+    reads: _Packed | None = None
+
+
+_fields_2 = record_bytes.decoder(_Record2)
+
+
+def decode_2(encoded: tuple[bytes, bytes], seq: int, segment: int) -> Record:
+    record = packing.decode(encoded, seq, segment, _fields_2)
+    if isinstance(record, _Record2) and record.reads:
+        record.times = list(accumulate(array("q", record.reads.steps)))
+        record.parts = list(map(BytesIO(record.reads.data).read, array("I", record.reads.sizes)))
+        record.reads = None
+    return record
+
+
+def decode_1(encoded: memoryview, seq: int, segment: int) -> Record:
     """`segment` is the descriptor of the file that holds the record."""
     try:
         _, checksum, count, size = HEAD.unpack_from(encoded)
@@ -34,7 +62,7 @@ def decode(encoded: memoryview, seq: int, segment: int) -> Record:
     return record_bytes.record(body, rest, seq)
 
 
-def ends(data: Any, position: int) -> Iterator[int]:
+def ends_1(data: Any, position: int) -> Iterator[int]:
     """Yield where each whole record ends."""
     while position + HEAD.size <= len(data):
         position += HEAD.size + HEAD.unpack_from(data, position)[0]
@@ -42,9 +70,9 @@ def ends(data: Any, position: int) -> Iterator[int]:
             yield position
 
 
-def split(segment: int, offset: int, length: int, count: int) -> list[memoryview]:
+def split_1(segment: int, offset: int, length: int, count: int) -> list[memoryview]:
     data = os.pread(segment, length, offset)
     view = memoryview(data)
-    stops = list(islice(ends(data, 0), count))
+    stops = list(islice(ends_1(data, 0), count))
     stops += [len(data)] * (count - len(stops))
     return [view[start:stop] for start, stop in pairwise([0, *stops])]
