@@ -1,7 +1,9 @@
-"""Count a file of request records as MLPerf endpoints counts its requests."""
+"""What Tokenlane is measured against: MLPerf endpoints' way to count, and the best script that a user could write."""
 
+import fastokens
 import msgspec
 from transformers import AutoTokenizer
+from transformers.utils.chat_template_utils import _compile_jinja_template
 
 from tests.models import model
 
@@ -62,3 +64,19 @@ class Baseline:
         outputs = self.texts(["".join(reply) for reply in replies])
         self.texts(["".join(reply[1:]) for reply in replies])  # for TPOT
         return list(map(list, zip(prompts, outputs, strict=True)))
+
+
+class Script:
+    """A compiled template and the fastest exact engine, once. It stores nothing, times nothing and makes no report."""
+
+    def __init__(self, name):
+        self._template = _compile_jinja_template(AutoTokenizer.from_pretrained(model(name)).chat_template)
+        self._engine = fastokens.Tokenizer.from_file(f"{model(name)}/tokenizer.json")
+
+    def totals(self, exchanges):
+        """Return the total ISL and OSL of some bodies and their frames."""
+        prompts = [self._template.render(**body, add_generation_prompt=True) for body, _ in exchanges]
+        replies = [
+            "".join([_decode(frame[6:]).choices[0].delta.content for frame in frames[:-1]]) for _, frames in exchanges
+        ]
+        return [len(self._engine.encode_batch_flat(texts, False, False)[0]) // 4 for texts in (prompts, replies)]

@@ -1,55 +1,101 @@
-"""What an adapter or the proxy records in the commonest benchmark: random tokens in, and 1,024 raw frames out."""
+"""What an adapter or the proxy records: each request's body, and the raw frames of its reply. A frame has one token."""
 
 import functools
 import json
 import random
+from itertools import accumulate, pairwise, takewhile
 
 from tokenizers import Tokenizer
 
 from bench import corpus
 from tests.models import model
 
-# Each shape's frames, and its prompt's tokens.
-SHAPES = {"plain": ("plain", 1024), "usage": ("usage", 1024), "padded": ("padded", 1024), "plain 8k": ("plain", 8192)}
-TOKENS, _REPLY_CHARS = 1024, 7000
+TOKENS, TURNS = 1024, 25
 
 
 @functools.cache
-def _tokens():
+def _vocabulary():
+    """Return each token's text as JSON, the tokens that are whole text, and the tokens of some megabytes of code."""
     engine = Tokenizer.from_file(f"{model('qwen3')}/tokenizer.json")
     texts = engine.decode_batch([[id] for id in range(engine.get_vocab_size(False))])
-    return (
-        engine,
-        [json.dumps(text, ensure_ascii=False) for text in texts],
-        [it for it in texts if it and "\ufffd" not in it],
-    )
+    source = corpus.source().encode("ascii", "ignore").decode()
+    parts = [source[at : at + 20_000] for at in range(0, len(source), 60_000)]
+    code = [id for found in engine.encode_batch_fast(parts, add_special_tokens=False) for id in found.ids]
+    return [json.dumps(it, ensure_ascii=False) for it in texts], [it for it in texts if it and "\ufffd" not in it], code
 
 
-def traffic(shape, count, seed):
-    """Yield each request's body, and its frames: vLLM's, alone or with running usage or OpenAI's padding."""
-    (engine, quoted, words), rng, (kind, isl) = _tokens(), random.Random(seed), SHAPES[shape]
-    pads = ["".join(rng.choices("abcdefghXYZ012", k=rng.randint(1, 14))) for _ in range(997)]
-    for number in range(count):
-        at = (seed * count + number) * _REPLY_CHARS % (len(corpus.source()) - _REPLY_CHARS)
-        reply = corpus.source()[at : at + _REPLY_CHARS].encode("ascii", "ignore").decode()
-        envelope = f'"id":"chatcmpl-{rng.getrandbits(128):032x}","object":"chat.completion.chunk","created":1798195254'
-        start, frames = f'data: {{{envelope},"model":"m","choices":[{{"index":0,"delta":{{', []
-        for made, id in enumerate(engine.encode(reply, add_special_tokens=False).ids[:TOKENS], 1):
-            extra = f',"obfuscation":"{pads[(number + made) % 997]}"' if kind == "padded" else ""
-            if kind == "usage":
-                extra = f',"usage":{{"prompt_tokens":{isl},"total_tokens":{isl + made},"completion_tokens":{made}}}'
-            rest = f'"logprobs":null,"finish_reason":null,"token_ids":null}}]{extra}}}'
-            frames.append(f'{start}"content":{quoted[id]}}},{rest}\n\n'.encode())
-        frames.append(f'{start}}},"finish_reason":"length"}}]}}\n\ndata: [DONE]\n\n'.encode())
-        yield {"messages": [{"role": "user", "content": "".join(rng.choices(words, k=isl))}]}, frames
+def _reply(rng, tokens, extra=lambda made: ""):
+    """Return vLLM's frames for some code. `extra` gives more fields for each."""
+    quoted, _, code = _vocabulary()
+    at = rng.randrange(len(code) - tokens)
+    envelope = f'"id":"chatcmpl-{rng.getrandbits(128):032x}","object":"chat.completion.chunk","created":1798195254'
+    start = f'data: {{{envelope},"model":"m","choices":[{{"index":0,"delta":{{'
+    rest = '"logprobs":null,"finish_reason":null,"token_ids":null}]'
+    made = enumerate(code[at : at + tokens], 1)
+    frames = [f'{start}"content":{quoted[id]}}},{rest}{extra(number)}}}\n\n'.encode() for number, id in made]
+    return [*frames, f'{start}}},"finish_reason":"length"}}]}}\n\ndata: [DONE]\n\n'.encode()]
 
 
-def record(aggregator, exchanges):
-    """Frames come 20 ms apart, give or take a few, as they do from a real server."""
-    rng = random.Random(0)
-    gaps = [int(rng.gauss(20e6, 2e6)) for _ in range(TOKENS * 64)]
-    for number, (body, frames) in enumerate(exchanges):
-        request = aggregator.request(body, id=number, t_ns=(now := 10**13 + number * 40_000_000))
-        for frame in frames:
-            request.feed(frame, now := now + gaps[rng.getrandbits(16)])
-        request.finish(t_ns=now)
+def _random_prompt(rng, tokens):
+    return {"messages": [{"role": "user", "content": "".join(rng.choices(_vocabulary()[1], k=tokens))}]}
+
+
+def plain(count, seed, isl=1024):
+    rng = random.Random(seed)
+    return [(_random_prompt(rng, isl), _reply(rng, TOKENS)) for _ in range(count)]
+
+
+def usage(count, seed):
+    """With vLLM's running usage in each frame."""
+    rng, form = random.Random(seed), ',"usage":{{"prompt_tokens":1024,"total_tokens":{},"completion_tokens":{}}}'
+    extras = [form.format(1024 + made, made) for made in range(TOKENS + 1)]
+    return [(_random_prompt(rng, 1024), _reply(rng, TOKENS, extras.__getitem__)) for _ in range(count)]
+
+
+def padded(count, seed):
+    """With OpenAI's random padding in each frame."""
+    rng = random.Random(seed)
+    pads = [f',"obfuscation":"{"".join(rng.choices("abcdefghXYZ012", k=rng.randint(1, 14)))}"' for _ in range(997)]
+    extras = [lambda made, number=number: pads[(number + made) % 997] for number in range(count)]
+    return [(_random_prompt(rng, 1024), _reply(rng, TOKENS, extra)) for extra in extras]
+
+
+def agents(count, seed):
+    """Interleaved conversations. Each turn adds 3,000 characters of code, and a reply of 256 frames."""
+    rng, source, exchanges = random.Random(seed), corpus.source(), []
+    histories = [[] for _ in range(count // TURNS)]
+    for _ in range(TURNS):
+        for history in rng.sample(histories, len(histories)):
+            at, frames = rng.randrange(len(source) - 3000), _reply(rng, 256)
+            history.append({"role": "user", "content": source[at : at + 3000]})
+            exchanges.append(({"messages": history[:]}, frames))
+            texts = (json.loads(frame[6:])["choices"][0]["delta"]["content"] for frame in frames[:-1])
+            history.append({"role": "assistant", "content": "".join(texts)})
+    return exchanges
+
+
+def ragged(frames, rng):
+    """Return the same bytes as reads of 100 to 700."""
+    data = b"".join(frames)
+    ends = takewhile(lambda end: end < len(data), accumulate(rng.choices(range(100, 701), k=len(data) // 100)))
+    return [data[start:stop] for start, stop in pairwise([0, *ends, len(data)])]
+
+
+def with_times(exchanges, seed):
+    """Reads come 20 ms apart, give or take a few, as they do from a real server."""
+    rng = random.Random(seed)
+    gaps = [int(rng.gauss(20e6, 2e6)) for _ in range(1 << 16)]
+    starts = range(10**13, 10**14, 40_000_000)
+    return [
+        (body, reads, list(accumulate(rng.choices(gaps, k=len(reads)), initial=start)))
+        for (body, reads), start in zip(exchanges, starts, strict=False)
+    ]
+
+
+def record(aggregator, timed_exchanges):
+    """The times are made up. Passing one costs about what `feed` otherwise spends on reading the clock."""
+    for number, (body, reads, (start, *times)) in enumerate(timed_exchanges):
+        request = aggregator.request(body, id=number, t_ns=start)
+        for read, time in zip(reads, times, strict=True):
+            request.feed(read, time)
+        request.finish(t_ns=times[-1])

@@ -7,14 +7,6 @@
 /* A value that is longer than this is stored without the start that it shares with the one before. */
 enum { LONG = 64 };
 
-bool append(Buffer *b, const void *bytes, size_t size) {
-    if (!size) return true;
-    if (b->room - b->size < size && !reserve(b, size)) return false;
-    memcpy(b->at + b->size, bytes, size);
-    b->size += size;
-    return true;
-}
-
 bool settle(Pattern *pattern, Bytes frames) {
     if (!pattern->values) return true;
     get_values(pattern, frames.at + pattern->values, frames.at + frames.size);

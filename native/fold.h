@@ -30,10 +30,11 @@ INLINE size_t slot_count(const Pattern *pattern) { return pattern->slots.size / 
 
 /* Return what follows a number, or NULL. */
 INLINE const u8 *get_number(const u8 *p, const u8 *end, u64 *number) {
-    *number = 0;
+    u64 found = 0;
     for (int shift = 0; p < end && shift < 64; shift += 7) {
-        *number |= (u64)(*p & 127) << shift;
-        if (*p++ < 128) return p;
+        u8 byte = *p++;
+        found |= (u64)(byte & 127) << shift;
+        if (byte < 128) return *number = found, p;
     }
     return NULL;
 }
@@ -51,7 +52,6 @@ INLINE const u8 *get_values(Pattern *pattern, const u8 *p, const u8 *end) {
 }
 
 /* All that return a bool return false without memory. */
-bool append(Buffer *b, const void *bytes, size_t size);
 bool settle(Pattern *pattern, Bytes frames);
 void pattern_free(Pattern *pattern);
 
@@ -79,7 +79,7 @@ typedef struct {
 
 typedef enum { SOUND, DAMAGED, NO_MEMORY } Outcome;
 
-/* Add an int64 for each read to both: its time, and how many bytes had come with it. */
+/* Fill two empty buffers with an int64 for each read: its time, and how many bytes had come with it. */
 Outcome unfold_reads(Bytes reads, Buffer *times, Buffer *ends);
 /* Add whole frames, until there are `least` bytes or no more frames. */
 Outcome unfold_frames(Unfold *unfold, size_t least, Buffer *out);

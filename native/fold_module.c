@@ -1,9 +1,9 @@
 /* The types `Fold` and `Unfold` of shards._native. Each call keeps the GIL, so threads may share one. */
 #include "module.h"
 
-#include "fold.h"
+#include <time.h>
 
-static PyObject *clock_ns;
+#include "fold.h"
 
 static PyObject *as_bytes(Buffer b) { return PyBytes_FromStringAndSize((const char *)b.at, b.size); }
 
@@ -38,6 +38,18 @@ static bool get_time(PyObject *given, int64_t *time) {
     return !overflow && *time > -(1ll << 62) && *time < 1ll << 62;
 }
 
+/* Read the clock of `time.monotonic_ns`, on a system where it is known which that is. */
+static bool get_now(int64_t *time) {
+#ifdef __linux__
+    struct timespec now;
+    if (clock_gettime(CLOCK_MONOTONIC, &now)) return false;
+    *time = now.tv_sec * 1000000000ll + now.tv_nsec;
+    return true;
+#else
+    return (void)time, false;
+#endif
+}
+
 static PyObject *feed(PyObject *self, PyObject *const *arguments, Py_ssize_t count, PyObject *names) {
     PyObject *given[2] = {count > 0 ? arguments[0] : NULL, count > 1 ? arguments[1] : NULL};
     bool sound = count <= 2;
@@ -48,17 +60,12 @@ static PyObject *feed(PyObject *self, PyObject *const *arguments, Py_ssize_t cou
         given[place] = arguments[count + n];
     }
     if (!sound || !given[0]) return PyErr_Format(PyExc_TypeError, "feed takes data and, if you wish, t_ns");
-    PyObject *now = given[1] && given[1] != Py_None ? Py_NewRef(given[1]) : PyObject_CallNoArgs(clock_ns), *result;
     int64_t time;
-    if (!now) return NULL;
-    if (PyBytes_CheckExact(given[0]) && get_time(now, &time)) {
-        add((Folder *)self, given[0], time);
-        result = Py_NewRef(Py_None);
-    } else {
-        result = PyObject_CallMethod(self, "_feed_other", "OO", given[0], now);
-    }
-    Py_DECREF(now);
-    return result;
+    bool is_now = !given[1] || given[1] == Py_None;
+    if (!PyBytes_CheckExact(given[0]) || !(is_now ? get_now(&time) : get_time(given[1], &time)))
+        return PyObject_CallMethod(self, "_feed_other", "OO", given[0], is_now ? Py_None : given[1]);
+    add((Folder *)self, given[0], time);
+    Py_RETURN_NONE;
 }
 
 static PyObject *feed_all(PyObject *self, PyObject *arguments) {
@@ -235,10 +242,7 @@ static PyType_Spec types[] = {
 };
 
 int add_fold_types(PyObject *module) {
-    PyObject *time = PyImport_ImportModule("time");
-    clock_ns = time ? PyObject_GetAttrString(time, "monotonic_ns") : NULL;
-    Py_XDECREF(time);
-    int status = clock_ns ? 0 : -1;
+    int status = 0;
     for (size_t n = 0; !status && n < sizeof types / sizeof *types; n++) {
         PyObject *type = PyType_FromSpec(types + n);
         status = type ? PyModule_AddType(module, (PyTypeObject *)type) : -1;

@@ -85,6 +85,15 @@ typedef struct {
 } Buffer;
 
 bool reserve(Buffer *b, size_t more);
+
+INLINE bool append(Buffer *b, const void *bytes, size_t size) {
+    if (!size) return true;
+    if (b->room - b->size < size && !reserve(b, size)) return false;
+    memcpy(b->at + b->size, bytes, size);
+    b->size += size;
+    return true;
+}
+
 bool model_open(Model *m, Bytes stored);
 bool append_nfc(const Model *m, const u8 *p, const u8 *end, Buffer *out);
 

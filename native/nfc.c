@@ -50,13 +50,6 @@ static size_t compose(const Model *m, Mark *marks, size_t count) {
     return kept;
 }
 
-static bool append(Buffer *out, const u8 *p, const u8 *end) {
-    if (!reserve(out, end - p)) return false;
-    memcpy(out->at + out->size, p, end - p);
-    out->size += end - p;
-    return true;
-}
-
 /* Every character before U+0300 is settled, and so is every byte before this one. */
 enum { FIRST_UNSETTLED = 0xCC };
 
@@ -83,12 +76,13 @@ bool append_nfc(const Model *m, const u8 *p, const u8 *end, Buffer *out) {
         for (Char c; stop < end && (c = char_at(m, stop)).is & UNSETTLED;) stop += c.size;
         while (start > p && (*--start & 0xC0) == 0x80) {}
         marks.size = 0;
-        if (!(sound = append(out, p, start) && decompose(m, start, stop, &marks) && reserve(out, marks.size))) break;
+        if (!(sound = append(out, p, start - p) && decompose(m, start, stop, &marks) && reserve(out, marks.size)))
+            break;
         size_t count = compose(m, (Mark *)marks.at, marks.size / sizeof(Mark));
         for (size_t n = 0; n < count; n++)
             out->size = put_point(out->at + out->size, point_of(((Mark *)marks.at)[n])) - out->at;
         p = stop;
     }
     free(marks.at);
-    return sound && append(out, p, end);
+    return sound && append(out, p, end - p);
 }

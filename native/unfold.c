@@ -1,6 +1,7 @@
 /* Read a folded stream: as whole frames or, where they differ only in JSON values, straight from their slots.
    Whatever its bytes are, reading stays inside them. */
 #include "fold.h"
+#include "split.h"
 
 INLINE bool push(Buffer *b, u64 value) {
     if (b->room - b->size < sizeof value && !reserve(b, 8192)) return false;
@@ -13,13 +14,19 @@ INLINE u64 difference(u64 number) { return number >> 1 ^ -(number & 1); }
 
 Outcome unfold_reads(Bytes reads, Buffer *times, Buffer *ends) {
     u64 time = 0, size = 0, total = 0, step, growth;
+    size_t numbers = 0;
+    for (size_t at = 0; at < reads.size; at++) numbers += reads.at[at] < 128;
+    if (!reserve(times, numbers * 4) || !reserve(ends, numbers * 4)) return NO_MEMORY;
+    u64 *next_time = (u64 *)times->at, *next_end = (u64 *)ends->at;
     for (const u8 *p = reads.at, *end = p + reads.size; p < end;) {
         if (!(p = get_number(p, end, &step)) || !(p = get_number(p, end, &growth))) return DAMAGED;
         time += difference(step);
         size += difference(growth);
         total += size;
-        if (!push(times, time) || !push(ends, total)) return NO_MEMORY;
+        *next_time++ = time;
+        *next_end++ = total;
     }
+    times->size = ends->size = numbers * 4;
     return SOUND;
 }
 
@@ -93,8 +100,24 @@ static Point uncommon(const u8 *p, const u8 *end) {
     return valid && put_point(again, c.point) == again + c.size && !memcmp(again, p, c.size) ? c : bad;
 }
 
-/* Write what the inside of a JSON string spells, which is no longer than it. Return the end of that, or NULL. */
-INLINE u8 *spell(Bytes string, u8 *out) {
+/* Return the top bit of each byte that does not stand for itself in a JSON string. */
+INLINE u64 unusual(u64 bytes) {
+    u64 low = bytes & EACH(0x7F);
+    u64 usual = (low + EACH(0x60)) & ((low ^ EACH('"')) + EACH(0x7F)) & ((low ^ EACH('\\')) + EACH(0x7F));
+    return (~usual | bytes) & EACH(0x80);
+}
+
+enum { SHORT = 16 }; /* bytes: most strings are one token, and take no loop whose end the CPU must guess */
+
+/* Write what the inside of a JSON string spells, and return the end of that, or NULL. Up to `limit` may be read, and
+   `out` has room for SHORT bytes more than the string has. */
+INLINE u8 *spell(Bytes string, const u8 *limit, u8 *out) {
+    static const u64 masks[4] = {~0ull, ~0ull};
+    if (string.size <= SHORT && limit - string.at >= SHORT) {
+        const u8 *mask = (const u8 *)masks + SHORT - string.size;
+        if (!((unusual(load64(string.at)) & load64(mask)) | (unusual(load64(string.at + 8)) & load64(mask + 8))))
+            return (u8 *)memcpy(out, string.at, SHORT) + string.size;
+    }
     for (const u8 *p = string.at, *end = p + string.size; p < end;) {
         if (*p >= ' ' && *p < 0x80 && *p != '\\' && *p != '"') {
             *out++ = *p++;
@@ -163,7 +186,7 @@ static Outcome survey(Unfold *u) {
         if (!(p = get_values(&u->pattern, p, end))) return DAMAGED;
         const u8 *model = first;
         for (size_t n = 0; n < count; n++) {
-            u64 size;
+            u64 size = 1;
             model = get_number(model, end, &size);
             if (!slots[n].varies && (size - 1 != slots[n].value.size || memcmp(model, slots[n].value.at, size - 1)))
                 slots[n].varies = true, constant--;
@@ -190,10 +213,10 @@ Outcome unfold_roles(Unfold *u, bool *clear) {
 }
 
 /* `room` is for the spelling of a string. */
-INLINE bool keeps_role(const Slot *slot, u8 *room) {
+INLINE bool keeps_role(const Slot *slot, const u8 *limit, u8 *room) {
     const u8 *end = slot->value.at + slot->value.size;
     switch (slot->role) {
-    case STRING: return spell(slot->value, room);
+    case STRING: return spell(slot->value, limit, room);
     case COUNT: return is_count(slot->value);
     case REAL: return real(slot->value.at, end) == end;
     case REALS: return are_reals(slot->value);
@@ -214,17 +237,18 @@ Outcome unfold_run(Unfold *u, Run *run) {
         size_t middle = (read + above) / 2;
         *((u64)run->read_ends[middle - 1] < run->position ? &read : &above) = middle;
     }
+    const u8 *limit = u->frames.at + u->frames.size;
     while (at_values(u)) {
         const u8 *next = values_at(u, u->at);
         if (!next) return DAMAGED;
-        size_t size = around, most = next - (u->frames.at + u->at) + run->fixed.size;
-        if (run->text.room - run->text.size < most && !reserve(&run->text, most + 4096)) return NO_MEMORY;
+        size_t size = around, most = next - (u->frames.at + u->at) + run->fixed.size + SHORT;
+        if (run->text.room - run->text.size < most && !reserve(&run->text, most + 8192)) return NO_MEMORY;
         u8 *text = run->text.at + run->text.size;
         for (size_t n = 0; n < count; n++) {
             size += slots[n].value.size;
-            if (slots + n != with_text && !keeps_role(slots + n, text)) return SOUND;
+            if (slots + n != with_text && !keeps_role(slots + n, limit, text)) return SOUND;
         }
-        u8 *stop = with_text ? spell(with_text->value, text)
+        u8 *stop = with_text ? spell(with_text->value, limit, text)
                              : (u8 *)memcpy(text, run->fixed.at, run->fixed.size) + run->fixed.size;
         if (!stop || stop == text) return SOUND;
         run->position += size;

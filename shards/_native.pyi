@@ -27,7 +27,7 @@ class Fold:
 
     def feed(self, data: bytes | bytearray | memoryview | str, t_ns: int | None = None) -> None:
         """Record raw bytes of the reply, cut anywhere."""
-        # Unless they are `bytes` with a time that a record may have, it calls a subclass's `_feed_other`.
+        # Unless they are `bytes`, and it has a time that a record may have, it calls a subclass's `_feed_other`.
     def _feed_all(self, times: list[int], reads: list[bytes], /) -> None: ...
     def _folded(self) -> tuple[bytes, bytes, int]:
         """Return the fields of a `Folded`. Raises MemoryError if a read could not be kept."""

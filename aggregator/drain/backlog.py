@@ -17,6 +17,7 @@ from aggregator.counting.units import CacheUse, Piece, Stalled
 from aggregator.drain.cluster import Cluster
 from aggregator.drain.run_folder import RunFolder
 from aggregator.model.options import shard_blocks
+from aggregator.store import journal
 from aggregator.store.files import Lock
 from aggregator.store.journal import Unit
 from aggregator.store.ledger import Ledger
@@ -165,9 +166,18 @@ class Drain:
             return None
         return Pool(blocks, units.SETUP, folder.job)
 
+    def _next_unit(self) -> Unit:
+        """A drain that works alone and at full speed takes several as one, since each file of rows has a fixed cost."""
+        unit = self._queue.popleft()
+        most = 0 if self._workers or self._pause or self.folder.slow or self._refused else journal.LARGEST_UNIT
+        while both := self._queue and journal.joined(unit, self._queue[0], most):
+            unit = both
+            self._queue.popleft()
+        return unit
+
     def _claim(self) -> Work[Unit] | None:
         while self._queue:
-            unit = self._queue.popleft()
+            unit = self._next_unit()
             account = self.ledger.accounts[unit.writer]
             try:
                 abandoned = account.rows.was_claimed(unit.first)

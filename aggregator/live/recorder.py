@@ -49,6 +49,7 @@ class Entry(msgspec.Struct, gc=False):
     failed: bool
     unfinished: bool
     headers: Headers
+    settings: bytes | None  # see `beside_messages`
     size: int  # about the bytes that it holds
 
 
@@ -202,7 +203,9 @@ class Recorder:
 
     def _take(self, entry: Entry) -> None:
         try:
-            encoded, weight = record_bytes.cleaned(entry.encoded, entry.weight, entry.failed, entry.headers)
+            encoded, weight = record_bytes.cleaned(
+                entry.encoded, entry.weight, entry.failed, entry.headers, entry.settings
+            )
         except Exception as error:
             encoded, weight = record_bytes.encode(Record(unreadable=f"a request cannot be stored ({describe(error)})"))
         self._batch.add(encoded, weight, entry.failed, entry.unfinished)

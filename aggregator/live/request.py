@@ -14,7 +14,7 @@ from aggregator.live.recorder import Entry, Recorder
 from aggregator.model.record import TIME_LIMIT, Folded, Record, as_text
 from aggregator.model.wire import Fold, Wire
 from aggregator.store import record_bytes
-from aggregator.store.capture import as_json, as_tags, body_json, is_given
+from aggregator.store.capture import as_json, as_tags, beside_messages, body_json, is_given
 from shards.errors import describe
 from shards.inputs import MAX_BYTES, too_large
 from shards.text import ANY, dumps, loads
@@ -33,7 +33,7 @@ class Request(Fold):
     Each takes `t_ns`, which defaults to `time.monotonic_ns()`. As a context manager, it ends with its block.
     """
 
-    __slots__ = ("_events", "_headers", "_own_clock", "_record", "_recorder")
+    __slots__ = ("_events", "_headers", "_own_clock", "_record", "_recorder", "_settings")
 
     def __init__(self, recorder: Recorder | None, record: Record, own_clock: bool) -> None:
         """Without a recorder, it is dropped."""
@@ -44,15 +44,16 @@ class Request(Fold):
         # Times and parsed chunks by turns. One `+=` adds both at once, and leaves no tuple for the collector.
         self._events: Any = []
         self._headers: list[tuple[str | bytes, str | bytes]] = []  # never stored: a server may repeat their values
+        self._settings: bytes | None = None
 
     def _feed_other(self, data: Any, t_ns: Any) -> None:
-        """`feed` calls this for anything but bytes at a sound time."""
+        """`feed` calls this for what it cannot take as it is."""
         try:
             data = data.encode(errors="backslashreplace") if isinstance(data, str) else bytes(memoryview(data or b""))
         except (TypeError, ValueError):
             self._record.problem = f"feed takes bytes, and was given a {type(data).__name__}"
             data = b""
-        self.feed(data, _time(self._record, t_ns))
+        self.feed(data, monotonic_ns() if t_ns is None else _time(self._record, t_ns))
 
     def _received(self) -> Folded | None:
         folded = Folded(*self._folded())
@@ -165,8 +166,8 @@ class Request(Fold):
             record.request = record.request if len(record.request or b"") < MAX_BYTES // 2 else None
             encoded, weight = record_bytes.encode(record)
         failed = not cancelled and (record.error is not None or (record.status or 0) >= 400)
-        size = len(encoded) + _HEADER_BYTES * len(headers)
-        self._recorder.add(self, Entry(encoded, weight, failed, cancelled, headers, size))
+        size = len(encoded) + len(self._settings or b"") + _HEADER_BYTES * len(headers)
+        self._recorder.add(self, Entry(encoded, weight, failed, cancelled, headers, self._settings, size))
         self._release()
 
     def _release(self) -> None:
@@ -194,6 +195,7 @@ def begin(
         record.scheduled_ns = _time(record, scheduled_ns)
     try:
         record.request = body_json(body)
+        request._settings = beside_messages(body)
     except Exception as error:
         record.problem = as_text(f"the request's body is not JSON ({describe(error)})")
     # Taken last, so that copying a long prompt is no part of its TTFT.

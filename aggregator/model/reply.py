@@ -179,28 +179,26 @@ class Choice:
         return merge_chunks([(part.times, part.sizes()) for part in self.channels()])
 
 
-def _is_rising(times: Numbers) -> bool:
-    if isinstance(times, array):  # a long stream's
-        import numpy as np  # which `import tokenlane` must not load
-
-        return bool(np.diff(times).min(initial=1) > 0)
-    return all(map(lt, times, times[1:]))
-
-
 def merge_chunks(lists: Sequence[tuple[Numbers, Numbers]]) -> tuple[Numbers, Numbers]:
     """Return the distinct times in order, and the sum of the sizes at each."""
-    if len(lists) == 1:
-        [(times, sizes)] = lists
-    else:
-        times = [time for each, _ in lists for time in each]
-        sizes = [size for _, each in lists for size in each]
-    if _is_rising(times):
+    match lists:
+        case [(list() as few, _) as only] if all(map(lt, few, few[1:])):
+            return only
+    import numpy as np  # which `import tokenlane` must not load
+
+    times = array("q")
+    sizes = array("q")
+    for each_times, each_sizes in lists:
+        times.extend(each_times)
+        sizes.extend(each_sizes)
+    found = np.frombuffer(times, np.int64)
+    if (found[1:] > found[:-1]).all():
         return times, sizes
-    sums: defaultdict[int, int] = defaultdict(int)
-    for time, size in zip(times, sizes, strict=True):
-        sums[time] += size
-    times = sorted(sums)
-    return times, [sums[time] for time in times]
+    order = found.argsort(kind="stable")
+    found = found[order]
+    starts = np.flatnonzero(np.append(True, found[1:] > found[:-1]))
+    sums = np.add.reduceat(np.frombuffer(sizes, np.int64)[order], starts)
+    return array("q", found[starts].tobytes()), array("q", sums.tobytes())
 
 
 def text_of(holder: Json, name: str) -> str:

@@ -16,7 +16,7 @@ from aggregator.model.record import Record, Status, Time, as_text
 from aggregator.readers import base
 from aggregator.readers.cursor import is_gzip
 from aggregator.store.capture import as_json, as_tags
-from aggregator.store.journal import UNIT_BYTES, UNIT_RECORDS, Unit
+from aggregator.store.journal import LARGEST_UNIT, UNIT_BYTES, UNIT_RECORDS, Unit
 from shards.errors import describe
 from shards.inputs import MAX_BYTES
 from shards.text import BAD_JSON, Json, loads, mend
@@ -24,8 +24,6 @@ from shards.text import BAD_JSON, Json, loads, mend
 # A whole file may be one line, and that is streamed.
 _LONGEST_FIRST_LINE = 32 << 20
 _WINDOW = 1 << 18
-# Each unit's rows take about 3 ms to store and read, which is what 4 MB of resent history take to count.
-_LARGEST_UNIT = 32 << 20
 
 
 class _Chunk(msgspec.Struct, gc=False):
@@ -67,8 +65,9 @@ def _part(chunk: _Chunk) -> Any:
 
 
 def _parts(chunks: list[_Chunk]) -> list[Any]:
-    with suppress(AttributeError, UnicodeEncodeError):  # raw chunks alone take no Python call each
-        return [chunk.sse.encode() for chunk in chunks]  # type: ignore[union-attr]
+    if chunks and chunks[0].sse is not None:
+        with suppress(AttributeError, UnicodeEncodeError):  # raw chunks alone take no Python call each
+            return [chunk.sse.encode() for chunk in chunks]  # type: ignore[union-attr]
     return list(map(_part, chunks))
 
 
@@ -184,8 +183,8 @@ def split(descriptor: int, unit: Unit) -> Iterator[memoryview]:
 def units(path: Path, writer: str, workers: int, slow: bool) -> Iterator[Unit]:
     """Divide a file at line ends, so that `workers` can read it in place and finish at about the same time."""
     buffer = bytearray(_WINDOW)
-    share = _LARGEST_UNIT if workers == 1 else path.stat().st_size // workers // 16
-    limit = UNIT_BYTES if slow else min(max(share, UNIT_BYTES), _LARGEST_UNIT)
+    share = LARGEST_UNIT if workers == 1 else path.stat().st_size // workers // 16
+    limit = UNIT_BYTES if slow else min(max(share, UNIT_BYTES), LARGEST_UNIT)
     first = count = start = position = 0
     ended = True
     with path.open("rb", buffering=0) as file:

@@ -9,6 +9,7 @@ from typing import Any
 from aggregator.model.record import Folded, Record, as_sent, as_text
 from aggregator.model.wire import BLOCK, Fold, Wire
 from aggregator.store import credentials, echoes
+from shards.chat.messages import is_plain
 from shards.text import dumps, mend
 
 # Runners pass their client's keyword arguments as the body. These are the types of "not given" in openai and anthropic.
@@ -39,6 +40,14 @@ def body_json(body: Any) -> bytes:
         return dumps(
             {key: value for key, value in _given(sent).items() if key in credentials.PROMPT_FIELDS or _is_json(value)}
         )
+
+
+def beside_messages(body: Any) -> bytes | None:
+    """Return the JSON of a plain chat's other fields. Only they can hold what is not kept."""
+    messages = body.get("messages") if type(body) is dict else None
+    if type(messages) is not list or not is_plain(messages):
+        return None
+    return body_json(body | {"messages": []})
 
 
 def is_given(value: Any) -> bool:

@@ -17,6 +17,7 @@ from aggregator.store import old_formats, packing
 
 # By weight. A unit takes 10 to 50 ms to count, of which storing and reading its rows take about 3.
 UNIT_BYTES = 4 << 20
+LARGEST_UNIT = 32 << 20  # of several that are counted as one, where no other process waits for a share
 UNIT_RECORDS = 2048
 _FEW_UNITS = 256
 
@@ -110,23 +111,28 @@ class Scan(msgspec.Struct):
     torn: bool = False
 
 
+def joined(unit: Unit, following: Unit, most: int) -> Unit | None:
+    """Return two units as one, if they are neighbours in a segment and their work is at most `most`."""
+    both = msgspec.structs.replace(
+        unit,
+        count=unit.count + following.count,
+        length=unit.length + HEADER_SIZE + following.length,
+        failed=unit.failed + following.failed,
+        unfinished=unit.unfinished + following.unfinished,
+        resent=unit.resent + following.resent,
+    )
+    is_alike = unit.path == following.path and unit.format == following.format > 1
+    is_next = (both.stop, both.offset + both.length) == (following.stop, following.offset + following.length)
+    return both if is_alike and is_next and both.count <= UNIT_RECORDS and both.work <= most else None
+
+
 def _add(units: list[Unit], unit: Unit) -> None:
     """A slow test makes a great many tiny units. Past the first few, neighbours are taken as one."""
-    if len(units) > _FEW_UNITS and units[-1].format == unit.format > 1:
-        last = units[-1]
-        both = msgspec.structs.replace(
-            last,
-            count=last.count + unit.count,
-            length=last.length + HEADER_SIZE + unit.length,
-            failed=last.failed + unit.failed,
-            unfinished=last.unfinished + unit.unfinished,
-            resent=last.resent + unit.resent,
-        )
-        is_next = (both.stop, both.offset + both.length) == (unit.stop, unit.offset + unit.length)
-        if is_next and both.count <= UNIT_RECORDS and both.work <= UNIT_BYTES:
-            units[-1] = both
-            return
-    units.append(unit)
+    both = len(units) > _FEW_UNITS and joined(units[-1], unit, UNIT_BYTES)
+    if both:
+        units[-1] = both
+    else:
+        units.append(unit)
 
 
 def scan(path: Path, writer: str, offset: int, final: bool) -> Scan:

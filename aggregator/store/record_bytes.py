@@ -51,12 +51,19 @@ def encode(record: Record) -> tuple[bytes, int]:
     return encoded, len(encoded) + (record.folded.size // _LIGHTER if record.folded else 0)
 
 
-def cleaned(encoded: bytes, weight: int, failed: bool, headers: credentials.Headers) -> tuple[bytes, int]:
-    """Return what `encode` gave, as it may be stored: without credentials, and with its errors cut short."""
+def cleaned(
+    encoded: bytes, weight: int, failed: bool, headers: credentials.Headers, settings: bytes | None
+) -> tuple[bytes, int]:
+    """Return what `encode` gave, as it may be stored: without credentials, and with its errors cut short.
+
+    `settings` is the body without its messages, where those are known to be kept whole.
+    """
     start = HEAD.size + HEAD.unpack_from(encoded)[-1]
-    sent = encoded[HEAD.size : start]
-    body, secrets = credentials.from_body(sent)
-    secrets = credentials.of_headers(headers) + secrets
+    body = sent = encoded[HEAD.size : start]
+    secrets = credentials.of_headers(headers)
+    if not settings or credentials.from_body(settings)[0] != settings:
+        body, withheld = credentials.from_body(sent)
+        secrets += withheld
     if not (secrets or failed or body != sent or _may_have_error(encoded, start)):
         return encoded, weight
     found = fields(memoryview(encoded)[start:])

@@ -11,6 +11,8 @@ from aggregator.streams.plain import Shape
 from aggregator.streams.unread import Layout
 from shards.text import Json
 
+_SAMPLING = ("sampling_params", "options", "parameters", "generationConfig", "generation_config")
+
 
 class Dialect(msgspec.Struct):
     """An instance reads one reply."""
@@ -53,7 +55,7 @@ def total(holders: Iterable[Json], name: str) -> int:
 
 def sampling(body: Json) -> Json:
     """Return the object that has a request's `stop`, `ignore_eos` and `n`."""
-    return inner(body, "sampling_params", "options", "parameters", "generationConfig", "generation_config") or body
+    return body if body.keys().isdisjoint(_SAMPLING) else inner(body, *_SAMPLING) or body
 
 
 def choices_of_a_prompt(body: Json) -> int:

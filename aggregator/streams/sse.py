@@ -16,6 +16,9 @@ class Frames(msgspec.Struct):
 
 
 def split(data: bytes) -> Frames:
+    line, _, rest = data.partition(b"\n")
+    if rest == b"\n" and data.startswith(b"data: {") and b"\r" not in data:  # as nearly all are
+        return Frames([len(data)], [line.removeprefix(b"data: ")])
     frames = Frames()
     start = 0
     for blank in _BLANK_LINE.finditer(data):

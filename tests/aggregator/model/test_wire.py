@@ -95,7 +95,7 @@ def test_cumulative_frames_take_room_in_step_with_their_text():
 
 def test_threads_may_share_a_fold():
     folding, frames = wire.Fold(), [frame(content=f" {n}") for n in range(20_000)]
-    threads = [threading.Thread(target=lambda at=at: list(map(folding.feed, frames[at::4]))) for at in range(4)]
+    threads = [threading.Thread(target=lambda at=at: [folding.feed(it, 0) for it in frames[at::4]]) for at in range(4)]
     for thread in threads:
         thread.start()
     for thread in threads:

@@ -12,6 +12,7 @@ from tokenlane import TokenError
 SUBJECTS = ["data", "text", "number", "rows", "nothing", "absent", "ns", "loop", "data.role", "{'role': absent}"]
 NAMES = ["role", "absent", "items", "get", "pop", "upper", "title", "format", "index", "last", "_hidden", "__class__"]
 USES = ["S.N is defined", "S.N is string", "S['N'] == S.N", "S.N.role", "S.N() is string"]
+USES += ["S.N is none", "('a' + S.N + 'b') is string", "(S + S + text) | length", "1 }}{% if S.N %}y{% endif %}{{ 2"]
 TEMPLATE = "{% set ns = namespace(role=1, _hidden=2, get=3) %}{% for _ in 'ab' %}{{ EXPRESSION }}{% endfor %}"
 VARIABLES = {
     "data": {"role": "user", "items": "own", "title": "Dr", "_hidden": "kept", "index": None},

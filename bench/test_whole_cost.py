@@ -1,0 +1,79 @@
+"""The headline: all the CPU from `request` to the finished report, on one core, against both baselines."""
+
+import functools
+import gc
+import itertools
+import random
+from collections import defaultdict
+from statistics import median
+
+import pytest
+
+from bench import wire
+from bench.baseline import Script, frame_texts
+from bench.sides import baseline, seeds, timed, tokenlane
+from tokenlane import Aggregator
+
+ROUNDS, REQUESTS = 5, 1000
+SHAPES = {
+    "plain": wire.plain,
+    "usage": wire.usage,
+    "padded": wire.padded,
+    "plain 8k": functools.partial(wire.plain, isl=8192),
+    "agents": wire.agents,
+    "ragged": wire.plain,
+}
+script = functools.cache(Script)
+
+
+def one_round(name, shape, run, seed):
+    """Return each side's seconds a request, and the bytes that the run has for each output token."""
+    ours, theirs, exchanges = tokenlane(name), baseline(name), SHAPES[shape](REQUESTS, seed)
+    rng, some = random.Random(seed), exchanges[10::20]  # the baseline is slow
+    cut = [(body, wire.ragged(frames, rng)) for body, frames in exchanges] if shape == "ragged" else exchanges
+    traffic, found = wire.with_times(cut, seed), {}
+    aggregator = Aggregator(run_dir=run, live="off", drain_on_exit=False, **ours.options)
+    gc.collect()
+    gc.freeze()  # no side pays for collecting the benchmark's own traffic
+
+    def record():
+        with aggregator:
+            wire.record(aggregator, traffic)
+
+    def as_mlperf():
+        return theirs.exchanges([body for body, _ in some], [frame_texts(frames) for _, frames in some])
+
+    found["baseline"], expected = timed(as_mlperf)
+    found["baseline"] *= len(exchanges) / len(some)
+    found["recording"], _ = timed(record)
+    found["drain"], opened = timed(ours.report, run)
+    found["whole"] = found["recording"] + found["drain"]
+    counts = [list(row.values()) for row in opened.query("select isl, osl from requests order by id::int")]
+    totals = list(map(sum, zip(*counts, strict=True)))
+    assert counts[10::20] == expected
+    if name == "qwen3":
+        found["script"], script_totals = timed(script(name).totals, exchanges)
+        assert script_totals == totals
+    gc.unfreeze()
+    stored = sum(path.stat().st_size for path in run.rglob("*") if path.is_file())
+    return {side: seconds / len(exchanges) for side, seconds in found.items()}, stored / totals[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"), [*(("qwen3", it) for it in SHAPES), *(("kimi-k3-code", it) for it in ("plain", "agents"))]
+)
+def test_whole_cost(tmp_path, show, hold, name, shape):
+    """The sides take turns, each round on new text. The first round only warms them."""
+    seconds = defaultdict(list)
+    for seed in itertools.islice(seeds, 1 + ROUNDS):
+        found, stored = one_round(name, shape, tmp_path / str(seed), seed)
+        for side, taken in found.items():
+            seconds[side].append(taken)
+    took = {side: median(values[1:]) * 1e6 for side, values in seconds.items()}
+    ratios = {side: took[side] / took["whole"] for side in ("baseline", "script") if side in took}
+    family = name.partition("-")[0]
+    times = {f"{side.capitalize()} (µs)": f"{value:,.0f}" for side, value in took.items()}
+    against = {f"Against the {side}": f"{ratio:.2f}×" for side, ratio in ratios.items()}
+    show(f"{family}: the whole cost", {"Shape": shape, **times, **against, "Bytes an output token": f"{stored:.1f}"})
+    figures = {f"{family} {shape}: against the {side}": ratio for side, ratio in ratios.items()}
+    hold(figures | {f"{family} {shape}: bytes an output token": stored})
