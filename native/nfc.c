@@ -1,7 +1,7 @@
 /* Normalization form C, by tables that were taken from the reference. Only stretches that may change are touched. */
 #include <stdlib.h>
 
-#include "model.h"
+#include "split.h"
 
 /* A code point in the low half; above it its place, and above that its combining class. So sorting is stable. */
 typedef u64 Mark;
@@ -50,22 +50,19 @@ static size_t compose(const Model *m, Mark *marks, size_t count) {
     return kept;
 }
 
-/* Every character before U+0300 is settled, and so is every byte before this one. */
-enum { FIRST_UNSETTLED = 0xCC };
-
+/* Every character before U+0300 is settled, so only those are looked up that begin with 0xCC or more. */
 static const u8 *next_unsettled(const Model *m, const u8 *p, const u8 *end) {
-    while (p < end) {
-        if (end - p >= 16 && !((load64(p) | load64(p + 8)) & 0x8080808080808080ull)) {
-            p += 16;
-            continue;
+    for (; end - p >= 32; p += 32) {
+        u64 leads = 0;
+        for (int n = 0; n < 4; n++) {
+            u64 bytes = load64(p + 8 * n), high = ((bytes & EACH(0x7F)) + EACH(0x100 - 0xCC)) & bytes & EACH(0x80);
+            leads |= (high * 0x02040810204081ull >> 56) << 8 * n; /* a bit for each byte */
         }
-        for (const u8 *stop = end - p > 16 ? p + 16 : end; p < stop;) {
-            Char c = *p < FIRST_UNSETTLED ? (Char){0, 1} : char_at(m, p);
-            if (c.is & UNSETTLED) return p;
-            p += c.size;
-        }
+        for (; leads; leads &= leads - 1)
+            if (char_at(m, p + __builtin_ctzll(leads)).is & UNSETTLED) return p + __builtin_ctzll(leads);
     }
-    return end;
+    while (p < end && (*p < 0xCC || !(char_at(m, p).is & UNSETTLED))) p++;
+    return p;
 }
 
 bool append_nfc(const Model *m, const u8 *p, const u8 *end, Buffer *out) {

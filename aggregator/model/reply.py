@@ -179,26 +179,32 @@ class Choice:
         return merge_chunks([(part.times, part.sizes()) for part in self.channels()])
 
 
+def _is_rising(times: Numbers) -> bool:
+    if type(times) is list:
+        return all(map(lt, times, times[1:]))
+    import numpy as np  # which `import tokenlane` must not load
+
+    found = np.asarray(times)
+    return not np.count_nonzero(found[1:] <= found[:-1])
+
+
 def merge_chunks(lists: Sequence[tuple[Numbers, Numbers]]) -> tuple[Numbers, Numbers]:
     """Return the distinct times in order, and the sum of the sizes at each."""
-    match lists:
-        case [(list() as few, _) as only] if all(map(lt, few, few[1:])):
-            return only
-    import numpy as np  # which `import tokenlane` must not load
+    if len(lists) == 1 and _is_rising(lists[0][0]):
+        return lists[0]
+    import numpy as np
 
     times = array("q")
     sizes = array("q")
     for each_times, each_sizes in lists:
         times.extend(each_times)
         sizes.extend(each_sizes)
-    found = np.frombuffer(times, np.int64)
-    if (found[1:] > found[:-1]).all():
+    if _is_rising(times):
         return times, sizes
-    order = found.argsort(kind="stable")
-    found = found[order]
-    starts = np.flatnonzero(np.append(True, found[1:] > found[:-1]))
-    sums = np.add.reduceat(np.frombuffer(sizes, np.int64)[order], starts)
-    return array("q", found[starts].tobytes()), array("q", sums.tobytes())
+    order = np.argsort(times, kind="stable")
+    distinct, starts = np.unique(np.asarray(times)[order], return_index=True)
+    sums = np.add.reduceat(np.asarray(sizes)[order], starts)
+    return array("q", distinct.tobytes()), array("q", sums.tobytes())
 
 
 def text_of(holder: Json, name: str) -> str:

@@ -121,7 +121,8 @@ def of_parts(rows: RowSet, parts: Iterable[tuple[Tags, RowSet]]) -> list[Group]:
     is_exact = rows.gap_count() <= _EXACT_GAPS
     drafts = [_Draft(tags, part, is_exact) for tags, part in parts]
     for index, some in chunks(rows.members, [draft.wanted for draft in drafts]):
-        drafts[index].add(some)
+        for piece in some.pieces():
+            drafts[index].add(piece)
     return [draft.finished() for draft in drafts]
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import pairwise
 
 import msgspec
 import numpy as np
@@ -32,6 +33,7 @@ from shards.options import unknown
 
 _BATCH_ROWS = 1 << 15
 _BATCH_BYTES = 16 << 20
+_PIECE_CHUNKS = 1 << 15
 _MOST_GROUPS = 1000
 SOURCE_TAG = "tags.source"  # since `source` alone is the name of the input
 
@@ -232,6 +234,14 @@ class Chunks(msgspec.Struct):
         return Chunks(
             places.searchsorted(self.requests[wanted]), self.counts[wanted], self.time_ns[each], self.size[each]
         )
+
+    def pieces(self) -> Iterator[Chunks]:
+        """Yield a few requests at a time, so that what is made of their chunks stays in the CPU's cache."""
+        ends = np.append(0, self.counts.cumsum())
+        firsts = ends.searchsorted(np.arange(0, ends[-1], _PIECE_CHUNKS))
+        for first, stop in pairwise(np.union1d(firsts, len(self.counts))):
+            own = slice(ends[first], ends[stop])
+            yield Chunks(self.requests[first:stop], self.counts[first:stop], self.time_ns[own], self.size[own])
 
     def gaps(self, among: Mask) -> tuple[Floats, Ints]:
         """Return the times between the chunks of the requests in `among`, and the request that each is of."""
