@@ -28,12 +28,6 @@ def frame_texts(frames):
     return [text for frame in frames[:-1] if (text := _decode(frame[6:]).choices[0].delta.content)]
 
 
-def chunk_texts(record):
-    if "sse" in record["chunks"][0]:
-        return frame_texts([chunk["sse"] for chunk in record["chunks"]])
-    return [chunk["content"] for chunk in record["chunks"]]
-
-
 class Baseline:
     """Each chat prompt through `apply_chat_template`, texts in batches, and each output twice."""
 
@@ -53,7 +47,8 @@ class Baseline:
         """Return the ISL and OSL of each request, by its id."""
         with path.open("rb") as file:
             records = list(map(msgspec.json.decode, file))
-        counts = self.exchanges([record["request"] for record in records], list(map(chunk_texts, records)))
+        replies = [[chunk["content"] for chunk in record["chunks"]] for record in records]
+        counts = self.exchanges([record["request"] for record in records], replies)
         return {record["id"]: pair for record, pair in zip(records, counts, strict=True)}
 
     def exchanges(self, requests, replies):

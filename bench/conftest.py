@@ -12,6 +12,7 @@ os.environ |= {"RAYON_NUM_THREADS": "1", "FASTOKENS_BPE_THREADS": "1", "TRANSFOR
 CPUS = cores.allowed()
 LIMITS = tomllib.loads(Path(__file__).with_name("floors.toml").read_text())
 _tables = {}
+_missed = []
 
 
 @pytest.fixture(autouse=True)
@@ -35,13 +36,18 @@ def show():
 
 @pytest.fixture
 def hold():
-    """Fail below a figure's floor, or above its ceiling."""
+    """Fail if any of some figures is below its floor, or above its ceiling. Note those that miss their targets."""
 
-    def check(name, value):
-        if name in LIMITS["ceilings"]:
-            assert value <= LIMITS["ceilings"][name], f"{name} is above its ceiling"
-        else:
-            assert value >= LIMITS["floors"][name], f"{name} is below its floor"
+    def check(figures):
+        failed = {}
+        for name, value in figures.items():
+            limits = LIMITS[name]
+            sign = 1 if "floor" in limits else -1
+            if sign * value < sign * limits.get("floor", limits.get("ceiling")):
+                failed[name] = value, limits
+            if "target" in limits and sign * value < sign * limits["target"]:
+                _missed.append(f"{name}: {value:.3g}, and the target is {limits['target']:g}")
+        assert not failed
 
     return check
 
@@ -51,3 +57,5 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.section(title)
         for cells in [lines[0], ["---"] * len(lines[0]), *(line.values() for line in lines)]:
             terminalreporter.line(f"| {' | '.join(cells)} |")
+    terminalreporter.section("targets missed")
+    terminalreporter.line("\n".join(_missed) or "None")

@@ -92,7 +92,7 @@ async def streams(aggregator, exchanges):
 
 def main(workload, live):
     if workload == "wire":
-        test = functools.partial(streams, exchanges=list(wire.traffic("plain", 500, 1)))
+        test = functools.partial(streams, exchanges=wire.plain(500, 1))
     else:
         rate, bodies = {"agent": agent, "conversations": conversations}[workload]()
         replies = [corpus.prose(1000, [2, number]) for number in range(len(bodies))]

@@ -11,6 +11,7 @@ from bench.baseline import Baseline
 from tests.models import model
 from tokenlane import TokenCounter
 
+ROUNDS = 7
 seeds = itertools.count(1)
 
 

@@ -22,8 +22,9 @@ def added(all_cores, tmp_path):
             return json.loads(subprocess.check_output(command, cwd=ROOT, pass_fds=[listener.fileno()]))
 
         def measure(streams):
-            """Return the figures through the proxy, in the better of two rounds, and without it."""
-            return min((run(through, streams) for _ in range(2)), key=lambda it: it["p99_ms"]), run(own, streams)
+            """Return the figures through the proxy and without it, each in the better of two rounds."""
+            rounds = [(run(through, streams), run(own, streams)) for _ in range(2)]
+            return [min(side, key=lambda it: it["p99_ms"]) for side in zip(*rounds, strict=True)]
 
         with proxy(f"http://127.0.0.1:{own}", model("qwen3"), tmp_path / "run") as it:
             through, command = it.url.rpartition(":")[2], psutil.Process(it.process.pid)
@@ -37,8 +38,8 @@ def added(all_cores, tmp_path):
 def test_first_byte(added, show, hold):
     through, alone = added(0)
     name, milliseconds = "proxy: added median time to first byte (ms)", through["p50_ms"] - alone["p50_ms"]
-    show("ratios", {"Figure": name, "Value": f"{milliseconds:.2f}"})
-    hold(name, milliseconds)
+    show("single figures", {"Figure": name, "Value": f"{milliseconds:.2f}"})
+    hold({name: milliseconds})
 
 
 def test_streams(added, show, hold):
@@ -51,4 +52,4 @@ def test_streams(added, show, hold):
         if through["p99_ms"] > 5 or through["frames_per_s"] < 49 * streams:
             break
         carried = streams
-    hold("proxy: streams under a p99 delay of 5 ms", carried)
+    hold({"proxy: streams under a p99 delay of 5 ms": carried})

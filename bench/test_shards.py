@@ -1,5 +1,7 @@
 """File to report through shards that have loaded their tokenizer, on two cores."""
 
+import functools
+import time
 from collections import defaultdict
 
 import pytest
@@ -8,10 +10,12 @@ from aggregator.api.sources import Sources
 from aggregator.counting.units import SETUP
 from aggregator.drain.backlog import Drain
 from aggregator.report import build
-from bench import workloads
-from bench.sides import seeds, timed, tokenlane
+from bench import sides, workloads
+from bench.sides import seeds, tokenlane
 from shards.pool.cores import Block
 from shards.pool.processes import Pool
+
+timed = functools.partial(sides.timed, clock=time.perf_counter)
 
 
 def through(blocks, side, path):
@@ -35,7 +39,7 @@ def through(blocks, side, path):
         ("qwen3", "reference", 2000),
     ],
 )
-def test_two_cores(benchmark, all_cores, tmp_path, show, hold, name, backend, count):
+def test_two_cores(all_cores, tmp_path, show, hold, name, backend, count):
     first, second = all_cores[0], all_cores[-1]
     layouts = {
         "One shard": [Block((first,), 1)],
@@ -45,17 +49,15 @@ def test_two_cores(benchmark, all_cores, tmp_path, show, hold, name, backend, co
     side, seconds = tokenlane(name, backend=backend), defaultdict(list)
     path = workloads.write(tmp_path / "requests.jsonl", workloads.chat(count, next(seeds)))
 
-    def each_layout():
+    gated = backend == "native"
+    for _ in range(4 if gated else 1):
         results = {layout: through(blocks, side, path) for layout, blocks in layouts.items()}
         for layout, (taken, metrics) in results.items():
             assert metrics == results["One shard"][1]
             seconds[layout].append(taken)
-
-    gated = backend == "native"
-    benchmark.pedantic(each_layout, rounds=4 if gated else 1)
     one = min(seconds.pop("One shard"))
     gains = {layout: one / min(taken) for layout, taken in seconds.items()}
     line = {layout: f"{gain:.2f}×" for layout, gain in gains.items()}
     show("`chat`, against one shard of one core", {"Tokenizer": name, "Backend": backend, **line})
     if gated:
-        hold("two shards against one", gains["Two shards"])
+        hold({"two shards against one": gains["Two shards"]})

@@ -11,10 +11,10 @@ import pytest
 
 from bench import wire
 from bench.baseline import Script, frame_texts
-from bench.sides import baseline, seeds, timed, tokenlane
-from tokenlane import Aggregator
+from bench.sides import ROUNDS, baseline, seeds, timed, tokenlane
+from tokenlane import Aggregator, open_run
 
-ROUNDS, REQUESTS = 5, 1000
+REQUESTS = 1000
 SHAPES = {
     "plain": wire.plain,
     "usage": wire.usage,
@@ -32,13 +32,18 @@ def one_round(name, shape, run, seed):
     rng, some = random.Random(seed), exchanges[10::20]  # the baseline is slow
     cut = [(body, wire.ragged(frames, rng)) for body, frames in exchanges] if shape == "ragged" else exchanges
     traffic, found = wire.with_times(cut, seed), {}
-    aggregator = Aggregator(run_dir=run, live="off", drain_on_exit=False, **ours.options)
+    aggregator = Aggregator(run_dir=run, live="off", **ours.options)
+    aggregator._folder.counter()._counter = ours.counter  # every side's tokenizer has been in use for a while
     gc.collect()
     gc.freeze()  # no side pays for collecting the benchmark's own traffic
 
     def record():
+        wire.record(aggregator, traffic)
+        aggregator._recorder.flush()
+
+    def drain():
         with aggregator:
-            wire.record(aggregator, traffic)
+            assert aggregator.drain().complete
 
     def as_mlperf():
         return theirs.exchanges([body for body, _ in some], [frame_texts(frames) for _, frames in some])
@@ -46,9 +51,9 @@ def one_round(name, shape, run, seed):
     found["baseline"], expected = timed(as_mlperf)
     found["baseline"] *= len(exchanges) / len(some)
     found["recording"], _ = timed(record)
-    found["drain"], opened = timed(ours.report, run)
+    found["drain"], _ = timed(drain)
     found["whole"] = found["recording"] + found["drain"]
-    counts = [list(row.values()) for row in opened.query("select isl, osl from requests order by id::int")]
+    counts = [list(row.values()) for row in open_run(run).query("select isl, osl from requests order by id::int")]
     totals = list(map(sum, zip(*counts, strict=True)))
     assert counts[10::20] == expected
     if name == "qwen3":

@@ -1,7 +1,6 @@
 """The workloads, as request records. Each takes a number of requests and a seed, and repeats no text across seeds."""
 
 import json
-from itertools import pairwise
 
 from bench import corpus
 
@@ -30,10 +29,6 @@ def chat(count, seed, words=corpus.prose):
     return [_record(number, {"messages": [_user(prompt)]}, reply) for number, (prompt, reply) in enumerate(pairs)]
 
 
-def random(count, seed):
-    return chat(count, seed, corpus.random_tokens)
-
-
 def multilingual(count, seed):
     return chat(count, seed, corpus.multilingual)
 
@@ -43,9 +38,9 @@ def text(count, seed):
     return [_record(number, {"prompt": prompt}, reply) for number, (prompt, reply) in enumerate(pairs)]
 
 
-def agent(count, seed, words=corpus.prose):
+def agent(count, seed):
     histories, records = [[] for _ in range(count // TURNS)], []
-    for number, (prompt, reply) in enumerate(_pairs(count, seed, 3000, 1000, words)):
+    for number, (prompt, reply) in enumerate(_pairs(count, seed, 3000, 1000)):
         history = histories[number % len(histories)]
         history.append(_user(prompt))
         records.append(_record(number, {"messages": history[:]}, reply))
@@ -53,31 +48,11 @@ def agent(count, seed, words=corpus.prose):
     return records
 
 
-def agent_on_code(count, seed):
-    return agent(count, seed, corpus.code)
-
-
 def long(count, seed, seen=0):
     """`seen` percent of each prompt is a prefix that every seed shares."""
     prefix = corpus.prose(LONG_CHARS * seen // 100, seen)
     pairs = _pairs(count, seed, LONG_CHARS - len(prefix), 1000)
     return [_record(n, {"messages": [_user(prefix + rest)]}, reply) for n, (rest, reply) in enumerate(pairs)]
-
-
-def _frame(delta, finish_reason=None):
-    choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish_reason}
-    head = {"id": "chatcmpl-" + "0" * 32, "object": "chat.completion.chunk", "created": 1_700_000_000, "model": "model"}
-    return f"data: {json.dumps(head | {'choices': [choice]}, separators=(',', ':'))}\n\n"
-
-
-def stream(count, seed):
-    records = chat(count, seed)
-    for record in records:
-        reply = "".join(chunk["content"] for chunk in record["chunks"])
-        texts = [_frame({"content": reply[start:stop]}) for start, stop in pairwise(range(0, 4001, 4))]
-        frames = [_frame({"role": "assistant", "content": ""}), *texts, _frame({}, "stop"), "data: [DONE]\n\n"]
-        record["chunks"] = [{"t_ns": record["start_ns"] + n * 900_000, "sse": sse} for n, sse in enumerate(frames)]
-    return records
 
 
 def write(path, records):
