@@ -100,7 +100,7 @@ class Measurement:
         row = self.row
         if reply.has_text:
             row.choices = len(self._outputs)
-            row.output_bytes = sum(output.choice.size() for output in self._outputs)
+            row.output_bytes = sum([output.size for output in self._outputs])
         if record.problem:
             self.note(record.problem)
         else:

@@ -33,6 +33,7 @@ class Output:
         self.choice = choice
         self.tokens: Tokens | None = None
         self.times, self.sizes = choice.chunks()
+        self.size = sum(self.sizes) if type(self.sizes) is list else choice.size()  # of all its text, in bytes
         # Ids are the count only if all the text came with them.
         self.ids = choice.ids if choice.ids and choice.ids.keys() >= set(self.times) else {}
         content = choice.content.joined()

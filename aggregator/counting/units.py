@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
@@ -119,24 +120,29 @@ class UnitCounter:
         check = ServerCheck(self._counter) if self._counter else None
         for found in _batches(records(piece, self._prefixes), 0 if pause else _BATCH_BYTES):
             batch = Batch()
-            waiting = [self._begin(piece, seq, record, batch) for seq, record in found]
+            waiting = deque(self._begin(piece, seq, record, batch) for seq, record in found)
+            found.clear()
             if pause:
                 pause()
             if self._counter and not piece.blame:
                 batch.count_with(self._counter)
-            for item in waiting:
-                if isinstance(item, Row):
-                    table.add(item, [], [])
-                    continue
-                if item.reply.foreign and not self.job.keep_text:
-                    item.reply.foreign = "(not kept)"
-                item.finish()
-                if check:
-                    check.add(item)
-                table.add(item.row, item.times, item.sizes)
+            batch.clear()
+            while waiting:  # each is let go while it is still in the CPU's cache
+                self._finish(waiting.popleft(), table, check)
             if pause:
                 pause()
         return table.build(pause)
+
+    def _finish(self, item: Measurement | Row, table: TableBuilder, check: ServerCheck | None) -> None:
+        if isinstance(item, Row):
+            table.add(item, [], [])
+            return
+        if item.reply.foreign and not self.job.keep_text:
+            item.reply.foreign = "(not kept)"
+        item.finish()
+        if check:
+            check.add(item)
+        table.add(item.row, item.times, item.sizes)
 
     def _begin(self, piece: Piece, seq: int, record: Record, batch: Batch) -> Measurement | Row:
         row = Row(id=record.id or str(seq + 1), status="unreadable", writer=piece.unit.writer, seq=seq)

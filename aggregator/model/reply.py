@@ -5,6 +5,7 @@ from array import array
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import MutableSequence, Sequence
+from functools import partial
 from itertools import accumulate, pairwise
 from operator import lt
 from typing import Any, cast
@@ -120,7 +121,7 @@ class Channel(msgspec.Struct, gc=False):
         return rest
 
     def sizes(self) -> Numbers:
-        return self.packed or list(map(len if self.joined().isascii() else _size, self.texts))
+        return self.packed or list(map(len if all(map(str.isascii, self.texts)) else _size, self.texts))
 
 
 class Call(msgspec.Struct, gc=False):
@@ -128,19 +129,18 @@ class Call(msgspec.Struct, gc=False):
     arguments: Channel = msgspec.field(default_factory=Channel)
 
 
-class Choice:
-    def __init__(self) -> None:
-        self.content = Channel()
-        self.with_echo: Channel | None = None  # the content as it came, where an echoed prompt was taken out of it
-        self.reasoning = Channel()
-        self.calls: dict[Any, Call] = {}
-        self.silent_tokens: list[int] = []  # the times of chunks that prove a token but carry no text
-        self.empty_chunks: list[int] = []  # and of those with no text that prove nothing: tokens, or padding
-        self.ids: dict[int, int] = {}  # how many token ids came at each time
-        self.running: int | None = None  # the output tokens in the latest usage that came with this choice alone
-        self.shown: int | None = None  # and in the latest that came with one of its output chunks
-        self.finished = False
-        self.finish_ns: int | None = None
+class Choice(msgspec.Struct, eq=False, gc=False):
+    content: Channel = msgspec.field(default_factory=Channel)
+    with_echo: Channel | None = None  # the content as it came, where an echoed prompt was taken out of it
+    reasoning: Channel = msgspec.field(default_factory=Channel)
+    calls: dict[Any, Call] = {}
+    silent_tokens: list[int] = []  # the times of chunks that prove a token but carry no text
+    empty_chunks: list[int] = []  # and of those with no text that prove nothing: tokens, or padding
+    ids: dict[int, int] = {}  # how many token ids came at each time
+    running: int | None = None  # the output tokens in the latest usage that came with this choice alone
+    shown: int | None = None  # and in the latest that came with one of its output chunks
+    finished: bool = False
+    finish_ns: int | None = None
 
     def add_ids(self, time: int, count: int) -> None:
         self.ids[time] = self.ids.get(time, 0) + count
@@ -169,7 +169,7 @@ class Choice:
 
     def size(self) -> int:
         """Return the bytes of all its text."""
-        return sum(_size(part.joined()) for part in self.channels())
+        return sum(map(_size, map(Channel.joined, self.channels())))
 
     def has_output(self) -> bool:
         return bool(self.content.texts or self.reasoning.texts or self.calls)
@@ -222,27 +222,26 @@ def under(value: Any, *keys: str) -> Any:
     return value
 
 
-class Reply:
-    def __init__(self) -> None:
-        self.choices: defaultdict[int, Choice] = defaultdict(Choice)
-        self.usage = Usage()
-        self.finish_reason: str | None = None
-        self.error: str | None = None
-        self.error_code: str | None = None
-        self.problem: str | None = None  # why its text cannot be trusted to be whole
-        self.unread_ns: int | None = None  # when the first came of what could not be read
-        self.ended = False  # the stream gave a finish reason, or is done
-        self.done = False  # the stream's closing frame came
-        # When a summary of hidden reasoning began. It is output to wait for, but none of the model's tokens.
-        self.summary_ns: int | None = None
-        self.streamed = True
-        self.has_text = True
-        self.generates = True  # False for a reply that has no output by nature, such as embeddings
-        self.summarized = False  # its reasoning is known to be only a summary
-        self.api: str | None = None  # the name of the dialect that it came in
-        self.foreign: str | None = None  # how the first frame that no dialect knows begins
-        self.by_choice = False  # its running usage is for each choice, and no total has come
-        self._last_count = 0, 0  # the latest choice to bring output with a usage, and that count
+class Reply(msgspec.Struct, gc=False):
+    choices: defaultdict[int, Choice] = msgspec.field(default_factory=partial(defaultdict, Choice))
+    usage: Usage = msgspec.field(default_factory=Usage)
+    finish_reason: str | None = None
+    error: str | None = None
+    error_code: str | None = None
+    problem: str | None = None  # why its text cannot be trusted to be whole
+    unread_ns: int | None = None  # when the first came of what could not be read
+    ended: bool = False  # the stream gave a finish reason, or is done
+    done: bool = False  # the stream's closing frame came
+    # When a summary of hidden reasoning began. It is output to wait for, but none of the model's tokens.
+    summary_ns: int | None = None
+    streamed: bool = True
+    has_text: bool = True
+    generates: bool = True  # False for a reply that has no output by nature, such as embeddings
+    summarized: bool = False  # its reasoning is known to be only a summary
+    api: str | None = None  # the name of the dialect that it came in
+    foreign: str | None = None  # how the first frame that no dialect knows begins
+    by_choice: bool = False  # its running usage is for each choice, and no total has come
+    _last_count: tuple[int, int] = 0, 0  # the latest choice to bring output with a usage, and that count
 
     def has_output(self) -> bool:
         return any(choice.has_output() for choice in self.choices.values())

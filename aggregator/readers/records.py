@@ -120,7 +120,7 @@ def _record(line: _Line) -> Record:
         error=as_text(line.error) if line.error else None,
         cancelled=bool(line.cancelled),
         scheduled_ns=None if line.scheduled_ns is None else scheduled,
-        tags=as_tags(line.tags),
+        tags=as_tags(line.tags) if line.tags else {},
     )
 
 

@@ -74,4 +74,4 @@ def prompts_in(prompt: Any) -> list[Any]:
 
 def choices_asked(body: Json) -> int:
     prompt = body.get("prompt") or body.get("text") or body.get("input_ids")
-    return len(prompts_in(prompt)) * choices_of_a_prompt(body)
+    return choices_of_a_prompt(body) * (len(prompts_in(prompt)) if prompt else 1)

@@ -48,9 +48,11 @@ def remove_echo(reply: Reply, body: Json) -> None:
 
 def _ends_with_a_copy(channel: Channel) -> bool:
     """Words that a model says over and over may come so by chance."""
+    if len(channel.times) <= FEWEST_STEPS:
+        return False
     joined = channel.joined()
     said = joined[: len(joined) // 2]
-    if len(channel.times) <= FEWEST_STEPS or joined != said + said:
+    if joined != said + said:
         return False
     return channel.pieces()[-1] == said and joined.find(said, 1) == len(said)
 
@@ -82,6 +84,8 @@ def thought(content: str) -> tuple[str, int] | None:
         closing = _TAGS[opening[1]]
         stop = content.find(closing, start)
         return (content[start:], len(content)) if stop < 0 else (content[start:stop], stop + len(closing))
+    if "<" not in content:  # which is found many times as fast as a tag
+        return None
     reasoning, closing, _ = content.partition(_CLOSE)
     if not closing or _OPEN in reasoning:
         return None
@@ -90,7 +94,7 @@ def thought(content: str) -> tuple[str, int] | None:
 
 def answer_ns(choice: Choice, content: str, start: int | None) -> int | None:
     """Return when the answer began. `start` is its place after any reasoning, and white space there is not yet it."""
-    times = [part.times[0] for part in choice.answers()[1:] if part.times]
+    times = [part.times[0] for part in choice.answers()[1:] if part.times] if choice.calls else []
     if start is None:
         times += choice.content.times[:1]
     elif answer := _NOT_BLANK.search(content, start):

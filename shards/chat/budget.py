@@ -13,6 +13,7 @@ from shards.text import Json
 STEP = 128
 # Two million steps, which is about a second, or 256 MB of text.
 BASE = 1 << 28
+_SIZED = (str, dict, list, tuple)
 _WIDTH = re.compile(r"[%{][^%{}]{0,20}?(\d{7,12})")
 # Calls that can make far more than they are given, and so are priced before they run.
 PADDING = frozenset({"center", "ljust", "rjust", "zfill", "batch", "slice", "to_bytes"})
@@ -22,11 +23,13 @@ AMPLIFYING = PADDING | REPEATING | {"format", "format_map"}
 
 def weight(value: Any) -> int:
     """Return about the length of a value when printed."""
+    if not issubclass(type(value), _SIZED):  # `isinstance` would ask a namespace for its class, in Python
+        return 8
     if isinstance(value, str):
         return len(value) + 2
     if isinstance(value, dict):
         return sum(map(weight, value)) + sum(map(weight, value.values()))
-    return 8 + sum(map(weight, value)) if isinstance(value, list | tuple) else 8
+    return 8 + sum(map(weight, value))
 
 
 class Budget:

@@ -15,13 +15,9 @@ from shards.chat.messages import Message, picked
 from shards.errors import TokenError
 from shards.inputs import Prompt
 
-_STEERING = (
-    "chat_template",
-    "chat_template_kwargs",
-    "reasoning_effort",
-    "add_generation_prompt",
-    "continue_final_message",
-    "tool_choice",
+_STEERING = frozenset(
+    {"chat_template", "chat_template_kwargs", "reasoning_effort", "tool_choice"}
+    | {"add_generation_prompt", "continue_final_message"}
 )
 _MARK = re.compile(r"zq(\d+)qz", re.IGNORECASE)
 _SHAPES = 4096
@@ -39,7 +35,7 @@ class LossFinder:
 
     def find(self, body: Body) -> Loss | None:
         """`body` has been rendered, so it is well formed."""
-        steering = repr(picked(body, *_STEERING))
+        steering = None if _STEERING.isdisjoint(body) else repr(picked(body, *_STEERING))
         key = hash((*map(_shape, body["messages"]), not body.get("tools"), steering))
         if key not in self._known:
             if len(self._known) >= _SHAPES:

@@ -56,7 +56,7 @@ class _Meter(NodeTransformer):
         return node
 
     def visit_Assign(self, node: nodes.Assign) -> nodes.Node:
-        if not isinstance(node.node, nodes.Name | nodes.Getattr | nodes.Getitem | nodes.Sub):
+        if not isinstance(node.node, nodes.Const | nodes.Name | nodes.Getattr | nodes.Getitem | nodes.Sub):
             node.node = filtered(node.node, "_made")
         return node
 

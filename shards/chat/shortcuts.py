@@ -28,9 +28,15 @@ _HARMLESS_TESTS = ("defined", "undefined", "none", "string")  # they never raise
 class Loop(LoopContext):
     """The budget has made everything that a loop runs over a collection, so no step needs to look ahead."""
 
+    def __init__(self, iterable: Any, undefined: Any, recurse: Any = None, depth0: int = 0) -> None:
+        self._items = list(iterable)
+        self._length = len(self._items)
+        self._undefined = undefined
+        self._recurse = recurse
+        self.depth0 = depth0
+
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        self._items = items = list(self._iterable)
-        self._length = len(items)
+        items = self._items
         for self.index0, item in enumerate(items):
             yield item, self
 

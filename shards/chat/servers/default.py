@@ -122,7 +122,8 @@ def _arguments(body: Body, passed: frozenset[str]) -> Json:
     arguments = {
         key: body[key] for key in passed.intersection(body) if body.get(key) not in (None, [], "")
     } | template_arguments(body)
-    check_depth(arguments)
+    if arguments:
+        check_depth(arguments)
     continues = bool(arguments.get("continue_final_message"))
     if arguments.setdefault("add_generation_prompt", not continues) and continues:
         raise TokenError("invalid_input", "add_generation_prompt and continue_final_message exclude each other")

@@ -5,6 +5,7 @@ import random
 from itertools import accumulate, pairwise, product
 
 import pytest
+from msgspec.structs import asdict
 
 from aggregator.model.record import Record
 from aggregator.model.reply import Channel, merge_chunks
@@ -117,7 +118,7 @@ def facts(reads, times=None):
         )
         for n, it in reply.choices.items()
     }
-    return vars(reply) | {"choices": choices}
+    return asdict(reply) | {"choices": choices}
 
 
 @pytest.mark.parametrize("seed", range(2))
