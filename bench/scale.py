@@ -25,7 +25,7 @@ from typing import Any
 from tokenlane import Aggregator
 
 SIZES = (100_000, 1_000_000)
-GROWTH_MB, REPORT_MB = 50, 1000
+GROWTH_MB, REPORT_MB = 50, 500
 # Tenfold, with room for a noisy machine. Start-up makes the true ratio smaller.
 TIME_RATIO = 13
 RATE, REQUEST_BYTES, RATE_S = 10_000, 10_000, 20

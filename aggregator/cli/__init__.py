@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import signal
 import sys
 from typing import Annotated
@@ -11,6 +12,7 @@ import typer
 from aggregator.cli import compare, count, drain, inspect, proxy, query, report, show
 from aggregator.cli.common import BAD_USAGE, ByTopic, Warnings, say
 from shards.errors import SetupError
+from shards.pool.processes import OWN_PROCESS
 
 app = typer.Typer(
     add_completion=False,
@@ -43,6 +45,7 @@ def _tokenlane(
 
 
 def main() -> None:
+    os.environ.update(OWN_PROCESS | os.environ)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     logging.getLogger("tokenlane").addHandler(Warnings(logging.WARNING))
     if isinstance(sys.stdout, io.TextIOWrapper):

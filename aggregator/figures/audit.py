@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from aggregator.figures.formulas import REASONING_MARKERS
 from aggregator.figures.words import some
@@ -67,7 +68,7 @@ class Facts(NamedTuple):
     reasoning: Floats
     called: Floats
     choices: Floats
-    stopped: Floats  # 1 if the model may have ended the reply itself
+    stopped: Mask  # the model may have ended the reply itself
     agrees: Floats  # a bit for each of SERVERS whose rules give the server's ISL; NaN where that was not checked
 
 
@@ -83,7 +84,7 @@ def facts(table: pa.Table) -> Facts:
         numbers(table, "reasoning_tokens"),
         numbers(table, "tool_call_tokens"),
         np.maximum(whole(table, "choices"), 1.0),
-        np.where(equals(table, "finish_reason", *AT_LIMIT), 0.0, 1.0),
+        ~equals(table, "finish_reason", *AT_LIMIT),
         _agreements(table["isl_agrees_with"]),
     )
 
@@ -104,7 +105,7 @@ class Verdicts(msgspec.Struct):
 
     client: Floats
     server: Floats
-    codes: Ints
+    codes: NDArray[np.int8]
     advice: str | None = None  # which server's rules account for the differences
 
     def has(self, cause: str) -> Mask:
@@ -137,7 +138,7 @@ class Verdicts(msgspec.Struct):
 
 def _verdicts(client: Floats, server: Floats, causes: dict[str, Mask]) -> Verdicts:
     """A request takes the first cause that fits it."""
-    codes = np.full(len(client), _CODES["unexplained"])
+    codes = np.full(len(client), _CODES["unexplained"], np.int8)
     for cause, fits in reversed(({"absent": np.isnan(client + server), "equal": client == server} | causes).items()):
         codes[fits] = _CODES[cause]
     return Verdicts(client, server, codes)
@@ -176,9 +177,8 @@ def judge_isl(known: Facts) -> Verdicts:
 
 def judge_osl(known: Facts) -> Verdicts:
     gil.share()
-    difference = known.server_osl - known.osl
-    ends = known.choices * known.stopped
-    excess = difference - np.minimum(np.maximum(difference, 0), ends)
+    excess = known.server_osl - known.osl
+    excess -= excess.clip(0, known.choices * known.stopped)  # the end-of-sequence tokens
     size = np.abs(excess)
     drift = np.maximum(_DRIFT_TOKENS * known.choices, _DRIFT * known.osl)
     markers = REASONING_MARKERS * known.choices

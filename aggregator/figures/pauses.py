@@ -97,6 +97,8 @@ def _long_pauses(line: Arrivals, idle: Ints) -> Mask:
 
 def _handovers(owners: Ints) -> Mask:
     """Mark each request from which on no earlier owner has another."""
+    if not owners.any():
+        return np.zeros(len(owners), bool)
     places = np.arange(len(owners))
     last = np.zeros(owners.max(initial=0) + 1, np.int64)
     np.maximum.at(last, owners, places)

@@ -10,6 +10,7 @@ from aggregator.store.columns import Floats, Ints, equals, numbers, timed, whole
 # The rows of `Flow.amounts`.
 AMOUNTS = (*RATES, "busy_ns", "failed")
 _FAR = 2.0**63
+_AT_ONCE = 1 << 17  # requests, of which each takes about 100 bytes meanwhile
 
 
 def window(table: pa.Table) -> tuple[int, int]:
@@ -87,6 +88,9 @@ class Flow:
 
     def _over(self, start: Floats, end: Floats, amounts: Floats) -> Floats:
         """Sum amounts that are each spread evenly from a start to an end."""
+        if len(start) > _AT_ONCE:
+            first_half, second_half = map(self._over, *(np.array_split(it, 2) for it in (start, end, amounts)))
+            return first_half + second_half
         marks = self._marks
         size = len(self._output)
         first = self._period(start)

@@ -25,13 +25,13 @@ from aggregator.figures.stats import Summary, summarize
 from aggregator.model.options import Settings, warmup
 from aggregator.model.record import elapsed_ms
 from aggregator.report.results import Tags
-from aggregator.store.columns import Floats, Ints, Mask, equals, numbers, replaced, tag_values, whole
+from aggregator.store.columns import Floats, Ints, Mask, compacted, equals, numbers, replaced, tag_values, whole
 from aggregator.store.table import AS_READ, CHUNK_COLUMNS
 from aggregator.store.union import Member
 from shards.errors import BadOption
 from shards.options import unknown
 
-_BATCH_ROWS = 1 << 15
+_BATCH_ROWS = 1 << 14
 _BATCH_BYTES = 16 << 20
 _PIECE_CHUNKS = 1 << 15
 _MOST_GROUPS = 1000
@@ -174,6 +174,7 @@ def read(
     backends: set[str] = set()
     tags: set[str] = set()
     tables = []
+    constants: dict[pa.Scalar, pa.ChunkedArray] = {}
     unreadable = []
     start = 0
     for batch in _batches(members, READ if only is not None else [*READ, "tags"]):
@@ -189,7 +190,7 @@ def read(
         if any(warmup(settings)):  # a file's own duration is of a whole run, and nothing says how much of it is left
             table = replaced(table, {"window_ns": pa.nulls(len(table))})
         table = table.append_column("n", [places[wanted]])
-        tables.append(table.select(keep) if keep else table)
+        tables.append(compacted(table.select(keep) if keep else table, constants))
         if only is not None and start > only.max(initial=-1):
             break
     table = pa.concat_tables(tables)

@@ -117,3 +117,18 @@ def ordinals(keys: Ints, times: Ints) -> Ints:
     found = np.empty(len(keys), np.int64)
     found[order] = np.arange(len(keys)) - keys[order].searchsorted(keys[order]) + 1
     return found
+
+
+def compacted(rows: pa.Table, constants: dict[pa.Scalar, pa.ChunkedArray]) -> pa.Table:
+    """Return the same table in less memory. Most columns repeat another, or have one value, such as null.
+
+    `constants` keeps a column of each such value, for the next table.
+    """
+    columns: list[pa.ChunkedArray] = []
+    for column in rows.columns:
+        if len(rows) and column[1:].equals(column[:-1]):
+            if len(constants.get(column[0], ())) < len(rows):
+                constants[column[0]] = column
+            column = constants[column[0]][: len(rows)]
+        columns.append(next(filter(column.equals, columns), column))
+    return pa.table(columns, schema=rows.schema)

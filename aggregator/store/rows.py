@@ -23,6 +23,7 @@ _NAME = re.compile(r"(\d{12})-(\d{12})\.parquet")
 _FULL_BYTES = 4 << 20  # a file that is joined to no other
 QUERIES = "queries"  # one lock for the rows of all writers, so that a query needs one descriptor
 _SMALL_FILES = 32
+_READ_ROWS = 1 << 14
 
 Span = tuple[int, int]
 
@@ -104,24 +105,28 @@ class RowFiles:
         """Keep compaction from deleting files."""
         return files.reading(self.folder / "lock")
 
-    def read(self, span: Span, columns: list[str] | None = None) -> pa.Table:
+    def _read(self, span: Span, columns: list[str] | None = None) -> Iterator[pa.Table]:
+        """Yield a file's rows, some at a time."""
         try:
             with pq.ParquetFile(self.path(span), pre_buffer=False, page_checksum_verification=True) as file:
-                table = file.read(columns, use_threads=False)
+                for batch in file.iter_batches(_READ_ROWS, columns=columns, use_threads=False):
+                    table = pa.Table.from_batches([batch])
+                    for name in set(columns or SCHEMA.names).difference(table.column_names):
+                        table = table.append_column(name, absent_column(table, name))
+                    yield table.select(columns) if columns else table
         except pa.ArrowInvalid as error:
             raise BadRun(f"cannot read {self.path(span)} ({describe(error)}); delete it and drain again") from None
-        for name in set(columns or SCHEMA.names).difference(table.column_names):
-            table = table.append_column(name, absent_column(table, name))
-        return table.select(columns) if columns else table
 
-    def _part(self, piece: Span, part: Span, columns: list[str] | None = None) -> pa.Table:
-        """Return the rows of a part of a piece."""
+    def _part(self, piece: Span, part: Span, columns: list[str] | None = None) -> Iterator[pa.Table]:
+        """Yield the rows of a part of a piece."""
         span = self.pieces[piece]
-        table = self.read(span, columns)
         if part == span:
-            return table
-        low, high = self.read(span, ["seq"])["seq"].to_numpy().searchsorted(part)
-        return table.slice(low, high - low)
+            yield from self._read(span, columns)
+            return
+        for table, numbers in zip(self._read(span, columns), self._read(span, ["seq"]), strict=True):
+            low, high = numbers["seq"].to_numpy().searchsorted(part)
+            if low < high:
+                yield table.slice(low, high - low)
 
     def tables(self, wanted: list[Span], columns: list[str]) -> Iterator[pa.Table]:
         """Yield the rows of these ranges in order, even if their files have been joined to others since."""
@@ -130,7 +135,7 @@ class RowFiles:
             if gaps(wanted, self._spans):
                 raise BadRun(f"rows in {self.folder} were deleted while they were read; try again")
             for piece, part in cut_at(self._spans, wanted):
-                yield self._part(piece, part, columns)
+                yield from self._part(piece, part, columns)
 
     def compact(self) -> bool:
         """Join small neighbours and, if nobody is reading, delete the files that others cover. Tell if work is left."""
@@ -139,7 +144,8 @@ class RowFiles:
             with joining, self.held():
                 self._list()
                 while run := self._to_join():
-                    table = pa.concat_tables([self._part(it, it) for it in run], promote_options="default")
+                    tables = [table for piece in run for table in self._part(piece, piece)]
+                    table = pa.concat_tables(tables or [SCHEMA.empty_table()], promote_options="default")
                     self.put(run[0][0], run[-1][1], table, sync=True)
                     self._list()
                     if run == self._to_join():

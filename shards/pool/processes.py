@@ -42,6 +42,8 @@ _LOADING_PATIENCE = 3
 _FAILED_STARTS = 3.0
 _BOOT = "import sys; sys.path[:] = sys.argv[4:]; from shards.pool.worker import main; main(*map(int, sys.argv[1:4]))"
 _WAY_OUT = "count in this process with --shards 0"
+# The environment of a process that is Tokenlane's alone. Arrow's own allocator keeps about 70 MB that NumPy cannot use.
+OWN_PROCESS = {"ARROW_DEFAULT_MEMORY_POOL": "system"}
 _THREADS = ("RAYON_NUM_THREADS", "FASTOKENS_BPE_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
@@ -83,7 +85,7 @@ class _Shard:
             self.pid: int = original("os", "posix_spawn")(
                 sys.executable,
                 [sys.executable, "-c", _BOOT, *map(str, (*places, os.getpid())), *map(os.path.abspath, sys.path)],
-                os.environ | dict.fromkeys(_THREADS, str(self.block.threads)),
+                OWN_PROCESS | os.environ | dict.fromkeys(_THREADS, str(self.block.threads)),
                 file_actions=[
                     *((os.POSIX_SPAWN_DUP2, *pair) for pair in zip(theirs, places, strict=True)),
                     (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),

@@ -2,6 +2,7 @@
 
 import json
 import random
+import tracemalloc
 from itertools import accumulate, pairwise, product
 
 import pytest
@@ -225,3 +226,22 @@ def test_a_reply_is_whole_only_from_its_ending_on():
     ):
         assert [is_whole(b"".join(frames[:n])) for n in range(len(frames) + 1)] == [False] * len(frames) + [True]
     assert not is_whole(text + other + frame("stop") + other)
+
+
+@pytest.mark.parametrize("api", ["sglang", "chat", "lines"])
+def test_cumulative_frames_are_read_in_memory_that_grows_with_their_text(api):
+    words, reads = [f" w{n}" * 4 for n in range(2500)], []
+    for made, text in enumerate(accumulate(words), 1):
+        values = {
+            "sglang": {"text": text, "meta_info": {"completion_tokens": made}},
+            "lines": {"response": text, "done": False},
+        }
+        data = _data(values.get(api, {"choices": [{"delta": {"content": text}}]}))
+        reads.append(data[6:-1] if api == "lines" else data)
+    record = Record(folded=wire.fold(list(range(len(reads))), reads), cancelled=True)
+    tracemalloc.start()
+    content = parse(record).choices[0].content
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert (content.pieces(), list(content.times)) == (words, list(range(len(words))))
+    assert peak < record.folded.size / 8
