@@ -8,6 +8,7 @@ from itertools import accumulate, pairwise, product
 import pytest
 from msgspec.structs import asdict
 
+from aggregator.model import wire
 from aggregator.model.record import Record
 from aggregator.model.reply import Channel, merge_chunks
 from aggregator.streams import sse
