@@ -33,7 +33,7 @@ def one_round(name, shape, run, seed):
     cut = [(body, wire.ragged(frames, rng)) for body, frames in exchanges] if shape == "ragged" else exchanges
     traffic, found = wire.with_times(cut, seed), {}
     aggregator = Aggregator(run_dir=run, live="off", **ours.options)
-    aggregator._folder.counter()._counter = ours.counter  # every side's tokenizer has been in use for a while
+    aggregator._folder.counter().tokenizer = ours.counter  # every side's tokenizer has been in use for a while
     gc.collect()
     gc.freeze()  # no side pays for collecting the benchmark's own traffic
 

@@ -8,7 +8,7 @@
 #include "ascii.h"
 #include "merge.h"
 
-enum { QUEUE = 128, PIECES = JOBS / 2, PADDING = 64, WORD_BYTES = 15, MEMO_BYTES = 30 };
+enum { QUEUE = 128, PIECES = JOBS / 2, PADDING = 64, WORD_BYTES = 15, MEMO_BYTES = 27 };
 
 typedef struct {
     u64 low, high, hash;
@@ -31,6 +31,8 @@ typedef struct {
     const Model *m;
     Memory *memory;
     Buffer text; /* what the queues point into */
+    Buffer *prints, bits;
+    u64 *starts; /* if prints are wanted, a bit for each byte of `text` at which a token starts */
     int64_t total;
     bool special, vectors, failed;
 } Counter;
@@ -41,13 +43,29 @@ static const u8 MASKS[64] = {ALL, ALL, ALL, ALL};
 /* Return the `n`th eight of a piece's bytes, with zeros after its end. */
 INLINE u64 part(const u8 *p, size_t size, int n) { return load64(p + 8 * n) & load64(MASKS + 32 - size + 8 * n); }
 
+/* `bits` says where tokens start, from `p` on. */
+INLINE void mark(Counter *c, const u8 *p, u64 bits) {
+    if (!c->starts) return;
+    size_t at = p - c->text.at;
+    c->starts[at / 64] |= bits << at % 64;
+    if (bits > 1) c->starts[at / 64 + 1] |= bits >> 1 >> (63 - at % 64);
+}
+
+INLINE u64 token_starts(const Job *job) {
+    u64 alive = job->alive >> 1, found = 0;
+    if (!(job->starts & (job->starts + 1))) return alive & job->starts;
+    for (u64 left = job->starts; left; left &= left - 1, alive >>= 1) found |= left & -left & -(alive & 1);
+    return found;
+}
+
 /* Long jobs are left at work, so that there are always enough to take turns. */
 static void merge_pieces(Counter *c, size_t leave) {
     size_t count = c->job_count;
     for (Piece *piece = c->pieces; piece < c->pieces + c->piece_count; piece++) {
         const u64 *key = piece->key.parts, *kept = piece->memo ? piece->memo->parts : NULL;
-        if (kept && !((kept[0] ^ key[0]) | (kept[1] ^ key[1]) | (kept[2] ^ key[2]) | (kept[3] ^ key[3]) << 8)) {
-            c->total += kept[3] >> 56;
+        if (kept && !((kept[0] ^ key[0]) | (kept[1] ^ key[1]) | (kept[2] ^ key[2]) | (kept[3] ^ key[3]) << 32)) {
+            c->total += kept[3] >> 59;
+            mark(c, piece->at, kept[3] << 5 >> 37);
         } else {
             job_start(c->m, c->jobs[count], piece->at, piece->size);
             c->owners[c->jobs[count++] - c->pool] = *piece;
@@ -58,25 +76,35 @@ static void merge_pieces(Counter *c, size_t leave) {
     for (Job **job = c->jobs + c->job_count; job < c->jobs + count; job++) {
         const Piece *owner = c->owners + (*job - c->pool);
         c->total += (*job)->count;
+        u64 starts = token_starts(*job);
+        mark(c, owner->at, starts);
         if (!owner->memo) continue;
         *owner->memo = owner->key;
-        owner->memo->parts[3] = owner->key.parts[3] | (u64)(*job)->count << 56;
+        owner->memo->parts[3] = owner->key.parts[3] | starts << 32 | (u64)(*job)->count << 59;
     }
+}
+
+static void merge_now(Counter *c, const u8 *p, size_t size) {
+    u32 *symbols = malloc(size * sizeof *symbols);
+    u64 *starts = calloc(size / 64 + 1, sizeof *starts);
+    ptrdiff_t count = -1;
+    if (symbols && starts)
+        count = merge_long(&c->m->merges, NULL, symbols, spell(c->m, p, size, symbols, starts), &(Merge){0});
+    for (size_t at = 0, n = 0; c->starts && count > 0 && at < size; at++)
+        if (starts[at / 64] >> at % 64 & 1 && symbols[n++] != NONE) mark(c, p + at, 1);
+    c->total += count, c->failed |= count < 0;
+    free(symbols), free(starts);
 }
 
 static void add_to_merge(Counter *c, const u8 *p, size_t size) {
     if (size > JOB_SYMBOLS) {
-        u32 *symbols = malloc(size * sizeof *symbols);
-        ptrdiff_t count =
-            symbols ? merge_long(&c->m->merges, NULL, symbols, spell(c->m, p, size, symbols), &(Merge){0}) : -1;
-        c->total += count, c->failed |= count < 0;
-        free(symbols);
+        merge_now(c, p, size);
         return;
     }
     Piece *piece = c->pieces + c->piece_count++;
     piece->at = p, piece->size = size, piece->memo = NULL;
     if (size <= MEMO_BYTES) {
-        u64 a = part(p, size, 0), b = part(p, size, 1), d = part(p, size, 2), e = part(p, size, 3) | (u64)size << 48;
+        u64 a = part(p, size, 0), b = part(p, size, 1), d = part(p, size, 2), e = part(p, size, 3) | (u64)size << 24;
         piece->key = (Memo){{a, b, d, e}};
         __builtin_prefetch(piece->memo = c->memory->memos + scaled(word_hash(a, b + d * 31 + e * 961), MEMOS));
     }
@@ -119,21 +147,25 @@ static void find_words(Counter *c) {
     c->word_count = 0;
     for (size_t n = 0; n < count; n++) {
         size_t size = missed[n]->high >> 56 & WORD_BYTES;
-        if (c->m->whole_only && !(missed[n]->high & NOT_WHOLE) && is_whole_only(c->m, missed[n]->at, size))
+        if (c->m->whole_only && !(missed[n]->high & NOT_WHOLE) && is_whole_only(c->m, missed[n]->at, size)) {
             c->total++;
-        else
-            add_to_merge(c, missed[n]->at, size);
+            continue;
+        }
+        size_t at = missed[n]->at - c->text.at;
+        if (c->starts) c->starts[at / 64] &= ~(1ull << at % 64); /* its first byte may be left out */
+        add_to_merge(c, missed[n]->at, size);
     }
 }
 
 /* It counts as one token until `find_words` knows better. */
-INLINE void add_word(Counter *c, const u8 *p, size_t size, u64 mark) {
+INLINE void add_word(Counter *c, const u8 *p, size_t size, u64 flag) {
     u64 low = part(p, size, 0), high = part(p, size, 1) | (u64)size << 56;
     const u64 *kept = recent(c->memory, low, high);
     size_t queued = c->word_count;
     Word *word = c->words + queued;
-    word->low = low, word->high = high | mark, word->at = p;
+    word->low = low, word->high = high | flag, word->at = p;
     c->total++;
+    mark(c, p, 1);
     if ((c->word_count = queued + (((kept[0] ^ low) | (kept[1] ^ high)) != 0)) == QUEUE) find_words(c);
 }
 
@@ -160,6 +192,7 @@ INLINE bool joins_wide(const Model *m, const u8 *p) {
 static void add_long(Counter *c, const u8 *p, size_t size) {
     if (c->m->whole_only && is_whole_only(c->m, p, size)) {
         c->total++;
+        mark(c, p, 1);
         return;
     }
     const u8 *end = p + size;
@@ -256,12 +289,46 @@ static Bytes next_added(const Counter *c, u32 root, const u8 *p, const u8 *end) 
 static void count_normalized(Counter *c, u8 *p, u8 *end) {
     while (p < end) {
         Bytes token = next_added(c, NORMALIZED_TOKENS, p, end);
-        u8 *stop = p + (token.at - p);
+        u8 *stop = p + (token.at - p), kept = *stop;
         *stop = END;
         c->m->cut_digits ? cut_and_split(c, p) : split(c, p);
+        *stop = kept;
         c->total += token.size > 0;
+        mark(c, stop, 1);
         p = stop + token.size;
     }
+}
+
+/* Sixteen bytes past its end may be read. */
+INLINE u32 print_of(const u8 *p, size_t size) {
+    for (u64 hash = size;; p += 16, size -= 16) {
+        size_t some = size < 16 ? size : 16;
+        hash = (hash ^ part(p, some, 0)) * 0x9E3779B97F4A7C15ull;
+        hash = (hash ^ hash >> 32 ^ part(p, some, 1)) * 0xC2B2AE3D27D4EB4Full;
+        if (size <= 16) return hash >> 32;
+    }
+}
+
+/* Add the prints of the tokens in `text`, whose end is marked as a start too. */
+static void add_prints(Counter *c) {
+    if ((c->failed |= !reserve(c->prints, c->text.size * sizeof(u32)))) return;
+    u32 *out = (u32 *)(c->prints->at + c->prints->size);
+    const u8 *token = NULL, *text = c->text.at;
+    for (size_t word = 0, words = c->text.size / 64; word <= words; word++) {
+        for (u64 bits = c->starts[word]; bits; bits &= bits - 1) {
+            const u8 *next = text + word * 64 + __builtin_ctzll(bits);
+            if (token) *out++ = print_of(token, next - token);
+            token = next;
+        }
+    }
+    c->prints->size = (u8 *)out - c->prints->at;
+}
+
+static void add_added(Counter *c, Bytes token) {
+    c->total++;
+    c->text.size = 0;
+    if (!c->prints || (c->failed |= !append(&c->text, token.at, token.size) || !append(&c->text, MASKS, 16))) return;
+    c->failed |= !append(c->prints, &(u32){print_of(c->text.at, token.size)}, sizeof(u32));
 }
 
 static void count_between(Counter *c, const u8 *p, const u8 *end) {
@@ -271,24 +338,31 @@ static void count_between(Counter *c, const u8 *p, const u8 *end) {
     memset(text->at, 0, text->size = PADDING); /* a piece looks up to three bytes back */
     if ((c->failed |= !append_nfc(c->m, p, end, text) || !reserve(text, PADDING))) return;
     memset(text->at + text->size, END, PADDING);
+    if (c->prints) {
+        if ((c->failed |= !reserve(&c->bits, text->size / 8 + 24))) return;
+        c->starts = memset(c->bits.at, 0, text->size / 8 + 24);
+    }
     count_normalized(c, text->at + PADDING, text->at + text->size);
     find_words(c);
-    merge_pieces(c, JOBS - PIECES); /* a job needs its text no more */
+    merge_pieces(c, c->prints ? 0 : JOBS - PIECES); /* a job needs its text no more, but to mark it */
+    mark(c, text->at + text->size, 1);
+    if (c->prints) add_prints(c);
 }
 
-int64_t count_tokens(const Model *m, Memory *memory, Bytes text, bool special, bool vectors) {
+int64_t count_tokens(const Model *m, Memory *memory, Bytes text, bool special, bool vectors, Buffer *prints) {
     Counter c;
     c.word_count = c.piece_count = c.job_count = 0;
     for (int n = 0; n < JOBS; n++) c.jobs[n] = c.pool + n;
     c.m = m, c.memory = memory, c.text = (Buffer){0}, c.total = 0;
+    c.prints = prints, c.bits = (Buffer){0}, c.starts = NULL;
     c.special = special, c.vectors = vectors, c.failed = false;
     for (const u8 *p = text.at, *end = p + text.size; p < end && !c.failed;) {
         Bytes token = next_added(&c, RAW_TOKENS, p, end);
         if (token.at > p) count_between(&c, p, token.at);
-        c.total += token.size > 0;
+        if (token.size) add_added(&c, token);
         p = token.at + token.size;
     }
     merge_pieces(&c, 0);
-    free(c.text.at);
+    free(c.text.at), free(c.bits.at);
     return c.failed ? -1 : c.total;
 }

@@ -2,16 +2,18 @@
 
 #include <stdlib.h>
 
-size_t spell(const Model *m, const u8 *p, size_t size, u32 *symbols) {
+size_t spell(const Model *m, const u8 *p, size_t size, u32 *symbols, u64 *starts) {
     size_t count = 0;
-    for (const u8 *end = p + size; p < end;) {
-        Point c = m->by_characters ? point_at(p) : (Point){0, 1};
+    for (size_t at = 0; at < size;) {
+        Point c = m->by_characters ? point_at(p + at) : (Point){0, 1};
         u32 symbol = m->by_characters ? look_up(&m->unicode, SYMBOL, c.point) : NONE;
-        if (symbol != NONE)
-            symbols[count++] = symbol;
-        else /* the reference leaves out a byte that its vocabulary lacks */
-            for (u32 n = 0; n < c.size; n++) count += (symbols[count] = m->byte_symbols[p[n]]) != NONE;
-        p += c.size;
+        for (size_t n = at; n < at + (symbol == NONE ? c.size : 1) && n < size; n++) {
+            /* The reference leaves out a byte that its vocabulary lacks. */
+            bool is_kept = (symbols[count] = symbol == NONE ? m->byte_symbols[p[n]] : symbol) != NONE;
+            starts[n / 64] |= (u64)is_kept << n % 64;
+            count += is_kept;
+        }
+        at += c.size;
     }
     return count;
 }
@@ -24,9 +26,10 @@ void job_start(const Model *m, Job *job, const u8 *p, size_t size) {
         bytes = (symbols[n] = m->byte_symbols[p[n - 1]]) != NONE;
         job->ranks[n] = m->byte_pairs[p[n - 1] << 8 | p[n]] << 6 | n;
     }
+    job->starts = bytes ? ~(UINT64_MAX << size) : 0;
     if (!bytes) {
         memset(job->ranks, 0xFF, sizeof job->ranks);
-        count = (u32)spell(m, p, size, symbols + 1);
+        count = (u32)spell(m, p, size, symbols + 1, &job->starts);
         for (u32 n = 1; n < count; n++) job->ranks[n] = look_up(&m->merges, symbols[n], symbols[n + 1]) << 6 | n;
     }
     job->ranks[count] = UINT32_MAX;
@@ -142,6 +145,7 @@ ptrdiff_t merge_long(const Table *merges, const u32 *made, u32 *symbols, size_t 
         u32 at = (u32)tree[1], eaten = next[at], right = next[at] = next[eaten];
         *last = (Merge){rank, symbols[at], symbols[eaten]};
         symbols[at] = made ? made[rank] : rank;
+        symbols[eaten] = NONE;
         if (right < count) before[right] = at;
         set_rank(tree, count, eaten, NONE);
         set_rank(tree, count, at, right < count ? look_up(merges, symbols[at], symbols[right]) : NONE);

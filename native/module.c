@@ -42,7 +42,7 @@ static PyObject *open_kernel(PyObject *Py_UNUSED(module), PyObject *stored) {
 }
 
 /* Leaves each text's count in its `size`. */
-static bool count_all(Kernel *kernel, Bytes *texts, Py_ssize_t count, bool special, bool vectors) {
+static bool count_all(Kernel *kernel, Bytes *texts, Py_ssize_t count, bool special, bool vectors, Buffer *prints) {
     Memory *memory = (Memory *)(((uintptr_t)kernel->memory + 63) / 64 * 64); /* aligned with the cache's lines */
     pid_t self = getpid();
     if (kernel->user == self) return refuse("a kernel counts for one thread at a time");
@@ -51,7 +51,7 @@ static bool count_all(Kernel *kernel, Bytes *texts, Py_ssize_t count, bool speci
     int64_t tokens = 0;
     PyThreadState *thread = PyEval_SaveThread();
     for (Py_ssize_t n = 0; n < count && tokens >= 0; n++)
-        texts[n].size = tokens = count_tokens(&kernel->model, memory, texts[n], special, vectors);
+        texts[n].size = tokens = count_tokens(&kernel->model, memory, texts[n], special, vectors, prints);
     PyEval_RestoreThread(thread);
     kernel->user = 0;
     return tokens >= 0 || PyErr_NoMemory();
@@ -59,8 +59,9 @@ static bool count_all(Kernel *kernel, Bytes *texts, Py_ssize_t count, bool speci
 
 static PyObject *count(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *capsule, *given, *held, *counts = NULL;
-    int special, vectors;
-    if (!PyArg_ParseTuple(arguments, "OOpp", &capsule, &given, &special, &vectors)) return NULL;
+    int special, vectors, with_prints;
+    Buffer prints = {0};
+    if (!PyArg_ParseTuple(arguments, "OOppp", &capsule, &given, &special, &vectors, &with_prints)) return NULL;
     Kernel *kernel = PyCapsule_GetPointer(capsule, KERNEL);
     if (!kernel || !(held = PySequence_Tuple(given))) return NULL;
     Py_ssize_t total = PyTuple_Size(held), n = 0, size;
@@ -69,14 +70,40 @@ static PyObject *count(PyObject *Py_UNUSED(module), PyObject *arguments) {
     for (; texts && n < total && (texts[n].at = (const u8 *)PyUnicode_AsUTF8AndSize(PyTuple_GetItem(held, n), &size));
          n++)
         texts[n].size = size;
-    if (texts && n == total && count_all(kernel, texts, total, special, vectors)) counts = PyList_New(total);
+    if (texts && n == total && count_all(kernel, texts, total, special, vectors, with_prints ? &prints : NULL))
+        counts = PyList_New(total);
+    size_t done = 0;
     for (n = 0; counts && n < total; n++) {
-        PyObject *tokens = PyLong_FromSize_t(texts[n].size);
+        size = texts[n].size * sizeof(u32);
+        PyObject *tokens = !with_prints ? PyLong_FromSize_t(texts[n].size)
+                           : done + size > prints.size
+                               ? refuse("the compiled tables are damaged")
+                               : PyBytes_FromStringAndSize(size ? (char *)prints.at + done : NULL, size);
+        done += size;
         if (!tokens || PyList_SetItem(counts, n, tokens)) Py_CLEAR(counts);
     }
-    free(texts);
+    free(texts), free(prints.at);
     Py_DECREF(held);
     return counts;
+}
+
+static PyObject *chain(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    enum { STEP = 16 };
+    const char *prints;
+    Py_ssize_t size;
+    unsigned long long tokens, hash;
+    if (!PyArg_ParseTuple(arguments, "y#KK", &prints, &size, &tokens, &hash)) return NULL;
+    size_t place = tokens % STEP, count = size / sizeof(u32);
+    PyObject *marks = PyBytes_FromStringAndSize(NULL, (place + count) / STEP * sizeof hash);
+    if (!marks) return NULL;
+    char *out = PyBytes_AsString(marks);
+    for (size_t n = 0; n < count; n++) {
+        u32 print;
+        memcpy(&print, prints + n * sizeof print, sizeof print);
+        hash = (hash << 23 | hash >> 41) * 0x9E3779B97F4A7C15ull + print;
+        if (++place % STEP == 0) out = (char *)memcpy(out, &hash, sizeof hash) + sizeof hash;
+    }
+    return Py_BuildValue("KKN", tokens + count, hash, marks);
 }
 
 static PyObject *table(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -122,6 +149,7 @@ static PyObject *bridge_bit(PyObject *Py_UNUSED(module), PyObject *arguments) {
 static PyMethodDef functions[] = {
     {"open", open_kernel, METH_O, NULL},
     {"count", count, METH_VARARGS, NULL},
+    {"chain", chain, METH_VARARGS, NULL},
     {"table", table, METH_VARARGS, NULL},
     {"last_merges", last_merges, METH_VARARGS, NULL},
     {"bridge", bridge_bit, METH_VARARGS, NULL},

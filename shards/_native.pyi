@@ -8,8 +8,11 @@ Kernel = NewType("Kernel", object)
 def open(compiled: Any, /) -> Kernel:
     """Keep hold of the buffer. Raises ValueError if it is damaged."""
 
-def count(kernel: Kernel, texts: Sequence[str], special: bool, vectors: bool, /) -> list[int]:
-    """`vectors` allows the vector instructions that this CPU has."""
+def count(kernel: Kernel, texts: Sequence[str], special: bool, vectors: bool, prints: bool, /) -> list[Any]:
+    """Return each text's number of tokens, or their `prints`. `vectors` allows this CPU's vector instructions."""
+
+def chain(prints: bytes, tokens: int, hash: int, /) -> tuple[int, int, bytes]:
+    """As `shards.engines.prints.slow_chain`."""
 
 def table(entries: Any, words: bool, /) -> bytes:
     """Hash an array of u64: one for each pair, or two for each word."""

@@ -5,25 +5,29 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Unpack
+from typing import Any, TypeGuard, Unpack
 
 import msgspec
 
 from shards.engines import backends, seams
-from shards.engines.prefix_cache import PrefixCache
+from shards.engines.prefix_cache import Piece, PrefixCache
+from shards.engines.prints import PRINT_BYTES
 from shards.errors import BadTokenizer, TokenError
 from shards.inputs import (
     MAX_CHARS,
     Control,
+    Marked,
+    Note,
     Noted,
+    Printed,
     Prompt,
     Request,
     Segment,
     Turn,
     Verbatim,
     converted,
-    id_count,
     join_runs,
+    of_ids,
     too_large,
 )
 from shards.options import CountOptions, StrPath, chosen, filled, parse, today
@@ -31,7 +35,7 @@ from shards.text import Json
 from shards.tokenizers import kimi_cuts
 from shards.tokenizers.binding import bind
 
-Input = str | Mapping[str, Any] | Request | Turn | Prompt | Verbatim
+Input = str | Mapping[str, Any] | Request | Turn | Prompt | Verbatim | Marked | Printed
 
 log = logging.getLogger("tokenlane")
 _KINDS = frozenset({"text", "token_ids", "segments", "messages"})
@@ -70,7 +74,9 @@ class TokenCounter:
                 self._model.template(None, False)
             except TokenError as error:
                 raise BadTokenizer(f"the chat template {path} is not valid Jinja ({error})") from None
-        self._cache = None if options["no_cache"] else PrefixCache(self._backend.count, seams.find(binding.vocabulary))
+        is_cached = not options["no_cache"]
+        cuts = seams.find(binding.vocabulary) if is_cached else None
+        self._cache = PrefixCache(self._backend.count, self._backend.prints, cuts, is_cached)
         self._lock = threading.Lock()
         _counters.add(self)
         self.digest = binding.digest()
@@ -83,11 +89,11 @@ class TokenCounter:
     @property
     def cache_hit_rate(self) -> float | None:
         """The share of all characters so far that the prefix cache spared the engine. None with `no_cache`."""
-        return self._cache.spared / (self._cache.asked or 1) if self._cache else None
+        return self._cache.spared / (self._cache.asked or 1) if self._cache.is_on else None
 
     def cache_use(self) -> tuple[int, int]:
         """Return how many characters have been counted, and how many of them the prefix cache spared the engine."""
-        return (self._cache.asked, self._cache.spared) if self._cache else (0, 0)
+        return (self._cache.asked, self._cache.spared) if self._cache.is_on else (0, 0)
 
     def count(self, inputs: Iterable[Input]) -> list[int | TokenError]:
         """Return a count or an error for each input, in order. One bad input costs only itself.
@@ -99,7 +105,66 @@ class TokenCounter:
             raise TypeError("count takes a list of inputs")
         inputs = list(inputs)  # before the lock, since a generator may use this counter too
         with self._lock:
-            return self._counted([item if _is_short_text(item) else self._prompts(item) for item in inputs])
+            # Each kind is finished before the next begins, which keeps its code in the CPU's cache.
+            marked = iter([*self._marked([item for item in inputs if type(item) is Marked])])
+            printed = iter([*self._printed([item for item in inputs if type(item) is Printed])])
+            others = [item for item in inputs if type(item) not in (Marked, Printed)]
+            counted = iter(self._counted([item if _is_short_text(item) else self._prompts(item) for item in others]))
+            by_kind: dict[type, Iterator[int | TokenError]] = {Marked: marked, Printed: printed}
+            return [next(by_kind.get(type(item), counted)) for item in inputs]
+
+    def _marked(self, items: list[Marked]) -> Iterator[int | TokenError]:
+        each = [self._prompts(item.item) for item in items]
+        pieces = [self._pieces(prompts) for prompts in each]
+        links = iter(self._cache.links([it for it in pieces if it is not None]))
+        for item, prompts, own in zip(items, each, pieces, strict=True):
+            link = None if own is None else next(links)
+            if link is None or isinstance(link, TokenError) or isinstance(prompts, TokenError):
+                yield self._counted([prompts])[0]
+                continue
+            tokens = min(link[0], link[0] if prompts[0].limit is None else prompts[0].limit)
+            item.link = link if tokens == link[0] else None
+            yield _noted(tokens, prompts[0].notes)
+
+    def _printed(self, items: list[Printed]) -> Iterator[int | TokenError]:
+        special = self._recognize
+        texts = [item.item for item in items if _is_short_text(item.item)]
+        self._cache.asked += sum(map(len, texts))
+        short = iter(self._backend.prints(texts, special))
+        for item in items:
+            found = next(short) if _is_short_text(item.item) else self._prints(self._prompts(item.item))
+            if isinstance(found, TokenError):
+                yield found
+            else:
+                item.prints = found
+                yield len(found) // PRINT_BYTES
+
+    def _prints(self, prompts: list[Prompt] | TokenError) -> bytes | TokenError:
+        if isinstance(prompts, TokenError):
+            return prompts
+        found = []
+        for piece in self._pieces(prompts) or ():
+            prints = piece if isinstance(piece, bytes) else self._backend.prints([piece[0]], piece[1])[0]
+            if isinstance(prints, TokenError):
+                return prints
+            found.append(prints)
+        return b"".join(found)
+
+    def _pieces(self, prompts: list[Prompt] | TokenError) -> list[Piece] | None:
+        """Return the texts and the other tokens of one prompt, in order."""
+        if isinstance(prompts, TokenError) or len(prompts) != 1:
+            return None
+        [prompt] = prompts
+        if not prompt.tokens:
+            return [*prompt.segments]
+        ids = prompt.ids or {}
+        pieces: list[Piece] = [bytes(PRINT_BYTES * (prompt.tokens - sum(map(len, ids.values()))))]
+        for place, segment in enumerate([*prompt.segments, None]):
+            if place in ids:
+                pieces.append(self._backend.table.of(ids[place]))
+            if segment:
+                pieces.append(segment)
+        return pieces
 
     def count_as(self, request: Request, count: int, servers: list[str]) -> list[int | TokenError]:
         """Count a request again as other servers would. `count` is ours, which spares encoding the same text again."""
@@ -124,8 +189,7 @@ class TokenCounter:
                 for prompt in item:
                     for text, special in prompt.segments:
                         texts[special].append(text)
-        engine = self._cache or self._backend
-        counts = [iter(engine.count(texts[special], special)) for special in (False, True)]
+        counts = [iter(self._cache.count(texts[special], special)) for special in (False, True)]
         return [next(counts[self._recognize]) if type(item) is str else _length(item, counts) for item in inputs]
 
     def _prompts(self, item: Any) -> list[Prompt] | TokenError:
@@ -160,7 +224,7 @@ class TokenCounter:
         if kinds == {"text"}:
             return self._read(converted(item["text"], str, "text"))
         if kinds == {"token_ids"}:
-            return [Prompt([], id_count(item["token_ids"]))]
+            return [of_ids(item["token_ids"])]
         if kinds == {"segments"}:
             return [Prompt(converted(item["segments"], list[Segment], "segments"))]
         if kinds == {"messages"} or (not kinds and keys & _REQUESTS):
@@ -169,6 +233,17 @@ class TokenCounter:
             except TokenError as error:
                 raise TokenError("invalid_input", error.message) if error.code == "not_kept" else error from None
         raise TokenError("invalid_input", "expected one of text, token_ids, segments, messages, prompt and input")
+
+    def text_of(self, item: Request | Turn) -> str:
+        """Return a prompt as the model reads it. Raises TokenError."""
+        with self._lock:
+            [prompt, *_] = self._read(item)
+        names = dict(self._binding.vocabulary.tokens()) if prompt.ids else {}
+        found: list[str] = []
+        for place, (text, _) in enumerate([*prompt.segments, ("", False)]):
+            ids = (prompt.ids or {}).get(place, [])
+            found += b"".join([names.get(id, b"<%d>" % id) for id in ids]).decode(errors="replace"), text
+        return "".join(found)
 
     def encode(self, pieces: Iterable[bytes | Control], max_tokens: int | None = None) -> list[int]:
         """Return the ids of byte runs and controls. Runs are ordinary text, whatever they spell.
@@ -228,7 +303,7 @@ class TokenCounter:
         }
 
 
-def _is_short_text(item: Input) -> bool:
+def _is_short_text(item: Input) -> TypeGuard[str]:
     """It needs no cut, and is the commonest input."""
     return type(item) is str and len(item) <= kimi_cuts.RUN
 
@@ -238,7 +313,8 @@ def _length(prompts: list[Prompt] | TokenError, counts: list[Iterator[int | Toke
     if isinstance(prompts, TokenError):
         return prompts
     length = 0
-    notes = error = None
+    notes: tuple[Note, ...] = ()
+    error = None
     for prompt in prompts:
         tokens = prompt.tokens
         for _, special in prompt.segments:
@@ -249,10 +325,15 @@ def _length(prompts: list[Prompt] | TokenError, counts: list[Iterator[int | Toke
                 error = count
         length += tokens if prompt.limit is None else min(tokens, prompt.limit)
         notes = prompt.notes or notes
-    if notes:
-        length = Noted(length)
-        length.notes = notes
-    return error or length
+    return error or _noted(length, notes)
+
+
+def _noted(length: int, notes: tuple[Note, ...]) -> int:
+    if not notes:
+        return length
+    noted = Noted(length)
+    noted.notes = notes
+    return noted
 
 
 _counters: weakref.WeakSet[TokenCounter] = weakref.WeakSet()

@@ -12,10 +12,12 @@ import re
 import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from shards.engines import Engine, backends, seams
 from shards.engines.prefix_cache import PrefixCache
+from shards.engines.prints import Table
 from shards.engines.probes import ALPHABETS, SPACES
 from shards.errors import SetupError, is_fault
 from shards.options import CountOptions, filled
@@ -101,7 +103,7 @@ class Trial:
         self._engine = engine
         self._guarded = guarded
         self.ask: Ask = engine.encode if engine.makes_ids else engine.count
-        self.cache = PrefixCache(engine.count, seams.find(vocabulary))
+        self.cache = PrefixCache(engine.count, partial(engine.prints, table=Table(vocabulary)), seams.find(vocabulary))
         self.texts = 0
         self.doubted = 0  # sent to the reference by a rule
         self.raised = 0  # no difference either: the reference takes these over

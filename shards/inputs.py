@@ -53,6 +53,14 @@ class Prompt(msgspec.Struct, gc=False):
     tokens: int = 0
     limit: int | None = None
     notes: tuple[Note, ...] = ()
+    # Those of `tokens` whose ids are known, by the number of the segment that they come before. The rest come first.
+    ids: dict[int, list[int]] | None = None
+
+    def add_ids(self, ids: list[int]) -> None:
+        """They follow the segments so far."""
+        self.ids = self.ids or {}
+        self.ids.setdefault(len(self.segments), []).extend(ids)
+        self.tokens += len(ids)
 
 
 class Request(msgspec.Struct, gc=False):
@@ -66,6 +74,20 @@ class Turn(msgspec.Struct, gc=False):
     """A chat that was made up to measure a reply. Only the model's template or code sees it."""
 
     body: Mapping[str, Any]
+
+
+class Marked(msgspec.Struct, gc=False):
+    """Counting it also hashes its tokens, as `engines.prints` defines, unless it is several prompts or is truncated."""
+
+    item: Request
+    link: tuple[int, int, bytes] | None = None
+
+
+class Printed(msgspec.Struct, gc=False):
+    """Counting it also gives its tokens' prints."""
+
+    item: str | Turn
+    prints: bytes = b""
 
 
 class Verbatim(msgspec.Struct, gc=False):
@@ -108,8 +130,14 @@ def converted(value: Any, kind: Any, name: str) -> Any:
         raise TokenError("invalid_input", f"bad {name}: {error}") from None
 
 
-def id_count(ids: Any) -> int:
-    return len(converted(ids, _IDS, "token_ids"))
+def checked_ids(ids: Any) -> list[int]:
+    found: list[int] = converted(ids, _IDS, "token_ids")
+    return found
+
+
+def of_ids(ids: Any) -> Prompt:
+    found = checked_ids(ids)
+    return Prompt([], len(found), ids={0: found})
 
 
 def join_runs(pieces: Iterable[bytes | Control]) -> list[str | Control]:

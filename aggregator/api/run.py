@@ -96,7 +96,7 @@ class Run:
         """
         from aggregator.report import trace
 
-        return Trace(trace.of(self._members(), id, attempt, full))
+        return Trace(trace.of(self._members(), self._sources.tokenizer_of, id, attempt, full))
 
     def report(self, **options: Unpack[ReportOptions]) -> Report:
         """Count any backlog, and report. The options are those of `tokenlane report` that shape a report."""

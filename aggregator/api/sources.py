@@ -22,6 +22,7 @@ from aggregator.report import build
 from aggregator.store import imports, manifest
 from aggregator.store.files import Scratch
 from aggregator.store.ledger import Ledger, Part
+from aggregator.store.union import Member
 from shards.counter import TokenCounter
 from shards.errors import BadFile, BadOption, BadRun, CannotWrite, describe
 from shards.options import CountOptions, StrPath, filled
@@ -165,6 +166,14 @@ class Sources:
 
     def parts(self) -> list[Part]:
         return [source.folder.part(source.only, source.name) for source in self.sources]
+
+    def tokenizer_of(self, member: Member) -> TokenCounter:
+        """Load the tokenizer that a writer's rows were counted with. Raises SetupError."""
+        [folder, *_] = (source.folder for source in self.sources if source.folder.run == member.part.run)
+        tokenizer = folder.counter().tokenizer
+        if not tokenizer:
+            raise BadRun("the run has no tokenizer")
+        return tokenizer
 
     def count(
         self,

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from aggregator.cli import compare, count, drain, inspect, proxy, query, report, show
+from aggregator.cli import compare, count, drain, export, inspect, proxy, query, report, show
 from aggregator.cli.common import BAD_USAGE, ByTopic, Warnings, say
 from shards.errors import SetupError
 from shards.pool.processes import OWN_PROCESS
@@ -21,7 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_OF_RUNS = report.report, drain.drain, proxy.proxy, query.query, show.show, compare.compare
+_OF_RUNS = report.report, drain.drain, proxy.proxy, query.query, show.show, compare.compare, export.export
 for command in (*_OF_RUNS, count.count, inspect.inspect):
     app.command(cls=ByTopic)(command)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from aggregator.comparison import gates, noise
 from aggregator.comparison.noise import Estimate, Sample
-from aggregator.figures.metrics import METRICS, RATES
+from aggregator.figures.metrics import METRICS, RATES, SHARES
 from aggregator.figures.stats import fewest_values, percentile_name
 from aggregator.report import flow, goodput
 from aggregator.report.results import Figures
@@ -51,6 +51,11 @@ def _of(rows: RowSet, data: Figures, order: Ints, gaps: tuple[Sample | None, int
             elif sample and len(sample) >= needed:
                 result = sample.percentile(percent, value)
             found[f"{metric}.{percentile_name(percent)}"] = value, result
+    for name, share in SHARES.items():
+        value = getattr(data, name)
+        part, of, known = share.amounts(rows.table)
+        at = order[known[order]]
+        found[name] = value, Sample(part[at] / of[at], of[at]).mean(value) if len(at) >= noise.FEWEST else _few(len(at))
     return found | dict(_rates(rows, data))
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from shards.chat.messages import picked
 from shards.counter import TokenCounter
 from shards.errors import TokenError
 from shards.inputs import Turn
@@ -33,16 +34,24 @@ class Batch(list[Count]):
             count.result = result
 
 
+def turn(question: str, answer: Json | None, fields: Json) -> Turn:
+    """Without an answer, it is the prompt that asks for one."""
+    messages = [{"role": "user", "content": question}]
+    if answer is not None:
+        messages.append({"role": "assistant", **answer})
+    return Turn({"messages": messages, "add_generation_prompt": answer is None, **fields})
+
+
+def template_fields(body: Json) -> Json:
+    return picked(body, "chat_template", "chat_template_kwargs")
+
+
 class TurnCount:
     """What the template adds for an assistant's message, over an empty one. `bare` is the message's text alone."""
 
     def __init__(self, batch: Batch, question: str, message: Json, bare: str, **fields: Any) -> None:
-        def turn(answer: Json) -> Count:
-            messages = [{"role": "user", "content": question}, {"role": "assistant", **answer}]
-            return batch.add(Turn({"messages": messages, "add_generation_prompt": False, **fields}))
-
-        self._whole = turn(message)
-        self._empty = turn({"content": ""})
+        self._whole = batch.add(turn(question, message, fields))
+        self._empty = batch.add(turn(question, {"content": ""}, fields))
         self.bare = batch.add(bare)
 
     def added(self) -> int | None:

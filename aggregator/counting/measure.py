@@ -6,7 +6,7 @@ their counts.
 
 from collections.abc import Sequence
 
-from aggregator.counting import file_figures, laws, outputs
+from aggregator.counting import file_figures, hashing, laws, outputs
 from aggregator.counting.batch import NO_TOKENIZER, Batch, Count
 from aggregator.counting.outputs import Output
 from aggregator.counting.recounts import RECOUNTS
@@ -14,13 +14,15 @@ from aggregator.figures.tpot import Tpots
 from aggregator.model.codes import Code
 from aggregator.model.finish_reasons import AT_LIMIT
 from aggregator.model.record import Record, elapsed_ms
-from aggregator.model.row import Row, remark, set_chunk_times
+from aggregator.model.row import Hashes, Row, remark, set_chunk_times
 from aggregator.store import credentials
 from aggregator.streams import dialects
+from aggregator.streams.account import as_name
 from aggregator.streams.dialect import choices_asked, sampling
 from aggregator.streams.parse import parse
+from shards.counter import TokenCounter
 from shards.errors import TokenError
-from shards.inputs import ESTIMATE, Noted
+from shards.inputs import ESTIMATE, Marked, Noted
 from shards.text import Json, mend
 
 # The codes of what no client can count, for which the server's figure stands in.
@@ -48,6 +50,7 @@ class Measurement:
         self.times: Sequence[int] = []
         self.sizes: Sequence[int] = []
         self._body: Json = {}
+        self.marked: Marked | None = None
         try:
             self._body = dialects.decode_body(record.request)
         except TokenError as error:
@@ -57,10 +60,14 @@ class Measurement:
             self.reply = parse(record, self._body)
             row.max_tokens = dialects.token_limit(self._body)
             try:
-                self.prompt = batch.add(dialects.prompt(self._body, self.reply.api))
+                self.marked = Marked(dialects.prompt(self._body, self.reply.api))
+                self.prompt = batch.add(self.marked)
             except TokenError as error:
                 self.prompt = Count(None, error)
         self._outputs = [Output(choice, self._body, batch) for choice in self.reply.choices.values()]
+        self._given = None  # of several choices, only the first is taken to stay in the server's cache
+        for first in self._outputs[:1]:
+            self._given = hashing.ReplyPrints(first.choice, first.printed, self._body, batch)
         self._ending()
         self._recounts = [RECOUNTS[name](self._body, self.reply, batch) for name in definitions if not record.problem]
 
@@ -75,6 +82,12 @@ class Measurement:
         row.server_osl = usage.output
         row.server_reasoning_tokens = usage.reasoning
         row.cached_tokens = usage.cached
+        row.queue_ms = reply.account.queue_ms
+        row.prefill_ms = reply.account.prefill_ms
+        row.drafted_tokens = reply.account.drafted
+        row.accepted_tokens = reply.account.accepted
+        row.model = as_name(self._body.get("model")) or reply.account.model
+        row.response_id = reply.account.id
         row.finish_reason = reply.finish_reason
         row.http_status = record.status
         row.tags = record.tags
@@ -120,6 +133,14 @@ class Measurement:
             row.error = Code.CLIENT_GAVE_UP.message
         for recount in self._recounts:
             recount(row)
+
+    def hashes(self, counter: TokenCounter | None) -> Hashes:
+        """Call this after `finish`."""
+        is_counted = self.row.isl_source != "server" and self.row.isl == self.prompt.result
+        found = hashing.hashes(self._body, self.marked if is_counted else None, self._given)
+        if counter and isinstance(self.prompt.result, TokenError) and self.prompt.result.code == "not_text":
+            hashing.add_before_media(found, self._body, counter)
+        return found
 
     def _server_stands_in(self, error: TokenError, figure: str, server: int | None) -> bool:
         error.__traceback__ = None

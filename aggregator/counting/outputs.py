@@ -4,7 +4,7 @@ import math
 
 import msgspec
 
-from aggregator.counting.batch import Batch, TurnCount, tool_call
+from aggregator.counting.batch import Batch, TurnCount, template_fields, tool_call
 from aggregator.figures import formulas, tpot
 from aggregator.figures.tpot import Seen, Tpot, Tpots
 from aggregator.model.codes import Code
@@ -12,6 +12,7 @@ from aggregator.model.finish_reasons import AT_LIMIT
 from aggregator.model.reply import Choice, Numbers, Reply, merge_chunks
 from aggregator.streams import in_content
 from aggregator.streams.dialect import sampling
+from shards.inputs import Printed
 from shards.text import Json
 
 _NEVER = -(1 << 63)
@@ -39,7 +40,8 @@ class Output:
         content = choice.content.joined()
         # With one chunk there is no TPOT, and so no need to encode the reply again as its own first chunk.
         first = self.times[0] if len(self.times) > 1 else _NEVER
-        self._content = batch.add(content)
+        self.printed = Printed(content)
+        self._content = batch.add(self.printed)
         self._first = batch.add(choice.content.at(first))
         self._reasoning = self.inline = answer_start = None
         if choice.reasoning.texts:
@@ -55,8 +57,8 @@ class Output:
         for call in choice.calls.values():
             name = call.name.joined()
             arguments = call.arguments.joined()
-            template = {key: body[key] for key in ("chat_template", "chat_template_kwargs") if key in body}
-            turn = TurnCount(batch, ".", {"tool_calls": [tool_call(name, arguments)]}, name + arguments, **template)
+            message = {"tool_calls": [tool_call(name, arguments)]}
+            turn = TurnCount(batch, ".", message, name + arguments, **template_fields(body))
             self._calls.append((call, turn, batch.add(call.name.at(first) + call.arguments.at(first))))
 
     def count(self) -> Tokens:

@@ -2,7 +2,6 @@
 
 from aggregator.counting.measure import Measurement
 from shards.counter import TokenCounter
-from shards.inputs import Request
 from shards.options import SERVERS
 
 
@@ -16,11 +15,11 @@ class ServerCheck:
 
     def add(self, item: Measurement) -> None:
         row = item.row
-        prompt = item.prompt.item
         if row.isl is None or row.server_isl is None or row.isl == row.server_isl:
             return
-        if (row.status, row.isl_source) != ("ok", "client") or not isinstance(prompt, Request):
+        if (row.status, row.isl_source) != ("ok", "client") or not item.marked:
             return
+        prompt = item.marked.item
         messages = prompt.body.get("messages")
         case = (row.server_isl - row.isl, len(messages) if isinstance(messages, list) else 0, *prompt.body)
         if case in self._unexplained:

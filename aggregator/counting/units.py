@@ -26,7 +26,7 @@ from aggregator.store.table import TableBuilder
 from aggregator.store.writers import Writer
 from shards.counter import Recipe, TokenCounter
 from shards.errors import describe
-from shards.inputs import Request
+from shards.inputs import Marked, Request
 from shards.options import SERVERS
 from shards.text import mend
 
@@ -85,16 +85,17 @@ class CacheUse(msgspec.Struct):
 class UnitCounter:
     def __init__(self, job: Job, loaded: TokenCounter | None = None) -> None:
         self.job = job
-        self._counter = loaded or (job.tokenizer.load() if job.tokenizer else None)
+        self.tokenizer = loaded or (job.tokenizer.load() if job.tokenizer else None)
         self._prefixes = None if job.tokenizer and job.tokenizer.options["no_cache"] else SharedPrefixes()
 
     def warm(self) -> None:
         """Compile the template and load what Arrow loads on first use, before any clock is running."""
         table = TableBuilder()
-        table.add(Row(id="", status="ok"), [], [])
+        table.add(Row(id="", status="ok"))
         table.build()
-        if self._counter:
-            self._counter.count([Request({"messages": [{"role": "user", "content": ""}]}, name) for name in SERVERS])
+        if self.tokenizer:
+            self.tokenizer.count([Request({"messages": [{"role": "user", "content": ""}]}, name) for name in SERVERS])
+            self.tokenizer.count([Marked(Request({"prompt": [0]}))])  # which loads the prints of ids
 
     def run(self, piece: Piece, pause: Callable[[], None] | None = None) -> Any:
         """Store a whole unit's rows and return its CacheUse, or return a smaller piece's rows.
@@ -113,19 +114,19 @@ class UnitCounter:
         return CacheUse(after.asked - before.asked, after.spared - before.spared)
 
     def _cache_use(self) -> CacheUse:
-        return CacheUse(*self._counter.cache_use()) if self._counter else CacheUse()
+        return CacheUse(*self.tokenizer.cache_use()) if self.tokenizer else CacheUse()
 
     def rows(self, piece: Piece, pause: Callable[[], None] | None = None) -> pa.Table:
         table = TableBuilder()
-        check = ServerCheck(self._counter) if self._counter else None
+        check = ServerCheck(self.tokenizer) if self.tokenizer else None
         for found in _batches(records(piece, self._prefixes), 0 if pause else _BATCH_BYTES):
             batch = Batch()
             waiting = deque(self._begin(piece, seq, record, batch) for seq, record in found)
             found.clear()
             if pause:
                 pause()
-            if self._counter and not piece.blame:
-                batch.count_with(self._counter)
+            if self.tokenizer and not piece.blame:
+                batch.count_with(self.tokenizer)
             batch.clear()
             while waiting:  # each is let go while it is still in the CPU's cache
                 self._finish(waiting.popleft(), table, check)
@@ -135,18 +136,18 @@ class UnitCounter:
 
     def _finish(self, item: Measurement | Row, table: TableBuilder, check: ServerCheck | None) -> None:
         if isinstance(item, Row):
-            table.add(item, [], [])
+            table.add(item)
             return
         if item.reply.foreign and not self.job.keep_text:
             item.reply.foreign = "(not kept)"
         item.finish()
         if check:
             check.add(item)
-        table.add(item.row, item.times, item.sizes)
+        table.add(item.row, item.times, item.sizes, item.hashes(self.tokenizer))
 
     def _begin(self, piece: Piece, seq: int, record: Record, batch: Batch) -> Measurement | Row:
         row = Row(id=record.id or str(seq + 1), status="unreadable", writer=piece.unit.writer, seq=seq)
-        row.backend = self._counter.backend if self._counter else None
+        row.backend = self.tokenizer.backend if self.tokenizer else None
         row.problem = record.unreadable
         row.file_summary = record.summary
         if piece.blame:

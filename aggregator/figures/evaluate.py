@@ -10,7 +10,10 @@ from aggregator.model.codes import Code
 from aggregator.model.row import Row
 from aggregator.store.columns import as_column, between, equals, marked, numbers, shifts
 
-READ = [*(name for name in Row.__struct_fields__ if name not in ("tags", "writer", "seq")), "clock_offset_ns"]
+READ = [
+    *(name for name in Row.__struct_fields__ if name not in ("tags", "writer", "seq", "model", "response_id")),
+    "clock_offset_ns",
+]
 _AS_STORED = [
     "id",
     "source",
@@ -42,6 +45,7 @@ def evaluate(rows: pa.Table, counts: str, definition: str) -> pa.Table:
     derived = {
         "client_isl": np.where(equals(rows, "isl_source", "client"), numbers(rows, "isl"), np.nan),
         "client_osl": np.where(equals(rows, "osl_source", "client") | own, numbers(rows, "osl"), np.nan),
+        "stored_isl": numbers(rows, "isl"),
         "last_ms": between(rows, "start_ns", "last_ns"),
     }
     if counts == "server":

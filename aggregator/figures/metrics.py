@@ -4,6 +4,7 @@ A metric is one line of `Metrics`. Its formula takes a table of rows, and return
 """
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Annotated, Literal, get_args, get_type_hints
 
 import msgspec
@@ -51,6 +52,13 @@ def _requested(rows: pa.Table) -> Floats:
     return asked
 
 
+def _reusable(rows: pa.Table) -> Floats:
+    """It depends on other rows, so only a report has it."""
+    if "reusable_tokens" not in rows.column_names:
+        return np.full(len(rows), np.nan)
+    return np.where(equals(rows, "isl_source", "server"), np.nan, numbers(rows, "reusable_tokens"))
+
+
 def _user_speed(rows: pa.Table) -> Floats:
     tpot_ms = numbers(rows, "tpot_ms")
     speed: Floats = 1000 / np.where(tpot_ms > 0, tpot_ms, np.nan)
@@ -86,7 +94,12 @@ class Metrics(msgspec.Struct, frozen=True):
     hidden_reasoning_tokens: Annotated[Summary, Metric("Hidden reasoning", "tokens", None, _hidden_reasoning)]
     tool_call_tokens: Annotated[Summary, Metric("Tool-call tokens", "tokens")]
     cached_tokens: Annotated[Summary, Metric("Cached tokens", "tokens")]
+    reusable_tokens: Annotated[Summary, Metric("Reusable tokens", "tokens", None, _reusable)]
+    drafted_tokens: Annotated[Summary, Metric("Drafted tokens", "tokens")]
+    accepted_tokens: Annotated[Summary, Metric("Accepted tokens", "tokens")]
     ttft_ms: Annotated[Summary, Metric("TTFT", "ms", "lower", main=True, stand_ins=("e2e_ms",), prometheus=_TTFT)]
+    queue_ms: Annotated[Summary, Metric("Server's queue", "ms", "lower")]
+    prefill_ms: Annotated[Summary, Metric("Server's prefill", "ms", "lower")]
     first_answer_ms: Annotated[Summary, Metric("First answer", "ms", "lower", twin="ttft_ms", stand_ins=("e2e_ms",))]
     tpot_ms: Annotated[Summary, Metric("TPOT", "ms", "lower", main=True, per_token=True, prometheus=_TPOT)]
     e2e_ms: Annotated[Summary, Metric("E2E", "ms", "lower", main=True, prometheus=_E2E)]
@@ -145,12 +158,37 @@ def tally(rows: pa.Table) -> dict[str, int]:
     return {"total": sum(found.values()), **found, "uncounted": int(lacking.sum())}
 
 
-def cache_hit_rate(rows: pa.Table) -> float | None:
-    """The share of prompt tokens that the server took from its cache, over the ok requests of which it says."""
-    cached = numbers(rows, "cached_tokens")
-    prompt = first_of(numbers(rows, "server_isl"), numbers(rows, "isl"))
-    known = is_ok(rows) & (cached >= 0) & (prompt > 0)
-    return float(cached[known].sum() / prompt[known].sum()) if known.any() else None
+def prompt_tokens(rows: pa.Table) -> Floats:
+    """As the server counted them, where it says."""
+    found: Floats = first_of(numbers(rows, "server_isl"), numbers(rows, "isl"))
+    return found
+
+
+class Share(msgspec.Struct, frozen=True):
+    """A part of some tokens, over the ok requests that have both figures."""
+
+    label: str
+    part: str
+    whole: Formula
+
+    def amounts(self, rows: pa.Table) -> tuple[Floats, Floats, Mask]:
+        """Return each request's part and whole, and whether it counts."""
+        part = numbers(rows, self.part)
+        of = self.whole(rows)
+        return part, of, is_ok(rows) & (part >= 0) & (of > 0)
+
+    def of(self, rows: pa.Table) -> float | None:
+        if rows[self.part].null_count == len(rows):
+            return None
+        part, of, known = self.amounts(rows)
+        return float(part[known].sum() / of[known].sum()) if known.any() else None
+
+
+SHARES = {
+    "cache_hit_rate": Share("Cache hit rate", "cached_tokens", prompt_tokens),
+    "reusable_rate": Share("Reusable rate", "reusable_tokens", partial(numbers, name="stored_isl")),
+    "acceptance_rate": Share("Draft acceptance rate", "accepted_tokens", partial(numbers, name="drafted_tokens")),
+}
 
 
 def hung(silent_ms: Floats, ok_ms: Floats) -> Mask:

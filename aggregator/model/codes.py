@@ -123,6 +123,22 @@ class Code(StrEnum):
         "waits for a whole chunk. Use TPOT for the time between tokens. A proxy that buffers, or the server's "
         "stream interval, may be the cause",
     )
+    WARM_CACHE = (
+        "warm_cache",
+        "the server reused {cached} of the prompts' tokens, and this run could have given it only {reusable}; see "
+        "{requests} ({ids}). Its cache was warm from before, so TTFT is flattered. Empty the cache or restart the "
+        "server, or send new prompts",
+    )
+    CACHE_MISSED = (
+        "cache_missed",
+        "the server reused {cached} of the prompts' tokens, though it could have reused {reusable}; see {requests} "
+        "({ids}). Check that its prefix cache is on and large enough, and that a conversation stays on one replica",
+    )
+    PROMPTS_REPEAT = (
+        "prompts_repeat",
+        "{repeated:,} of {requests} ({ids}) send a whole prompt that was sent before, so their TTFT may measure the "
+        "server's cache. Use more prompts, and another seed at each level, or turn the cache off",
+    )
     HIDDEN_REASONING = (
         "hidden_reasoning",
         "the server counted {tokens} that it did not send. The time that they took is part of TTFT, not of TPOT. {osl}",

@@ -127,6 +127,7 @@ class Channel(msgspec.Struct, gc=False):
 class Call(msgspec.Struct, gc=False):
     name: Channel = msgspec.field(default_factory=Channel)
     arguments: Channel = msgspec.field(default_factory=Channel)
+    id: Any = None
 
 
 class Choice(msgspec.Struct, eq=False, gc=False):
@@ -145,13 +146,14 @@ class Choice(msgspec.Struct, eq=False, gc=False):
     def add_ids(self, time: int, count: int) -> None:
         self.ids[time] = self.ids.get(time, 0) + count
 
-    def add_call(self, time: int, key: Any, name: str | None, arguments: Any) -> bool:
+    def add_call(self, time: int, key: Any, name: str | None, arguments: Any, id: Any = None) -> bool:
         """Add a fragment to the call that `key` stands for, and tell whether it had any text."""
         if not isinstance(arguments, str | None):
             arguments = json.dumps(arguments, ensure_ascii=False)
         if not (name or arguments):
             return False
         call = self.calls.setdefault(key, Call())
+        call.id = call.id or id
         if name != call.name.joined():  # some servers repeat the name in every fragment
             call.name.add(time, name)
         call.arguments.add(time, arguments)
@@ -222,9 +224,21 @@ def under(value: Any, *keys: str) -> Any:
     return value
 
 
+class Account(msgspec.Struct, gc=False):
+    """What the server says of a request, beside its usage."""
+
+    id: str | None = None
+    model: str | None = None
+    queue_ms: float | None = None
+    prefill_ms: float | None = None
+    drafted: int | None = None  # speculative tokens
+    accepted: int | None = None
+
+
 class Reply(msgspec.Struct, gc=False):
     choices: defaultdict[int, Choice] = msgspec.field(default_factory=partial(defaultdict, Choice))
     usage: Usage = msgspec.field(default_factory=Usage)
+    account: Account = msgspec.field(default_factory=Account)
     finish_reason: str | None = None
     error: str | None = None
     error_code: str | None = None

@@ -28,6 +28,13 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     cached_tokens: int | None = None
     server_tpot_ms: float | None = None  # TPOT by the server's count
     server_tpot_source: str | None = None  # null where the first release, or a file's own times, made the row
+    # The server's own account.
+    queue_ms: float | None = None
+    prefill_ms: float | None = None
+    drafted_tokens: int | None = None
+    accepted_tokens: int | None = None
+    model: str | None = None
+    response_id: str | None = None
     max_tokens: int | None = None
     requested_choices: int | None = None
     choices: int | None = None
@@ -60,6 +67,15 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     writer: str = ""
     seq: int = 0
     source: str | None = None  # added when rows are read
+
+
+class Hashes(msgspec.Struct, gc=False):
+    """What is stored beside a row, so that it can be matched with others without its text."""
+
+    marks: bytes | None = None  # of its prompt's tokens and then its reply's: see `shards.engines.prints`
+    prompt_hash: int | None = None  # the chain at the prompt's end; None if only a start of the prompt is known
+    cache_scope: int | None = None  # of its model and `cache_salt`
+    message_hashes: bytes | None = None  # a u64 of the messages before each of an assistant's, and one of them all
 
 
 def remark(row: Row, code: str, note: str | None = None) -> None:

@@ -8,9 +8,9 @@ from rich.table import Table
 from rich.text import Text
 
 from aggregator.comparison.estimates import NOT_POOLED
-from aggregator.comparison.gates import ERROR_RATE, RATES
+from aggregator.comparison.gates import ERROR_RATE, HIGHER, RATES
 from aggregator.comparison.results import Change, ComparisonData, Gate
-from aggregator.figures.metrics import LATENCIES, METRICS
+from aggregator.figures.metrics import LATENCIES, METRICS, SHARES
 from aggregator.figures.words import at_group, group_name, number, percent
 from aggregator.model.codes import Notice
 from aggregator.render import conclusions, report_text, terminal
@@ -26,11 +26,11 @@ def label(figure: str) -> tuple[str, str]:
     metric, _, statistic = figure.partition(".")
     if figure == ERROR_RATE:
         return "Failed requests", ""
-    return (RATES[figure], "") if figure in RATES else (METRICS[metric].heading, statistic)
+    return (HIGHER[figure], "") if figure in HIGHER else (METRICS[metric].heading, statistic)
 
 
 def value(figure: str, amount: float | None) -> str:
-    return conclusions.rate(amount) if figure == ERROR_RATE else number(amount)
+    return conclusions.rate(amount) if figure in (ERROR_RATE, *SHARES) else number(amount)
 
 
 def interval(change: Change) -> str:
@@ -62,6 +62,8 @@ def _is_main(figure: str, changes: dict[str, Change]) -> bool:
 
 def _is_news(figure: str, changes: dict[str, Change]) -> bool:
     name = figure.partition(".")[0]
+    if figure in SHARES:
+        return bool(changes[figure].a or changes[figure].b)
     twin = None if figure in RATES else METRICS[name].twin
     if not twin:
         return True

@@ -7,10 +7,15 @@ from aggregator.figures.metrics import METRICS
 from aggregator.figures.words import at_group, group_name, listed, number, share, some
 from aggregator.report.capacity import is_untagged
 from aggregator.report.requirements import SHARES
-from aggregator.report.results import Capacity, FirstFailures, Level, NextLevel, ReportData, Requirement, Tags
+from aggregator.report.results import Capacity, Figures, FirstFailures, Level, NextLevel, ReportData, Requirement, Tags
 
 Line = tuple[str, str]  # a label, and its text
 _NAMED = 4
+_CACHE = {
+    "works": "The cache works: the server reused about what it could, so only other prompts would raise its hit rate.",
+    "missed": "The cache missed: the server reused far less than it could, by eviction, routing or having no cache.",
+    "warm": "The cache was warm from before: the server reused more than this run gave it, so TTFT is flattered.",
+}
 _SIGNS = {"<=": "at most", ">=": "at least", "<": "under", ">": "over", "==": "exactly"}
 
 
@@ -29,6 +34,17 @@ def misses(missed: dict[str, int]) -> str:
         for cause, count in Counter(missed).most_common()
         if count
     )
+
+
+def cache(data: Figures) -> Iterator[Line]:
+    if data.cache_hit_rate is not None:
+        yield "Server's cache", f"held {share(data.cache_hit_rate)} of the prompts' tokens"
+    if data.reusable_rate or data.cache_verdict:
+        yield "Reusable", f"{share(data.reusable_rate)} of the prompts' tokens repeat the start of an earlier request"
+    if data.cache_verdict:
+        yield "", _CACHE[data.cache_verdict]
+    if data.acceptance_rate is not None:
+        yield "Speculation", f"{share(data.acceptance_rate)} of the drafted tokens were accepted"
 
 
 def _name(level: Level | NextLevel | FirstFailures) -> str:

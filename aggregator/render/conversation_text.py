@@ -24,9 +24,10 @@ def tables(found: Conversations) -> Iterator[Table]:
     last = len(turns) - 1
     shown = sorted({round(step * last / (_TURNS_SHOWN - 1)) for step in range(_TURNS_SHOWN)})
     first = "Turn" if len(shown) == len(turns) else f"Turn ({len(shown)} of {len(turns)})"
-    table = new_table(first, "ok", "mean ISL", "cached", "mean OSL", *(f"TTFT {rank} (ms)" for rank in ranks))
+    ttfts = [f"TTFT {rank} (ms)" for rank in ranks]
+    table = new_table(first, "ok", "mean ISL", "reusable", "cached", "mean OSL", *ttfts)
     for turn in (turns[place] for place in shown):
-        lengths = number(turn.isl.mean), share(turn.cache_hit_rate), number(turn.osl.mean)
+        lengths = number(turn.isl.mean), share(turn.reusable_rate), share(turn.cache_hit_rate), number(turn.osl.mean)
         name = f"{turn.turn}{' on' if turn.and_later else ''}"
         table.add_row(name, number(turn.ok), *lengths, *(number(turn.ttft_ms[rank]) for rank in ranks))
     yield table

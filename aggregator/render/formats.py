@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 from rich.table import Table
 from rich.text import Text
 
+from aggregator.figures.metrics import SHARES
 from aggregator.render import report_text
 from aggregator.render.conclusions import Line
 from aggregator.render.terminal import cells, printable
@@ -80,7 +81,7 @@ def inert(text: str) -> str:
 def _figures(part: Figures) -> dict[str, float | None]:
     """Return a group's figures by the names that `--require` takes."""
     found = {f"requests.{name}": getattr(part.requests, name) for name in Requests.__struct_fields__}
-    found |= {"error_rate": part.error_rate, "cache_hit_rate": part.cache_hit_rate} | asdict(part.throughput)
+    found |= {name: getattr(part, name) for name in ("error_rate", *SHARES)} | asdict(part.throughput)
     goodput = asdict(part.goodput) if part.goodput else {}
     for section, figures in {"goodput": goodput, **asdict(part.metrics), "estimated": part.estimated}.items():
         found |= {f"{section}.{name}": it for name, it in figures.items() if name not in ("slo", "missed", "precision")}

@@ -34,6 +34,7 @@ _ERRORS_SHOWN = 5
 _BESIDE_DEFAULT = 4
 _FEWEST_BARS = 8
 _MOST_BARS = 50
+_LITTLE_REUSE = 0.1  # about what a template alone gives
 _COUNTED = {"filtered": "left out by --where", "warmup": "left out as warm-up"}
 
 
@@ -54,6 +55,8 @@ def sections(data: ReportData) -> list[Section]:
             parts += [plain(group_name(group.tags), "bold"), _slices(group.slices)]
     if groups and not data.peak:
         parts.append(_groups(groups))
+    if any(max(group.reusable_rate or 0, group.cache_hit_rate or 0) > _LITTLE_REUSE for group in groups):
+        parts.append(_caches(by_load(groups) if data.peak else groups))
     if data.conversations:
         parts += conversation_text.tables(data.conversations)
     if data.definitions:
@@ -132,8 +135,7 @@ def _totals(data: ReportData) -> Iterator[Line]:
         yield "Where", " and ".join(data.selection.where)
     if requests.total:
         yield "Tokens", f"{number(metrics.isl.total)} in, {number(metrics.osl.total)} out"
-    if data.cache_hit_rate is not None:
-        yield "Server's cache", f"held {share(data.cache_hit_rate)} of the prompts' tokens"
+    yield from conclusions.cache(data)
     if data.unpooled:
         yield "Throughput", no_rates(data.unpooled, data.parts)
     if rates.duration_s:
@@ -216,6 +218,14 @@ def _slices(slices: list[Period]) -> Table:
 
 def _name(tags: Tags) -> str:
     return " ".join("-" if value is None else value for value in tags.values())
+
+
+def _caches(groups: list[Group]) -> Table:
+    table = new_table(" ".join(groups[0].tags), "reusable", "cached", "the cache")
+    for group in groups:
+        shares = share(group.reusable_rate), share(group.cache_hit_rate)
+        table.add_row(plain(_name(group.tags)), *shares, group.cache_verdict or "-")
+    return table
 
 
 def _groups(groups: list[Group]) -> Table:

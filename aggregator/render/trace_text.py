@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from statistics import median
 
 from msgspec.structs import astuple
+from rich.cells import cell_len, set_cell_size
 from rich.console import Group, RenderableType
 from rich.table import Table
 
@@ -11,8 +12,9 @@ from aggregator.figures.words import group_name, number, some
 from aggregator.model.row import Row
 from aggregator.render.conclusions import Line
 from aggregator.render.report_text import lines
-from aggregator.render.terminal import new_table, plain, wrapped
-from aggregator.report.trace import Attempt, TpotWorking, TraceData
+from aggregator.render.terminal import WIDTH, new_table, plain, printable, wrapped
+from aggregator.report.parting import Parting
+from aggregator.report.trace import Attempt, TpotWorking, TraceData, Waiting
 
 _SOURCES: dict[str | None, str] = {
     "client": "counted by Tokenlane",
@@ -22,6 +24,8 @@ _SOURCES: dict[str | None, str] = {
 }
 _EDGE = 3
 _ATTEMPTS = 10
+_BEFORE = 22  # characters
+_NAME = 14
 
 
 def _count(tokens: int | None, source: str | None, server: int | None, parts: dict[str, int | None]) -> str:
@@ -50,11 +54,40 @@ def _tpot(row: Row, how: TpotWorking | None) -> Iterator[str]:
     yield from how.reasons
 
 
+def _wait(row: Row, waiting: Waiting | None) -> Iterator[str]:
+    told = {"in the server's queue": row.queue_ms, "of prefill": row.prefill_ms}
+    parts = {what: ms for what, ms in told.items() if ms is not None}
+    rest = (row.ttft_ms or 0) - sum(parts.values())
+    if parts and rest > 0:
+        parts["elsewhere"] = rest
+    if parts:
+        yield ", ".join(f"{number(ms)} ms {what}" for what, ms in parts.items())
+    if waiting and waiting.requests:
+        others = some(waiting.requests, "other prompt")
+        yield f"meanwhile {others}, of {some(waiting.tokens, 'uncached token')}, waited for a first token too"
+    elif waiting:
+        yield "no other prompt was waiting for its first token"
+
+
+def _parted(parting: Parting, id: str) -> Iterator[RenderableType]:
+    """Each text is one line, and both begin with the same few characters."""
+    shared = some(parting.characters, "character")
+    yield wrapped(f"This prompt parts from request {parting.earlier} after {shared}", style="bold")
+    before = printable(parting.before)[-_BEFORE:]
+    names = [printable(name)[:_NAME] for name in (parting.earlier, id)]
+    width = max(map(cell_len, names)) + 2
+    for name, rest in zip(names, (parting.theirs, parting.ours), strict=True):
+        line = f"  {set_cell_size(name, width)}{before}{printable(rest) or '[the end]'}"
+        yield plain(set_cell_size(line, WIDTH).rstrip())
+    yield plain(f"{'^':>{3 + width + cell_len(before)}}")
+
+
 def _facts(data: TraceData) -> Iterator[Line]:
     row = data.request
     ending = [row.status, f"HTTP {row.http_status}" if row.http_status else None, row.finish_reason]
     yield "Status", ", ".join(filter(None, ending))
-    for label, text in (("Error", row.error), ("Problem", row.problem), ("Note", row.note)):
+    names = ("Model", row.model), ("Server's id", row.response_id)
+    for label, text in (("Error", row.error), ("Problem", row.problem), ("Note", row.note), *names):
         if text:
             yield label, text
     if row.tags:
@@ -62,10 +95,16 @@ def _facts(data: TraceData) -> Iterator[Line]:
     yield "In flight", f"{row.in_flight:,} as it started, itself included" if row.in_flight else "not known"
     # That nothing was cached is news. That a reply has no reasoning is not.
     yield "ISL", _count(row.isl, row.isl_source, row.server_isl, {"from the server's cache": row.cached_tokens})
+    if row.reusable_tokens is not None:
+        giver = f", which request {row.reuses} gave the server" if row.reuses else ""
+        yield "Reusable", f"{some(row.reusable_tokens, 'token')}{giver}"
     parts = {"of reasoning": row.reasoning_tokens or None, "in tool calls": row.tool_call_tokens or None}
     yield "OSL", _count(row.osl, row.osl_source, row.server_osl, parts)
-    for label, time in (("TTFT", row.ttft_ms), ("E2E", row.e2e_ms)):
-        yield label, "none" if time is None else f"{number(time)} ms"
+    if row.drafted_tokens is not None:
+        yield "", f"the server drafted {some(row.drafted_tokens, 'token')}, and accepted {row.accepted_tokens:,}"
+    yield "TTFT", "none" if row.ttft_ms is None else f"{number(row.ttft_ms)} ms"
+    yield from (("", text) for text in _wait(row, data.waiting))
+    yield "E2E", "none" if row.e2e_ms is None else f"{number(row.e2e_ms)} ms"
     yield from (("" if at else "TPOT", text) for at, text in enumerate(_tpot(row, data.tpot)))
     gaps = [chunk.gap_ms or 0 for chunk in data.chunks[1:]]
     usual = f", with a median gap of {number(median(gaps))} ms" if gaps else ""
@@ -108,6 +147,10 @@ def render(data: TraceData) -> RenderableType:
     parts.append(lines([*_facts(data)]))
     if len(data.attempts) > 1:
         parts += ["", lines([*_attempts(data.attempts, data.full)])]
+    if data.parting:
+        parts += ["", *_parted(data.parting, row.id)]
+    if data.no_parting:
+        parts += ["", wrapped(f"The prompt cannot be set beside earlier ones: {data.no_parting}")]
     if data.chunks:
         parts += ["", _chunks(data)]
     for title, passages in (("Prompt", data.prompt), ("Reply", data.reply)):

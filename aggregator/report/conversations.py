@@ -1,17 +1,21 @@
-"""Figures by turn, and by whole conversation, where tags name them."""
+"""Figures by turn, and by whole conversation, as tags name them or else as their messages show."""
+
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aggregator.figures.metrics import cache_hit_rate
+from aggregator.figures.metrics import SHARES
 from aggregator.report import separate
 from aggregator.report.results import Conversations, Turn, WholeConversations
-from aggregator.report.row_set import RowSet
+from aggregator.report.row_set import RowSet, batches
+from aggregator.store import reuse
 from aggregator.store.columns import Floats, Ints, Mask, between, coded, is_ok, numbers, timed, whole
 
 NAMES = ("conversation", "conversation_id", "session", "session_id")
 TURN_NAMES = ("turn", "turn_index")
+_OF_TURNS = ["status", "cached_tokens", "reusable_tokens", "server_isl", "stored_isl", "isl", "osl", "ttft_ms"]
 _MOST_TURNS = 200  # later ones join the last
 
 
@@ -56,10 +60,25 @@ def survey(rows: RowSet) -> None:
     if not rows.tag_names().isdisjoint(NAMES + TURN_NAMES):
         owners = _conversations(rows)
         rows.conversations = owners, _turns(rows, owners), np.bincount(owners)[owners]
+    elif found := reuse.previous_turns(partial(batches, rows.members)):
+        owners, turns = (values[rows.row_numbers] for values in _chained(*found))
+        rows.conversations = owners, turns, np.bincount(owners)[owners]
+
+
+def _chained(order: Ints, previous: Ints) -> tuple[Ints, Ints]:
+    """Return each row's conversation and turn. A chat that follows none begins a conversation."""
+    owners = np.zeros(len(previous), np.int64)
+    turns = np.full(len(previous), -1)
+    owners[order] = order + 1
+    turns[order] = 1
+    for row in order[previous[order] >= 0].data:
+        owners[row] = owners[previous[row]]
+        turns[row] = turns[previous[row]] + 1
+    return owners, turns
 
 
 def _by_turn(rows: RowSet, turns: Ints) -> list[Turn]:
-    table = rows.table.select(["status", "cached_tokens", "server_isl", "isl", "osl", "ttft_ms"])
+    table = rows.table.select(_OF_TURNS)
     summarize = rows.summarizer()
     listed = np.unique(turns[turns >= 0]).tolist()
     found = []
@@ -70,7 +89,8 @@ def _by_turn(rows: RowSet, turns: Ints) -> list[Turn]:
         isl = summarize(numbers(own, "isl")[ok], whole=True)
         osl = summarize(numbers(own, "osl")[ok], whole=True)
         ttft_ms = summarize(numbers(own, "ttft_ms")[ok])
-        found.append(Turn(turn, and_later, len(own), int(ok.sum()), cache_hit_rate(own), isl, osl, ttft_ms))
+        shares = SHARES["cache_hit_rate"].of(own), SHARES["reusable_rate"].of(own)
+        found.append(Turn(turn, and_later, len(own), int(ok.sum()), *shares, isl, osl, ttft_ms))
     return found
 
 

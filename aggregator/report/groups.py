@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 from msgspec.structs import asdict, replace
 
 from aggregator.figures.definitions import DEFINITIONS
-from aggregator.figures.metrics import MAIN, OF_REQUESTS, RATES, Metrics, cache_hit_rate, rates, tally, total
+from aggregator.figures.metrics import MAIN, OF_REQUESTS, RATES, SHARES, Metrics, rates, tally, total
 from aggregator.figures.stats import Histogram
 from aggregator.report import conversations, flow, outcomes, separate
 from aggregator.report.goodput import goodput
@@ -84,6 +85,7 @@ class _Draft:
         self._gaps: list[Floats] = [np.empty(0)]
         self.wanted = rows.row_numbers, whole(table, "chunks")
         self._metrics = brief.metrics
+        shares: dict[str, Any] = {name: share.of(table) for name, share in SHARES.items()}
         self._group = partial(
             Group,
             tags=tags,
@@ -93,7 +95,8 @@ class _Draft:
             finish_reasons=dict(outcomes.commonest(table["finish_reason"].filter(self._ok))),
             errors=outcomes.errors(table),
             error_rate=brief.requests.failed / len(table) if len(table) else None,
-            cache_hit_rate=cache_hit_rate(table),
+            **shares,
+            cache_verdict=rows.cache_use().verdict,
             estimated={name: int(equals(table, it, "estimate")[self._ok].sum()) for name, it in _SOURCES.items()},
             conversations=conversations.figures(rows),
         )

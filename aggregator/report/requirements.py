@@ -6,6 +6,7 @@ import re
 import msgspec
 import numpy as np
 
+from aggregator.figures import metrics
 from aggregator.figures.metrics import METRICS
 from aggregator.figures.stats import percentile_name, summarize
 from aggregator.figures.words import some
@@ -24,7 +25,7 @@ _OF_SUMS = Totals.__struct_fields__
 _OF_LEVELS = [name for name in Level.__struct_fields__ if name not in ("tags", "load")]
 _SPEED = "tokens_per_s_per_user"  # a limit on it is one on TPOT
 _ENDLESS = 1e100  # stands for infinity, between which and a number nothing can be interpolated
-SHARES = ("error_rate", "cache_hit_rate", "goodput.share", "goodput.attainment")
+SHARES = ("error_rate", *metrics.SHARES, "goodput.share", "goodput.attainment")
 # Those that only a whole report has.
 _ONCE = (
     *(f"requests.{name}" for name in ("pending", "dropped", "lost", "unreadable")),
@@ -111,6 +112,8 @@ def _why_null(part: Figures, figure: str) -> str:
         return "no request succeeded"
     if section in ("cache_hit_rate", "cached_tokens"):
         return "the server reported no cached tokens"
+    if section in ("reusable_rate", "reusable_tokens"):
+        return "no prompt was counted here, or the run needs --recount"
     if part.unpooled and section in ("throughput", "steady_state", "goodput"):
         return part.unpooled.message
     return "the load never held steady" if section == "steady_state" else "no request has this figure"

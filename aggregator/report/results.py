@@ -83,6 +83,7 @@ class Turn(Struct, frozen=True):
     requests: int
     ok: int
     cache_hit_rate: float | None
+    reusable_rate: float | None
     isl: Summary
     osl: Summary
     ttft_ms: Summary
@@ -197,6 +198,10 @@ class Figures(Struct, frozen=True, kw_only=True):
     errors: list[Errors]
     error_rate: float | None
     cache_hit_rate: float | None
+    reusable_rate: float | None
+    cache_verdict: Literal["works", "missed", "warm"] | None
+    """Whether the server reused about what it could have, far less, or more."""
+    acceptance_rate: float | None
     estimated: dict[str, int]
     conversations: Conversations | None
     steady_state: Period | None

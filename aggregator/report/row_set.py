@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
 
-from aggregator.figures import definitions
+from aggregator.figures import cache_use, definitions
 from aggregator.figures.definitions import Definition
 from aggregator.figures.evaluate import READ, evaluate
 from aggregator.figures.metrics import METRICS
@@ -25,7 +25,9 @@ from aggregator.figures.stats import Summary, summarize
 from aggregator.model.options import Settings, warmup
 from aggregator.model.record import elapsed_ms
 from aggregator.report.results import Tags
+from aggregator.store import reuse
 from aggregator.store.columns import Floats, Ints, Mask, compacted, equals, numbers, replaced, tag_values, whole
+from aggregator.store.reuse import Reuse
 from aggregator.store.table import AS_READ, CHUNK_COLUMNS
 from aggregator.store.union import Member
 from shards.errors import BadOption
@@ -46,6 +48,7 @@ class RowSet(msgspec.Struct):
     table: pa.Table
     unreadable: pa.Table
     backends: set[str]
+    reuse: Reuse  # by `n`
     surveyed: Ints  # the `n` of all the requests, before any selection
     filtered: int = 0  # how many requests `where` left out
     warmup: int = 0
@@ -91,6 +94,9 @@ class RowSet(msgspec.Struct):
             self.values(metric), whole=METRICS[metric].unit == "tokens", weights=self.weights(metric)
         )
 
+    def cache_use(self) -> cache_use.Finding:
+        return cache_use.judge(self.table, self.reuse.settled[self.row_numbers])
+
     def gap_count(self) -> int:
         return int(np.maximum(whole(self.table, "chunks") - 1, 0).sum())
 
@@ -102,7 +108,7 @@ class RowSet(msgspec.Struct):
 
     def again(self, settings: Settings, keep: Sequence[str] | None = None) -> RowSet:
         """Read the same requests again: under other settings, or with other columns."""
-        table = read(self.members, settings, keep, self.row_numbers).table
+        table = read(self.members, settings, keep, self).table
         early = self.early and self.early.again(settings)
         return replace(self, settings=settings, table=table, early=early)
 
@@ -168,20 +174,24 @@ def natural(text: str | None) -> tuple[bool, list[str | float], str]:
 
 
 def read(
-    members: list[Member], settings: Settings, keep: Sequence[str] | None = None, only: Ints | None = None
+    members: list[Member], settings: Settings, keep: Sequence[str] | None = None, of: RowSet | None = None
 ) -> RowSet:
-    """`keep` names the columns that are wanted, and `only` has the `n` of the requests that are."""
+    """`keep` names the columns that are wanted, and `of` has the requests that are."""
+    only = of.row_numbers if of else None
+    found = of.reuse if of else reuse.find(partial(batches, members))
     backends: set[str] = set()
     tags: set[str] = set()
     tables = []
     constants: dict[pa.Scalar, pa.ChunkedArray] = {}
     unreadable = []
     start = 0
-    for batch in _batches(members, READ if only is not None else [*READ, "tags"]):
+    for batch in batches(members, READ if only is not None else [*READ, "tags"]):
         if only is None:
             tags.update(*(pc.unique(chunk.keys).to_pylist() for chunk in batch["tags"].chunks))
         places = np.arange(start, start + len(batch))
         start += len(batch)
+        reusable = found.tokens[places]
+        batch = batch.append_column("reusable_tokens", pa.array(reusable, mask=reusable < 0))
         backends.update(pc.unique(batch["backend"]).drop_null().to_pylist())
         bad = equals(batch, "status", "unreadable")
         unreadable.append(batch.select(["source", "problem"]).filter(bad))
@@ -194,16 +204,18 @@ def read(
         if only is not None and start > only.max(initial=-1):
             break
     table = pa.concat_tables(tables)
-    return RowSet(members, settings, table, pa.concat_tables(unreadable), backends, whole(table, "n"), known_tags=tags)
+    return RowSet(
+        members, settings, table, pa.concat_tables(unreadable), backends, found, whole(table, "n"), known_tags=tags
+    )
 
 
 def stored_column(members: list[Member], name: str) -> Iterator[pa.Array]:
     """Yield a column of all the members' rows, in pieces."""
-    for batch in _batches(members, [name]):
+    for batch in batches(members, [name]):
         yield batch[name].combine_chunks()
 
 
-def _batches(members: list[Member], names: list[str]) -> Iterator[pa.Table]:
+def batches(members: list[Member], names: list[str]) -> Iterator[pa.Table]:
     """Join small files, and yield at least one table, so that an empty run has columns too."""
     held: list[pa.Table] = []
     count = size = 0
@@ -260,7 +272,7 @@ def chunks(members: list[Member], wanted: Sequence[tuple[Ints, Ints]]) -> Iterat
         return
     stop = 0
     last = max(places.max(initial=0) for places, _ in wanted)
-    for batch in _batches(members, list(CHUNK_COLUMNS)):
+    for batch in batches(members, list(CHUNK_COLUMNS)):
         start = stop
         stop += len(batch)
         lengths = pc.list_value_length(batch[CHUNK_COLUMNS[0]]).to_numpy()

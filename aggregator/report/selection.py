@@ -22,7 +22,9 @@ from shards.errors import BadOption, SetupError
 _PAIR = re.compile(r"""\s*([^=!<>]+?)\s*(==?|!=)\s*(?:'([^']*)'|"([^"]*)"|(.*?))\s*""", re.S)
 _COMPOUND = re.compile(r"\s(and|or)\s", re.I)
 _WORD = re.compile(r"[\w.-]+")
+_VALUE = re.compile(r"[\w./:-]+")  # such as a model's name
 _LISTED = 20
+_OFTEN_TAGS = ("model",)  # columns that give way to a tag of their name
 
 
 def conditions(settings: Settings) -> Sequence[str]:
@@ -98,8 +100,8 @@ def _matches(rows: RowSet, condition: str) -> Mask:
         return _by_sql(rows, condition, tags)
     name, sign, value = pair
     if name in derived.NAMES and name not in tags:
-        return _by_sql(rows, condition, tags)
-    if name == "source" or name.lower() not in AS_READ.names:
+        return _by_sql(rows, f"{name} {sign} '{value}'" if name == "reuses" else condition, tags)
+    if name == "source" or name.lower() not in AS_READ.names or (name in tags and name in _OFTEN_TAGS):
         if name in tags or _WORD.fullmatch(name):
             same = equals(pa.table({name: rows.tag(name)}), name, value)
             if same.any() or not _COMPOUND.search(value):
@@ -109,7 +111,7 @@ def _matches(rows: RowSet, condition: str) -> Mask:
             f"--where {condition!r} is ambiguous, since {name} is a tag and a column; "
             f"write \"tags['{name}'] {sign} '{value}'\" or \"({condition})\""
         )
-    elif AS_READ.field(name.lower()).type == pa.string() and _WORD.fullmatch(value) and value not in AS_READ.names:
+    elif AS_READ.field(name.lower()).type == pa.string() and _VALUE.fullmatch(value) and value not in AS_READ.names:
         condition = f"{name} {sign} '{value}'"
     return _by_sql(rows, condition, tags)
 
@@ -133,7 +135,7 @@ def _by_sql(rows: RowSet, condition: str, tags: set[str]) -> Mask:
             raise BadOption(
                 f"--where {condition!r}: SQL ignores case, so {word} is ambiguous; write tags['{alike[0]}']"
             )
-    named = [word for word in tags & words if word.lower() not in AS_READ.names]
+    named = [word for word in tags & words if word.lower() not in AS_READ.names or word in _OFTEN_TAGS]
     # Tags come first, so that one keeps its name though a derived column has it too.
     added = "".join(f"tags['{word}'] as \"{word}\", " for word in named)
     query = f"select writer, seq from (select {added}* from requests) requests where ({condition}\n)"

@@ -1,7 +1,7 @@
 """One request, explained: its row, its attempts, its chunks in time, and its text from the journal."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from msgspec import Struct
@@ -11,10 +11,14 @@ from aggregator.model.codes import GUESSES
 from aggregator.model.record import as_text, elapsed_ms
 from aggregator.model.reply import Choice
 from aggregator.model.row import Row
+from aggregator.report import parting
+from aggregator.report.parting import Parting
 from aggregator.store import sql
+from aggregator.store.columns import WALL_NS
 from aggregator.store.union import Member
 from aggregator.streams import dialects
 from aggregator.streams.parse import parse
+from shards.counter import TokenCounter
 from shards.errors import SetupError, TokenError, describe
 from shards.text import Json, mend
 
@@ -26,12 +30,37 @@ _PROMPT = (
     *("system", "instructions", "systemInstruction", "messages", "contents"),
     *("input", "inputs", "text_input", "prompt", "text"),
 )
+# The requests with what puts them on one axis of time, and the one that is shown.
+_BESIDE = f"""
+with other as not materialized (select *, if(start_ns < {WALL_NS}, clock_offset_ns, 0) as shift from requests),
+    it as (from other where writer = ? and seq = ?::bigint)
+"""
+_WAITING = f"""{_BESIDE}
+select count(*) as requests,
+    coalesce(sum(coalesce(other.server_isl, other.isl) - coalesce(other.cached_tokens, 0)), 0) as tokens
+from other, it
+where (other.writer, other.seq) != (it.writer, it.seq)
+    and (other.source = it.source or least(other.start_ns + other.shift, it.start_ns + it.shift) >= {WALL_NS})
+    and other.start_ns + other.shift < it.first_ns + it.shift
+    and coalesce(other.first_ns, if(other.status = 'ok', null, other.end_ns)) + other.shift > it.start_ns + it.shift
+"""
+# Reuse goes by steps of some tokens, and may miss the request that shares a little more. So the latest are tried too.
+_EARLIER = f"""{_BESIDE}
+select other.id, other.writer, other.seq, other.end_ns + other.shift <= it.start_ns + it.shift as ended
+from other, it
+where other.source = it.source and other.model is not distinct from it.model and coalesce(other.http_status, 0) < 400
+    and (other.start_ns + other.shift, other.seq) < (it.start_ns + it.shift, it.seq)
+order by other.id = ? desc, other.start_ns + other.shift desc
+limit 8
+"""
 
 
 class TracedRow(Row, kw_only=True):
     clock_offset_ns: int
     attempt: int
     in_flight: int | None
+    reusable_tokens: int | None
+    reuses: str | None
 
 
 class Attempt(Struct):
@@ -63,6 +92,13 @@ class Passage(Struct):
     text: str
 
 
+class Waiting(Struct):
+    """The other requests that waited for their first token while this one did."""
+
+    requests: int
+    tokens: int  # of their prompts, less those that the server says were cached
+
+
 class TraceData(Struct):
     """What `tokenlane show --json` prints."""
 
@@ -75,6 +111,9 @@ class TraceData(Struct):
     prompt: list[Passage]
     reply: list[Passage]
     no_text: str | None
+    waiting: Waiting | None
+    parting: Parting | None
+    no_parting: str | None  # why the texts cannot be compared
 
 
 def _json(value: Any) -> str:
@@ -151,10 +190,38 @@ def _chunks(row: TracedRow, times: list[int], sizes: list[int]) -> Iterator[Chun
         yield Chunk(at + 1, elapsed_ms(start, time), elapsed_ms(times[at - 1], time) if at else None, sizes[at])
 
 
-def of(members: list[Member], id: object, attempt: int | None = None, full: bool = False) -> TraceData:
+def _selected(members: list[Member], query: str, *parameters: object, derive: bool = False) -> list[Json]:
+    with sql.query(members, query, list(map(str, parameters)), derive=derive) as reader:
+        return sql.as_dicts(reader.read_all())
+
+
+def _parting(members: list[Member], row: TracedRow, counter_of: Callable[[Member], TokenCounter]) -> Parting | None:
+    """Raises what a journal, a tokenizer or a template does."""
+    writers = {member.writer.name: member for member in members}
+
+    def text_of(writer: str, seq: int, with_reply: bool) -> str:
+        record = units.record_at(writers[writer].writer.folder, seq)
+        if not record or record.unreadable:
+            raise TokenError("not_kept", "the run did not keep their text")
+        return parting.text_of(record, counter_of(writers[writer]), with_reply)
+
+    earlier = _selected(members, _EARLIER, row.writer, row.seq, row.reuses)
+    ours = text_of(row.writer, row.seq, False) if earlier else ""
+    found = []
+    for it in earlier:
+        try:
+            found.append(parting.between(it["id"], text_of(it["writer"], it["seq"], it["ended"]), ours))
+        except TokenError:
+            if it["id"] == row.reuses and not found:
+                raise
+    return max(found, key=lambda it: it.characters, default=None)
+
+
+def of(
+    members: list[Member], counter_of: Callable[[Member], TokenCounter], id: object, attempt: int | None, full: bool
+) -> TraceData:
     query = "select * from requests where id = ? order by start_ns, writer, seq"
-    with sql.query(members, query, [as_text(id)]) as reader:
-        found = sql.as_dicts(reader.read_all())
+    found = _selected(members, query, as_text(id), derive=True)
     timings = [(it.pop("chunk_ns") or [], it.pop("chunk_bytes") or []) for it in found]
     rows = [TracedRow(**it) for it in found]
     if not rows:
@@ -166,6 +233,12 @@ def of(members: list[Member], id: object, attempt: int | None = None, full: bool
     chunks = list(_chunks(row, *timings[rows.index(row)]))
     [member] = (member for member in members if member.writer.name == row.writer)
     prompt, reply, no_text = _texts(member, row.seq)
+    [waiting] = _selected(members, _WAITING, row.writer, row.seq)
+    parted = no_parting = None
+    try:
+        parted = None if row.reusable_tokens is None else _parting(members, row, counter_of)
+    except (OSError, SetupError, TokenError) as error:
+        no_parting = describe(error) if isinstance(error, OSError) else str(error)
     return TraceData(
         request=row,
         attempts=[
@@ -179,4 +252,7 @@ def of(members: list[Member], id: object, attempt: int | None = None, full: bool
         prompt=prompt if full else _shortened(prompt),
         reply=reply if full else _shortened(reply),
         no_text=no_text,
+        waiting=None if row.first_ns is None else Waiting(**waiting),
+        parting=parted,
+        no_parting=no_parting,
     )

@@ -8,13 +8,13 @@ import pyarrow.compute as pc
 from aggregator.figures.formulas import first_of
 from aggregator.figures.metrics import LATENCIES
 from aggregator.figures.stats import fewest_values, percentile_name
-from aggregator.figures.words import group_name, listed, some
+from aggregator.figures.words import group_name, listed, share, some
 from aggregator.model.codes import GUESSES, IN_DOUBT, Code, Kind, Notice
 from aggregator.report import selection, timeline
 from aggregator.report.integrity import examples
 from aggregator.report.results import Figures, ReportData
 from aggregator.report.row_set import RowSet
-from aggregator.store.columns import Mask, equals, is_ok, marked, numbers, present
+from aggregator.store.columns import Mask, coded, equals, is_ok, marked, numbers, ordinals, present, whole
 
 _SHORT = 0.5  # of the length asked for, in at least half of the replies
 _TOKENS_A_CHUNK = 2
@@ -23,6 +23,8 @@ _LATE_MS = 10
 _LATE_OF_TTFT = 0.05
 _LATE_SHARE = 0.01
 _GROUPS_NAMED = 5
+_REPEATED = 0.1  # of the requests; any data set has a few twins
+_FEWEST_REPEATED = 32  # tokens; a shorter prompt is mostly its template, and takes no time to read
 _CAVEATS = {
     "ISL": [Code.NO_PROMPT_TEXT, Code.PROMPT_ESTIMATED, Code.PARTS_DO_NOT_FIT],
     "OSL": [Code.NO_REPLY_TEXT, Code.PARTIAL_REPLY_TEXT, Code.FEWER_TOKENS_THAN_LISTED, *IN_DOUBT],
@@ -107,6 +109,28 @@ def _large_chunks(rows: RowSet, report: ReportData) -> Iterator[Notice]:
     each = tokens[known].sum() / max(chunks[known].sum(), 1)
     if each >= _TOKENS_A_CHUNK:
         yield Code.LARGE_CHUNKS(each=each)
+
+
+def _cache(rows: RowSet, report: ReportData) -> Iterator[Notice]:
+    if report.cache_verdict not in ("warm", "missed"):
+        return
+    tokens = rows.cache_use().tokens
+    worst = np.argsort(-tokens, kind="stable")[: np.count_nonzero(tokens > 0)]
+    code = Code.WARM_CACHE if report.cache_verdict == "warm" else Code.CACHE_MISSED
+    rates = {"cached": share(report.cache_hit_rate), "reusable": share(report.reusable_rate)}
+    yield code(requests=some(len(worst)), ids=examples(rows.table["id"].take(worst)), **rates)
+
+
+def _repeats(rows: RowSet, report: ReportData) -> Iterator[Notice]:
+    """Each level of a sweep may be a file of its own, and still have gone to one server."""
+    repeats = rows.reuse.repeats[rows.row_numbers]
+    if report.unpooled and report.unpooled.is_sweep and len(report.sources) > 1:
+        prompts = pc.bit_wise_xor(rows.column("prompt_hash"), rows.column("cache_scope"))
+        repeats |= ordinals(coded(prompts), whole(rows.table, "start_ns")) * prompts.is_valid().to_numpy() > 1
+    repeats &= is_ok(rows.table) & (numbers(rows.table, "stored_isl") > _FEWEST_REPEATED)
+    if repeats.sum() > _REPEATED * report.requests.ok:
+        ids = examples(rows.table["id"].filter(repeats))
+        yield Code.PROMPTS_REPEAT(repeated=repeats.sum(), requests=some(report.requests.ok), ids=ids)
 
 
 def _hidden(rows: RowSet, report: ReportData) -> Iterator[Notice]:
@@ -195,6 +219,8 @@ _RULES = (
     _few,
     _short,
     _large_chunks,
+    _cache,
+    _repeats,
     _hidden,
     _estimates,
     _caveats,

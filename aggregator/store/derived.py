@@ -3,9 +3,10 @@
 import numpy as np
 import pyarrow as pa
 
+from aggregator.store import reuse
 from aggregator.store.columns import WALL_NS, coded, equals, ordinals, shifts, timed, whole
 
-NAMES = ("attempt", "in_flight")
+NAMES = ("attempt", "in_flight", "reusable_tokens", "reuses")
 NEEDS = ["id", "status", "writer", "seq", "source", "start_ns", "end_ns", "e2e_ms", "clock_offset_ns"]
 
 
@@ -25,7 +26,13 @@ def _in_flight(rows: pa.Table) -> pa.Array:
     return pa.array(found, mask=~placed)
 
 
-def columns(rows: pa.Table) -> dict[str, pa.Array]:
+def columns(rows: pa.Table, read: reuse.Read) -> dict[str, pa.Array]:
     """An id belongs to its writer, since each process of a runner may number its requests from 1."""
     keys = (coded(rows["writer"]) << 32 | coded(rows["id"])) * ~equals(rows, "status", "unreadable")
-    return {"attempt": pa.array(ordinals(keys, whole(rows, "start_ns"))), "in_flight": _in_flight(rows)}
+    found = reuse.find(read)
+    return {
+        "attempt": pa.array(ordinals(keys, whole(rows, "start_ns"))),
+        "in_flight": _in_flight(rows),
+        "reusable_tokens": pa.array(found.tokens, pa.int64(), found.tokens < 0),
+        "reuses": rows["id"].take(pa.array(found.giver, mask=found.giver < 0)),
+    }

@@ -6,6 +6,9 @@ import pyarrow.parquet as pq
 from aggregator.store import seal
 from aggregator.store.table import CHUNK_COLUMNS, SCHEMA
 
+_RESENT = ("marks", "message_hashes")  # a history's are in each of its turns, and only zstd looks that far back
+_LEAVES = [*SCHEMA.names, "tags.key_value.key", "tags.key_value.value"]
+
 
 def encode(table: pa.Table) -> bytes:
     sink = pa.BufferOutputStream()
@@ -13,6 +16,7 @@ def encode(table: pa.Table) -> bytes:
         table,
         sink,
         use_dictionary=False,
+        compression={name: "zstd" if name in _RESENT else "snappy" for name in _LEAVES},
         column_encoding={f"{name}.list.element": "DELTA_BINARY_PACKED" for name in CHUNK_COLUMNS},
         write_statistics=False,
         store_schema=False,
@@ -38,3 +42,10 @@ def is_sound(data: bytes) -> bool:
         return not (renamed or retyped) and len(table) == file.metadata.num_rows
     except (OSError, pa.ArrowException, UnicodeDecodeError):
         return False
+
+
+def weight(data: bytes) -> int:
+    """Return about what a sound file's rows would take on disk if no prompt repeated another, which bounds memory."""
+    facts = pq.read_metadata(pa.BufferReader(data))
+    groups = map(facts.row_group, range(facts.num_row_groups))
+    return max(len(data), sum(group.total_byte_size for group in groups) // 4)

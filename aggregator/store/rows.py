@@ -90,8 +90,9 @@ class RowFiles:
         with suppress(*files.ABSENT):
             stat = path.stat()
             identity = name, stat.st_ino, stat.st_mtime_ns
-            if identity not in self._damaged and parquet.is_sound(path.read_bytes()):
-                return stat.st_size
+            data = b"" if identity in self._damaged else path.read_bytes()
+            if data and parquet.is_sound(data):
+                return parquet.weight(data)
             self._damaged.add(identity)
         return 0
 

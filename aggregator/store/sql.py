@@ -13,17 +13,18 @@ import pyarrow as pa
 from aggregator.store import derived, files
 from aggregator.store.columns import among
 from aggregator.store.rows import QUERIES
-from aggregator.store.table import AS_READ
+from aggregator.store.table import AS_READ, HASHES
 from aggregator.store.union import Member
 from shards.errors import BadQuery, describe
 from shards.text import Json, mend
 
+_STORED = pa.schema([*AS_READ, *HASHES])
 _READING = (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN)
 _EXCERPT = re.compile(r"\nLINE \d+:")
 # SQL that may use a derived column: by name, or among all. Other SQL is spared a pass over every row.
 _DERIVED = re.compile(rf"{'|'.join(derived.NAMES)}|\*(?!\s*\))|columns|^(?!\s*select\b)", re.I)
 _VIEWS = """
-create view requests as from {rows} where status != 'unreadable';
+create view requests as select * exclude ({hashes}) from {rows} where status != 'unreadable';
 create view problems as select source, if(status = 'unreadable', null, id) as id, status, problem
     from rows where problem is not null;
 """
@@ -67,16 +68,22 @@ def _dataset(members: list[Member]) -> Any:
         paths += [str(rows.path(span)) for span in whole]
         constants += [constant] * len(whole)
         if len(whole) < len(spans):  # files that overlap, or are not read as they are stored
-            parts += [table.cast(AS_READ) for table in member.tables(AS_READ.names, sorted(set(spans) - set(whole)))]
+            parts += [table.cast(_STORED) for table in member.tables(_STORED.names, sorted(set(spans) - set(whole)))]
     form = dataset.ParquetFileFormat(page_checksum_verification=True)
     system = fs.LocalFileSystem()
-    stored = dataset.FileSystemDataset.from_paths(paths, AS_READ, form, system, constants)
+    stored = dataset.FileSystemDataset.from_paths(paths, _STORED, form, system, constants)
     return dataset.dataset([stored, dataset.dataset(parts)]) if parts else stored
 
 
-def _derived(rows: pa.Table, only: pa.Table | None) -> pa.Table:
+def _derived(stored: Any, only: pa.Table | None) -> pa.Table:
+    def read(names: list[str]) -> Iterator[pa.Table]:
+        yield _STORED.empty_table().select(names)
+        for batch in stored.to_batches(columns=names, use_threads=False, fragment_readahead=1, batch_readahead=1):
+            yield pa.Table.from_batches([batch])
+
+    rows = stored.to_table(columns=derived.NEEDS)
     kept = np.ones(len(rows), bool) if only is None else among(rows, only)
-    return pa.table(derived.columns(rows) | {"kept": kept})
+    return pa.table(derived.columns(rows, read) | {"kept": kept})
 
 
 @contextmanager
@@ -97,9 +104,9 @@ def query(
         rows = "rows"
         connection.register(rows, stored)
         if only is not None or (derive and _DERIVED.search(sql)):
-            connection.register("derived", _derived(stored.to_table(columns=derived.NEEDS), only))
+            connection.register("derived", _derived(stored, only))
             rows = "(select * exclude (kept) from rows positional join derived where kept)"
-        connection.execute(_VIEWS.format(rows=rows))
+        connection.execute(_VIEWS.format(rows=rows, hashes=", ".join(HASHES.names)))
         sql = mend(sql)
         if not _only_reads(connection, sql):
             raise BadQuery("a query is one SELECT over the tables requests and problems; it cannot change the run")

@@ -9,9 +9,10 @@ from typing import get_args
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import astuple
 
 from aggregator.model.codes import Code
-from aggregator.model.row import Row
+from aggregator.model.row import Hashes, Row
 
 _TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), dict[str, str]: pa.map_(pa.string(), pa.string())}
 _FIELDS = [
@@ -21,8 +22,11 @@ _FIELDS = [
 ]
 # Each output chunk's time and byte length.
 CHUNK_COLUMNS = ("chunk_ns", "chunk_bytes")
-SCHEMA = pa.schema([*_FIELDS, *(pa.field(name, pa.list_(pa.int64())) for name in CHUNK_COLUMNS)])
-AS_READ = pa.schema([*SCHEMA, ("source", pa.string()), ("clock_offset_ns", pa.int64())])
+_CHUNKS = [pa.field(name, pa.list_(pa.int64())) for name in CHUNK_COLUMNS]
+HASHES = pa.schema(zip(Hashes.__struct_fields__, (pa.binary(), pa.uint64(), pa.uint64(), pa.binary()), strict=True))
+SCHEMA = pa.schema([*_FIELDS, *HASHES, *_CHUNKS])
+AS_READ = pa.schema([*_FIELDS, *_CHUNKS, ("source", pa.string()), ("clock_offset_ns", pa.int64())])
+_NO_HASHES = Hashes()
 
 
 def absent_column(rows: pa.Table, name: str) -> pa.Array:
@@ -43,8 +47,8 @@ class TableBuilder:
         self._times = array("q")
         self._sizes = array("q")
 
-    def add(self, row: Row, times: Iterable[int], sizes: Iterable[int]) -> None:
-        self._rows.append(msgspec.structs.astuple(row))
+    def add(self, row: Row, times: Iterable[int] = (), sizes: Iterable[int] = (), hashes: Hashes = _NO_HASHES) -> None:
+        self._rows.append(astuple(row)[: len(_FIELDS)] + astuple(hashes))
         self._times.extend(times)
         self._sizes.extend(sizes)
         self._offsets.append(len(self._times))
@@ -53,7 +57,7 @@ class TableBuilder:
         if not self._rows:
             return SCHEMA.empty_table()
         columns = []
-        for field, values in zip(_FIELDS, zip(*self._rows, strict=True), strict=False):
+        for field, values in zip(SCHEMA, zip(*self._rows, strict=True), strict=False):
             empty = values[0] is None and values.count(None) == len(values)
             columns.append(
                 pa.nulls(len(values), field.type) if empty else pa.array(values, field.type, from_pandas=False)

@@ -78,7 +78,7 @@ class Messages(Dialect):
             arguments = block.get("input")
             if self.reply.streamed:  # it opens a call with an empty input, and sends the real one in deltas
                 arguments = arguments or None
-            choice.add_call(time, index, text_of(block, "name"), arguments)
+            choice.add_call(time, index, text_of(block, "name"), arguments, block.get("id"))
         elif kind in _CHANNELS:
             getattr(choice, _CHANNELS[kind]).add(time, text_of(block, kind))
 

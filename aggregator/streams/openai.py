@@ -196,7 +196,7 @@ class Chat(Dialect):
         for call in delta.tool_calls or ():
             function = call.function or call.custom or call
             arguments = function.arguments if function.input is None else function.input
-            carried |= choice.add_call(time, self._key(choice, call, function), function.name, arguments)
+            carried |= choice.add_call(time, self._key(choice, call, function), function.name, arguments, call.id)
         for tool in delta.executed_tools or ():
             key = "executed", str(tool.get("index"))
             if key not in choice.calls:  # it comes again with its result

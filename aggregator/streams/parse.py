@@ -9,7 +9,7 @@ from aggregator.model.codes import Code
 from aggregator.model.record import Folded, Record
 from aggregator.model.reply import Reply
 from aggregator.model.wire import BLOCK, Wire, with_fold
-from aggregator.streams import in_content, json_values, openai, plain, sse
+from aggregator.streams import account, in_content, json_values, openai, plain, sse
 from aggregator.streams.dialect import Dialect, choices_asked
 from aggregator.streams.dialects import DIALECTS
 from aggregator.streams.repeats import Repeats
@@ -50,6 +50,8 @@ def parse(record: Record, body: Json | None = None) -> Reply:
         summary.response(record.response)
         if summary.reply.usage.output is not None:
             reply.usage = summary.reply.usage
+        if reply.account.id is None:
+            reply.account = summary.reply.account
     if reply.by_choice:
         reply.usage.take(None, sum(choice.running or 0 for choice in reply.choices.values()))
     if record.usage is not None:
@@ -254,6 +256,7 @@ class _Reader:
             return None
         value = loads(data.decode(errors="replace"), ANY)  # with replacement, as the SSE standard says
         frame = msgspec.convert(value, openai.Frame)
+        account.take(reply.account, value)
         if frame.choices is not None:
             if self._one_choice:
                 for item in frame.choices:

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from aggregator.model.reply import Reply
+from aggregator.streams import account
 from aggregator.streams.unread import is_about_output
 from shards.text import Json
 
@@ -56,7 +57,7 @@ def chat(field: str, has_usage: bool, in_choice: tuple[str, ...], in_delta: tupl
     choice = _without_text(in_choice)
     choice |= {"index": Literal[0] | None, "finish_reason": _NoText, "text": _NoText}
     choice |= dict.fromkeys(("delta", "message", "token_ids", "usage", "error", "native_finish_reason"))
-    envelope: Json = dict.fromkeys(("usage", "error", "x_groq", "timings", "base_resp"))
+    envelope: Json = dict.fromkeys(("usage", "error", "x_groq", "base_resp", *sorted(account.FIELDS)))
     envelope["modality"] = Literal["text"] | None
     carrier = {"text": _Text} if field == "text" else {"delta": _struct({field: _Text}, delta, closed=True)}
     required: Json = {"choices": tuple[_struct(carrier, choice, closed=True)]}  # type: ignore[misc]
@@ -71,7 +72,9 @@ def chat(field: str, has_usage: bool, in_choice: tuple[str, ...], in_delta: tupl
 @cache
 def event(kind: str, field: str | None, channel: str) -> Shape:
     delta = _struct({"type": Literal[f"{field}_delta"], field: _Text}, {}, closed=True) if field else _Text
-    frame = _struct({"type": Literal[kind], "delta": delta}, {"choices": None, "error": None})
+    frame = _struct(
+        {"type": Literal[kind], "delta": delta}, dict.fromkeys(("choices", "error", *sorted(account.FIELDS)))
+    )
     return Shape(msgspec.json.Decoder(frame).decode, attrgetter(f"delta.{field}" if field else "delta"), channel)
 
 

@@ -65,7 +65,8 @@ class Responses(Dialect):
         elif step == "output_item.added":
             item = event["item"]
             if _is_call(item):
-                choice.add_call(time, self._call(choice, event.get("output_index"), item), _name(item), None)
+                key = self._call(choice, event.get("output_index"), item)
+                choice.add_call(time, key, _name(item), None, item.get("call_id"))
         elif step == "output_item.done":
             self._items_done = True
             self._item(choice, time, event.get("output_index"), event["item"])
@@ -122,7 +123,8 @@ class Responses(Dialect):
         if _is_call(item):
             key = self._call(choice, index, item)
             if key not in choice.calls or not choice.calls[key].arguments.texts:
-                choice.add_call(time, key, _name(item), next(filter(None, map(item.get, _ARGUMENTS)), None))
+                arguments = next(filter(None, map(item.get, _ARGUMENTS)), None)
+                choice.add_call(time, key, _name(item), arguments, item.get("call_id"))
         elif channel and channel not in self._streamed:
             parts = item["content"] if channel == "content" else item.get("content")
             for part in parts or ():

@@ -2,10 +2,11 @@
 
 import functools
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from shards.engines import Engine, probes, reference
+from shards.engines.prints import Table
 from shards.errors import BadTokenizer, Counts, TokenError, describe, is_fault
 from shards.text import mend
 from shards.tokenizers.vocabulary import Vocabulary, Wrapper
@@ -26,6 +27,7 @@ class Backend:
     def __init__(self, choice: str, model: str, vocabulary: Vocabulary) -> None:
         self._model = model
         self._vocabulary = vocabulary
+        self.table = Table(vocabulary)
         self.fast: Engine | None = None
         self.name = "reference"
         # Under `auto`, fastokens after the kernel is no surprise.
@@ -95,18 +97,24 @@ class Backend:
         return None if isinstance(verdict, str) else verdict
 
     def count(self, texts: list[str], special: bool) -> Counts:
+        return self._each(texts, lambda engine, some: engine.count(some, special))
+
+    def prints(self, texts: list[str], special: bool) -> Sequence[bytes | TokenError]:
+        return self._each(texts, lambda engine, some: engine.prints(some, special, self.table))
+
+    def _each(self, texts: list[str], ask: Callable[[Engine, list[str]], list[T]]) -> Sequence[T | TokenError]:
         fast = self.fast
         if not (fast and any(map(fast.doubts, texts))):
             try:
-                return (fast or self.reference).count(texts, special)
+                return ask(fast or self.reference, texts)
             except BaseException as error:  # one lone surrogate or panic fails a whole batch
                 if not is_fault(error):
                     raise
-        return [self._alone(mend(text), special) for text in texts]
+        return [self._alone(mend(text), ask) for text in texts]
 
-    def _alone(self, text: str, special: bool) -> int | TokenError:
+    def _alone(self, text: str, ask: Callable[[Engine, list[str]], list[T]]) -> T | TokenError:
         try:
-            return self._either(self.fast, text, lambda engine: engine.count([text], special)[0])
+            return self._either(self.fast, text, lambda engine: ask(engine, [text])[0])
         except TokenError as error:
             return error
 

@@ -210,6 +210,10 @@ class Wrapper(_Described):
         files = [path.read_bytes() for path in paths if path.suffix != ".json" and path.is_file()]
         return [type(self.tokenizer).__name__, sorted(self.tokens()), self.controls, files]
 
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self.identity())
+
     def tokens(self) -> Iterator[tuple[int, bytes]]:
         for token, index in self.tokenizer.get_vocab().items():
             yield index, token if isinstance(token, bytes) else token.encode()

@@ -49,10 +49,14 @@ static Bytes valid(const u8 *data, size_t size) {
 static void kernel(const u8 *data, size_t size) {
     size_t which = data[0] / 2 % model_count;
     Bytes text = valid(data + 1, size - 1);
-    int64_t count = count_tokens(models + which, memories + which, text, data[0] & 1, true);
+    Buffer prints = {0};
+    int64_t count = count_tokens(models + which, memories + which, text, data[0] & 1, true, &prints);
+    assert(prints.size == count * sizeof(u32));
+    free(prints.at);
     assert(count >= 0 && (size_t)count <= 3 * text.size);
     if (size % 16 == 0) memset(&empty, 0, sizeof empty);
-    assert(count == count_tokens(models + which, size % 16 ? memories + which : &empty, text, data[0] & 1, false));
+    assert(count ==
+           count_tokens(models + which, size % 16 ? memories + which : &empty, text, data[0] & 1, false, NULL));
     free((void *)text.at);
 }
 
@@ -69,8 +73,9 @@ static void loader(const u8 *data, size_t size) {
     Model model;
     if (model_open(&model, (Bytes){bytes, length})) {
         Bytes text = valid(data + at, size - at);
-        assert(count_tokens(&model, &empty, text, size & 1, true) >= 0);
-        free((void *)text.at);
+        Buffer prints = {0};
+        assert(count_tokens(&model, &empty, text, size & 1, true, &prints) >= 0);
+        free((void *)text.at), free(prints.at);
     }
     free(bytes);
 }

@@ -15,6 +15,7 @@ from aggregator.render.page.sketch import DRAWN, Series, is_wide
 from aggregator.store.columns import Floats
 
 _DOTS = (4.5, 0.8), (3, 0.55), (2.4, 0.45)  # their size and opacity, as they get more
+_ACROSS = {"start_s": "start (s)", "computed_tokens": "Prompt tokens that the server had to compute"}
 _AGAINST_LENGTH = [("isl", "ttft_ms"), ("isl", "tpot_ms"), ("osl", "e2e_ms")]
 
 
@@ -100,6 +101,10 @@ def _scatter(series: list[Series], across: str, up: str, axes: Axes) -> None:
             mark = {"mew": 0.6, "ms": size + 1, "mfc": "none"}
         axes.plot(one.points[across], one.points[up], "o", color=style["color"], alpha=alpha, clip_on=False, **mark)
     draw_limit(axes, _limit(series, up))
+    if across == "reusable_tokens":  # both axes have one scale, so that equal counts are a line
+        most = np.nanmax([*xs, *ys, 1])
+        axes.plot([0, most], [0, most], color=GREY, linewidth=0.8, linestyle=DASHED)
+        return from_zero(axes)
     if across != "start_s" and is_wide(xs):
         axes.set_xscale("log")
     if is_wide(ys):
@@ -112,9 +117,9 @@ def _scatters(series: list[Series], pairs: list[tuple[str, str]]) -> list[Chart]
     return [
         chart(
             METRICS[up].heading,
-            METRICS[across].heading if across in METRICS else "start (s)",
+            METRICS[across].heading if across in METRICS else _ACROSS[across],
             partial(_scatter, series, across, up),
-            whole_x=across in METRICS,
+            whole_x=across != "start_s",
         )
         for across, up in pairs
         if np.isfinite(_points(series, across) + _points(series, up)).any()
@@ -153,3 +158,7 @@ def constant_lengths(series: list[Series]) -> dict[str, str]:
 
 def lengths(series: list[Series]) -> list[Chart]:
     return _scatters(series, [pair for pair in _AGAINST_LENGTH if pair[0] not in constant_lengths(series)])
+
+
+def cache(series: list[Series]) -> list[Chart]:
+    return _scatters(series, [("reusable_tokens", "cached_tokens"), ("computed_tokens", "ttft_ms")])

@@ -85,6 +85,7 @@ def _fill(template: str, sketches: list[Sketch], **values: Any) -> str:
         "distributions": charts.distributions(series),
         "timeline": charts.timeline(series),
         "lengths": charts.lengths(series),
+        "cache": charts.cache(series),
         "load": curves.load(sketches),
         "constant": charts.constant_lengths(series),
     }

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aggregator.figures.metrics import METRICS
+from aggregator.figures.metrics import METRICS, prompt_tokens
 from aggregator.figures.separation import FEW_LEVELS
 from aggregator.figures.words import group_name, some
 from aggregator.model.codes import Code, Notice
@@ -45,7 +45,7 @@ class Series(msgspec.Struct):
     name: str
     figures: Figures
     spreads: dict[str, Spread]
-    points: dict[str, Floats]  # of some requests: each metric in DRAWN, and start_s
+    points: dict[str, Floats]  # of some requests: each metric in DRAWN, start_s, and their tokens in the cache
     sampled: bool
     slices: dict[str, Floats]  # their edges, and each figure that the timeline draws
 
@@ -120,6 +120,9 @@ def _series(name: str, rows: RowSet, data: Figures, room: int) -> Series:
     points = {"start_s": _start_s(rows.table)[shown]}
     if data.unpooled:  # separate tests share no timeline
         points["start_s"] = np.full(len(shown), np.nan)
+    for metric in ("reusable_tokens", "cached_tokens"):
+        points[metric] = rows.values(metric)[shown]
+    points["computed_tokens"] = prompt_tokens(rows.table)[shown] - points["cached_tokens"]
     for metric in DRAWN:
         values = rows.values(metric)
         points[metric] = values[shown]

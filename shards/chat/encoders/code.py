@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from shards.chat.messages import Message
-from shards.inputs import Prompt, Segment
+from shards.inputs import Prompt, Segment, of_ids
 from shards.text import Json
 
 # Kimi K3 has the levels low, high and max.
@@ -20,7 +20,7 @@ def render(tokenizer: Any, messages: list[Message], arguments: Json, kimi: bool,
     ids = tokenizer.apply_chat_template(messages, tokenize=True, **arguments)
     if isinstance(ids, str):
         return ids
-    return Prompt([], len(ids["input_ids"] if isinstance(ids, Mapping) else ids))
+    return of_ids(ids["input_ids"] if isinstance(ids, Mapping) else ids)
 
 
 def _thinking(given: Json) -> Json:

@@ -54,8 +54,8 @@ class Harmony:
                 if before is not None:
                     os.environ[_FOLDER] = before
 
-    def _write_opening(self, effort: str | None, has_instructions: bool, functions: str) -> tuple[int, str]:
-        """Return the length of the system turn, and the developer's text with a mark for its instructions."""
+    def _write_opening(self, effort: str | None, has_instructions: bool, functions: str) -> tuple[list[int], str]:
+        """Return the ids of the system turn, and the developer's text with a mark for its instructions."""
         encoding = self._encoding
         if isinstance(encoding, str):
             raise TokenError("unsupported", encoding)
@@ -79,11 +79,11 @@ class Harmony:
         conversation = harmony.Conversation.from_messages([harmony.Message.from_role_and_content(*it) for it in turns])
         ids = encoding.render_conversation(conversation)
         start = ids.index(ids[0], 1)
-        return start, encoding.decode(ids[start + 3 : -1])
+        return ids[:start], encoding.decode(ids[start + 3 : -1])
 
-    def _developer(self, effort: str | None, instructions: str | None, tools: list[Any]) -> tuple[int, _Turn]:
-        length, text = self._opening(effort, instructions is not None, json.dumps([it["function"] for it in tools]))
-        return length, (["developer"], "", [text.replace(_MARK, instructions or "", 1)])
+    def _developer(self, effort: str | None, instructions: str | None, tools: list[Any]) -> tuple[list[int], _Turn]:
+        opening, text = self._opening(effort, instructions is not None, json.dumps([it["function"] for it in tools]))
+        return opening, (["developer"], "", [text.replace(_MARK, instructions or "", 1)])
 
     def render(self, messages: list[Message], arguments: Json) -> Prompt:
         instructions = None
@@ -91,7 +91,7 @@ class Harmony:
             lead, *messages = messages
             instructions = _instructions(lead)
         tools = arguments.get("tools") or []
-        tokens, developer = self._developer(arguments.get("reasoning_effort"), instructions, tools)
+        opening, developer = self._developer(arguments.get("reasoning_effort"), instructions, tools)
         turns = [developer] if instructions or tools else []
         names = {call.get("id"): call["function"]["name"] for it in messages for call in it.get("tool_calls", ())}
         for message in messages:
@@ -101,12 +101,21 @@ class Harmony:
                 turns.append(self._developer(None, _instructions(message), [])[1])
         # Reasoning is kept only since the last answer.
         answered = max((at for at, (_, channel, _) in enumerate(turns) if channel == "final"), default=0)
-        prompt = Prompt([("assistant", False)], tokens + 1)
+        prompt = Prompt([])
+        prompt.add_ids(opening)
         for at, (header, channel, content) in enumerate(turns):
             if channel != "analysis" or at > answered:
-                prompt.segments += [(text, False) for text in (*header, channel, *content) if text]
-                prompt.tokens += 4 if channel else 3  # start, channel, message and end
+                self._add(prompt, "<|start|>", header)
+                if channel:
+                    self._add(prompt, "<|channel|>", [channel])
+                self._add(prompt, "<|message|>", content)
+                self._add(prompt, "<|call|>" if header[0].startswith("assistant to=") else "<|end|>", [])
+        self._add(prompt, "<|start|>", ["assistant"])
         return prompt
+
+    def _add(self, prompt: Prompt, control: str, texts: list[str]) -> None:
+        prompt.add_ids([self._vocabulary.added[control]["id"]])
+        prompt.segments += [(text, False) for text in texts if text]
 
 
 def _instructions(message: Message) -> str | None:

@@ -8,6 +8,7 @@ from shards.errors import TokenError, describe
 from shards.inputs import Prompt, Segment
 from shards.text import Json
 
+_TEXT = 0  # stands for a text among the control tokens. It is the id of <unk>, which no chat has.
 _PASSED = ("tools", "continue_final_message", "reasoning_effort", "response_format")
 
 
@@ -30,7 +31,7 @@ class Mistral:
 
         def collect(text: str, bos: bool, eos: bool) -> Any:
             self._segments.append((text, False))
-            return encode("", bos, eos)
+            return [*encode("", bos, False), _TEXT, *encode("", False, eos)]
 
         inner.encode = collect
         return tokenizer
@@ -51,7 +52,14 @@ class Mistral:
             raise
         except Exception as error:
             raise TokenError("template_error", f"mistral-common refuses the chat: {describe(error)}") from None
-        return Prompt(self._segments, len(controls))
+        prompt = Prompt([])
+        segments = iter(self._segments)
+        for token in controls:
+            if token == _TEXT:
+                prompt.segments.append(next(segments))
+            else:
+                prompt.add_ids([token])
+        return prompt
 
 
 def with_short_ids(messages: list[Message]) -> list[Message]:

@@ -9,7 +9,7 @@ from shards.chat.encoders import deepseek, mistral
 from shards.chat.messages import MessageForm, checked, is_plain, prepare, without_developers
 from shards.chat.model import Model
 from shards.errors import TokenError
-from shards.inputs import ESTIMATE, MESSAGES, Note, Prompt, check_depth, id_count
+from shards.inputs import ESTIMATE, MESSAGES, Note, Prompt, check_depth, of_ids
 from shards.text import Json
 from shards.tokenizers.loading import AS_PUBLISHED, Loading
 
@@ -45,7 +45,7 @@ class Rules:
         given = body["prompt"]
         is_several = isinstance(given, list) and given and isinstance(given[0], str | list)
         return [
-            self.completion(prompt, body) if isinstance(prompt, str) else Prompt([], id_count(prompt))
+            self.completion(prompt, body) if isinstance(prompt, str) else of_ids(prompt)
             for prompt in (given if is_several else [given])
         ]
 

@@ -5,7 +5,7 @@ import operator
 import os
 import re
 from collections.abc import Callable
-from itertools import dropwhile
+from itertools import dropwhile, groupby
 from typing import Any
 from unicodedata import is_normalized
 
@@ -15,7 +15,7 @@ from shards.chat.messages import Message, as_json, checked, is_plain, parsed, te
 from shards.chat.servers.default import Rules, template_arguments
 from shards.chat.servers.llama_cpp_jinja import LlamaCppJinja
 from shards.chat.servers.llama_cpp_template import ProbedTemplate
-from shards.inputs import DROPPED, Note, Prompt, check_depth, id_count
+from shards.inputs import DROPPED, Note, Prompt, check_depth, checked_ids
 from shards.text import Json
 from shards.tokenizers.pieces import SentencePieces
 from shards.tokenizers.vocabulary import NFC
@@ -57,13 +57,17 @@ class LlamaCpp(Rules):
     def _mixed(self, items: list[Any]) -> Prompt:
         """A prompt may mix ids and texts. It gets a BOS if it starts with a text."""
         binding = self.binding
-        segments = [(item, True) for item in items if isinstance(item, str)]
-        prompt = Prompt(segments, id_count([item for item in items if not isinstance(item, str)]))
+        prompt = Prompt([])
+        for is_text, some in groupby(items, lambda item: isinstance(item, str)):
+            if is_text:
+                prompt.segments += [(text, True) for text in some]
+            else:
+                prompt.add_ids(checked_ids(list(some)))
         if items and isinstance(items[0], str):
             prompt.tokens += binding.framing
         # A GGUF file says whether to add one. DeepSeek's do, though its tokenizer.json does not.
         may_add_bos = not binding.leading and "bos_token" in binding.templates.get("default", "")
-        if segments and may_add_bos and binding.family != "gguf":
+        if prompt.segments and may_add_bos and binding.family != "gguf":
             prompt.notes += self.estimate("a completion's BOS, without the GGUF file,")
             return prompt
         return self._as_converted(prompt)

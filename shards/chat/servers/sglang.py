@@ -9,7 +9,7 @@ from shards.chat.messages import Message, checked, is_plain, one_system, parsed,
 from shards.chat.servers.default import NOTES, Rules, template_arguments
 from shards.chat.template import Template
 from shards.errors import TokenError
-from shards.inputs import Prompt, check_depth
+from shards.inputs import Prompt, check_depth, of_ids
 from shards.text import Json
 from shards.tokenizers.loading import Loading
 
@@ -26,7 +26,7 @@ class Sglang(Rules):
 
     def chat(self, body: Body) -> Prompt:
         if body.get("input_ids") is not None:
-            return Prompt([], len(body["input_ids"]))
+            return of_ids(body["input_ids"])
         model = self.model
         messages = body["messages"]
         arguments = _arguments(body)

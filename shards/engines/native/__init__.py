@@ -6,6 +6,7 @@ from importlib.metadata import version
 from shards import disk_cache
 from shards.engines import Engine
 from shards.engines.native import grammars
+from shards.engines.prints import Table
 from shards.tokenizers.vocabulary import Pipeline, Ranks
 
 try:
@@ -22,7 +23,10 @@ class Native(Engine):
         self.vectors = True
 
     def count(self, texts: list[str], special: bool) -> list[int]:
-        return _native.count(self._kernel, texts, special, self.vectors)
+        return _native.count(self._kernel, texts, special, self.vectors, False)
+
+    def prints(self, texts: list[str], special: bool, table: Table) -> list[bytes]:
+        return _native.count(self._kernel, texts, special, self.vectors, True)
 
 
 def load(vocabulary: Pipeline | Ranks, check: Callable[[Engine], Engine]) -> Native:

@@ -130,7 +130,9 @@ def test_it_is_bounded_and_keeps_what_is_in_use(tiny, monkeypatch):
     import tracemalloc
 
     counter, rng = TokenCounter(tiny), random.Random(5)
-    small = prefix_cache.PrefixCache(counter._backend.count, seams.find(counter._binding.vocabulary))
+    small = prefix_cache.PrefixCache(
+        counter._backend.count, counter._backend.prints, seams.find(counter._binding.vocabulary)
+    )
     monkeypatch.setattr(prefix_cache, "_SHARE", (1 << 16) // 3)
     kept, filler = mixed(rng, 40_000), mixed(rng, 40_000)
     small.count([kept], True)

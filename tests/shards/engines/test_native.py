@@ -5,9 +5,11 @@ import random
 import pytest
 
 from shards import differ
+from shards.engines import prints
 from shards.engines.native import grammars
 from tests.models import model
 from tests.shards.folders import original, variant
+from tests.shards.texts import mixed
 from tokenlane import TokenCounter
 
 
@@ -71,3 +73,26 @@ def test_a_long_piece_and_a_long_run_of_marks(name):
     loaded = TokenCounter(model(name), no_cache=True)
     texts = ["the" * 100_000, "e" + "\u0301\u0323" * 30_000, "中文" * 30_000]
     assert loaded.count(texts) == loaded._backend.reference.count(texts, True)
+
+
+@pytest.mark.parametrize("name", ["small-nfc", "small-fallback", "small-kimi-k2", "qwen3", "deepseek-v3", "gemma-3"])
+def test_the_kernels_prints_are_those_of_the_references_ids(name):
+    """The two spellings of a SentencePiece model's space are one token, with two prints."""
+    backend, rng = TokenCounter(model(name))._backend, random.Random(3)
+    texts = [mixed(rng, rng.choice([5, 300]), list(backend._vocabulary.controls)[:6]) for _ in range(200)]
+    texts = [text.replace("▁", " ") for text in ["", "a" * 500, "世界" * 100, *texts]]
+    assert backend.name == "native"
+    for special in (True, False):
+        assert backend.fast.prints(texts, special, None) == backend.reference.prints(texts, special, backend.table)
+
+
+def test_the_chain_is_the_same_in_python_and_never_changes():
+    rng = random.Random(4)
+    for size in range(50):
+        given = rng.randbytes(4 * size), rng.randrange(100), rng.getrandbits(64)
+        assert prints.chain(*given) == prints.slow_chain(*given)
+    # Runs store these.
+    assert prints.chain(prints.print_of(b"a token of 19 bytes").to_bytes(4, "little") * 17, 0, 0)[:2] == (
+        17,
+        0x83106949DF965B3F,
+    )
