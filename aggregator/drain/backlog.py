@@ -74,7 +74,7 @@ class Drain:
         self._queue: deque[Unit] = deque()
         self._scheduler = Scheduler(self._claim, units.TASK, _piece)
         self._claimed: dict[Unit, Lock | None] = {}
-        self._refused: dict[Unit, float] = {}
+        self._refused: dict[tuple[str, int], float] = {}  # since when another drain has held each claim
         self._limits: dict[str, int] | None = None
         self._left = 0  # units, as of the last refresh
         self._sized = False  # whether shards have been weighed for the present queue
@@ -112,7 +112,8 @@ class Drain:
         limits = self._limits
         backlog = [unit for unit in self.ledger.pending if limits is None or unit.first < limits.get(unit.writer, 0)]
         self._queue = deque(unit for unit in backlog if unit not in self._claimed)
-        self._refused = {unit: self._refused[unit] for unit in backlog if unit in self._refused}
+        claims = {(unit.writer, unit.first) for unit in backlog}
+        self._refused = {claim: since for claim, since in self._refused.items() if claim in claims}
         self._left = len(backlog)
         self._sized = False
         self._refreshed = time.monotonic()
@@ -186,7 +187,7 @@ class Drain:
                 self.trouble = describe(error)
                 return None
             now = time.monotonic()
-            if claim or now - self._refused.setdefault(unit, now) > _CLAIM_PATIENCE_S:
+            if claim or now - self._refused.setdefault((unit.writer, unit.first), now) > _CLAIM_PATIENCE_S:
                 self._claimed[unit] = claim
                 if not self._counted(unit):
                     self._wary |= bool(abandoned and claim) and not self._local

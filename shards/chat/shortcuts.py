@@ -4,6 +4,7 @@ The sandbox spends most of its time finding that a dict has no attribute "role".
 would give, for one exact type, and leaves every other value to it. The language is still Jinja's own.
 """
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -103,4 +104,9 @@ class Shortcuts(CodeGenerator):
             self.write(f"(type({name} := ")
             self.visit(term, frame)
             self.write(") is str) & ")
-        self.write(f"True else {' + '.join(names)})")
+        plus = (
+            "environment.call_binop(context, '+', {}, {})"
+            if "+" in getattr(self.environment, "intercepted_binops", ())
+            else "{} + {}"
+        )
+        self.write(f"True else {functools.reduce(plus.format, names)})")

@@ -89,7 +89,8 @@ def test_a_damaged_header_or_body_costs_only_its_unit(tiny, tmp_path):
 
 
 def test_rows_that_a_power_cut_left_unfinished_are_counted_again(tiny, tmp_path):
-    before = reported(backlog(tiny, tmp_path, range(30)))
+    drain(backlog(tiny, tmp_path, range(30)), "--shards", 1)
+    before = reported(tmp_path)
     first, second, *_ = sorted(tmp_path.glob("rows/*/*/*.parquet"))
     os.truncate(first, 0)
     os.truncate(second, 100)

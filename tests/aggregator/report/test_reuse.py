@@ -3,7 +3,8 @@
 import gzip
 import json
 import random
-from os.path import commonprefix
+from itertools import takewhile
+from operator import eq
 
 import pytest
 
@@ -30,6 +31,10 @@ def exchange(id, start_ms, body, reply="", lasts_ms=50, **fields):
 
 def words(seed, count=100):
     return "".join(random.Random(seed).choices([" one", " two", " three", " world", " 12", " é"], k=count))
+
+
+def in_common(one, other):
+    return sum(takewhile(bool, map(eq, one, other)))
 
 
 def reusable(run):
@@ -74,13 +79,13 @@ def reference(counter, records):
     for it in sorted(records, key=lambda it: it["start_ns"]):
         ids = encode(counter.text_of(Request(it["request"])))
         held = {id: sent + reply * (end <= it["start_ns"]) for id, (sent, reply, end) in earlier.items()}
-        found[it["id"]] = {id: min(len(commonprefix([ids, own])), len(ids) - 1) for id, own in held.items()}
+        found[it["id"]] = {id: min(in_common(ids, own), len(ids) - 1) for id, own in held.items()}
         if it.get("status", 200) < 400:
             earlier[it["id"]] = ids, encode(it["chunks"][0]["content"]), it["end_ns"]
     return found
 
 
-@pytest.mark.parametrize("name", ["qwen3", "kimi-k2", "llama-3.1", "mistral-7b", "smollm2"])
+@pytest.mark.parametrize("name", ["qwen3", "kimi-k2", "llama-3.1", "mistral-spm-v3", "smollm2"])
 def test_every_request_is_within_its_bounds_of_the_reference(name, run_of):
     records = histories(random.Random(name))
     rows = run_of(records, tokenizer=model(name), backend="auto").query(REUSE)
@@ -115,14 +120,12 @@ def test_each_way_to_lose_reuse_can_be_read_off_show(capture):
     assert clock["parting"]["theirs"][0].isdigit() and clock["parting"]["ours"][0].isdigit()
     assert slid["parting"]["earlier"].startswith("c2-") and "<|im_start|>user\n" in slid["parting"]["before"][-30:]
     assert edited["parting"]["earlier"].startswith("c3-")
-    assert (
-        edited["parting"]["ours"].startswith(edited["prompt"][-5]["text"][-5:]) or edited["parting"]["characters"] > 500
-    )
+    assert edited["parting"]["ours"].startswith("[removed]")
     assert evicted["request"]["reusable_tokens"] > 40 > evicted["request"]["cached_tokens"]
     shown = str(capture.show("c1-2")).splitlines()
     at = next(at for at, line in enumerate(shown) if line.startswith("This prompt parts from request c1-"))
     theirs, ours, caret = (line[8:] for line in shown[at + 1 : at + 4])
-    assert len(commonprefix([theirs, ours])) == caret.index("^")
+    assert in_common(theirs, ours) == caret.index("^")
 
 
 def test_it_is_the_same_however_the_run_is_counted(tiny, tmp_path, run_of):

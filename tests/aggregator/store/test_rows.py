@@ -63,7 +63,7 @@ def test_a_drain_leaves_few_files(tiny, tmp_path):
 
 
 def test_columns_that_a_file_lacks_are_null_and_those_of_a_later_release_are_kept(tiny, tmp_path, monkeypatch):
-    before = open_run(backlog(tiny, tmp_path, range(30))).report().to_dict()
+    before = open_run(backlog(tiny, tmp_path, range(30)), shards=1).report().to_dict()
     first, second, *_ = paths = sorted(tmp_path.rglob("*.parquet"))
     older, newer = (pq.ParquetFile(path).read() for path in (first, second))
     pq.write_table(older.drop_columns(["cached_tokens", "first_chunk_tokens"]), first)

@@ -1,4 +1,5 @@
 import contextvars
+import gc
 import itertools
 import json
 import random
@@ -142,6 +143,7 @@ def test_it_is_bounded_and_keeps_what_is_in_use(tiny, monkeypatch):
         before = small.spared
         small.count([kept], True)
         assert small.spared - before == len(kept)
+    gc.collect()  # which empties Python's own lists of spare tuples
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert held < 1 << 16
