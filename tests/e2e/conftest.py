@@ -7,12 +7,15 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 
 import httpx
 import pytest
 
 from tests.aggregator.integrations.server import free_port
 from tests.models import cached, missing, shared
+
+UV = [sys.executable, "-m", "uv", "--quiet"]
 
 
 def _run(*command, **keywords):
@@ -76,6 +79,16 @@ def serve(programs, weights, log):
 def url(programs, weights, tmp_path_factory):
     with serve(programs, weights, tmp_path_factory.mktemp("llama") / "log") as url:
         yield url
+
+
+def _install_tool(requirement, folder):
+    _run(*UV, "venv", "--relocatable", "--python", sys.executable, folder / "env")
+    _run(*UV, "pip", "install", "--python", folder / "env", requirement)
+
+
+@pytest.fixture(scope="session")
+def aiperf(programs):
+    return cached("aiperf", partial(_install_tool, "aiperf==0.13.0")) / "env/bin/aiperf"
 
 
 @pytest.fixture(autouse=True)

@@ -2,15 +2,13 @@
 
 import json
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from tests.aggregator.integrations.test_proxy import proxy
-from tests.e2e.conftest import from_conda_forge
+from tests.e2e.conftest import UV, from_conda_forge
 from tests.models import ROOT, cached, model
 
-UV = [sys.executable, "-m", "uv", "--quiet"]
 # SGLang's GPU kernels and other compiled packages, of which not every index has the versions that it pins.
 KERNELS = """
     sgl-deep-ep sgl-deep-gemm sgl-deepseek-recipe sgl-fa3 sgl-flash-mla sglang-kernel tml-renderers flashinfer-python
@@ -50,20 +48,14 @@ def test_it_builds_and_counts_on_free_threaded_python(programs, tmp_path, tiny):
     assert subprocess.check_output([python, "-c", code, tiny], cwd=tmp_path, text=True) == "[2, 9] reference\n"
 
 
-def _install_aiperf(folder):
-    subprocess.run([*UV, "venv", "--relocatable", "--python", sys.executable, folder / "env"], check=True)
-    subprocess.run([*UV, "pip", "install", "--python", folder / "env", "aiperf==0.13.0"], check=True)
-
-
-def test_aiperf_through_the_proxy(url, tmp_path):
-    tool = cached("aiperf", _install_aiperf) / "env/bin/aiperf"
+def test_aiperf_through_the_proxy(url, aiperf, tmp_path):
     with proxy(url, model("smollm2"), tmp_path / "run", "--server", "llama.cpp") as it:
         flags = (
             f"profile --model smollm2 --url {it.url} --endpoint-type chat --streaming --tokenizer {model('smollm2')} "
             "--request-count 8 --concurrency 2 --isl 24 --osl 12 --use-server-token-count --ui none "
             f"--no-gpu-telemetry --no-server-metrics --artifact-dir {tmp_path / 'aiperf'}"
         )
-        done = subprocess.run([tool, *flags.split()], capture_output=True, text=True, cwd=tmp_path, timeout=600)
+        done = subprocess.run([aiperf, *flags.split()], capture_output=True, text=True, cwd=tmp_path, timeout=600)
         assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
         ours = it.stop()
     theirs = json.loads((tmp_path / "aiperf/profile_export_aiperf.json").read_text())

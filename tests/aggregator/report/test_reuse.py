@@ -85,7 +85,7 @@ def reference(counter, records):
     return found
 
 
-@pytest.mark.parametrize("name", ["qwen3", "kimi-k2", "llama-3.1", "mistral-spm-v3", "smollm2"])
+@pytest.mark.parametrize("name", ["qwen3", "kimi-k2", "llama-3.1", "mistral-spm-v3", "gemma-3", "smollm2"])
 def test_every_request_is_within_its_bounds_of_the_reference(name, run_of):
     records = histories(random.Random(name))
     rows = run_of(records, tokenizer=model(name), backend="auto").query(REUSE)
