@@ -74,7 +74,7 @@ class Hashes(msgspec.Struct, gc=False):
 
     marks: bytes | None = None  # of its prompt's tokens and then its reply's: see `shards.engines.prints`
     prompt_hash: int | None = None  # the chain at the prompt's end; None if only a start of the prompt is known
-    cache_scope: int | None = None  # of its model and `cache_salt`
+    cache_scope: int = 0  # of its model and `cache_salt`; null only in the rows of an earlier release
     message_hashes: bytes | None = None  # a u64 of the messages before each of an assistant's, and one of them all
 
 

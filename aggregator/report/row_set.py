@@ -28,7 +28,7 @@ from aggregator.report.results import Tags
 from aggregator.store import reuse
 from aggregator.store.columns import Floats, Ints, Mask, compacted, equals, numbers, replaced, tag_values, whole
 from aggregator.store.reuse import Reuse
-from aggregator.store.table import AS_READ, CHUNK_COLUMNS
+from aggregator.store.table import CHUNK_COLUMNS, WITH_HASHES
 from aggregator.store.union import Member
 from shards.errors import BadOption
 from shards.options import unknown
@@ -229,7 +229,7 @@ def batches(members: list[Member], names: list[str]) -> Iterator[pa.Table]:
             held.append(table)
             count += len(table)
             size += table.get_total_buffer_size()
-    yield pa.concat_tables(held or [AS_READ.empty_table().select(names)]).combine_chunks()
+    yield pa.concat_tables(held or [WITH_HASHES.empty_table().select(names)]).combine_chunks()
 
 
 class Chunks(msgspec.Struct):

@@ -79,6 +79,8 @@ def _facts(rows: pa.Table) -> dict[str, Any]:
     end = whole(rows, "end_ns")
     return {
         "known": present(rows, "marks") & present(rows, "start_ns"),
+        "input": _inputs(rows),
+        "is_old": ~present(rows, "cache_scope"),
         "isl": whole(rows, "isl").astype(np.int32),
         "marks": np.diff(starts).astype(np.int32),
         "first_mark": scope ^ (marks[starts[:-1].clip(max=len(marks) - 1)] if len(marks) else scope),
@@ -96,7 +98,10 @@ def _requests(read: Read) -> _Requests:
     pieces = list(map(_facts, read([*_FACTS, *_HASHED])))
     found = {name: np.concatenate([piece.pop(name) for piece in pieces]) for name in list(pieces[0])}
     start = found.pop("start")
-    order = np.flatnonzero(found.pop("known"))
+    inputs = found.pop("input")
+    # A row of an earlier release has no hashes, so nothing says what it gave to the others of its input.
+    has_old = np.isin(inputs, np.unique(inputs[found.pop("is_old")]))
+    order = np.flatnonzero(found.pop("known") & ~has_old)
     order = order[start[order].argsort(kind="stable")]
     for name in ("first", "end"):
         found[f"{name}_due"] = start[order].searchsorted(found.pop(name)).astype(np.int32)

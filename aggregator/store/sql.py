@@ -13,12 +13,11 @@ import pyarrow as pa
 from aggregator.store import derived, files
 from aggregator.store.columns import among
 from aggregator.store.rows import QUERIES
-from aggregator.store.table import AS_READ, HASHES
+from aggregator.store.table import HASHES, WITH_HASHES
 from aggregator.store.union import Member
 from shards.errors import BadQuery, describe
 from shards.text import Json, mend
 
-_STORED = pa.schema([*AS_READ, *HASHES])
 _READING = (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN)
 _EXCERPT = re.compile(r"\nLINE \d+:")
 # SQL that may use a derived column: by name, or among all. Other SQL is spared a pass over every row.
@@ -68,16 +67,18 @@ def _dataset(members: list[Member]) -> Any:
         paths += [str(rows.path(span)) for span in whole]
         constants += [constant] * len(whole)
         if len(whole) < len(spans):  # files that overlap, or are not read as they are stored
-            parts += [table.cast(_STORED) for table in member.tables(_STORED.names, sorted(set(spans) - set(whole)))]
+            parts += [
+                table.cast(WITH_HASHES) for table in member.tables(WITH_HASHES.names, sorted(set(spans) - set(whole)))
+            ]
     form = dataset.ParquetFileFormat(page_checksum_verification=True)
     system = fs.LocalFileSystem()
-    stored = dataset.FileSystemDataset.from_paths(paths, _STORED, form, system, constants)
+    stored = dataset.FileSystemDataset.from_paths(paths, WITH_HASHES, form, system, constants)
     return dataset.dataset([stored, dataset.dataset(parts)]) if parts else stored
 
 
 def _derived(stored: Any, only: pa.Table | None) -> pa.Table:
     def read(names: list[str]) -> Iterator[pa.Table]:
-        yield _STORED.empty_table().select(names)
+        yield WITH_HASHES.empty_table().select(names)
         for batch in stored.to_batches(columns=names, use_threads=False, fragment_readahead=1, batch_readahead=1):
             yield pa.Table.from_batches([batch])
 

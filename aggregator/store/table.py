@@ -26,6 +26,7 @@ _CHUNKS = [pa.field(name, pa.list_(pa.int64())) for name in CHUNK_COLUMNS]
 HASHES = pa.schema(zip(Hashes.__struct_fields__, (pa.binary(), pa.uint64(), pa.uint64(), pa.binary()), strict=True))
 SCHEMA = pa.schema([*_FIELDS, *HASHES, *_CHUNKS])
 AS_READ = pa.schema([*_FIELDS, *_CHUNKS, ("source", pa.string()), ("clock_offset_ns", pa.int64())])
+WITH_HASHES = pa.schema([*HASHES, *AS_READ])
 _NO_HASHES = Hashes()
 
 

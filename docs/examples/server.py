@@ -26,7 +26,8 @@ class Handler(BaseHTTPRequestHandler):
         self.event(delta={}, finish_reason="stop")
 
     def event(self, **choice):
-        self.wfile.write(f"data: {json.dumps({'choices': [choice]})}\n\n".encode())
+        chunk = {"object": "chat.completion.chunk", "choices": [choice]}
+        self.wfile.write(f"data: {json.dumps(chunk)}\n\n".encode())
 
 
 ThreadingHTTPServer.request_queue_size = 128

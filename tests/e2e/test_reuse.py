@@ -10,7 +10,7 @@ from tests.aggregator.integrations.server import free_port
 from tests.aggregator.integrations.test_proxy import proxy
 from tests.aggregator.report.test_reuse import exchange, said, words
 from tests.e2e.conftest import serve
-from tests.models import ROOT, model
+from tests.models import HUB, ROOT, model
 from tests.processes import started
 from tests.support import codes, tokenlane, write_lines
 from tokenlane import Aggregator, instrument, open_run
@@ -54,7 +54,8 @@ def test_aiperf_replays_a_trace_with_the_same_reuse(aiperf, tmp_path):
         mock.stdout.readline()
         with proxy(f"http://127.0.0.1:{port}", tokenizer, tmp_path / "run") as it:
             flags = (
-                f"profile --model smollm2 --url {it.url} --endpoint-type chat --streaming --tokenizer {tokenizer} "
+                f"profile --model smollm2 --url {it.url} --endpoint-type chat --streaming "
+                f"--tokenizer {HUB['smollm2']} "  # the workers that make its prompts take no folder
                 "--input-file trace.jsonl --custom-dataset-type mooncake_trace --fixed-schedule --ui none "
                 "--no-gpu-telemetry --no-server-metrics"
             )

@@ -41,7 +41,7 @@ def test_a_request_is_explained(folder):
 
 def test_the_command_shows_all_of_the_text_or_another_attempt(folder):
     text = tokenlane("show", folder, "r", "--full").stdout
-    assert text.count("word") == 1000 and "\x1b" not in text and "\x07" not in text
+    assert text.partition("^\n")[2].count("word") == 1000 and "\x1b" not in text and "\x07" not in text
     assert json.loads(tokenlane("show", folder, "r", "--attempt", 1, "--json").stdout)["request"]["status"] == "failed"
     assert "no counted request has the id 'q'" in tokenlane("show", folder, "q", status=2).stderr
     assert "attempt 3" in tokenlane("show", folder, "r", "--attempt", 3, status=2).stderr

@@ -34,7 +34,7 @@ def test_a_line_past_the_limit_is_not_read_whole(tmp_path, monkeypatch):
 @pytest.mark.parametrize("shards", [0, 1])
 def test_the_command_tells_of_cache_hits(tmp_path, tiny, shards):
     path = write_lines(tmp_path / "in", [record(n, request=chat(" one two" * 10_000 + str(n))) for n in range(10)])
-    assert "prefix cache: 9" in tokenlane("report", path, "-t", tiny, "--shards", shards).stderr
+    assert "prefix cache: 87%" in tokenlane("report", path, "-t", tiny, "--shards", shards).stderr
     assert "prefix cache" not in tokenlane("report", path, "-t", tiny, "--shards", shards, "--no-cache").stderr
 
 

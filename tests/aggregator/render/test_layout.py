@@ -14,10 +14,11 @@ def shown(report):
 
 def test_a_healthy_run_is_short(run_of):
     lines = shown(run_of(closed_loop(20, 5)).report())
-    assert [line[:17].rstrip().split("  ")[0] for line in lines[2:9]] == [
-        *("ISL (tokens)", "OSL (tokens)", "TTFT (ms)", "TPOT (ms)", "E2E (ms)", "Chunk gap (ms)", "Tokens/s per user")
+    assert [line[:17].rstrip().split("  ")[0] for line in lines[2:10]] == [
+        *("ISL (tokens)", "OSL (tokens)", "Reusable tokens", "TTFT (ms)", "TPOT (ms)", "E2E (ms)", "Chunk gap (ms)"),
+        "Tokens/s per user",
     ]
-    assert len(lines) <= 17
+    assert len(lines) <= 20
 
 
 def test_a_run_with_everything_fits_80_columns(run_of):

@@ -24,6 +24,7 @@ def test_metrics_of_one_request(report_of):
     assert means == pytest.approx(
         {"osl": 5, "ttft_ms": 100, "tpot_ms": 20, "e2e_ms": 200, "chunk_gap_ms": 20, "first_answer_ms": 160}
         | {"tokens_per_s_per_user": 50, "reasoning_tokens": 3, "tool_call_tokens": 0, "cached_tokens": 4}
+        | {"reusable_tokens": 0}
     )
 
 

@@ -164,8 +164,11 @@ def test_it_is_the_same_however_the_run_is_counted(tiny, tmp_path, run_of):
 
 def test_a_run_of_an_earlier_format_has_it_once_it_is_recounted(tmp_path):
     folder = stored(2, tmp_path)
+    tokenlane(
+        "drain", folder / "run", "-t", folder / "tokenizer"
+    )  # its backlog gets hashes, and its old rows have none
     before = reusable(open_run(folder / "run"))
-    assert len(before) == 20 and set(before.values()) == {None}
+    assert len(before) > 20 and set(before.values()) == {None}
     tokenlane("drain", folder / "run", "-t", folder / "tokenizer", "--recount")
     after = reusable(open_run(folder / "run"))
     assert None not in after.values() and after["r28"] > 1000
