@@ -7,8 +7,10 @@ import random
 from collections import defaultdict
 from statistics import median
 
+import pyarrow.parquet as pq
 import pytest
 
+from aggregator.store.table import HASHES
 from bench import wire
 from bench.baseline import Script, frame_texts
 from bench.sides import ROUNDS, baseline, seeds, timed, tokenlane
@@ -26,8 +28,16 @@ SHAPES = {
 script = functools.cache(Script)
 
 
+def hashes_on_disk(run):
+    """Return the bytes that prefix reuse adds to a run. They grow with the prompts, not with the frames."""
+    files = map(pq.read_metadata, run.rglob("*.parquet"))
+    groups = [group for file in files for group in file.to_dict()["row_groups"]]
+    columns = [column for group in groups for column in group["columns"] if column["path_in_schema"] in HASHES.names]
+    return sum(column["total_compressed_size"] for column in columns)
+
+
 def one_round(name, shape, run, seed):
-    """Return each side's seconds a request, and the bytes that the run has for each output token."""
+    """Return each side's seconds a request, and the run's bytes for each output token: its hashes, and the rest."""
     ours, theirs, exchanges = tokenlane(name), baseline(name), SHAPES[shape](REQUESTS, seed)
     rng, some = random.Random(seed), exchanges[10::20]  # the baseline is slow
     cut = [(body, wire.ragged(frames, rng)) for body, frames in exchanges] if shape == "ragged" else exchanges
@@ -61,7 +71,9 @@ def one_round(name, shape, run, seed):
         assert script_totals == totals
     gc.unfreeze()
     stored = sum(path.stat().st_size for path in run.rglob("*") if path.is_file())
-    return {side: seconds / len(exchanges) for side, seconds in found.items()}, stored / totals[1]
+    hashes = hashes_on_disk(run)
+    sizes = {"bytes an output token": (stored - hashes) / totals[1], "and of hashes": hashes / totals[1]}
+    return {side: seconds / len(exchanges) for side, seconds in found.items()}, sizes
 
 
 @pytest.mark.parametrize(
@@ -79,6 +91,7 @@ def test_whole_cost(tmp_path, show, hold, name, shape):
     family = name.partition("-")[0]
     times = {f"{side.capitalize()} (µs)": f"{value:,.0f}" for side, value in took.items()}
     against = {f"Against the {side}": f"{ratio:.2f}×" for side, ratio in ratios.items()}
-    show(f"{family}: the whole cost", {"Shape": shape, **times, **against, "Bytes an output token": f"{stored:.1f}"})
+    sizes = {what.capitalize(): f"{size:.1f}" for what, size in stored.items()}
+    show(f"{family}: the whole cost", {"Shape": shape, **times, **against, **sizes})
     figures = {f"{family} {shape}: against the {side}": ratio for side, ratio in ratios.items()}
-    hold(figures | {f"{family} {shape}: bytes an output token": stored})
+    hold(figures | {f"{family} {shape}: {what}": size for what, size in stored.items()})

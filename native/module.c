@@ -97,11 +97,19 @@ static PyObject *chain(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *marks = PyBytes_FromStringAndSize(NULL, (place + count) / STEP * sizeof hash);
     if (!marks) return NULL;
     char *out = PyBytes_AsString(marks);
-    for (size_t n = 0; n < count; n++) {
-        u32 print;
-        memcpy(&print, prints + n * sizeof print, sizeof print);
-        hash = (hash << 23 | hash >> 41) * 0x9E3779B97F4A7C15ull + print;
-        if (++place % STEP == 0) out = (char *)memcpy(out, &hash, sizeof hash) + sizeof hash;
+    u64 keys[STEP] = {0x9E3779B97F4A7C15ull};
+    for (size_t n = 1; n < STEP; n++) keys[n] = keys[n - 1] * keys[0];
+    for (size_t left = count; left; place = 0) {
+        size_t taken = left < STEP - place ? left : STEP - place;
+        for (size_t n = 0; n < taken; n++, prints += sizeof(u32)) {
+            u32 print;
+            memcpy(&print, prints, sizeof print);
+            hash += (print + 1ull) * keys[place + n];
+        }
+        left -= taken;
+        if (place + taken < STEP) break;
+        hash = (hash ^ hash >> 32) * 0xC2B2AE3D27D4EB4Full;
+        out = (char *)memcpy(out, &hash, sizeof hash) + sizeof hash;
     }
     return Py_BuildValue("KKN", tokens + count, hash, marks);
 }

@@ -122,17 +122,21 @@ class TokenCounter:
             if link is None or isinstance(link, TokenError) or isinstance(prompts, TokenError):
                 yield self._counted([prompts])[0]
                 continue
-            tokens = min(link[0], link[0] if prompts[0].limit is None else prompts[0].limit)
-            item.link = link if tokens == link[0] else None
-            yield _noted(tokens, prompts[0].notes)
+            [prompt] = prompts
+            if prompt.limit is not None and prompt.limit < link[0]:
+                yield _noted(prompt.limit, prompt.notes)
+                continue
+            item.link = link
+            yield _noted(link[0], prompt.notes)
 
     def _printed(self, items: list[Printed]) -> Iterator[int | TokenError]:
         special = self._recognize
-        texts = [item.item for item in items if _is_short_text(item.item)]
+        each = [item.item if _is_short_text(item.item) else None for item in items]
+        texts = [text for text in each if text is not None]
         self._cache.asked += sum(map(len, texts))
         short = iter(self._backend.prints(texts, special))
-        for item in items:
-            found = next(short) if _is_short_text(item.item) else self._prints(self._prompts(item.item))
+        for item, text in zip(items, each, strict=True):
+            found = self._prints(self._prompts(item.item)) if text is None else next(short)
             if isinstance(found, TokenError):
                 yield found
             else:

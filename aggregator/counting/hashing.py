@@ -3,8 +3,9 @@
 from array import array
 from contextlib import suppress
 from itertools import takewhile
-from typing import Any
+from typing import Any, Self
 
+import msgspec
 from xxhash import xxh3_64_intdigest
 
 from aggregator.counting.batch import Batch, template_fields, tool_call, turn
@@ -32,30 +33,38 @@ def as_turn(choice: Choice, body: Json) -> tuple[Turn, Turn] | None:
     return turn(".", None, template_fields(body)), turn(".", message, template_fields(body))
 
 
-class ReplyPrints:
+class ReplyPrints(msgspec.Struct, gc=False):
     """A reply's tokens, as they would follow its prompt in the next turn."""
 
-    def __init__(self, choice: Choice, content: Printed, body: Json, batch: Batch) -> None:
-        self._opening = None
-        self._whole = content
-        if turns := as_turn(choice, body):
-            self._opening, self._whole = map(Printed, turns)
-            batch.add(self._opening)
-            batch.add(self._whole)
+    whole: Printed
+    opening: Printed | None = None
+
+    @classmethod
+    def of_turn(cls, choice: Choice, body: Json, batch: Batch) -> Self | None:
+        turns = as_turn(choice, body)
+        if not turns:
+            return None
+        opening, whole = map(Printed, turns)
+        batch.add(opening)
+        batch.add(whole)
+        return cls(whole, opening)
 
     def prints(self) -> bytes:
         """A template that opens a reply in one way and writes it in another parts from it at once."""
-        opening = self._opening.prints if self._opening else b""
-        return self._whole.prints[len(opening) :] if self._whole.prints.startswith(opening) else b""
+        prints = self.whole.prints
+        if not self.opening:
+            return prints
+        return prints[len(self.opening.prints) :] if prints.startswith(self.opening.prints) else b""
 
 
 def hashes(body: Json, prompt: Marked | None, reply: ReplyPrints | None) -> Hashes:
-    found = Hashes(message_hashes=_of_messages(body.get("messages") or body.get("input")))
-    if prompt and prompt.link:
-        tokens, found.prompt_hash, marks = prompt.link
-        found.marks = marks + chain(reply.prints(), tokens, found.prompt_hash)[2] if reply else marks
-        found.cache_scope = _scope(body)
-    return found
+    of_messages = _of_messages(body.get("messages") or body.get("input"))
+    if not (prompt and prompt.link):
+        return Hashes(message_hashes=of_messages)
+    tokens, whole, marks = prompt.link
+    if reply:
+        marks += chain(reply.prints(), tokens, whole)[2]
+    return Hashes(marks, whole, _scope(body), of_messages)
 
 
 def _scope(body: Json) -> int:

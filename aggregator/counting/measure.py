@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from aggregator.counting import file_figures, hashing, laws, outputs
 from aggregator.counting.batch import NO_TOKENIZER, Batch, Count
+from aggregator.counting.hashing import ReplyPrints
 from aggregator.counting.outputs import Output
 from aggregator.counting.recounts import RECOUNTS
 from aggregator.figures.tpot import Tpots
@@ -67,7 +68,7 @@ class Measurement:
         self._outputs = [Output(choice, self._body, batch) for choice in self.reply.choices.values()]
         self._given = None  # of several choices, only the first is taken to stay in the server's cache
         for first in self._outputs[:1]:
-            self._given = hashing.ReplyPrints(first.choice, first.printed, self._body, batch)
+            self._given = ReplyPrints.of_turn(first.choice, self._body, batch) or ReplyPrints(first.printed)
         self._ending()
         self._recounts = [RECOUNTS[name](self._body, self.reply, batch) for name in definitions if not record.problem]
 

@@ -92,13 +92,22 @@ class PrefixCache:
         return [link if isinstance(link, TokenError) else link[0] for link in self._carry_out(plans, False)]
 
     def links(self, prompts: list[list[Piece]]) -> list[Link | TokenError]:
-        """Count each prompt, and hash its tokens."""
+        """Count each prompt, and hash its tokens. One that is a single new text needs no plan."""
+        new: list[str] = []
         plans = []
+        is_new = []
         for pieces in prompts:
-            texts = [piece[0] for piece in pieces if not isinstance(piece, bytes)]
-            familiar = self._is_familiar(texts[0]) if len(texts) == 1 else self.is_on and len(texts) > 1
-            plans.append(self._plan(pieces, familiar, True))
-        return self._carry_out(plans, True)
+            texts = [piece for piece in pieces if not isinstance(piece, bytes)]
+            familiar = self._is_familiar(texts[0][0]) if len(texts) == 1 else self.is_on and len(texts) > 1
+            is_new.append(len(pieces) == len(texts) == 1 and texts[0][1] and not familiar)
+            if is_new[-1]:
+                new.append(texts[0][0])
+            else:
+                plans.append(self._plan(pieces, familiar, True))
+        self.asked += sum(map(len, new))
+        direct = (it if isinstance(it, TokenError) else chain(it, 0, 0) for it in self._prints(new, True))
+        planned = iter(self._carry_out(plans, True))
+        return [next(direct if each else planned) for each in is_new]
 
     def _is_familiar(self, text: str) -> bool:
         if len(text) < _SAMPLE.stop or not self.is_on:

@@ -17,6 +17,7 @@ PRINT_BYTES = 4
 _FIRST = 0x9E3779B97F4A7C15
 _SECOND = 0xC2B2AE3D27D4EB4F
 _ALL = (1 << 64) - 1
+_KEYS = [_FIRST ** (place + 1) & _ALL for place in range(STEP)]
 Link = tuple[int, int, bytes]  # the tokens so far, the chain's value after them, and marks as u64
 
 
@@ -32,9 +33,10 @@ def slow_chain(prints: bytes, tokens: int, found: int) -> Link:
     """Go on from the value that was `found` after some tokens. The marks are only the new ones."""
     marks = array("Q")
     for each in array("I", prints):
-        found = ((found << 23 | found >> 41) * _FIRST + each) & _ALL
+        found = (found + (each + 1) * _KEYS[tokens % STEP]) & _ALL
         tokens += 1
         if not tokens % STEP:
+            found = (found ^ found >> 32) * _SECOND & _ALL
             marks.append(found)
     return tokens, found, marks.tobytes()
 

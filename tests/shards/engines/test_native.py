@@ -94,5 +94,5 @@ def test_the_chain_is_the_same_in_python_and_never_changes():
     # Runs store these.
     assert prints.chain(prints.print_of(b"a token of 19 bytes").to_bytes(4, "little") * 17, 0, 0)[:2] == (
         17,
-        0x83106949DF965B3F,
+        0x5A3BCA7DF4438DA0,
     )
