@@ -72,7 +72,7 @@ def one_round(name, shape, run, seed):
     gc.unfreeze()
     stored = sum(path.stat().st_size for path in run.rglob("*") if path.is_file())
     hashes = hashes_on_disk(run)
-    sizes = {"bytes an output token": (stored - hashes) / totals[1], "and of hashes": hashes / totals[1]}
+    sizes = (stored - hashes) / totals[1], hashes / totals[1]
     return {side: seconds / len(exchanges) for side, seconds in found.items()}, sizes
 
 
@@ -83,7 +83,7 @@ def test_whole_cost(tmp_path, show, hold, name, shape):
     """The sides take turns, each round on new text. The first round only warms them."""
     seconds = defaultdict(list)
     for seed in itertools.islice(seeds, 1 + ROUNDS):
-        found, stored = one_round(name, shape, tmp_path / str(seed), seed)
+        found, (stored, hashes) = one_round(name, shape, tmp_path / str(seed), seed)
         for side, taken in found.items():
             seconds[side].append(taken)
     took = {side: median(values[1:]) * 1e6 for side, values in seconds.items()}
@@ -91,7 +91,7 @@ def test_whole_cost(tmp_path, show, hold, name, shape):
     family = name.partition("-")[0]
     times = {f"{side.capitalize()} (µs)": f"{value:,.0f}" for side, value in took.items()}
     against = {f"Against the {side}": f"{ratio:.2f}×" for side, ratio in ratios.items()}
-    sizes = {what.capitalize(): f"{size:.1f}" for what, size in stored.items()}
+    sizes = {"Bytes an output token": f"{stored:.1f}", "And of hashes": f"{hashes:.1f}"}
     show(f"{family}: the whole cost", {"Shape": shape, **times, **against, **sizes})
     figures = {f"{family} {shape}: against the {side}": ratio for side, ratio in ratios.items()}
-    hold(figures | {f"{family} {shape}: {what}": size for what, size in stored.items()})
+    hold(figures | {f"{family} {shape}: bytes an output token": stored, "bytes of hashes an output token": hashes})
