@@ -138,6 +138,9 @@ class Aggregator:
             self._missed = (self._missed or 0) + 1
             self._strays.set(0 if self._recorder else self._missed)
             return self._recorder
+        finally:
+            if self._closed:  # by a signal handler, which found no journal to close yet
+                self._seal()
 
     def request(
         self,

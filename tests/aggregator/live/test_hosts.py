@@ -228,3 +228,28 @@ def test_a_module_of_the_users_that_hides_ours_is_named(tmp_path, name):
     """
     (runner := tmp_path / "runner.py").write_text(textwrap.dedent(source))
     assert output(sys.executable, runner).startswith(f"{tmp_path / name}.py hides")
+
+
+def test_a_handler_may_close_it_while_a_child_becomes_a_writer(tiny, tmp_path):
+    source = """
+        import os, signal
+        from aggregator.api import aggregator
+
+        def interrupted(*arguments, recorder=aggregator.Recorder):
+            signal.raise_signal(signal.SIGALRM)
+            return recorder(*arguments)
+
+        with Aggregator(tokenizer, run, live="off") as agg:
+            send_units(agg, range(3))
+            if not os.fork():
+                signal.signal(signal.SIGALRM, lambda *_: agg.close())
+                aggregator.Recorder = interrupted
+                try:
+                    agg.request({"prompt": "a"}).finish()
+                finally:
+                    os.kill(os.getpid(), signal.SIGTERM)
+            os.wait()
+    """
+    run_script(tmp_path, tiny, source)
+    report = open_run(tmp_path / "run").report()
+    assert (report.complete, report.requests.total) == (True, 3)
