@@ -27,6 +27,7 @@ from tokenlane import Aggregator
 
 SIZES = {"short": (100_000, 1_000_000), "agent": (20_000, 200_000)}
 GROWTH_MB, REPORT_MB = 50, 500
+PREFIX_CACHE_MB = 72  # which agents fill only in the larger run
 # Tenfold, with room for a noisy machine. Start-up makes the true ratio smaller.
 TIME_RATIO = 13
 RATE, REQUEST_BYTES, RATE_S = 10_000, 10_000, 20
@@ -119,7 +120,7 @@ def growth(tokenizer: str, folder: str | None, kind: str) -> list[tuple[str, flo
         print(line.format(size, kind, *measured[-1]), flush=True)
     small, large = measured
     limits = [
-        (f"{kind}: growth while recording, MB", large[1] - small[1], GROWTH_MB),
+        (f"{kind}: growth while recording, MB", large[1] - small[1], GROWTH_MB + PREFIX_CACHE_MB * (kind == "agent")),
         (f"{kind}: ratio of the runner's times", large[0] / small[0], TIME_RATIO),
         (f"{kind}: ratio of the report's times", large[3] / small[3], TIME_RATIO),
         (f"{kind}: growth of the runner's peak, MB", large[2] - small[2], GROWTH_MB),
