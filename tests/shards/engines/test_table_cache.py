@@ -24,6 +24,7 @@ def test_cached_tables_need_no_reference_and_are_mapped(tiny, cache, monkeypatch
         "print(it.count(['Hi a', 'Hi\\ud800']), it.digest, {'tokenizers', 'fastokens', 'numpy'} & set(sys.modules), "
         "'/tables-' in open('/proc/self/maps').read())"
     )
+    output(sys.executable, "-c", code, tiny)  # this process may remember tables, and so not have stored them all
     assert output(sys.executable, "-c", code, tiny) == f"[2, 4] {digest} set() True\n"
 
 
