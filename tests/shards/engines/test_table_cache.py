@@ -24,7 +24,8 @@ def test_cached_tables_need_no_reference_and_are_mapped(tiny, cache, monkeypatch
         "print(it.count(['Hi a', 'Hi\\ud800']), it.digest, {'tokenizers', 'fastokens', 'numpy'} & set(sys.modules), "
         "'/tables-' in open('/proc/self/maps').read())"
     )
-    output(sys.executable, "-c", code, tiny)  # this process may remember tables, and so not have stored them all
+    # Loading alone must store them all. A fresh process does it, since this one may remember some.
+    output(sys.executable, "-c", "import sys, tokenlane; tokenlane.TokenCounter(sys.argv[1])", tiny)
     assert output(sys.executable, "-c", code, tiny) == f"[2, 4] {digest} set() True\n"
 
 
