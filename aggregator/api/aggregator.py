@@ -103,11 +103,11 @@ class Aggregator:
         given = self._folder.settings
         if given["shards"] and given["drain_on_exit"] and not given["dask"]:
             self._preloaded.append(Preloaded(shard_blocks(given), SETUP, self._folder.job))
+        process_hooks.on_terminate(_terminate)
         try:
             self._begin()
         except OSError as error:
             raise CannotWrite(f"cannot write to {self.run_dir} ({describe(error)}); choose another") from None
-        process_hooks.on_terminate(_terminate)
         if self._lane:
             self._lane.wait_until_loaded()
 
@@ -115,7 +115,7 @@ class Aggregator:
         """Become a writer: at the start, and again in a forked child, which may not share its parent's files."""
         from aggregator.live.lane import Lane
 
-        with self._lock:
+        with self._lock, process_hooks.uninterrupted():  # or SIGTERM would leave a journal that nobody can close
             if not self._recorder:
                 keep_text = self._folder.manifest.keep_text
                 durable = not self._scratch

@@ -6,8 +6,8 @@ import importlib
 import os
 import signal
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Self
 
 from aggregator.live import threads
@@ -42,12 +42,32 @@ class _Handler(int):
         return True
 
     def __call__(self, number: int, frame: object) -> None:
+        _put_off.append(number)
+        if _busy:
+            return
         threads.ending = True
         try:
             self.function()
         finally:
             _set_action(number, None)
             os.kill(os.getpid(), number)
+
+
+_busy: set[object] = set()
+_put_off: list[int] = []
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Put off the function of `on_terminate` until this block has run."""
+    block = object()
+    _busy.add(block)
+    try:
+        yield
+    finally:
+        _busy.discard(block)
+        if _put_off:
+            os.kill(os.getpid(), _put_off.pop())
 
 
 def _handler_of(number: int) -> _Handler | None:
@@ -119,6 +139,8 @@ def _unblock() -> None:
 
 def _in_child() -> None:
     threads.ending = False
+    _busy.clear()
+    _put_off.clear()
     restore_signals()
     _unblock()
     while _pipe:

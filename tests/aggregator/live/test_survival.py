@@ -72,6 +72,32 @@ def test_workers_of_a_pool_give_a_complete_run(tiny, tmp_path, method):
     assert facts(tmp_path / "run") == undisturbed(tiny, range(400))[0]
 
 
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_worker_that_is_ended_as_it_opens_its_journal_closes_it(tiny, tmp_path, method):
+    source = """
+        import signal
+        from aggregator.store.appender import Appender
+
+        def work():
+            def publish(*arguments, publish=Appender.publish):
+                publish(*arguments)
+                os.kill(os.getpid(), signal.SIGTERM)
+
+            Appender.publish = publish
+            send_units(agg if sys.argv[3] == "fork" else Aggregator(tokenizer, run, live="off"), [9])
+            time.sleep(60)
+
+        if __name__ == "__main__":
+            with Aggregator(tokenizer, run) as agg:
+                send_units(agg, range(5))
+                (child := multiprocessing.get_context(sys.argv[3]).Process(target=work)).start()
+                child.join()
+                assert child.exitcode == -signal.SIGTERM
+    """
+    run_script(tmp_path, tiny, source, method)
+    assert open_run(tmp_path / "run").report().complete
+
+
 def test_a_worker_that_runs_no_handler_still_ends_with_a_whole_journal(tiny, tmp_path):
     source = """
         import hashlib
