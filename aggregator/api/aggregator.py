@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import math
 import os
-import threading
 import time
 import weakref
 from collections.abc import Callable, Mapping
@@ -66,6 +65,7 @@ class Aggregator:
         from aggregator.live import lane
         from aggregator.live.snapshot import Running
         from aggregator.report import build
+        from aggregator.store import about
         from aggregator.store.roster import Session
         from shards.pool.preloaded import Preloaded
 
@@ -87,7 +87,7 @@ class Aggregator:
         self._closed = self._stuck = False
         self._missed: int | None = None  # in a forked child: the requests from before it could become a writer
         self._strays = Strays()
-        self._session = Session(self.run_dir)
+        self._session = Session(self.run_dir, about.recorded(self._folder.settings))
         self._lane: Lane | None = None
         self._recorder: Recorder | None = None
         self._last: Recorder | None = None  # outlasts `close`
@@ -119,7 +119,7 @@ class Aggregator:
             if not self._recorder:
                 keep_text = self._folder.manifest.keep_text
                 durable = not self._scratch
-                recorder = Recorder(self.run_dir, keep_text, durable, self._strays, self._missed, self._session)
+                recorder = Recorder(self.run_dir, keep_text, durable, self._session, self._strays, self._missed)
                 self._written[:] = [recorder.name]
                 self._recorder = self._last = recorder
                 self._forget_exit = process_hooks.at_exit(self._seal)
@@ -183,13 +183,7 @@ class Aggregator:
 
     async def adrain(self, timeout: float | None = None) -> Report:
         """As `drain`, without holding up the event loop."""
-        import asyncio
-
-        cancelled = threading.Event()
-        try:
-            return await asyncio.to_thread(self._drain, timeout, cancelled.is_set, True)
-        finally:
-            cancelled.set()
+        return await threads.awaited(lambda interrupted: self._drain(timeout, interrupted, True))
 
     def _drain(self, timeout: float | None, interrupted: Callable[[], bool], shared: bool = False) -> Report:
         from aggregator.report import build
@@ -269,8 +263,10 @@ class Aggregator:
         if preloaded := _taken(self._preloaded):
             preloaded.dismiss()
 
-    def _seal(self) -> None:
+    def _seal(self) -> bool:
+        """Tell whether a drain is due."""
         with self._lock:
+            was_recording = self._recorder is not None
             self._closed = True
             self._recorder = None
         if self._last:
@@ -282,20 +278,20 @@ class Aggregator:
             if self._lane:
                 self._lane.stop()
             self._forget_exit()
-        if all(aggregator._closed and not aggregator._scratch for aggregator in list(_aggregators)):
-            process_hooks.restore_signals()
+        _restore_signals()
+        return was_recording and self._folder.settings["drain_on_exit"]
 
     def close(self) -> None:
         """Mark open requests unfinished, close the journal and, unless `drain_on_exit=False`, drain.
 
         It never raises, and may be called from a signal handler.
         """
-        was_recording = self._recorder is not None
-        self._seal()
-        if not (was_recording and self._folder.settings["drain_on_exit"]):
-            return
+        if self._seal():
+            threads.sheltered(self._count_last)
+
+    def _count_last(self, interrupted: Callable[[], bool], shared: bool = False) -> None:
         try:
-            trouble = threads.sheltered(lambda interrupted: self._count(None, interrupted))
+            trouble = self._count(None, interrupted, shared)
         except (SetupError, OSError, MemoryError) as error:
             trouble = describe(error)
         if trouble:
@@ -310,6 +306,21 @@ class Aggregator:
             self._dismiss()
         else:
             self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        import asyncio
+
+        def close(interrupted: Callable[[], bool]) -> None:
+            # Under asyncio, Ctrl-C comes as a cancellation.
+            if self._seal() and kind not in (KeyboardInterrupt, asyncio.CancelledError):
+                self._count_last(interrupted, True)
+            self._dismiss()
+
+        await threads.awaited(close)
+        _restore_signals()
 
     def _forked(self) -> None:
         from aggregator.live.snapshot import Running
@@ -336,6 +347,11 @@ def _taken(spares: list[T]) -> T | None:
 
 
 _aggregators: weakref.WeakSet[Aggregator] = weakref.WeakSet()
+
+
+def _restore_signals() -> None:
+    if all(aggregator._closed and not aggregator._scratch for aggregator in list(_aggregators)):
+        process_hooks.restore_signals()
 
 
 def _close_journals() -> None:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Unpack
 
+from msgspec.structs import asdict
+
 from aggregator.api.report import Report, as_dict
 from aggregator.api.run import Run
 from aggregator.comparison.results import ComparisonData
@@ -25,12 +27,18 @@ class Comparison(ComparisonData, frozen=True, eq=False):
         """Write one page that works offline and holds no prompt text."""
         from aggregator.render.page import html
 
-        html.write(path, html.comparison(self, self.a._order, self.b._order))
+        html.write(path, html.comparison([self], [self.a._order, self.b._order]))
+
+    def to_markdown(self) -> str:
+        """Return what `tokenlane compare --format markdown` prints."""
+        from aggregator.render import comparison_text, layout
+
+        return layout.markdown(comparison_text.sections([self]), comparison_text.warnings([self]))
 
     def __str__(self) -> str:
-        from aggregator.render import comparison_text, terminal
+        from aggregator.render import comparison_text, layout
 
-        return "\n".join([terminal.as_text(comparison_text.render(self)), *comparison_text.warning_lines(self)])
+        return layout.text(comparison_text.sections([self]), comparison_text.warnings([self]))
 
     def __repr__(self) -> str:
         worse = [figure for figure, change in self.changes.items() if change.verdict == "worse"]
@@ -55,7 +63,7 @@ def compare(
     """
     from aggregator.api.sides import Sides
 
-    sides = Sides(a, b, chosen_options({**options, "tokenizer": tokenizer}, config), fail_on, recount)
+    sides = Sides([a, b], chosen_options({**options, "tokenizer": tokenizer}, config), fail_on, recount)
     for sources in sides.sources:
         sources.count()
-    return Comparison(**sides.compare())
+    return Comparison(**asdict(sides.compare()[0]))

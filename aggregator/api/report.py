@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from aggregator.report.build import Order
 
 
-def as_dict(result: msgspec.Struct) -> Json:
+def as_dict(result: object) -> Json:
     """Return a copy that has only the types that JSON has."""
     copy: Json = json.loads(json.dumps(msgspec.to_builtins(result, enc_hook=float)))
     return copy
@@ -47,25 +47,25 @@ class Report(ReportData, frozen=True, dict=True, eq=False):
 
     def to_markdown(self) -> str:
         """Return what `tokenlane report --format markdown` prints."""
-        from aggregator.render import formats
+        from aggregator.render import layout, report_text
 
-        return formats.markdown(self)
+        return layout.markdown(report_text.sections(self), self.warnings)
 
     def to_csv(self) -> str:
         """Return what `tokenlane report --format csv` prints: a row for each group."""
-        from aggregator.render import formats
+        from aggregator.render import spreadsheet
 
-        return formats.csv_of(self)
+        return spreadsheet.csv_of(self)
 
     def _repr_html_(self) -> str:
-        from aggregator.render import formats
+        from aggregator.render import layout, report_text
 
-        return formats.notebook(self)
+        return layout.notebook(report_text.sections(self), self.warnings)
 
     def __str__(self) -> str:
-        from aggregator.render import report_text, terminal
+        from aggregator.render import layout, report_text
 
-        return "\n".join([terminal.as_text(report_text.render(self)), *terminal.warning_lines(self.warnings)])
+        return layout.text(report_text.sections(self), self.warnings)
 
     def __repr__(self) -> str:
         rate = (

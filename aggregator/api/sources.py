@@ -20,8 +20,10 @@ from aggregator.readers import records
 from aggregator.readers.inputs import Found, find
 from aggregator.report import build
 from aggregator.store import imports, manifest
+from aggregator.store.about import About
 from aggregator.store.files import Scratch
 from aggregator.store.ledger import Ledger, Part
+from aggregator.store.roster import Origin
 from aggregator.store.union import Member
 from shards.counter import TokenCounter
 from shards.errors import BadFile, BadOption, BadRun, CannotWrite, describe
@@ -69,6 +71,7 @@ class Sources:
         self.chosen = chosen
         self.trouble: str | None = None  # why rows cannot be stored
         self.cache = CacheUse()
+        self.shards = 0  # the most that have counted at once
         self._spool: Scratch | None = None
         paths = {as_text(str(Path(given))): Path(given).expanduser() for given in inputs}
         self.names = list(paths)
@@ -134,6 +137,7 @@ class Sources:
             chosen["server"], loaded = "none", None  # nothing says which of them a file's requests went to
         own_figures = not any(file.format.has_prompts for file in found)
         target = run_folder.ensure(out, chosen, loaded, own_figures)
+        given = target.settings
         names: list[str] = []
 
         def is_new(name: str) -> bool:
@@ -144,20 +148,20 @@ class Sources:
         if out:
             for member in open_members(self.parts()):
                 if is_new(member.writer.name):
-                    imports.copy_writer(target.part(), member)
+                    imports.copy_writer(target.part(), member, given)
             self.sources = []
         for file in found:
             alone = not (out or self.sources or len(found) > 1)
             name = "file" if alone else file.identity()
             if not is_new(name):
                 continue
+            origin = Origin(file.name, about=About().under(given))
             if file.in_place and not out:
-                given = target.settings
                 workers = len(cores.usable(given["cpus"])) if given["shards"] is None else max(given["shards"], 1)
-                units = records.units(file.path.absolute(), name, workers, target.slow)
-                imports.in_place(target.run, name, file.name, list(units))
+                origin.units = list(records.units(file.path.absolute(), name, workers, target.slow))
+                imports.in_place(target.run, name, origin)
             else:
-                imports.copy_records(target.run, name, file.name, file.read(), durable=bool(out))
+                imports.copy_records(target.run, name, origin, file.read(), durable=bool(out))
         self.sources.append(Source(target, names))
 
     @property
@@ -190,6 +194,7 @@ class Sources:
                 drain = Drain(each, source.only, cache=self.cache)
                 drain.run(stop, follow, watch)
                 self.trouble = self.trouble or drain.trouble
+                self.shards = max(self.shards, drain.shards)
 
     def order(self, options: Mapping[str, Any] | None = None) -> build.Order:
         """Where the options need counts that a run lacks, those are a backlog until the next `count`."""

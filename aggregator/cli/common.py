@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from msgspec import Struct
-from rich.console import RenderableType
 from typer.core import TyperCommand
 
 from aggregator.api.report import as_dict
 from aggregator.model.options import (
+    AboutOptions,
     ChoiceOptions,
     ClusterOption,
     LimitOptions,
@@ -38,6 +37,7 @@ _TOPICS = {
     CountOptions: "Counting tokens",
     ChoiceOptions: "Choosing requests",
     LimitOptions: "Limits and gates",
+    AboutOptions: "What was tested",
     ReportOptions: "Figures",
     ShardOptions: "CPUs",
     ClusterOption: "CPUs",
@@ -119,26 +119,10 @@ class Warnings(logging.Handler):
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2, allow_nan=False))
-
-
-def print_result(result: Struct, as_json: bool, render: Callable[[Any], RenderableType], warnings: list[str]) -> None:
-    if as_json:
-        print_json(as_dict(result))
-    else:
-        terminal.show(render(result))
-    print_warnings(warnings)
+    print(json.dumps(as_dict(value), indent=2, allow_nan=False))
 
 
 def print_warnings(lines: list[str]) -> None:
     sys.stdout.flush()
     for line in lines:
         say(line)
-
-
-def exit_if_failed(gates: list[str], form: str) -> None:
-    """`gates` are those that failed. They go to standard error too, unless a terminal has just shown them."""
-    for line in gates if form != "table" or not sys.stdout.isatty() else ():
-        say(f"tokenlane: gate failed: {line}")
-    if gates:
-        raise typer.Exit(GATE_FAILED)

@@ -1,6 +1,6 @@
 """`tokenlane compare`"""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -14,31 +14,40 @@ _FAIL_ON = "Exit 1 if a figure is confidently worse by more than this, like tpot
 @common.with_options(TokenizerOption, ReportOptions, CountOptions, ShardOptions)
 def compare(
     options: Chosen,
-    a: Annotated[str, typer.Argument(metavar="A", help="The baseline: a run directory or a file.")],
-    b: Annotated[str, typer.Argument(metavar="B", help="What to judge against it.")],
+    base: Annotated[str, typer.Argument(metavar="A", help="The baseline: a run directory or a file.")],
+    others: Annotated[list[str], typer.Argument(metavar="B...", help="One or more to judge against it.")],
     fail_on: Annotated[list[str] | None, typer.Option("--fail-on", metavar="FIGURE:PERCENT", help=_FAIL_ON)] = None,
     as_json: common.AsJson = False,
+    form: Annotated[Literal["table", "json", "markdown"] | None, output.FORMAT] = None,
     html: output.Html = None,
     recount: common.Recount = False,
 ) -> None:
-    """Show how B differs from A, with confidence intervals.
+    """Show how each B differs from A, with confidence intervals.
 
     Exits 1 if a gate fails, and otherwise 3 if a gate cannot be judged or a side is incomplete.
     """
-    from aggregator.api.comparison import Comparison
     from aggregator.api.sides import Sides
-    from aggregator.render import comparison_text, conclusions
+    from aggregator.render import comparison_text
 
-    output.check(html, (a, b))
+    printed = output.form_of(form, as_json)
+    output.check(html, [base, *others])
     with progress.working("reading"):
-        sides = Sides(a, b, options, fail_on or (), recount)
+        sides = Sides([base, *others], options, fail_on or (), recount)
     for sources in sides.sources:
         progress.count(sources)
     with progress.working("comparing"):
-        comparison = Comparison(**sides.compare())
-    common.print_result(comparison, as_json, comparison_text.render, comparison_text.warning_lines(comparison))
-    output.write(comparison, html)
-    failed = [comparison_text.gate_line(gate) for gate in comparison.gates if gate.result == "failed"]
-    failed += [f"in B, {conclusions.gate_line(gate)}" for gate in comparison.b.gates if gate.result == "failed"]
-    common.exit_if_failed(failed, output.form_of(None, as_json))
-    raise typer.Exit(0 if comparison.passed and comparison.complete else common.INCOMPLETE)
+        each = sides.compare()
+    complete = all(data.complete for data in each)
+    passed = all(data.passed for data in each)
+    several = {"format": each[0].format, "complete": complete, "passed": passed, "comparisons": each}
+    output.show(
+        printed, several if each[1:] else each[0], comparison_text.sections(each), comparison_text.warnings(each)
+    )
+    if html:
+        from aggregator.render.page import html as page
+
+        with progress.working("drawing"):
+            page.write(html, page.comparison(each, sides.orders))
+    output.leave(
+        [text for result, text in comparison_text.all_gates(each) if result == "failed"], printed, passed and complete
+    )

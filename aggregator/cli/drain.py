@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from aggregator.cli import common, output, progress
+from aggregator.figures.words import some
 from aggregator.model.options import Chosen, ClusterOption, ReportOptions, ShardOptions, TokenizerOption, with_defaults
 from shards.errors import BadOption, BadRun
 from shards.options import CountOptions
@@ -51,6 +52,9 @@ def drain(
         if follower:
             follower.begin(sources.settings)
         progress.count(sources, lambda: time.monotonic() >= deadline, follow, follower)
+        if not sources.settings["dask"]:
+            only = "" if sources.shards else ", only this process"
+            common.say(f"used {some(sources.shards, 'shard')}{only}")
         output.publish(sources, printed, html)
 
 

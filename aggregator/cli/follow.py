@@ -1,5 +1,6 @@
 """What `drain --follow` shows while it waits: running figures, the backlog and warnings."""
 
+import math
 import time
 from collections import Counter, deque
 from contextlib import ExitStack
@@ -29,10 +30,14 @@ _SECONDS_SHOWN = 40
 class Follower(Progress):
     """`snapshot` may be called from any thread."""
 
-    def __init__(self, name: str, settings: Settings) -> None:
+    def __init__(self, name: str, settings: Settings, quiet: bool = False) -> None:
+        """`quiet` leaves the terminal to another program."""
         super().__init__()
         # The view is the point of following, so it does not wait to see whether the work is long.
-        self._due = 0 if self.on_terminal else self._due
+        if self.on_terminal:
+            self._due = 0
+        if quiet:
+            self._due = math.inf
         self._name = name
         self._running = Running(settings)
         self._writers: Counter[str] = Counter()

@@ -120,7 +120,7 @@ def _csv(names: list[str], rows: Rows) -> None:
 
 
 def _inert(value: Any) -> Any:
-    from aggregator.render.formats import inert
+    from aggregator.render.spreadsheet import inert
 
     if value is None or isinstance(value, int | float | Decimal):
         return value

@@ -22,7 +22,7 @@ def show(
     """Explain one request: its text, chunks, counts and attempts."""
     from aggregator.api.run import Run
     from aggregator.api.sources import Sources
-    from aggregator.render import trace_text
+    from aggregator.render import terminal, trace_text
 
     sources = Sources([run], options)
     sources.count(temporary=True)
@@ -30,4 +30,7 @@ def show(
         trace = Run(sources).show(wanted, attempt=attempt, full=full)
     except KeyError as error:
         raise BadQuery(error.args[0]) from None
-    common.print_result(trace._data, as_json, trace_text.render, [])
+    if as_json:
+        common.print_json(trace._data)
+    else:
+        terminal.show(trace_text.render(trace._data))

@@ -32,7 +32,7 @@ def _keys(groups: list[Tags]) -> list[_Key]:
 
 
 class Side:
-    """One of the two runs: its report, and the estimates and failures of the whole and of each group."""
+    """One of the runs: its report, and the estimates and failures of the whole and of each group."""
 
     def __init__(self, name: str, order: build.Order) -> None:
         self.name = name

@@ -7,7 +7,7 @@ import numpy as np
 
 from aggregator.comparison import gates, noise
 from aggregator.comparison.noise import Estimate, Sample
-from aggregator.figures.metrics import METRICS, RATES, SHARES
+from aggregator.figures.metrics import COSTS, METRICS, SHARES, THROUGHPUTS
 from aggregator.figures.stats import fewest_values, percentile_name
 from aggregator.report import flow, goodput
 from aggregator.report.results import Figures
@@ -103,7 +103,7 @@ def _rates(rows: RowSet, data: Figures) -> Iterator[tuple[str, Estimated]]:
     for figure in gates.RATES:
         section, _, name = figure.partition(".")
         holder = getattr(data, section)
-        if not holder:
+        if not holder or (name in COSTS and not rows.settings["cost_per_hour"]):
             continue
         value = getattr(holder, name)
         if data.unpooled:
@@ -116,7 +116,7 @@ def _rates(rows: RowSet, data: Figures) -> Iterator[tuple[str, Estimated]]:
             yield figure, (value, _few(len(ends)))
         else:
             amounts = [
-                np.nan_to_num(RATES[name].amount(part.table)) * (goodput.met(part) if section == "goodput" else 1)
+                np.nan_to_num(THROUGHPUTS[name].amount(part.table)) * (goodput.met(part) if section == "goodput" else 1)
                 for part in parts
             ]
             yield figure, (value, noise.rate(value, starts, ends, np.concatenate(amounts)[placed]))

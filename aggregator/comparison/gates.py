@@ -18,11 +18,11 @@ from shards.options import unknown
 
 JUDGED = [name for name, metric in METRICS.items() if metric.better]
 # Each rate's name in a comparison, and its label.
-RATES = {f"throughput.{name}": rate.label for name, rate in metrics.RATES.items()} | {
+RATES = {f"throughput.{name}": rate.label for name, rate in metrics.THROUGHPUTS.items()} | {
     f"goodput.{name}": f"Good {metrics.RATES[name].label.lower()}" for name in ("requests_per_s", "output_tokens_per_s")
 }
-# The figures that have no statistics. More of each is better.
-HIGHER = RATES | {name: share.label for name, share in metrics.SHARES.items()}
+# The figures that have no statistics. More of each is better, unless it is a cost.
+PLAIN = RATES | {name: share.label for name, share in metrics.SHARES.items()}
 ERROR_RATE = "error_rate"  # its gate's limit is in percentage points, and may be left out
 # Sums of floats differ by about this much, in percent, between runs that are the same.
 ROUNDING = 1e-7
@@ -57,11 +57,11 @@ def _gate(text: str) -> Limit:
     if f"throughput.{figure}" in RATES:
         figure = f"throughput.{figure}"
     metric, _, statistic = figure.partition(".")
-    if figure not in HIGHER and metric not in JUDGED:
-        raise unknown("metric to gate on", figure if "put" in metric else metric, (*JUDGED, *HIGHER, ERROR_RATE))
+    if figure not in PLAIN and metric not in JUDGED:
+        raise unknown("metric to gate on", figure if "put" in metric else metric, (*JUDGED, *PLAIN, ERROR_RATE))
     if not _rises_when_worse(figure) and limit >= 100:
         raise BadOption(f"the gate {text!r} could never fail: {metric} cannot fall by more than 100%")
-    if figure in HIGHER or statistic == "mean":
+    if figure in PLAIN or statistic == "mean":
         return Limit(figure, limit)
     percentile = as_number(statistic[1:])
     if not (statistic.startswith("p") and 0 < percentile < 100):
@@ -70,7 +70,9 @@ def _gate(text: str) -> Limit:
 
 
 def _rises_when_worse(figure: str) -> bool:
-    return figure not in HIGHER and METRICS[figure.partition(".")[0]].better == "lower"
+    if figure in PLAIN:
+        return figure.endswith(tuple(metrics.COSTS))
+    return METRICS[figure.partition(".")[0]].better == "lower"
 
 
 def worsening(figure: str, interval_pct: tuple[float, float]) -> tuple[float, float]:

@@ -64,6 +64,7 @@ class Drain:
         self.folder = folder
         self.ledger = ledger or Ledger(folder.part(only))
         self.trouble: str | None = None  # why rows cannot be stored
+        self.shards = 0  # that it started
         self._pause = pause
         self._workers = workers
         settings = folder.settings
@@ -165,6 +166,8 @@ class Drain:
             blocks = scheduler.affordable(blocks, len(blocks) if self._limits is None else wanted)
         if self._helps and len(blocks) == 1 and blocks[0].threads == 1:
             return None
+        self.shards = len(blocks)
+        log.info("counting in %d shards", self.shards)
         return Pool(blocks, units.SETUP, folder.job)
 
     def _next_unit(self) -> Unit:

@@ -11,12 +11,13 @@ from aggregator.model.row import Row
 from aggregator.store.columns import as_column, between, equals, marked, numbers, shifts
 
 READ = [
-    *(name for name in Row.__struct_fields__ if name not in ("tags", "writer", "seq", "model", "response_id")),
+    *(name for name in Row.__struct_fields__ if name not in ("tags", "writer", "seq", "response_id")),
     "clock_offset_ns",
 ]
 _AS_STORED = [
     "id",
     "source",
+    "model",
     "status",
     "problem",
     "error_code",

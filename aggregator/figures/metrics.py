@@ -14,6 +14,7 @@ import pyarrow as pa
 from aggregator.figures.formulas import first_of, is_all_sent
 from aggregator.figures.stats import Summary
 from aggregator.store.columns import Floats, Mask, between, equals, is_ok, numbers, present, whole
+from shards.errors import BadOption
 
 Formula = Callable[[pa.Table], Floats]
 STATUSES = ("ok", "failed", "unfinished")
@@ -120,6 +121,8 @@ METRICS: dict[str, Metric] = {
     name: get_args(hint)[1] for name, hint in get_type_hints(Metrics, include_extras=True).items()
 }
 OF_REQUESTS = [name for name, metric in METRICS.items() if not metric.of_gaps]
+USER_SPEED = "tokens_per_s_per_user"
+SLOW_END = (50, 10, 1)  # its percentiles, which it has whatever others are asked for
 MAIN = [name for name, metric in METRICS.items() if metric.main]
 LATENCIES = [name for name in MAIN if METRICS[name].unit == "ms"]
 
@@ -138,6 +141,24 @@ RATES = {
     "input_tokens_per_s": Rate("Input tokens/s", _of("isl", "ok")),
     "output_tokens_per_s": Rate("Output tokens/s", _of("osl", "ok", "unfinished")),
 }
+
+
+def _all_tokens(rows: pa.Table) -> Floats:
+    both: Floats = np.nansum([RATES[name].amount(rows) for name in ("input_tokens_per_s", "output_tokens_per_s")], 0)
+    return both
+
+
+COSTS = {
+    "cost_per_million_output_tokens": Rate("Cost of 1M out", RATES["output_tokens_per_s"].amount),
+    "cost_per_million_total_tokens": Rate("Cost of 1M total", _all_tokens),
+}
+# With the figures that are worked out from the rates.
+THROUGHPUTS = RATES | {"total_tokens_per_s": Rate("Total tokens/s", _all_tokens)} | COSTS
+
+
+def check_price(figure: str, cost_per_hour: float | None) -> None:
+    if figure.endswith(tuple(COSTS)) and not cost_per_hour:
+        raise BadOption(f"a gate on {figure} needs the server's price; add it, like --cost-per-hour 2.50")
 
 
 def total(amounts: Floats) -> float | None:

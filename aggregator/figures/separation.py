@@ -42,10 +42,14 @@ class Unpooled(msgspec.Struct, frozen=True):
     def is_sweep(self) -> bool:
         return self.code == Code.SEVERAL_LOAD_LEVELS
 
+    def told_by(self, by: Sequence[str]) -> Unpooled:
+        """The message ends with the flags that tell the tests apart."""
+        by = list(dict.fromkeys(by))
+        return Unpooled(self.code, self.message.partition("--by")[0] + " ".join(f"--by {tag}" for tag in by), by)
+
 
 def _unpooled(code: Code, by: Sequence[str], **values: object) -> Unpooled:
-    by = list(dict.fromkeys(by))
-    return Unpooled(code.value, code(flags=" ".join(f"--by {tag}" for tag in by), **values).message, by)
+    return Unpooled(code.value, code(flags="", **values).message, []).told_by(by)
 
 
 def _is_sweep(values: int, requests: int) -> bool:

@@ -40,3 +40,8 @@ def group_name(tags: Mapping[str, str | None]) -> str:
 def at_group(tags: Mapping[str, str | None]) -> str:
     """Return the words that name a group after a figure. The whole needs none."""
     return f" at {group_name(tags)}" if tags else ""
+
+
+def values_of(tags: Mapping[str, str | None]) -> str:
+    """Name a group in a table whose heading has the names of its tags."""
+    return " ".join("-" if value is None else value for value in tags.values())

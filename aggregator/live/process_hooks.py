@@ -150,7 +150,7 @@ def _in_child() -> None:
 os.register_at_fork(before=_before_fork, after_in_parent=_unblock, after_in_child=_in_child)
 
 
-def at_exit(function: Callable[[], None]) -> Callable[[], None]:
+def at_exit(function: Callable[[], object]) -> Callable[[], None]:
     """Run a function when the process ends, and return a way to call that off."""
     from multiprocessing import util
 

@@ -59,9 +59,9 @@ class Recorder:
         run: Path,
         keep_text: bool,
         durable: bool,
+        session: roster.Session,
         strays: Strays | None = None,
         missed: int | None = None,
-        session: roster.Session | None = None,
     ) -> None:
         """Raises OSError. A forked child gives how many requests it has `missed`, and waits for descriptors."""
         self.name = uuid.uuid4().hex
@@ -73,7 +73,7 @@ class Recorder:
         self._durable = durable
         self._strays = strays
         self._is_child = missed is not None
-        self._session = session or roster.Session(run)
+        self._session = session
         self._appender: Appender | None = None
         try:
             self._opened()

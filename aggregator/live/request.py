@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from time import monotonic_ns
-from types import TracebackType
 from typing import Any, Self
 
 from aggregator.live.recorder import Entry, Recorder
@@ -99,15 +98,19 @@ class Request(Fold):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if error is None:
             self.finish()
         elif isinstance(error, Exception):
             self.fail(error)
         else:
             self._stop(None, isinstance(error, ON_PURPOSE))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self.__exit__(kind, error, trace)
 
     def _stop(self, t_ns: int | None, on_purpose: bool) -> None:
         self._end(t_ns, None, cancelled=True, gave_up=not on_purpose)

@@ -91,3 +91,14 @@ def sheltered(work: Callable[[Callable[[], bool]], T]) -> T:
     if errors:
         raise errors.pop()
     return results.pop()
+
+
+async def awaited(work: Callable[[Callable[[], bool]], T]) -> T:
+    """Return `work(interrupted)`, run beside the event loop."""
+    import asyncio
+
+    cancelled = threading.Event()
+    try:
+        return await asyncio.to_thread(work, cancelled.is_set)
+    finally:
+        cancelled.set()

@@ -76,6 +76,7 @@ class Code(StrEnum):
     UNREADABLE = "unreadable", "{what}: {why}", Kind.INCOMPLETE
     UNCOUNTED = "uncounted", "{what}: {why}", Kind.INCOMPLETE
     NO_REQUESTS = "no_requests", "{why}", Kind.INCOMPLETE
+    COMMAND_FAILED = "command_failed", "{command} {how}, so the test may have been cut short", Kind.INCOMPLETE
     SELECTION_REFUSED = (
         "selection_refused",
         "{why}. This report covers all requests, and has no groups",
@@ -163,11 +164,6 @@ class Code(StrEnum):
         "separate_runs",
         "the requests are {tests:,} separate tests, {why}, so they have no throughput or timeline in common; see "
         "each with {flags}",
-    )
-    SEVERAL_SWEEPS = (
-        "several_sweeps",
-        "the groups hold a sweep for each {tag}, so they have no one capacity or peak; choose one with --where "
-        "{tag}=VALUE",
     )
     WARMUP_TOO_LONG = (
         "warmup_too_long",

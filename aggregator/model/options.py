@@ -1,5 +1,6 @@
 """Every option but those of counting, which are in `shards.options`. That file says how an option is defined."""
 
+import logging
 import math
 import os
 import re
@@ -8,10 +9,13 @@ from typing import Annotated, Any, Literal, TypedDict
 
 from msgspec import Meta
 
+from aggregator.model.record import as_text
 from shards import options
 from shards.errors import BadOption
 from shards.options import CountOptions, Option, StrPath
 from shards.pool import cores
+
+log = logging.getLogger("tokenlane")
 
 _UNITS = {"ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9}
 _TEXTS = tuple[str, ...]
@@ -59,7 +63,8 @@ class RecordOptions(KeepTextOption, total=False):
 
 class ChoiceOptions(TypedDict, total=False):
     by: Annotated[
-        Sequence[str], Option((), "TAG", "Report on each value of a tag; `source` is each input.", _TEXTS, True)
+        Sequence[str],
+        Option((), "TAG", "Report on each value of a tag or column, such as source.", _TEXTS, True),
     ]
     where: Annotated[Sequence[str], Option((), "CONDITION", "Keep requests by TAG=VALUE or SQL.", str | _TEXTS, True)]
     warmup: Annotated[
@@ -81,7 +86,15 @@ class LimitOptions(TypedDict, total=False):
     ]
 
 
-class ReportOptions(ChoiceOptions, LimitOptions, total=False):
+class AboutOptions(TypedDict, total=False):
+    title: Annotated[str | None, Option(None, "TEXT", "What was tested.")]
+    meta: Annotated[
+        Sequence[str] | Mapping[str, object],
+        Option((), "NAME=VALUE", "A fact about the test, like gpu=H100.", str | _TEXTS | dict[str, Any], True),
+    ]
+
+
+class ReportOptions(ChoiceOptions, LimitOptions, AboutOptions, total=False):
     """These shape a report, and change no row."""
 
     counts: Annotated[
@@ -96,6 +109,10 @@ class ReportOptions(ChoiceOptions, LimitOptions, total=False):
     gpus: Annotated[
         float | None,
         Option(None, "N", "How many GPUs served the test, for tokens/s per GPU.", Annotated[float, Meta(gt=0, le=1e9)]),
+    ]
+    cost_per_hour: Annotated[
+        float | None,
+        Option(None, "AMOUNT", "The server's price, for the cost of tokens.", Annotated[float, Meta(gt=0, le=1e12)]),
     ]
     percentiles: Annotated[
         Sequence[float], Option((50.0, 90.0, 95.0, 99.0), "LIST", "Default: 50,90,95,99.", tuple[float, ...])
@@ -136,7 +153,9 @@ def nanoseconds(text: str) -> int | None:
 def chosen_options(given: Mapping[str, Any], config: StrPath | None = None) -> Chosen:
     """Return the options that the user set. A run directory supplies those that it remembers for the rest."""
     values = options.chosen(Settings, given, config or os.environ.get("TOKENLANE_CONFIG"))
-    cores.usable(values.get("cpus"))
+    cpus = len(cores.usable(values.get("cpus")))
+    if values.get("shards", 0) > cpus:
+        log.warning("%d shards are more than there are CPUs (%d), so they will take turns", values["shards"], cpus)
     return values
 
 
@@ -156,3 +175,16 @@ def warmup(settings: Settings) -> tuple[int, int]:
     if time is None:
         raise BadOption(f"bad value {settings['warmup']!r} for warmup: give a time, like 30s, or a number of requests")
     return 0, time
+
+
+def meta(settings: AboutOptions) -> dict[str, str]:
+    given = settings["meta"]
+    if isinstance(given, Mapping):
+        return {as_text(name): as_text(value) for name, value in given.items()}
+    found = {}
+    for pair in given.split(",") if isinstance(given, str) else given:
+        name, equals, value = as_text(pair).partition("=")
+        if not (name and equals):
+            raise BadOption(f"bad value {pair!r} for meta: write NAME=VALUE, like gpu=H100")
+        found[name] = value
+    return found

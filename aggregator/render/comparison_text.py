@@ -1,21 +1,24 @@
 """A comparison in words, and as a terminal shows it."""
 
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Sequence
 
-from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from aggregator.comparison.estimates import NOT_POOLED
-from aggregator.comparison.gates import ERROR_RATE, HIGHER, RATES
-from aggregator.comparison.results import Change, ComparisonData, Gate
+from aggregator.comparison.gates import ERROR_RATE, PLAIN, RATES
+from aggregator.comparison.noise import CONFIDENCE
+from aggregator.comparison.results import Change, ComparisonData, Gate, GroupChanges
 from aggregator.figures.metrics import LATENCIES, METRICS, SHARES
 from aggregator.figures.words import at_group, group_name, number, percent
 from aggregator.model.codes import Notice
 from aggregator.render import conclusions, report_text, terminal
+from aggregator.render.layout import Line, Section
 from aggregator.render.terminal import plain
+from aggregator.report.results import ReportData, Tags
 
+Comparisons = Sequence[ComparisonData]  # with one baseline
+Row = tuple[str, str, Change]  # a figure, and the name of the run whose change it is
 _NO_VERDICT: dict[str | None, str] = {"too_few": "too few", NOT_POOLED: "not pooled"}
 _NO_CHANGE = Change(a=None, b=None)
 _STYLES = {"better": "green", "passed": "green", "worse": "red", "failed": "bold red", "unjudged": "bold yellow"}
@@ -26,7 +29,7 @@ def label(figure: str) -> tuple[str, str]:
     metric, _, statistic = figure.partition(".")
     if figure == ERROR_RATE:
         return "Failed requests", ""
-    return (HIGHER[figure], "") if figure in HIGHER else (METRICS[metric].heading, statistic)
+    return (PLAIN[figure], "") if figure in PLAIN else (METRICS[metric].heading, statistic)
 
 
 def value(figure: str, amount: float | None) -> str:
@@ -57,7 +60,7 @@ def _is_main(figure: str, changes: dict[str, Change]) -> bool:
     own = [name for name in changes if name.startswith(f"{metric}.")]
     if metric in LATENCIES:
         return figure in (f"{metric}.p50" if f"{metric}.p50" in own else own[0], own[-1])
-    return figure in RATES and "input" not in figure
+    return figure in RATES and "input" not in figure and "million_total" not in figure
 
 
 def _is_news(figure: str, changes: dict[str, Change]) -> bool:
@@ -112,50 +115,89 @@ def by_level(data: ComparisonData) -> bool:
     return bool(data.groups and (data.a.unpooled or data.b.unpooled))
 
 
-def _table(changes: dict[str, Change], confidence: float) -> Table:
-    table = terminal.new_table("", "", "A", "B", "change", f"{confidence:.0%} interval", "")
+def tables(each: Comparisons) -> Iterator[tuple[Tags, list[Row]]]:
+    """Yield the changes of the whole and of each group, by figure and then by run."""
+    found: dict[tuple[tuple[str, str | None], ...], dict[str, list[Row]]] = {}
+    for data in each:
+        whole = [] if by_level(data) else [GroupChanges({}, data.changes, data.failures)]
+        for group in whole + data.groups:
+            figures = found.setdefault(tuple(group.tags.items()), {})
+            for figure, change in shown(group.changes, data.gates, brief=bool(group.tags or each[1:])).items():
+                figures.setdefault(figure, []).append((figure, data.names["b"], change))
+    for key, figures in found.items():
+        yield dict(key), [row for rows in figures.values() for row in rows]
+
+
+def _table(rows: list[Row], several: bool) -> Table:
+    runs = ["run"] if several else []
+    table = terminal.new_table("", "", *runs, "A", "B", "change", f"{CONFIDENCE:.0%} interval", "")
     table.columns[1].justify = table.columns[-1].justify = "left"
     previous = None
-    for figure, change in changes.items():
+    for figure, name, change in rows:
         metric, statistic = label(figure)
+        run = [plain(name)] if several else []
         cells = value(figure, change.a), value(figure, change.b), percent(change.change_pct), interval(change)
         said = Text(verdict(change), _STYLES.get(verdict(change), "dim"))
-        table.add_row("" if metric == previous else metric, statistic, *cells, said)
+        table.add_row("" if metric == previous else metric, statistic, *run, *cells, said)
         previous = metric
     return table
 
 
-def sweeps(data: ComparisonData) -> Iterator[conclusions.Line]:
-    """Yield each side's capacity or peak."""
-    for side, report in (("A", data.a), ("B", data.b)):
-        for name, text in islice(conclusions.sweep(report), 1):
-            yield f"{name} of {side}", text
+def sides(each: Comparisons) -> list[tuple[str, str, ReportData]]:
+    """Return each run's letter, name and report. Every run but the baseline is a B."""
+    return [("A", each[0].names["a"], each[0].a), *(("B", data.names["b"], data.b) for data in each)]
 
 
-def render(data: ComparisonData) -> RenderableType:
-    parts: list[RenderableType] = []
-    for side, name in data.names.items():
-        requests = getattr(data, side).requests
-        parts.append(plain(f"{side.upper()}  {name}: {requests.ok:,} of {requests.total:,} requests ok"))
-    headings = {heading.plain: heading for heading in (report_text.heading(data.a), report_text.heading(data.b))}
-    parts += headings.values()
-    if answers := [*sweeps(data), *conclusions.gates(data.b)]:
-        parts += ["", report_text.lines(answers)]
-    if not by_level(data):
-        changes = shown(data.changes, data.gates)
-        parts += ["", _table(changes, data.confidence) if changes else "Neither side has a figure to compare."]
-    for group in data.groups:
-        changes = shown(group.changes, data.gates, brief=True)
-        parts += ["", plain(group_name(group.tags), "bold"), _table(changes, data.confidence)]
-    if data.gates:
-        lines = gate_lines(data.gates)
-        parts += ["", *(terminal.wrapped(f"Gate {result}: {text}", style=_STYLES[result]) for result, text in lines)]
-    if not data.complete:
-        parts += ["", Text("INCOMPLETE: see the warnings", "bold red")]
-    return Group(*parts)
+def whose(data: ComparisonData, each: Comparisons) -> str:
+    """Among several comparisons, return the words that say which one a line is of."""
+    return f"with {data.names['b']} as B, " if each[1:] else ""
 
 
-def warning_lines(data: ComparisonData) -> list[str]:
-    return terminal.warning_lines(
-        Notice(it.code, f"{it.side.upper()}: {it.message}") if it.side else it for it in data.warnings
-    )
+def answers(each: Comparisons) -> Iterator[Line]:
+    """Yield the limits, and each sweep's capacity or peak."""
+    report = each[0].a
+    if report.goodput:
+        needed = [f"; a level passes if {conclusions.target(it.capacity)} do" for it in report.sweeps if it.capacity]
+        yield "Limits", f"requests should have {conclusions.limits(report.goodput.slo)}{''.join(needed[:1])}"
+    for letter, name, report in sides(each):
+        for sweep in report.sweeps:
+            what, text = next(conclusions.of_sweep(sweep, report))
+            run = f"{name}, " if each[1:] else ""
+            configuration = "" if (sweep.capacity or sweep.peak).tags else at_group(sweep.tags)
+            yield f"{what} of {letter}", run + text + configuration
+
+
+def all_gates(each: Comparisons) -> Iterator[tuple[str, str]]:
+    """Yield the result and the words of each gate on a change, and then of those that hold a B to a fixed limit."""
+    for data in each:
+        for result, text in gate_lines(data.gates):
+            yield result, whose(data, each) + text
+        for result, text in conclusions.gates(data.b):
+            yield result.split()[-1].lower(), f"{whose(data, each)}in B, {text}"
+
+
+def sections(each: Comparisons) -> list[Section]:
+    runs: list[Line] = []
+    headings = {}
+    for letter, name, report in sides(each):
+        runs.append((letter, f"{name}: {report.requests.ok:,} of {report.requests.total:,} requests ok"))
+        runs += [("", f"{fact}: {text}") for fact, text in conclusions.about(report)]
+        heading = report_text.heading(report)
+        headings[heading.plain] = heading
+    parts: list[Section] = [*headings.values(), runs, [*answers(each)]]
+    for tags, rows in tables(each):
+        table = _table(rows, len(each) > 1) if rows else Text("Neither side has a figure to compare.")
+        parts += [plain(group_name(tags), "bold"), table]
+    parts.append([terminal.wrapped(f"Gate {it}: {text}", style=_STYLES[it]) for it, text in all_gates(each)])
+    if not all(data.complete for data in each):
+        parts.append(Text("INCOMPLETE: see the warnings", "bold red"))
+    return parts
+
+
+def warnings(each: Comparisons) -> list[Notice]:
+    found = []
+    for data in each:
+        for notice in data.warnings:
+            side = f"{notice.side.upper()}: " if notice.side else ""
+            found.append(Notice(notice.code, ("" if notice.side == "a" else whose(data, each)) + side + notice.message))
+    return list(dict.fromkeys(found))

@@ -3,13 +3,27 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from aggregator.figures.metrics import METRICS
-from aggregator.figures.words import at_group, group_name, listed, number, share, some
+from rich.table import Table
+
+from aggregator.figures.metrics import METRICS, SLOW_END
+from aggregator.figures.stats import percentile_name
+from aggregator.figures.words import at_group, group_name, listed, number, share, some, values_of
+from aggregator.render.layout import Line
+from aggregator.render.terminal import new_table, plain
 from aggregator.report.capacity import is_untagged
 from aggregator.report.requirements import SHARES
-from aggregator.report.results import Capacity, Figures, FirstFailures, Level, NextLevel, ReportData, Requirement, Tags
+from aggregator.report.results import (
+    Capacity,
+    Figures,
+    FirstFailures,
+    Level,
+    NextLevel,
+    ReportData,
+    Requirement,
+    Sweep,
+    Tags,
+)
 
-Line = tuple[str, str]  # a label, and its text
 _NAMED = 4
 _CACHE = {
     "works": "The cache works: the server reused about what it could, so only other prompts would raise its hit rate.",
@@ -34,6 +48,25 @@ def misses(missed: dict[str, int]) -> str:
         for cause, count in Counter(missed).most_common()
         if count
     )
+
+
+def about(report: ReportData) -> list[Line]:
+    """Say what was tested, and when."""
+    facts = {
+        "Title": report.title,
+        "Date": report.date,
+        "Server": report.server,
+        "Models" if report.models[1:] else "Model": listed(report.models, _NAMED),
+        "Details": group_name(report.meta),
+    }
+    return [(label, str(fact)) for label, fact in facts.items() if fact]
+
+
+def user_speed(data: Figures) -> Iterator[Line]:
+    speed = data.metrics.tokens_per_s_per_user
+    if speed.count:
+        each = ", ".join(f"{name} {number(speed[name])}" for name in map(percentile_name, SLOW_END))
+        yield "Speed per user", f"{each} tokens/s; p1 is the slow end"
 
 
 def cache(data: Figures) -> Iterator[Line]:
@@ -62,6 +95,8 @@ def _speed(level: Level, gpus: float | None) -> str:
         found.insert(0, f"{number(level.output_tokens_per_s)} tokens/s out{each}")
     if level.tokens_per_s_per_user:
         found.append(f"{number(level.tokens_per_s_per_user)} tokens/s per user")
+    if cost := level.cost_per_million_output_tokens:
+        found.append(f"{number(cost)} for a million tokens out")
     return f"{_name(level)}: {', '.join(found)}"
 
 
@@ -72,13 +107,16 @@ def _why_not(level: NextLevel) -> str:
     return f"{how_many} meet the limits ({misses(level.missed)})"
 
 
+def target(found: Capacity) -> str:
+    return f"{found.target * 100:.10g}%"
+
+
 def _capacity(found: Capacity, slo: str, gpus: float | None) -> Iterator[Line]:
-    target = f"{found.target * 100:.10g}%"
     if found.tags:
         yield "Capacity", ("" if found.next else "at least ") + _speed(found, gpus)
-        yield "", f"{share(found.attainment)} of its requests have {slo}; {target} must"
+        yield "", f"{share(found.attainment)} of its requests have {slo}; {target(found)} must"
     else:
-        yield "Capacity", f"none: at no level do {target} of requests have {slo}"
+        yield "Capacity", f"none: at no level do {target(found)} of requests have {slo}"
     if found.next:
         yield "Next level" if found.tags else "Lowest level", f"{_name(found.next)}: {_why_not(found.next)}"
     else:
@@ -87,23 +125,50 @@ def _capacity(found: Capacity, slo: str, gpus: float | None) -> Iterator[Line]:
         yield "Lower levels", f"these miss the limits, though a higher one passes: {_names(found.missed_below)}"
     if found.too_few:
         needed = some(found.requests_needed)
-        yield "Not certain", f"too few requests to tell {target} at {_names(found.too_few)}; a level needs {needed}"
+        yield (
+            "Not certain",
+            f"too few requests to tell {target(found)} at {_names(found.too_few)}; a level needs {needed}",
+        )
 
 
-def sweep(report: ReportData) -> Iterator[Line]:
-    if report.capacity and report.goodput:
-        yield from _capacity(report.capacity, limits(report.goodput.slo), report.gpus)
-        if cut := sum(level.goodput.cut_short for level in report.parts if level.goodput):
-            yield "Not judged", f"{some(cut)} that a level's end cut short within the limits"
-    if report.peak:
-        rising = ". That is the highest load tried" if report.peak.at_highest_load else ""
-        yield "Peak", _speed(report.peak, report.gpus) + rising
-        if first := report.failures_begin:
-            yield "Failures", f"begin at {_name(first)}, where {rate(first.error_rate)} of requests fail"
-        else:
-            yield "Failures", "none at any level"
-        if left := sum(level.requests.total for level in report.parts if is_untagged(level)):
-            yield "Not a level", f"{some(left)} with no tag that names the load"
+def of_sweep(sweep: Sweep, report: ReportData) -> Iterator[Line]:
+    if sweep.capacity and report.goodput:
+        yield from _capacity(sweep.capacity, limits(report.goodput.slo), report.gpus)
+    rising = ". That is the highest load tried" if sweep.peak.at_highest_load else ""
+    yield "Peak", _speed(sweep.peak, report.gpus) + rising
+    if first := sweep.failures_begin:
+        yield "Failures", f"begin at {_name(first)}, where {rate(first.error_rate)} of requests fail"
+    else:
+        yield "Failures", "none at any level"
+
+
+def left_out(report: ReportData) -> Iterator[Line]:
+    """Name the requests that no sweep's verdict rests on."""
+    levels = report.parts if report.sweeps else []
+    if cut := sum(level.goodput.cut_short for level in levels if level.goodput):
+        yield "Not judged", f"{some(cut)} that a level's end cut short within the limits"
+    if left := sum(level.requests.total for level in levels if is_untagged(level)):
+        yield "Not a level", f"{some(left)} with no tag that names the load"
+
+
+def ranking(report: ReportData) -> Table:
+    """Set several sweeps side by side, each at its capacity or, without limits, at its peak."""
+    rates = {"output_tokens_per_s": "tokens/s\nout", "requests_per_s": "req/s"}
+    if report.gpus:
+        rates["output_tokens_per_s_per_gpu"] = "out per\nGPU"
+    if report.cost_per_hour:
+        rates["cost_per_million_output_tokens"] = "cost of\n1M out"
+    rates["tokens_per_s_per_user"] = "tokens/s\nper user"
+    table = new_table(
+        " ".join(report.sweeps[0].tags), "rank", "capacity" if report.goodput else "peak", *rates.values()
+    )
+    for rank, sweep in enumerate(report.sweeps, 1):
+        level = sweep.capacity or sweep.peak
+        load = group_name({name: value for name, value in (level.tags or {}).items() if name not in sweep.tags})
+        may_be_higher = not sweep.capacity.next if sweep.capacity else sweep.peak.at_highest_load
+        at = plain(f"at least {load}" if may_be_higher else load or "none")
+        table.add_row(plain(values_of(sweep.tags)), str(rank), at, *(number(getattr(level, name)) for name in rates))
+    return table
 
 
 def _limit(gate: Requirement) -> str:

@@ -3,33 +3,29 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from statistics import fmean
-from typing import TypeAlias
 
 from msgspec.structs import asdict
-from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
-from rich.console import Group as Stack
+from rich.console import Console, ConsoleOptions, RenderResult
 from rich.measure import Measurement
 from rich.table import Table
 from rich.text import Text
 
 from aggregator.figures.audit import CAUSES
 from aggregator.figures.definitions import ALL
-from aggregator.figures.metrics import LATENCIES, METRICS, RATES, Metrics
+from aggregator.figures.metrics import LATENCIES, METRICS, RATES, USER_SPEED, Metrics
 from aggregator.figures.separation import Unpooled
 from aggregator.figures.stats import Summary
-from aggregator.figures.words import group_name, number, share
+from aggregator.figures.words import group_name, number, share, values_of
 from aggregator.model.codes import Code
 from aggregator.render import conclusions, conversation_text, terminal
-from aggregator.render.conclusions import Line
+from aggregator.render.layout import LABEL_WIDTH, Line, Section
 from aggregator.render.terminal import WIDTH, new_table, plain, wrapped
 from aggregator.report.capacity import by_load
-from aggregator.report.results import Brief, ByDefinition, Group, Period, ReportData, Tags, Throughput
+from aggregator.report.results import Brief, ByDefinition, Group, Period, ReportData, Throughput
 
-Section: TypeAlias = "Table | Text | Sequence[Line | _Bars]"
-_LABEL_WIDTH = 16
-_TEXT_WIDTH = WIDTH - _LABEL_WIDTH
+_TEXT_WIDTH = WIDTH - LABEL_WIDTH
 _ERRORS_SHOWN = 5
 _BESIDE_DEFAULT = 4
 _FEWEST_BARS = 8
@@ -41,22 +37,26 @@ _COUNTED = {"filtered": "left out by --where", "warmup": "left out as warm-up"}
 def sections(data: ReportData) -> list[Section]:
     """Return a report's parts in order, for any layout. The answers lead."""
     codes = {warning.code for warning in data.warnings}
-    parts: list[Section] = [[*conclusions.sweep(data)], [*conclusions.gates(data)]]
-    groups = data.parts
-    if data.peak:
-        parts.append(_groups(by_load(groups)))
+    groups = by_load(data.parts) if data.sweeps else data.parts
+    parts: list[Section] = [heading(data), conclusions.about(data)]
+    if data.sweeps[1:]:
+        parts.append(conclusions.ranking(data))
+    parts += [[*conclusions.of_sweep(sweep, data)] for sweep in data.sweeps]
+    parts += [[*conclusions.left_out(data)], [*conclusions.gates(data)]]
+    if groups and data.unpooled:
+        parts.append(_groups(groups))
     if any(data.metrics[name].count for name in METRICS):
-        parts.append(metrics_table(_worth_showing(data.metrics, codes)))
+        parts.append(metrics_table(_worth_showing(data.metrics, codes), "All levels" if data.unpooled else ""))
     parts.append([*_totals(data), *_course(data), *_endings(data), *_audit(data)])
     if data.selection.slice and data.slices:
         parts.append(_slices(data.slices))
     elif data.selection.slice and data.unpooled:
         for group in filter(lambda group: group.slices, groups):
             parts += [plain(group_name(group.tags), "bold"), _slices(group.slices)]
-    if groups and not data.peak:
+    if groups and not data.unpooled:
         parts.append(_groups(groups))
     if any(max(group.reusable_rate or 0, group.cache_hit_rate or 0) > _LITTLE_REUSE for group in groups):
-        parts.append(_caches(by_load(groups) if data.peak else groups))
+        parts.append(_caches(groups))
     if data.conversations:
         parts += conversation_text.tables(data.conversations)
     if data.definitions:
@@ -65,12 +65,7 @@ def sections(data: ReportData) -> list[Section]:
         parts.append(Text("COUNT MISMATCH: the client and the server disagree; see the warning", "bold red"))
     if not data.complete:
         parts.append(Text("INCOMPLETE: see the warnings", "bold red"))
-    return [part for part in parts if part != []]
-
-
-def render(data: ReportData) -> RenderableType:
-    parts = (part if isinstance(part, Table | Text) else lines(part) for part in sections(data))
-    return Stack(heading(data), *(piece for part in parts for piece in ("", part)))
+    return parts
 
 
 def heading(data: ReportData) -> Text:
@@ -83,9 +78,9 @@ def heading(data: ReportData) -> Text:
     return wrapped(f"{counted}, {definition} definition", style="bold")
 
 
-def metrics_table(metrics: dict[str, Summary]) -> Table:
+def metrics_table(metrics: dict[str, Summary], title: str = "") -> Table:
     columns = ["count", "mean", "min", *metrics["isl"].percentile_names, "max"]
-    table = new_table("", *columns)
+    table = new_table(title, *columns)
     for name, summary in metrics.items():
         values = [summary[column] for column in columns]
         if isinstance(summary.total, int):
@@ -107,18 +102,14 @@ def no_rates(why: Unpooled, parts: list[Group]) -> str:
 
 
 def _worth_showing(metrics: Metrics, codes: set[str]) -> dict[str, Summary]:
-    """Keep the metrics that add something."""
+    """Keep the metrics that add something. A user's speed has a line of its own, since its slow end is the low one."""
     found = {}
     for name, metric in METRICS.items():
         total = metrics[name].total
         repeats = metric.twin and total == metrics[metric.twin].total
-        if metric.main or (total and not repeats and metric.shown_with in (None, *codes)):
+        if metric.main or (total and not repeats and metric.shown_with in (None, *codes) and name != USER_SPEED):
             found[name] = metrics[name]
     return found
-
-
-def lines(each: Sequence[Line | _Bars]) -> Stack:
-    return Stack(*(it if isinstance(it, _Bars) else wrapped(it[1], it[0].ljust(_LABEL_WIDTH)) for it in each))
 
 
 def _totals(data: ReportData) -> Iterator[Line]:
@@ -135,6 +126,7 @@ def _totals(data: ReportData) -> Iterator[Line]:
         yield "Where", " and ".join(data.selection.where)
     if requests.total:
         yield "Tokens", f"{number(metrics.isl.total)} in, {number(metrics.osl.total)} out"
+    yield from conclusions.user_speed(data)
     yield from conclusions.cache(data)
     if data.unpooled:
         yield "Throughput", no_rates(data.unpooled, data.parts)
@@ -144,6 +136,9 @@ def _totals(data: ReportData) -> Iterator[Line]:
         sums = {"in and out together": rates.total_tokens_per_s, "out per GPU": rates.output_tokens_per_s_per_gpu}
         if more := [f"{number(rate)} tokens/s {what}" for what, rate in sums.items() if rate]:
             yield "", ", ".join(more)
+    if cost := rates.cost_per_million_output_tokens:
+        both = number(rates.cost_per_million_total_tokens)
+        yield "Cost", f"{number(cost)} for a million tokens out, {both} for a million in and out"
     steady = data.steady_state
     if steady and requests.ok:
         yield "Steady state", per_second(steady)
@@ -174,7 +169,7 @@ class _Bars:
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         levels = " .:-=+*#@" if options.ascii_only else " ▁▂▃▄▅▆▇█"
         bars = "".join(levels[math.ceil(round(8 * mean / max(self._means), 6))] for mean in self._means)
-        yield Text(f"{self._label:{_LABEL_WIDTH}}{bars} peak {number(self._peak)}")
+        yield Text(f"{self._label:{LABEL_WIDTH}}{bars} peak {number(self._peak)}")
 
 
 def _course(data: ReportData) -> Iterator[_Bars]:
@@ -216,15 +211,11 @@ def _slices(slices: list[Period]) -> Table:
     return table
 
 
-def _name(tags: Tags) -> str:
-    return " ".join("-" if value is None else value for value in tags.values())
-
-
 def _caches(groups: list[Group]) -> Table:
     table = new_table(" ".join(groups[0].tags), "reusable", "cached", "the cache")
     for group in groups:
         shares = share(group.reusable_rate), share(group.cache_hit_rate)
-        table.add_row(plain(_name(group.tags)), *shares, group.cache_verdict or "-")
+        table.add_row(plain(values_of(group.tags)), *shares, group.cache_verdict or "-")
     return table
 
 
@@ -244,16 +235,16 @@ def _groups(groups: list[Group]) -> Table:
         for name in ("ttft_ms", "tpot_ms"):
             for rank in metrics[name].middle_and_tail:
                 cells[f"{METRICS[name].label}\n{rank}"] = number(metrics[name][rank])
+        if any(other.throughput.cost_per_million_output_tokens for other in groups):
+            cells["cost of\n1M out"] = number(rates.cost_per_million_output_tokens)
         if group.goodput:
             cells["met\nSLO"] = share(group.goodput.attainment)
         return cells
 
     rows = list(map(row, groups))
-    table = new_table(" ".join(groups[0].tags))
-    for head in rows[0]:
-        table.add_column(head, justify="right", no_wrap=True)
+    table = new_table(" ".join(groups[0].tags), *rows[0])
     for group, cells in zip(groups, rows, strict=True):
-        table.add_row(plain(_name(group.tags)), *cells.values())
+        table.add_row(plain(values_of(group.tags)), *cells.values())
     return table
 
 
@@ -280,5 +271,7 @@ def _side_by_side(title: str, columns: Mapping[str, Brief]) -> Iterator[Table]:
 def _definitions(definitions: dict[str, ByDefinition]) -> Iterator[Section]:
     yield from _side_by_side("", definitions)
     for place, group in enumerate(definitions["default"].groups):
-        yield from _side_by_side(_name(group.tags), {name: entry.groups[place] for name, entry in definitions.items()})
+        yield from _side_by_side(
+            values_of(group.tags), {name: entry.groups[place] for name, entry in definitions.items()}
+        )
     yield [(name, entry.why) for name, entry in definitions.items()]

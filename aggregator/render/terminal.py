@@ -29,10 +29,11 @@ def plain(text: str, style: str = "") -> Text:
 
 
 def new_table(first: str, *others: str) -> Table:
+    """Only the first heading may be users' text. The others may have two lines."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1), show_edge=False)
     table.add_column(plain(first), no_wrap=True)
     for name in others:
-        table.add_column(plain(name), justify="right", no_wrap=True)
+        table.add_column(Text(name), justify="right", no_wrap=True)
     return table
 
 

@@ -10,8 +10,7 @@ from rich.table import Table
 
 from aggregator.figures.words import group_name, number, some
 from aggregator.model.row import Row
-from aggregator.render.conclusions import Line
-from aggregator.render.report_text import lines
+from aggregator.render.layout import Line, lines
 from aggregator.render.terminal import WIDTH, new_table, plain, printable, wrapped
 from aggregator.report.parting import Parting
 from aggregator.report.trace import Attempt, TpotWorking, TraceData, Waiting

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import math
 from collections import Counter
 from collections.abc import Mapping
@@ -17,12 +18,14 @@ from aggregator.figures import audit
 from aggregator.figures.definitions import ALL, DEFINITIONS
 from aggregator.figures.given_up import open_members
 from aggregator.model.codes import Code
-from aggregator.model.options import Settings, with_defaults
+from aggregator.model.options import Settings, meta, with_defaults
 from aggregator.report import (
     capacity,
+    flow,
     goodput,
     groups,
     integrity,
+    outcomes,
     requirements,
     selection,
     summary_check,
@@ -32,6 +35,8 @@ from aggregator.report import (
 from aggregator.report.integrity import Own
 from aggregator.report.results import AllRequests, ReportData, Selection
 from aggregator.report.row_set import RowSet, natural
+from aggregator.store import about
+from aggregator.store.columns import WALL_NS
 from aggregator.store.ledger import Part
 from aggregator.store.manifest import CountedWith
 from aggregator.store.union import Member
@@ -73,6 +78,7 @@ def checked(options: Mapping[str, Any]) -> Settings:
     capacity.target(settings)
     requirements.parse(settings)
     timeline.asked_width(settings)
+    meta(settings)
     selection.check(settings)
     if settings["where"]:
         import_module("aggregator.store.sql")  # now, so that no import holds a runner's GIL in the middle of its test
@@ -99,7 +105,8 @@ def compute(order: Order, rows: RowSet) -> ReportData:
     settings = rows.settings
     whole, *parts = groups.whole_and_parts(rows)
     judged = parts + groups.emptied(rows)
-    sweep = capacity.Sweep(whole, judged)
+    sweeps = capacity.sweeps(whole, judged, capacity.target(settings))
+    only = sweeps[0] if len(sweeps) == 1 else None
     agreements, disagreements = audit.audit(rows.table)
     requests = Counter(asdict(whole.requests))
     requests.update(integrity.tallies(rows.members, order.own))
@@ -113,9 +120,13 @@ def compute(order: Order, rows: RowSet) -> ReportData:
         complete=True,
         passed=True,
         gates=[],
-        capacity=sweep.capacity(capacity.target(settings)),
-        peak=sweep.peak(),
-        failures_begin=sweep.first_failures(),
+        capacity=only.capacity if only else None,
+        peak=only.peak if only else None,
+        failures_begin=only.failures_begin if only else None,
+        sweeps=sweeps,
+        **asdict(_about(rows)),
+        models=list(dict(outcomes.commonest(rows.table["model"]))),
+        cost_per_hour=settings["cost_per_hour"],
         gpus=settings["gpus"],
         definition=settings["definition"],
         counts=settings["counts"],
@@ -144,7 +155,6 @@ def compute(order: Order, rows: RowSet) -> ReportData:
         *(Code.BACKEND_FALLBACK(why=reason) for reason in sorted(filter(None, fallbacks))),
         *summary_check.notices(rows),
         *trust.notices(rows, report),
-        *sweep.notices,
     ]
     return replace(
         report,
@@ -153,6 +163,15 @@ def compute(order: Order, rows: RowSet) -> ReportData:
         gates=gates,
         warnings=notices,
     )
+
+
+def _about(rows: RowSet) -> about.About:
+    """A file keeps no date, but its times may be the wall clock's."""
+    found = about.merged([member.writer.origin.about for member in rows.members])
+    start, _ = flow.window(rows.table)
+    if not found.date and start >= WALL_NS:
+        found = replace(found, date=datetime.datetime.fromtimestamp(start / 1e9, datetime.UTC).date())
+    return found.under(rows.settings)
 
 
 def _tokenizer(parts: list[Part], rows: RowSet) -> CountedWith:
@@ -177,12 +196,12 @@ def in_a_shard_if_large(order: Order) -> ReportData:
         while not pool.ready:
             pool.poll(1)
         pool.submit(True, f"{__name__}:task", replace(order, members=None), math.inf)
-        outcomes = None
-        while not outcomes:
-            outcomes = pool.poll(1)
-    if outcomes[0].error:
-        raise WorkerFailed(f"the report failed: {outcomes[0].error}")
-    report: ReportData = outcomes[0].value
+        done = None
+        while not done:
+            done = pool.poll(1)
+    if done[0].error:
+        raise WorkerFailed(f"the report failed: {done[0].error}")
+    report: ReportData = done[0].value
     return report
 
 

@@ -44,11 +44,19 @@ def _throughput(rows: RowSet, is_one_test: bool) -> Totals:
     tokens_in = speed["input_tokens_per_s"]
     tokens_out = speed["output_tokens_per_s"]
     gpus = rows.settings["gpus"]
+    both = None if tokens_in is None or tokens_out is None else tokens_in + tokens_out
+    price = rows.settings["cost_per_hour"]
+
+    def cost(tokens_per_s: float | None) -> float | None:
+        return price * 1e6 / (3600 * tokens_per_s) if price and tokens_per_s else None
+
     return Totals(
         **speed,
         concurrency=(float(np.sort(busy).sum(dtype=float)) + more["busy_ns"]) / window if window else None,
-        total_tokens_per_s=None if tokens_in is None or tokens_out is None else tokens_in + tokens_out,
+        total_tokens_per_s=both,
         output_tokens_per_s_per_gpu=tokens_out / gpus if gpus and tokens_out is not None else None,
+        cost_per_million_output_tokens=cost(tokens_out),
+        cost_per_million_total_tokens=cost(both),
     )
 
 
@@ -131,7 +139,11 @@ def of_parts(rows: RowSet, parts: Iterable[tuple[Tags, RowSet]]) -> list[Group]:
 
 def whole_and_parts(rows: RowSet) -> list[Group]:
     """The first has no tags. Separate tests are shown apart, even where no groups were asked for."""
-    return of_parts(rows, chain([({}, rows)], rows.parts(rows.settings["by"] or separate.levels(rows))))
+    levels = [] if rows.settings["by"] else separate.levels(rows)
+    whole, *parts = of_parts(rows, chain([({}, rows)], rows.parts(rows.settings["by"] or levels)))
+    if whole.unpooled and levels:
+        whole = replace(whole, unpooled=whole.unpooled.told_by(levels))
+    return [whole, *parts]
 
 
 def emptied(rows: RowSet) -> list[Group]:

@@ -7,12 +7,23 @@ import msgspec
 import numpy as np
 
 from aggregator.figures import metrics
-from aggregator.figures.metrics import METRICS
+from aggregator.figures.metrics import METRICS, USER_SPEED
 from aggregator.figures.stats import percentile_name, summarize
 from aggregator.figures.words import some
 from aggregator.model.options import Settings
 from aggregator.report import flow, goodput
-from aggregator.report.results import Figures, Group, Level, ReportData, Requests, Requirement, Tags, Throughput, Totals
+from aggregator.report.results import (
+    Figures,
+    Group,
+    Level,
+    ReportData,
+    Requests,
+    Requirement,
+    Sweep,
+    Tags,
+    Throughput,
+    Totals,
+)
 from aggregator.report.row_set import RowSet
 from aggregator.store.columns import is_ok
 from shards.errors import BadOption
@@ -23,17 +34,14 @@ _FORM = re.compile(r"\s*([\w.]+)\s*(<=|>=|==?|<|>)\s*((?:\d+\.?\d*|\.\d+)(?:e[-+
 _STATISTICS = ("count", "total", "mean", "std", "min", "max")
 _OF_SUMS = Totals.__struct_fields__
 _OF_LEVELS = [name for name in Level.__struct_fields__ if name not in ("tags", "load")]
-_SPEED = "tokens_per_s_per_user"  # a limit on it is one on TPOT
 _ENDLESS = 1e100  # stands for infinity, between which and a number nothing can be interpolated
 SHARES = ("error_rate", *metrics.SHARES, "goodput.share", "goodput.attainment")
-# Those that only a whole report has.
-_ONCE = (
-    *(f"requests.{name}" for name in ("pending", "dropped", "lost", "unreadable")),
-    *(f"{part}.{name}" for part in ("capacity", "peak") for name in _OF_LEVELS),
-)
+_OF_THE_WHOLE = [f"requests.{name}" for name in ("pending", "dropped", "lost", "unreadable")]
+_OF_SWEEPS = [f"{part}.{name}" for part in ("capacity", "peak") for name in _OF_LEVELS]
 _FIGURES = (
     *SHARES,
-    *_ONCE,
+    *_OF_THE_WHOLE,
+    *_OF_SWEEPS,
     *(f"requests.{name}" for name in Requests.__struct_fields__),
     *(f"throughput.{name}" for name in _OF_SUMS),
     *(f"steady_state.{name}" for name in Throughput.__struct_fields__),
@@ -78,6 +86,7 @@ def _one(text: str, settings: Settings) -> Rule:
         raise BadOption(f"a gate on {figure} needs limits to meet; add them, like --slo ttft_ms:500")
     if figure.endswith("per_gpu") and not settings["gpus"]:
         raise BadOption(f"a gate on {figure} needs the number of GPUs; add it, like --gpus 8")
+    metrics.check_price(figure, settings["cost_per_hour"])
     return Rule(figure, "==" if match[2] == "=" else match[2], limit, percentile)
 
 
@@ -101,11 +110,6 @@ def _value(part: Figures, figure: str) -> float | None:
 
 def _why_null(part: Figures, figure: str) -> str:
     section = figure.partition(".")[0]
-    if section in ("capacity", "peak"):
-        level = getattr(part, section)
-        if not level:
-            return "the requests are not one sweep"
-        return "that level lacks this figure" if level.tags else "no level meets the limits"
     if not part.requests.total:
         return "there is no request, or the warm-up leaves none"
     if not part.requests.ok:
@@ -127,7 +131,7 @@ def _holds(gate: Rule, value: float | None) -> bool:
 def _with_misses(gate: Rule, rows: RowSet) -> tuple[float | None, str] | None:
     """Work a latency out again, with the requests that its statistics leave out though they missed the limit."""
     metric, _, statistic = gate.figure.partition(".")
-    is_speed = metric == _SPEED
+    is_speed = metric == USER_SPEED  # a limit on it is one on TPOT
     column = "tpot_ms" if is_speed else metric
     held = goodput.judged(rows, column)
     is_unknown = np.isinf(held)
@@ -151,7 +155,7 @@ def _limits_a_latency(gate: Rule) -> bool:
     metric, _, statistic = gate.figure.partition(".")
     if statistic in ("count", "total", "std"):
         return False
-    if metric == _SPEED:
+    if metric == USER_SPEED:
         return ">" in gate.operator
     return "<" in gate.operator and metric in goodput.LIMITED
 
@@ -163,9 +167,21 @@ def _verdict(gate: Rule, tags: Tags, part: Figures, rows: RowSet) -> Requirement
         reason = _why_null(part, gate.figure)
     elif _holds(gate, value) and _limits_a_latency(gate):
         value, reason = _with_misses(gate, rows) or (value, None)
+    return _result(gate, tags, value, reason)
+
+
+def _result(gate: Rule, tags: Tags, value: float | None, reason: str | None) -> Requirement:
     return Requirement(
         gate.figure, gate.operator, gate.limit, tags, value, "passed" if _holds(gate, value) else "failed", reason
     )
+
+
+def _of_sweep(gate: Rule, sweep: Sweep) -> Requirement:
+    section, _, name = gate.figure.partition(".")
+    level = getattr(sweep, section)
+    value = getattr(level, name)
+    reason = "that level lacks this figure" if level.tags else "no level meets the limits"
+    return _result(gate, sweep.tags, value, reason if value is None else None)
 
 
 def judge(whole: ReportData, groups: list[Group], rows: RowSet) -> list[Requirement]:
@@ -175,9 +191,13 @@ def judge(whole: ReportData, groups: list[Group], rows: RowSet) -> list[Requirem
     places = rows.places(by)
     found = []
     for gate in gates:
-        if gate.figure in _ONCE or not (whole.unpooled and groups):
+        if gate.figure in _OF_SWEEPS:
+            each = [_of_sweep(gate, sweep) for sweep in whole.sweeps]
+            found += each or [_result(gate, {}, None, "the requests are not one sweep")]
+            continue
+        if gate.figure in _OF_THE_WHOLE or not (whole.unpooled and groups):
             found.append(_verdict(gate, {}, whole, rows))
-        for group in () if gate.figure in _ONCE else groups:
+        for group in () if gate.figure in _OF_THE_WHOLE else groups:
             at = places.get(tuple(group.tags.values()), np.zeros(0, int))
             found.append(_verdict(gate, group.tags, group, rows.take(at)))
     return found

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Literal
 from msgspec import Struct
 
 if TYPE_CHECKING:
+    import datetime
+
     from aggregator.figures.audit import Agreement
     from aggregator.figures.metrics import Metrics
     from aggregator.figures.separation import Unpooled
@@ -48,6 +50,8 @@ class Throughput(Struct, frozen=True, kw_only=True):
 class Totals(Throughput, frozen=True, kw_only=True):
     total_tokens_per_s: float | None
     output_tokens_per_s_per_gpu: float | None
+    cost_per_million_output_tokens: float | None
+    cost_per_million_total_tokens: float | None
 
 
 class _Outcome(Throughput, frozen=True, kw_only=True):
@@ -113,6 +117,8 @@ class Level(Struct, frozen=True, kw_only=True):
     output_tokens_per_s: float | None = None
     output_tokens_per_s_per_gpu: float | None = None
     total_tokens_per_s: float | None = None
+    cost_per_million_output_tokens: float | None = None
+    cost_per_million_total_tokens: float | None = None
     concurrency: float | None = None
     tokens_per_s_per_user: float | None = None
 
@@ -145,6 +151,15 @@ class FirstFailures(Struct, frozen=True):
     tags: Tags
     load: Tags
     error_rate: float | None
+
+
+class Sweep(Struct, frozen=True):
+    """The levels of one configuration, which `tags` names if there are several."""
+
+    tags: Tags
+    capacity: Capacity | None
+    peak: Peak
+    failures_begin: FirstFailures | None
 
 
 class Requirement(Struct, frozen=True):
@@ -233,6 +248,16 @@ class ReportData(_Whole, frozen=True):
     """Of a sweep, with `slo=`: the highest level that meets the limits."""
     peak: Peak | None
     failures_begin: FirstFailures | None
+    sweeps: list[Sweep]
+    """The best first. With several, the three fields above are None."""
+    title: str | None
+    meta: dict[str, str]
+    date: datetime.date | None
+    """The day on which the test began."""
+    server: str | None
+    """The address that a proxy sent the requests to."""
+    models: list[str]
+    cost_per_hour: float | None
     gpus: float | None
     definition: str
     counts: str

@@ -19,11 +19,12 @@ from msgspec.structs import replace
 from aggregator.figures import cache_use, definitions
 from aggregator.figures.definitions import Definition
 from aggregator.figures.evaluate import READ, evaluate
-from aggregator.figures.metrics import METRICS
+from aggregator.figures.metrics import METRICS, SLOW_END, USER_SPEED
 from aggregator.figures.separation import DERIVED_TAGS, Tests
 from aggregator.figures.stats import Summary, summarize
 from aggregator.model.options import Settings, warmup
 from aggregator.model.record import elapsed_ms
+from aggregator.model.row import Row
 from aggregator.report.results import Tags
 from aggregator.store import reuse
 from aggregator.store.columns import Floats, Ints, Mask, compacted, equals, numbers, replaced, tag_values, whole
@@ -37,6 +38,7 @@ _BATCH_ROWS = 1 << 14
 _BATCH_BYTES = 16 << 20
 _PIECE_CHUNKS = 1 << 15
 _MOST_GROUPS = 1000
+_COLUMNS = set(Row.__struct_fields__) - {"tags"}
 SOURCE_TAG = "tags.source"  # since `source` alone is the name of the input
 
 
@@ -90,9 +92,9 @@ class RowSet(msgspec.Struct):
         return partial(summarize, percentiles=self.settings["percentiles"], method=self.definition.percentiles)
 
     def summary(self, metric: str) -> Summary:
-        return self.summarizer()(
-            self.values(metric), whole=METRICS[metric].unit == "tokens", weights=self.weights(metric)
-        )
+        percentiles = [*self.settings["percentiles"], *(SLOW_END if metric == USER_SPEED else ())]
+        is_whole = METRICS[metric].unit == "tokens"
+        return summarize(self.values(metric), percentiles, self.definition.percentiles, is_whole, self.weights(metric))
 
     def cache_use(self) -> cache_use.Finding:
         return cache_use.judge(self.table, self.reuse.settled[self.row_numbers])
@@ -123,8 +125,11 @@ class RowSet(msgspec.Struct):
         return self.known_tags.union(self.looked_up, ["source"])
 
     def tag(self, name: str) -> pa.ChunkedArray:
+        """Return a tag's values or, if there is no such tag, a stored column's as text."""
         if name == "source":
             return self.table["source"]
+        if name in _COLUMNS and name not in self.known_tags:
+            return self.column(name).cast(pa.string())
         if name not in self.looked_up:
             values = pa.chunked_array(
                 [

@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aggregator.figures import separation
-from aggregator.figures.separation import LOAD_AMOUNTS, LOAD_TAGS, MEASURED, TEST_NUMBER, Tests, Unpooled
+from aggregator.figures.separation import DERIVED_TAGS, LOAD_AMOUNTS, LOAD_TAGS, MEASURED, TEST_NUMBER, Tests, Unpooled
 from aggregator.report.results import Tags
 from aggregator.report.row_set import RowSet
-from aggregator.store.columns import Floats, Ints, as_column
+from aggregator.store.columns import Floats, Ints, as_column, coded
 from aggregator.store.union import origins
 
 
@@ -79,7 +79,22 @@ def _set_tag(rows: RowSet, name: str, values: Floats) -> None:
 def levels(rows: RowSet) -> list[str]:
     """Return the tags by which to show separate tests one by one, if there are some and they are few."""
     why = unpooled(rows)
-    if not why or len(each(rows)) > separation.FEW_LEVELS:
+    tests = each(rows) if why else []
+    if not why or len(tests) > separation.FEW_LEVELS:
         return []
-    derive(rows, why.by)
-    return why.by
+    by = why.by
+    if set(by).intersection(DERIVED_TAGS):  # the user's own names are better than ours, if they tell as much
+        named = [name for name in sorted(rows.known_tags - {*LOAD_TAGS, "source"}) if _names_tests(rows, name, tests)]
+        stated = [name for name in by if name not in DERIVED_TAGS]
+        derive(rows, [MEASURED])
+        for own in ([*named, *stated], [*named, *stated, MEASURED]):
+            if named and len(rows.places(own)) == len(tests):
+                return own
+    derive(rows, by)
+    return by
+
+
+def _names_tests(rows: RowSet, tag: str, tests: list[Ints]) -> bool:
+    """Tell whether a tag differs between tests, and never within one."""
+    codes = coded(rows.tag(tag))
+    return bool(np.ptp(codes)) and not any(np.ptp(codes[test]) for test in tests)

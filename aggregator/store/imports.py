@@ -8,12 +8,12 @@ from pathlib import Path
 
 import msgspec
 
+from aggregator.model.options import AboutOptions
 from aggregator.model.record import Record
 from aggregator.model.wire import with_fold
 from aggregator.store import credentials, journal, record_bytes, roster
 from aggregator.store.appender import Appender
 from aggregator.store.capture import body_json, remove_credentials
-from aggregator.store.journal import Unit
 from aggregator.store.ledger import Part
 from aggregator.store.roster import Origin
 from aggregator.store.union import Member
@@ -35,13 +35,13 @@ def _writer(run: Path, name: str, origin: Origin, durable: bool) -> Iterator[App
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def in_place(run: Path, name: str, source: str, units: list[Unit]) -> None:
-    with _writer(run, name, Origin(source, units=units), False) as appender:
-        appender.written = sum(unit.count for unit in units)
+def in_place(run: Path, name: str, origin: Origin) -> None:
+    with _writer(run, name, origin, False) as appender:
+        appender.written = sum(unit.count for unit in origin.units)
 
 
-def copy_records(run: Path, name: str, source: str, records: Iterable[Record], durable: bool) -> None:
-    with _writer(run, name, Origin(source), durable) as appender:
+def copy_records(run: Path, name: str, origin: Origin, records: Iterable[Record], durable: bool) -> None:
+    with _writer(run, name, origin, durable) as appender:
         batch = journal.Batch()
         for record in map(with_fold, records):
             known: list[str] = []
@@ -56,7 +56,7 @@ def copy_records(run: Path, name: str, source: str, records: Iterable[Record], d
             appender.append(batch)
 
 
-def copy_writer(target: Part, member: Member) -> None:
+def copy_writer(target: Part, member: Member, options: AboutOptions) -> None:
     """Its rows come too, unless they lack counts that the target's have."""
     writer = member.writer
     stored = member.part.manifest
@@ -73,7 +73,7 @@ def copy_writer(target: Part, member: Member) -> None:
     scratch = target.run / "writers" / f".{uuid.uuid4().hex}.tmp"
     try:
         shutil.copytree(writer.folder, scratch)
-        origin = msgspec.structs.replace(writer.origin, source=member.source)
+        origin = msgspec.structs.replace(writer.origin, source=member.source, about=writer.origin.about.under(options))
         roster.describe(scratch, origin)
         scratch.rename(scratch.with_name(writer.name))
         roster.enrol(scratch.with_name(writer.name), origin)

@@ -13,6 +13,7 @@ import msgspec
 import psutil
 
 from aggregator.store import files, seal
+from aggregator.store.about import About
 from aggregator.store.journal import Unit
 
 _NAME = re.compile(r"[0-9a-f]{32}|file")  # the second is of a temporary run's only input
@@ -27,16 +28,17 @@ class Origin(msgspec.Struct):
     session: str | None = None  # shared by writers that had the run open together; a run that is used again has several
     ancestors: list[int] = []  # the process ids of its parent, of the parent of that, and so on
     units: list[Unit] = []  # of a file that is counted in place
+    about: About = msgspec.field(default_factory=About)
 
 
-def here(session: str | None = None) -> Origin:
+def here(session: str | None, about: About) -> Origin:
     clock = socket.gethostname()
     # Containers on one machine have different names and the same clock, unless a time namespace shifts it.
     with suppress(FileNotFoundError, PermissionError):
         clock = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         clock += " " + " ".join(Path("/proc/self/timens_offsets").read_text().split())
     offset = time.time_ns() - time.monotonic_ns()
-    return Origin(None, socket.gethostname(), os.getpid(), clock, offset, session, _ancestors())
+    return Origin(None, socket.gethostname(), os.getpid(), clock, offset, session, _ancestors(), about=about)
 
 
 def _ancestors() -> list[int]:
@@ -48,7 +50,8 @@ def _ancestors() -> list[int]:
 class Session:
     """Writers that have a run open share a lock on its `session` file. One that finds itself alone writes a new id."""
 
-    def __init__(self, run: Path) -> None:
+    def __init__(self, run: Path, about: About) -> None:
+        self._about = about
         self.id: str | None = None  # a forked child keeps it, even if its parent has left
         self._path = run / "session"
         self._lock: files.Lock | None = None
@@ -62,7 +65,7 @@ class Session:
             # Another may have been alone meanwhile, so the id is settled only under the shared lock.
             self._lock = files.wait_for(self._path, shared=True)
             self.id = self.id or os.pread(self._lock.descriptor, 32, 0).decode(errors="replace")
-        return here(self.id)
+        return here(self.id, self._about)
 
     def children(self) -> Iterator[str]:
         """Name the writers of this session whose processes descend from this one."""

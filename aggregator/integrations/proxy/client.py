@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import functools
+import logging
 import re
 import ssl
 from collections import deque
@@ -60,6 +62,11 @@ class _Request(msgspec.Struct):
     def path(self) -> bytes:
         """A target that names a host loses that part."""
         return _ORIGIN.sub(b"/", self.target)
+
+
+@functools.cache  # once is enough
+def _hint_of_v1() -> None:
+    logging.warning("the server answered 404 to a path with /v1/v1; leave /v1 out of UPSTREAM or the load tester's URL")
 
 
 def _connection(version: str, keep: bool) -> heads.Headers:
@@ -240,6 +247,8 @@ class Client(asyncio.Protocol):
         headers = heads.passed_on(reply.headers)
         if reply.status < 200:
             return self._unsent(heads.write(reply.first_line, headers)) if request.version == "1.1" else b""
+        if reply.status == 404 and b"/v1/v1" in self._shared.address.prefix.encode() + request.path:
+            _hint_of_v1()
         request.status = reply.status
         request.keep &= reply.framed
         self._exchange.answered(reply.status, heads.value(headers, b"content-encoding").decode("latin-1"))

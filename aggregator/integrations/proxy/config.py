@@ -4,6 +4,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 import msgspec
 
+from aggregator.store.about import About
 from shards.errors import BadOption
 
 PORTS = {"http": 80, "https": 443}
@@ -30,6 +31,7 @@ class Config(msgspec.Struct, frozen=True):
     max_body: int
     tags: dict[str, str]
     paths: tuple[str, ...]
+    about: About
 
 
 def address(url: str) -> Address:

@@ -23,6 +23,7 @@ from aggregator.integrations.proxy.redirects import Redirects
 from aggregator.integrations.watch import Watch
 from aggregator.live.recorder import Recorder
 from aggregator.live.request import begin
+from aggregator.store.roster import Session
 from shards.errors import describe
 
 
@@ -58,7 +59,8 @@ def main(descriptor: str) -> None:
     sys.setswitchinterval(0.0005)  # the journal's thread is the only other
     config = msgspec.json.decode(sys.stdin.buffer.readline(), type=Config)
     try:
-        recorder = Recorder(Path(config.run), config.keep_text, config.durable)
+        run = Path(config.run)
+        recorder = Recorder(run, config.keep_text, config.durable, Session(run, config.about))
     except OSError as error:
         sys.exit(f"tokenlane: cannot write to {config.run} ({describe(error)})")
     try:

@@ -8,14 +8,14 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from aggregator.figures.metrics import LATENCIES, METRICS, RATES
+from aggregator.figures.metrics import LATENCIES, METRICS, RATES, USER_SPEED
 from aggregator.figures.words import number
 from aggregator.render.page.canvas import DASHED, GREY, Chart, chart, colours, draw_limit, from_zero
 from aggregator.render.page.sketch import DRAWN, Series, is_wide
 from aggregator.store.columns import Floats
 
 _DOTS = (4.5, 0.8), (3, 0.55), (2.4, 0.45)  # their size and opacity, as they get more
-_ACROSS = {"start_s": "start (s)", "computed_tokens": "Prompt tokens that the server had to compute"}
+_ACROSS = {"start_s": "time (s)", "computed_tokens": "Prompt tokens that the server had to compute"}
 _AGAINST_LENGTH = [("isl", "ttft_ms"), ("isl", "tpot_ms"), ("osl", "e2e_ms")]
 
 
@@ -46,7 +46,12 @@ def _histogram(one: Series, metric: str, axes: Axes) -> None:
         reach = max(abs(summary["max"]) / 4, 10 * width[0])
         axes.set_xlim(max(summary["max"] - reach, -width[0]), summary["max"] + reach)
     axes.yaxis.set_major_formatter(ticker.PercentFormatter(1, decimals=0 if spread.shares.max() > 0.05 else None))
-    for name, side in zip(summary.middle_and_tail, ("right", "left"), strict=False):
+    marks = (
+        {"p50": "left", "p1": "right"}
+        if metric == USER_SPEED
+        else dict(zip(summary.middle_and_tail, ("right", "left"), strict=False))
+    )
+    for name, side in marks.items():
         axes.axvline(summary[name], color=GREY, linewidth=0.8, linestyle=DASHED)
         nudge = -1.5 if side == "right" else 1.5, 3
         axes.annotate(name, (summary[name], 1), nudge, axes.get_xaxis_transform(), "offset points", ha=side)
@@ -71,20 +76,24 @@ def distributions(series: list[Series]) -> list[Chart]:
     return [chart(it.label, it.unit, partial(draw, name), whole_x=it.unit == "tokens") for name, it in drawn.items()]
 
 
+def _one_clock(series: list[Series], axes: Axes) -> None:
+    ends = [one.slices["edges"][-1] for one in series if one.slices]
+    axes.set_xlim(0, np.nanmax([*ends, *_points(series, "start_s"), 0]) or 1)
+
+
 def _slices(series: list[Series], name: str, axes: Axes) -> None:
     for one, style in _styled(series):
         if one.slices:
             edges = one.slices["edges"]
             values = one.slices[name]
             axes.stairs(values, edges, baseline=None, linewidth=1.4, **style)
-            if len(series) <= 2:
-                axes.stairs(values, edges, fill=True, color=style["color"], alpha=0.1, linewidth=0)
+            axes.stairs(values, edges, fill=True, color=style["color"], alpha=0.1, linewidth=0)
     steady = series[0].figures.steady_state
     if steady and len(series) == 1 and name != "failed":
         ends = steady.start_s, steady.start_s + (steady.duration_s or 0)
         axes.plot(ends, [getattr(steady, name)] * 2, color=colours(2)[1], linewidth=1.2, linestyle=DASHED)
     from_zero(axes)
-    axes.set_xlim(left=0)
+    _one_clock(series, axes)
 
 
 def _points(series: list[Series], name: str) -> Floats:
@@ -105,7 +114,9 @@ def _scatter(series: list[Series], across: str, up: str, axes: Axes) -> None:
         most = np.nanmax([*xs, *ys, 1])
         axes.plot([0, most], [0, most], color=GREY, linewidth=0.8, linestyle=DASHED)
         return from_zero(axes)
-    if across != "start_s" and is_wide(xs):
+    if across == "start_s":
+        _one_clock(series, axes)
+    elif is_wide(xs):
         axes.set_xscale("log")
     if is_wide(ys):
         axes.set_yscale("log")
@@ -134,10 +145,10 @@ def timeline(series: list[Series]) -> list[Chart]:
     }
     slices = [one.slices for one in series if one.slices]
     if any(part["failed"].any() for part in slices):
-        titles["failed"] = "Failed requests"
+        titles["failed"] = "Failed requests/s"
         del titles["requests_per_s"]
     rates = [
-        chart(title, "time (s)", partial(_slices, series, name), whole_y=name in ("failed", "concurrency"))
+        chart(title, "time (s)", partial(_slices, series, name), whole_y=name == "concurrency")
         for name, title in titles.items()
         if any(part[name].any() for part in slices)
     ]

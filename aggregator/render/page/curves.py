@@ -11,10 +11,10 @@ from matplotlib.axes import Axes
 
 from aggregator.figures.metrics import LATENCIES, METRICS
 from aggregator.render.page.canvas import DASHED, GOOD, GREY, Chart, chart, colours, draw_limit, from_zero
-from aggregator.render.page.sketch import MOST_LEVELS, Sketch
+from aggregator.render.page.sketch import MOST_LEVELS, Sketch, level_name
 from aggregator.render.terminal import printable
-from aggregator.report.capacity import by_load
-from aggregator.report.results import Group
+from aggregator.report.capacity import configurations
+from aggregator.report.results import Group, Tags
 
 Reading = Callable[[Group], float | None]
 _LABELLED_LEVELS = 12
@@ -26,38 +26,57 @@ _PLACES = [
 ]
 
 
+class Line(msgspec.Struct):
+    """The levels of one configuration, on one side."""
+
+    name: str
+    tags: Tags
+    levels: list[Group]
+    side: Sketch
+
+
+def lines(sides: list[Sketch]) -> list[Line]:
+    found = []
+    for side in sides:
+        run = [side.series[0].name] if sides[1:] else []
+        for tags, levels in configurations(side.levels[:MOST_LEVELS]):
+            found.append(Line(" ".join([*run, level_name(tags)]), tags, levels, side))
+    return found
+
+
 class _Plot(msgspec.Struct):
     across: Reading
     up: Reading
     tail: Reading | None = None
     limit: float | None = None
 
-    def placed(self, side: Sketch) -> list[Group]:
-        return [it for it in by_load(side.levels[:MOST_LEVELS]) if self.across(it) and self.up(it) is not None]
+    def placed(self, line: Line) -> list[Group]:
+        return [level for level in line.levels if self.across(level) and self.up(level) is not None]
 
     def point(self, level: Group) -> tuple[float, float]:
         return self.across(level) or 0, self.up(level) or 0
 
 
-def _curve(sides: list[Sketch], plot: _Plot, axes: Axes) -> None:
-    # Levels that have a colour elsewhere on the page keep it here.
-    by_level = len(sides) == 1 and len(sides[0].series) > 1
-    for place, (side, colour) in enumerate(zip(sides, [GREY] if by_level else colours(2), strict=False)):
-        levels = plot.placed(side)
+def _curve(each: list[Line], plot: _Plot, axes: Axes) -> None:
+    # The levels of a lone line keep the colours that they have elsewhere on the page.
+    by_level = len(each) == 1 and len(each[0].side.series) > 1
+    for line, colour in zip(each, [GREY] if by_level else colours(len(each)), strict=False):
+        levels = plot.placed(line)
         if not levels:
             continue
         xs, ys = zip(*map(plot.point, levels), strict=True)
-        # B is drawn finer than A, so that A shows where the two are the same.
-        width, size = ((2.6, 6.5), (1.1, 3.5))[place] if len(sides) > 1 else (1.5, 4.5)
+        # A baseline is drawn thicker, so that it shows where another is the same.
+        is_baseline = line.side is each[0].side is not each[-1].side
+        width, size = (2.8, 7) if is_baseline else (1.4, 4.2)
         if plot.tail:
             tails = [plot.tail(level) or 0 for level in levels]
             axes.plot(xs, tails, "o", color=colour, ls=DASHED, lw=width * 0.7, ms=size - 1, mfc="none", mew=0.8)
         axes.plot(xs, ys, "o-", color=colour, lw=width, ms=size, mew=0)
         if by_level:
-            own = [colours(len(side.levels))[side.levels.index(level)] for level in levels]
+            own = [colours(len(line.side.levels))[line.side.levels.index(level)] for level in levels]
             axes.scatter(xs, ys, 36, own, linewidths=0, zorder=3)
         for level in levels:
-            if level.tags == side.capacity_tags:
+            if level.tags in line.side.capacities:
                 axes.scatter(*plot.point(level), 150, "none", edgecolors=GOOD if by_level else colour, zorder=4)
     draw_limit(axes, plot.limit)
     axes.set_xlim(0, axes.dataLim.x1 * 1.1)
@@ -67,29 +86,31 @@ def _curve(sides: list[Sketch], plot: _Plot, axes: Axes) -> None:
     else:
         from_zero(axes)
     axes.autoscale_view()
-    _name_points(sides[0], plot, axes)
+    for line in each:
+        if line.side is each[0].side:
+            _name_points(line, plot, axes)
 
 
-def _name_points(side: Sketch, plot: _Plot, axes: Axes) -> None:
+def _name_points(line: Line, plot: _Plot, axes: Axes) -> None:
     """A name stands clear of the lines and of other names. One that finds no room is left to the table."""
-    lines = [line.get_transform().transform_path(line.get_path()) for line in axes.lines]
+    paths = [drawn.get_transform().transform_path(drawn.get_path()) for drawn in axes.lines]
     taken: list[Any] = [text.get_window_extent() for text in axes.texts]
-    levels = plot.placed(side)
-    best = side.capacity_tags
+    levels = plot.placed(line)
+    best = line.side.capacities
     frame = axes.bbox.padded(8)
-    ranked = sorted(levels, key=lambda it: it.tags == best)[::-1]  # the capacity, then from the highest load down
+    ranked = sorted(levels, key=lambda it: it.tags in best)[::-1]  # the capacity, then from the highest load down
     for level in ranked if len(levels) <= _LABELLED_LEVELS else ():
-        name = printable(", ".join(str(value) for value in level.tags.values()))
+        name = printable(", ".join(str(value) for tag, value in level.tags.items() if tag not in line.tags))
         name = name if len(name) <= _LABEL_LENGTH else f"…{name[1 - _LABEL_LENGTH :]}"
         places = _PLACES
-        if level.tags == best:
+        if level.tags in best:
             name += " (capacity)"
             places = _PLACES[len(_PLACES) // 2 :]  # clear of its ring
         for offset, ha, va in places:
-            label = axes.annotate(name, plot.point(level), offset, textcoords="offset points", ha=ha, va=va, size=8)
+            label = axes.annotate(name, plot.point(level), offset, textcoords="offset points", ha=ha, va=va)
             box = label.get_window_extent().padded(1)
             inside = frame.contains(*box.p0) and frame.contains(*box.p1)
-            if inside and not (box.count_overlaps(taken) or any(line.intersects_bbox(box, False) for line in lines)):
+            if inside and not (box.count_overlaps(taken) or any(path.intersects_bbox(box, False) for path in paths)):
                 taken.append(box)
                 break
             label.remove()
@@ -99,11 +120,12 @@ def _statistic(metric: str, name: str) -> Reading:
     return lambda level: level.metrics[metric][name]
 
 
-def load(sides: list[Sketch]) -> list[Chart]:
-    report = sides[0].report
-    levels = [level for side in sides for level in side.levels]
+def load(each: list[Line]) -> list[Chart]:
+    levels = [level for line in each for level in line.levels]
     if not levels:
         return []
+    report = each[0].side.report
+    loads = ", ".join(tag for tag in levels[0].tags if tag not in each[0].tags)
     counted = any(level.throughput.output_tokens_per_s for level in levels)
     rate, across = ("output_tokens_per_s", "output tokens/s") if counted else ("requests_per_s", "requests/s")
     ranks = report.metrics.isl.middle_and_tail
@@ -114,11 +136,11 @@ def load(sides: list[Sketch]) -> list[Chart]:
         )
         for it in LATENCIES
     }
-    each, unit = ("output_tokens_per_s_per_gpu", " per GPU") if report.gpus else ("output_tokens_per_s", "")
+    speed, unit = ("output_tokens_per_s_per_gpu", " per GPU") if report.gpus else ("output_tokens_per_s", "")
     trade = f"Output tokens/s{unit}", "mean tokens/s per user"
-    plots = {trade: _Plot(_statistic("tokens_per_s_per_user", "mean"), attrgetter(f"throughput.{each}")), **plots}
+    plots = {trade: _Plot(_statistic("tokens_per_s_per_user", "mean"), attrgetter(f"throughput.{speed}")), **plots}
     return [
-        chart(f"{title} at each {', '.join(levels[0].tags)}", label, partial(_curve, sides, plot))
+        chart(f"{title} at each {loads}", label, partial(_curve, each, plot))
         for (title, label), plot in plots.items()
-        if any(map(plot.placed, sides))
+        if any(map(plot.placed, each))
     ]

@@ -5,7 +5,6 @@ from typing import Any
 
 import msgspec
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from aggregator.figures.metrics import METRICS, prompt_tokens
@@ -13,8 +12,8 @@ from aggregator.figures.separation import FEW_LEVELS
 from aggregator.figures.words import group_name, some
 from aggregator.model.codes import Code, Notice
 from aggregator.render.page import redact
-from aggregator.report import build, flow, groups, outcomes, separate
-from aggregator.report.capacity import by_load
+from aggregator.report import build, groups, outcomes, separate
+from aggregator.report.capacity import by_load, fastest
 from aggregator.report.results import Errors, Figures, Group, Period, ReportData, Tags
 from aggregator.report.row_set import RowSet
 from aggregator.store.columns import Floats, as_column, is_ok, numbers, timed, whole
@@ -59,8 +58,19 @@ class Sketch(msgspec.Struct):
     warnings: list[Notice]
 
     @property
-    def capacity_tags(self) -> Tags | None:
-        return self.report.capacity.tags if self.report.capacity else None
+    def capacities(self) -> list[Tags | None]:
+        return [sweep.capacity.tags for sweep in self.report.sweeps if sweep.capacity]
+
+    @property
+    def headline(self) -> tuple[str, Figures]:
+        """Name the figures that lead the page. Separate tests have none in common, so one level's stand for them."""
+        report = self.report
+        if report.sweeps:
+            best = report.sweeps[0]
+            passes = best.capacity and best.capacity.tags
+            [level] = (level for level in self.levels if level.tags == (passes or best.peak.tags))
+            return "Capacity" if passes else "Peak", level
+        return ("Peak", fastest(self.levels)) if report.unpooled and self.levels else ("Output throughput", report)
 
 
 def is_wide(values: Floats) -> bool:
@@ -90,12 +100,23 @@ def _spread(values: Floats, weights: Floats | None, counts: bool, steps: int) ->
     return Spread(edges, np.histogram(values, edges, weights=weights)[0], values[kept], weights.cumsum()[kept], log)
 
 
-def _start_s(table: pa.Table) -> Floats:
-    origin, _ = flow.window(table)
-    return np.where(timed(table), (whole(table, "start_ns") - origin) / 1e9, np.nan)
+def _start_s(rows: RowSet) -> Floats:
+    """Return each request's start on the page's one clock, on which each separate test begins as the last ends."""
+    table = rows.table
+    placed = timed(table)
+    starts = whole(table, "start_ns")
+    ends = whole(table, "end_ns")
+    found = np.full(len(table), np.nan)
+    tests = [at[placed[at]] for at in separate.each(rows)]
+    elapsed = 0
+    for at in sorted(filter(len, tests), key=lambda at: starts[at].min()):
+        origin = starts[at].min()
+        found[at] = (starts[at] - origin + elapsed) / 1e9
+        elapsed += ends[at].max() - origin
+    return found
 
 
-def _slices(data: Figures, smooth: bool) -> dict[str, Floats]:
+def _slices(data: Figures, start_s: Floats, smooth: bool) -> dict[str, Floats]:
     """A slice in which only a request or two end shows their timing and not the load, so `smooth` joins slices."""
     slices = data.slices
     if not slices:
@@ -106,20 +127,18 @@ def _slices(data: Figures, smooth: bool) -> dict[str, Floats]:
     seconds = np.add.reduceat(column["duration_s"], joins)
     rates = ("output_tokens_per_s", "concurrency", "requests_per_s")
     return {
-        "edges": np.append(0, seconds.cumsum()),
-        "failed": np.add.reduceat(column["failed"], joins),
+        "edges": np.nanmin(start_s) + np.append(0, seconds.cumsum()),
+        "failed": np.add.reduceat(column["failed"], joins) / seconds,
         **{name: np.add.reduceat(column[name] * column["duration_s"], joins) / seconds for name in rates},
     }
 
 
-def _series(name: str, rows: RowSet, data: Figures, room: int) -> Series:
+def _series(name: str, rows: RowSet, data: Figures, start_s: Floats, room: int) -> Series:
     [ok] = np.nonzero(is_ok(rows.table))
     shown = ok if len(ok) <= room else np.random.default_rng(0).choice(ok, room, replace=False)
     steps = max(_FEWEST_STEPS, _STEPS * room // POINTS)
     spreads = {}
-    points = {"start_s": _start_s(rows.table)[shown]}
-    if data.unpooled:  # separate tests share no timeline
-        points["start_s"] = np.full(len(shown), np.nan)
+    points = {"start_s": start_s[shown]}
     for metric in ("reusable_tokens", "cached_tokens"):
         points[metric] = rows.values(metric)[shown]
     points["computed_tokens"] = prompt_tokens(rows.table)[shown] - points["cached_tokens"]
@@ -128,26 +147,27 @@ def _series(name: str, rows: RowSet, data: Figures, room: int) -> Series:
         points[metric] = values[shown]
         if not np.isnan(values).all():
             spreads[metric] = _spread(values, rows.weights(metric), METRICS[metric].unit == "tokens", steps)
-    return Series(name, data, spreads, points, len(shown) < len(ok), _slices(data, rows.settings["slice"] is None))
+    slices = _slices(data, start_s, rows.settings["slice"] is None)
+    return Series(name, data, spreads, points, len(shown) < len(ok), slices)
 
 
 def _levels(rows: RowSet, report: ReportData) -> list[Group]:
     """The report's groups or levels; else its sources."""
     if not report.parts and 1 < len(pc.unique(rows.tag("source"))) <= MOST_LEVELS:
         return groups.of_parts(rows, rows.parts(["source"]))
-    return by_load(report.parts) if report.peak else report.parts
+    return by_load(report.parts) if report.sweeps else report.parts
 
 
 def level_name(tags: Tags) -> str:
     return str(tags["source"]) if list(tags) == ["source"] else group_name(tags)
 
 
-def _slowest(rows: RowSet) -> list[dict[str, Any]]:
+def _slowest(rows: RowSet, start_s: Floats) -> list[dict[str, Any]]:
     table = rows.table
     times = np.where(is_ok(table), numbers(table, "e2e_ms"), np.nan)
     order = np.argsort(-times, kind="stable")[:_SLOWEST]
     shown = table.select(["id", "source", "isl", "osl", "ttft_ms", "tpot_ms", "e2e_ms", "finish_reason"])
-    shown = shown.append_column("start_s", as_column(_start_s(table)))
+    shown = shown.append_column("start_s", as_column(start_s))
     return list(shown.take(order[times[order] >= 0]).to_pylist())
 
 
@@ -159,7 +179,7 @@ def _vetted(error: Errors, rows: RowSet) -> Errors:
 def _warnings(rows: RowSet, data: ReportData) -> list[Notice]:
     """Those about single records may quote them, and are written afresh."""
     found = []
-    there = "the terminal's report says why"
+    there = "whoever ran the test can see why in the full report"
     if unreadable := data.requests.unreadable:
         found.append(Code.UNREADABLE(what=f"{some(unreadable, 'record')} cannot be read", why=there))
     problems = rows.table["problem"]
@@ -172,17 +192,20 @@ def _warnings(rows: RowSet, data: ReportData) -> list[Notice]:
     return [it for it in data.warnings if it.code not in (Code.UNREADABLE, Code.UNCOUNTED)] + found
 
 
-def of(report: ReportData, order: build.Order, name: str = "") -> Sketch:
+def of(report: ReportData, order: build.Order, name: str = "", sides: int = 1) -> Sketch:
     """A side of a comparison has a `name`, and is one series. A report has one for each level, up to MOST_LEVELS."""
     rows = build.load(order)
     levels = _levels(rows, report)
+    start_s = _start_s(rows)
+    series = []
     if not name and 1 < len(levels) <= MOST_LEVELS:
         by = list(levels[0].tags)
         separate.derive(rows, by)
         places = rows.places(by)
-        room = POINTS // len(levels)
-        series = [_series(level_name(it.tags), rows.take(places[tuple(it.tags.values())]), it, room) for it in levels]
+        for level in levels:
+            at = places[tuple(level.tags.values())]
+            series.append(_series(level_name(level.tags), rows.take(at), level, start_s[at], POINTS // len(levels)))
     else:
-        series = [_series(name, rows, report, POINTS // 2 if name else POINTS)]
+        series.append(_series(name, rows, report, start_s, POINTS // sides))
     errors = [_vetted(error, rows) for error in report.errors]
-    return Sketch(report, series, levels, _slowest(rows), errors, _warnings(rows, report))
+    return Sketch(report, series, levels, _slowest(rows, start_s), errors, _warnings(rows, report))

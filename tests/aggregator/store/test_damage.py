@@ -11,6 +11,7 @@ import pytest
 
 from aggregator.model.record import Record
 from aggregator.store import journal, record_bytes, roster
+from aggregator.store.about import About
 from aggregator.store.appender import Appender
 from aggregator.store.rows import to_join
 from tests.aggregator.runs import backlog, contents, send, send_units
@@ -104,7 +105,7 @@ def test_a_week_at_one_request_a_second_keeps_few_files_and_rewrites_each_row_se
 @pytest.mark.parametrize("keep_text", [True, False])
 def test_many_tiny_units_make_few_files_and_are_counted_in_few_steps(tiny, tmp_path, keep_text):
     backlog(tiny, tmp_path, [], keep_text=keep_text)
-    appender = Appender(tmp_path / "writers", roster.here(), not keep_text)
+    appender = Appender(tmp_path / "writers", roster.here(None, About()), not keep_text)
     appender.publish("0" * 32)
     for second in range(20_000):
         (batch := journal.Batch()).add(
