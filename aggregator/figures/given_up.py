@@ -43,7 +43,10 @@ def _cut_short(rows: pa.Table, origins: Origins) -> Mask:
     for at in tests.each(np.flatnonzero(tests.requests.placed)):
         if gave_up[at].any():
             last = _at_the_end(tests.requests, at, is_cut)
-            found[last] = ~hung(silent_ms[last], e2e_ms[at[ok[at]]])  # or it timed out, with nothing left to send
+            # A long silence may be a timeout with nothing left to send. But a timeout ends requests as they began.
+            starts = tests.requests.start[last]
+            were_stopped = len(last) > 0 and np.ptp(starts) > 2 * _STOPPING_NS
+            found[last] = were_stopped | ~hung(silent_ms[last], e2e_ms[at[ok[at]]])
     found &= gave_up
     return found
 

@@ -83,7 +83,7 @@ def levels(rows: RowSet) -> list[str]:
     if not why or len(tests) > separation.FEW_LEVELS:
         return []
     by = why.by
-    if set(by).intersection(DERIVED_TAGS):  # the user's own names are better than ours, if they tell as much
+    if TEST_NUMBER in by:  # the user's own names are better than a number, if they tell as much
         named = [name for name in sorted(rows.known_tags - {*LOAD_TAGS, "source"}) if _names_tests(rows, name, tests)]
         stated = [name for name in by if name not in DERIVED_TAGS]
         derive(rows, [MEASURED])

@@ -91,6 +91,11 @@ def aiperf(programs):
     return cached("aiperf", partial(_install_tool, "aiperf==0.13.0")) / "env/bin/aiperf"
 
 
+@pytest.fixture(scope="session")
+def guidellm(programs):
+    return cached("guidellm", partial(_install_tool, "guidellm==0.8.1")) / "env/bin/guidellm"
+
+
 @pytest.fixture(autouse=True)
 def _no_proxy(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")

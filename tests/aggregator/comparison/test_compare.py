@@ -281,3 +281,38 @@ def test_tags_stay_text_in_the_terminal(tmp_path, tiny):
     path = run(tmp_path / "[bold]a", 1, count=20, tags={"t": "[red]\x1b[2J"})
     text = str(compare(path, path, tokenizer=tiny, by="t", fail_on="tpot_ms.p50:5%"))
     assert "\x1b" not in text and "t=[red]\\x1b[2J" in text and "[bold]a" in text
+
+
+def test_any_number_of_runs_are_set_against_the_first(tiny, tmp_path):
+    for seed, (name, slower) in enumerate({"base": 1, "same": 1, "slow": 1.3, "fa|st": 0.7}.items()):
+        run(tmp_path / name, seed, slower=slower)
+
+    def compared(*arguments, status):
+        return tokenlane("compare", *arguments, "-t", tiny, "--fail-on", "tpot_ms.p50:5%", cwd=tmp_path, status=status)
+
+    data = json.loads(compared("base", "same", "slow", "fa|st", "--json", status=1).stdout)
+    assert (data["passed"], data["complete"]) == (False, True)
+    assert [it["changes"]["tpot_ms.p50"]["verdict"] for it in data["comparisons"]] == [
+        "within noise",
+        "worse",
+        "better",
+    ]
+    assert data["comparisons"][1] == json.loads(compared("base", "slow", "--json", status=1).stdout)
+    assert data["comparisons"][2]["changes"]["throughput.total_tokens_per_s"]["verdict"] == "better"
+    done = compared("base", "same", "slow", "fa|st", "--format", "markdown", status=1)
+    assert done.stdout.count("| --- |") == 1 and done.stdout.count("| fa\\|st |") == done.stdout.count("| slow |") > 6
+    assert done.stderr.count("gate failed") == 1 and "with slow as B" in done.stderr
+    assert compared("base", "same", "fa|st", status=0).stdout.count("95% interval") == 1
+
+
+def test_a_cost_is_worse_when_it_rises(tiny, tmp_path):
+    a, b = run(tmp_path / "a", 1), run(tmp_path / "b", 2, slower=1.5)
+    gate = "cost_per_million_output_tokens:10%"
+    found = compare(a, b, tokenizer=tiny, cost_per_hour=2, fail_on=[gate, "total_tokens_per_s:60%"])
+    assert [(it.verdict, it.result) for it in found.gates] == [("worse", "failed"), ("worse", "passed")]
+    assert found.gates[0].b / found.gates[0].a == pytest.approx(found.gates[1].a / found.gates[1].b)
+    assert "| Cost of 1M out |" in found.to_markdown()
+    assert compare(b, a, tokenizer=tiny, cost_per_hour=2, fail_on=gate).passed
+    assert not any("cost" in figure for figure in compare(a, b, tokenizer=tiny).changes)
+    with pytest.raises(SetupError, match="--cost-per-hour"):
+        compare(a, b, tokenizer=tiny, fail_on=gate)

@@ -50,6 +50,8 @@ class Handler(BaseHTTPRequestHandler):
         self.server.bodies.append(body)
         if self.server.reply:
             self.scripted(self.server.reply)
+        elif how == "lost":
+            self.whole(404, {})
         elif path.startswith("/moved"):
             self.whole(307, {}, Location=path.removeprefix("/moved"))
         elif how == "busy" or (how == "busy once" and len(self.server.bodies) == 1):

@@ -2,21 +2,20 @@ import io
 
 from rich.console import Console
 
-from aggregator.render import report_text, terminal
+from aggregator.render import layout, report_text, terminal
 from tests.aggregator.report.records import audited, closed_loop
 from tests.support import MS, record
 
 
 def shown(report):
     """Return the lines after the heading, which has a path."""
-    return terminal.as_text(report_text.render(report)).partition("\n\n")[2].splitlines()
+    return terminal.as_text(layout.render(report_text.sections(report))).partition("\n\n")[2].splitlines()
 
 
 def test_a_healthy_run_is_short(run_of):
     lines = shown(run_of(closed_loop(20, 5)).report())
-    assert [line[:17].rstrip().split("  ")[0] for line in lines[2:10]] == [
+    assert [line[:17].rstrip().split("  ")[0] for line in lines[2:9]] == [
         *("ISL (tokens)", "OSL (tokens)", "Reusable tokens", "TTFT (ms)", "TPOT (ms)", "E2E (ms)", "Chunk gap (ms)"),
-        "Tokens/s per user",
     ]
     assert len(lines) <= 20
 
@@ -45,6 +44,6 @@ def test_users_text_stays_text(run_of):
 
 def test_a_terminal_without_unicode_gets_ascii(run_of):
     file = io.TextIOWrapper(io.BytesIO(), "ascii")
-    terminal.show(report_text.render(run_of(closed_loop(2, 10)).report()), Console(file=file))
+    terminal.show(layout.render(report_text.sections(run_of(closed_loop(2, 10)).report())), Console(file=file))
     file.seek(0)
     assert "Concurrency     @@@@@@@@@@ peak 2.00" in file.read()

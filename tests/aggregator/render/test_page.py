@@ -1,3 +1,4 @@
+import itertools
 import json
 import re
 import shutil
@@ -6,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from aggregator.figures.definitions import DEFINITIONS
-from aggregator.render.page import html, redact, sketch
+from aggregator.model.codes import Code
+from aggregator.render.page import html, redact, sketch, wording
 from tests.aggregator.comparison.simulated import records, run
 from tests.aggregator.readers import samples
 from tests.fixtures import fixture
@@ -275,7 +277,7 @@ def test_a_phone_shows_what_decides_and_keeps_row_names(visit, eight_levels):
     name, share, speed = (page.locator("#load .best td").nth(n) for n in range(3))
     assert share.inner_text() == "100.0%" and speed.bounding_box()["x"] + speed.bounding_box()["width"] < 375
     left = name.bounding_box()["x"]
-    assert page.locator("#load .card").evaluate("card => (card.scrollLeft = 400, card.scrollLeft)") == 400
+    assert page.locator("#load .card").evaluate("card => (card.scrollLeft = 200, card.scrollLeft)") == 200
     assert name.bounding_box()["x"] == pytest.approx(left, abs=1)
     hidden = "cards => cards.filter(it => it.scrollWidth > it.clientWidth && !it.previousElementSibling.offsetHeight)"
     assert page.locator("div.card").evaluate_all(hidden) == [] and page.locator("#load .cue").is_visible()
@@ -295,12 +297,12 @@ def test_dark_mode_has_light_text_and_print_loses_no_column(visit, eight_levels)
     assert max(table.bounding_box()["width"] for table in page.locator("table").all()) <= 718
 
 
-def test_an_estimate_is_marked_in_the_headline_and_counts_have_whole_ticks(visit, reported):
+def test_an_estimate_is_marked_in_the_headline_and_requests_in_flight_have_whole_ticks(visit, reported):
     lines = [record(str(n), 1000 * n, usage={"prompt_tokens": 9, "completion_tokens": 500}) for n in range(20)]
     page = visit(reported([*lines, record("bad", status=500)], counts="server"))
     assert "an estimate for 20 of 20" in page.locator(".tile", has_text="TPOT").inner_text()
-    ticks = page.locator('svg[aria-label^="Failed requests"] text').all_text_contents()
-    assert "1" in ticks and not any("." in tick for tick in ticks)
+    ticks = page.locator('svg[aria-label^="Requests in flight"] text').all_text_contents()
+    assert "0" in ticks and not any("." in tick for tick in ticks)
 
 
 def test_a_change_past_its_track_is_drawn_at_the_end():
@@ -321,3 +323,138 @@ def test_two_sweeps_are_headed_by_their_levels(visit, tmp_path, tiny):
     failed, passed = page.locator("#gates p").all_inner_texts()
     assert "Gate failed: TPOT (ms) mean at concurrency=2" in failed and "holds in every group" in passed
     assert page.locator("#changes table").count() == 2 and "several_load_levels" not in page.inner_text("body")
+
+
+@pytest.fixture(scope="module")
+def three_engines(tiny, tmp_path_factory):
+    """Every column that a table can have, and a test that failed at a steady rate."""
+    lines = []
+    for place, (engine, users) in enumerate(itertools.product(("vllm", "sglang", "llama.cpp"), (2, 4, 8, 16))):
+        slower, tags = 1 + users / (4 << place // 4), {"engine": engine, "concurrency": users}
+        usage = {"prompt_tokens": 9, "completion_tokens": 5, "prompt_tokens_details": {"cached_tokens": 4}}
+        lines += records(place, 40, slower, users, begin_ms=place * 1e5, tags=tags, usage=usage)
+    path = write_lines(tmp_path_factory.mktemp("engines") / "sweep", lines)
+    report = open_run(path, tokenizer=tiny).report(
+        slo="tpot_ms:48",
+        attainment="90%",
+        gpus=2,
+        cost_per_hour=3,
+        title=MARKUP,
+        meta={"<i>": "<u>"},
+        require="capacity.output_tokens_per_s>=1",
+        by=["engine", "concurrency"],
+    )
+    report.write_html(path.with_suffix(".html"))
+    return path.with_suffix(".html")
+
+
+def strokes(chart):
+    """Return the colour and the x of each point of each thick line of a chart."""
+    found = chart.locator("path[clip-path]").evaluate_all(
+        "all => all.map(it => [it.style.stroke, it.style.strokeWidth, it.style.strokeDasharray, it.getAttribute('d')])"
+    )
+    lines = [(colour, path) for colour, width, dashes, path in found if float(width or 1) > 1.1 and not dashes]
+    return [(colour, [float(x) for x in re.findall(r"[ML] (\S+)", path)]) for colour, path in lines]
+
+
+def test_three_sweeps_are_ranked_and_have_a_line_each(visit, three_engines):
+    page = visit(three_engines)
+    assert page.inner_text("h1") == MARKUP and "<i>=<u>" in page.inner_text("#about")
+    rows = [row.split("\t")[:3] for row in page.locator("#ranking tr").all_inner_texts()[1:]]
+    assert rows == [
+        ["llama.cpp", "1", "at least concurrency=16"],
+        ["sglang", "2", "concurrency=8"],
+        ["vllm", "3", "concurrency=4"],
+    ]
+    lines = strokes(page.locator('#load svg[aria-label^="TPOT"]'))
+    assert len({colour for colour, _ in lines}) == len(lines) == 3
+    assert all(len(xs) == 4 and xs == sorted(xs) for _, xs in lines)  # no zigzag
+    assert page.locator("#load .legend span").count() == page.locator("#load .best").count() == 3
+
+
+def test_a_sweep_s_levels_follow_one_another_on_one_clock(visit, eight_levels):
+    page = visit(eight_levels)
+    spans = strokes(page.locator('#timeline svg[aria-label^="Requests in flight"]'))
+    assert len(dict(spans)) == 8
+    for (_, earlier), (_, later) in itertools.pairwise(spans):
+        assert max(earlier) == pytest.approx(min(later), abs=0.01)
+    dots = page.locator('#timeline svg[aria-label^="TTFT"] use[style*="fill:"]')
+    places = dots.evaluate_all("all => all.map(it => [it.style.fill, it.x.baseVal.value])")
+    own = [(dict(spans)[colour], x) for colour, x in places if colour in dict(spans)]
+    assert len(own) == 800 and all(min(span) - 0.01 <= x <= max(span) for span, x in own)
+
+
+def test_each_tile_of_a_sweep_is_of_one_named_level(visit, reported):
+    usage = {"prompt_tokens": 9, "completion_tokens": 500}
+    lines = [it for n in (1, 4) for it in records(n, 10 * n, users=n, begin_ms=n * 1e5, tags={"users": n}, usage=usage)]
+    page = visit(reported(lines, counts="server"))
+    tiles = page.locator("#headline .tile").all_inner_texts()
+    assert len(tiles) == 6 and all(tile.endswith("users=4") for tile in tiles)
+    assert "an estimate for 40 of 40" in tiles[2]
+
+
+def test_failures_are_drawn_as_a_rate(visit, reported):
+    lines = [record(str(n), 100 * n, status=500 if n % 2 else None) for n in range(238)]
+    page = visit(reported(lines, slice="10s"))  # the last slice is 14 s wide
+    [path] = page.locator('svg[aria-label^="Failed requests/s"] path[style*="stroke-width: 1.4"]').all()
+    heights = [float(y) for y in re.findall(r"[ML] \S+ (\S+)", path.get_attribute("d"))]
+    assert len(heights) >= 4 and max(heights) - min(heights) < 6  # of a chart 125 high
+
+
+def test_compared_sweeps_state_their_limits_and_have_a_line_each(visit, tmp_path, tiny):
+    for seed, name in enumerate("abc"):
+        levels = [records(seed, 20, 1 + seed, n, begin_ms=n * 1e5, tags={"users": n}) for n in (1, 2, 4)]
+        write_lines(tmp_path / name, [line for lines in levels for line in lines])
+    for names in ("ab", "abc"):
+        flags = ["-t", tiny, "--slo", "tpot_ms:30", "--attainment", "90%", "--html", "page.html"]
+        tokenlane("compare", *names, *flags, cwd=tmp_path)
+        page = visit(tmp_path / "page.html")
+        said = page.inner_text("#capacity")
+        assert "TPOT within 30 ms; a level passes if 90% do" in said and said.count("Capacity of") == len(names)
+        assert len(dict(strokes(page.locator('#load svg[aria-label^="TPOT"]')))) == len(names)
+        assert page.locator("#changes table").count() == 3
+
+
+@pytest.mark.parametrize("width", [375, 800, 1000, 1100, 1200, 1300, 1600])
+def test_a_table_says_so_exactly_when_it_scrolls(visit, three_engines, width):
+    page = visit(three_engines)
+    page.set_viewport_size({"width": width, "height": 800})
+    page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    seen = page.locator("div.card").evaluate_all(
+        "all => all.map(it => [it.scrollWidth > it.clientWidth, it.previousElementSibling.offsetHeight > 0])"
+    )
+    assert all(scrolls == says for scrolls, says in seen)
+    assert width > 1000 or any(scrolls for scrolls, _ in seen)
+
+
+def test_a_printed_page_has_no_text_under_8_pt(visit, three_engines, tmp_path, tiny):
+    sizes = """() => [...document.querySelectorAll("main *")]
+        .filter(it => it.checkVisibility() && [...it.childNodes].some(node => node.nodeType == 3 && node.data.trim()))
+        .map(it => parseFloat(getComputedStyle(it).fontSize) * (it.ownerSVGElement?.getScreenCTM().a ?? 1) * 0.75)"""
+    a, b = run(tmp_path / "a", 1), run(tmp_path / "b", 2, slower=3)
+    for result in (three_engines, compare(a, b, tokenizer=tiny)):
+        page = visit(result)
+        page.emulate_media(media="print")
+        page.set_viewport_size({"width": 718, "height": 1000})  # A4, less the page's margins
+        assert min(page.evaluate(sizes)) >= 8
+        assert page.evaluate("document.documentElement.scrollWidth") == 718  # or the browser would shrink it all
+
+
+def test_a_page_spells_out_its_terms_and_gives_advice_in_words(visit, three_engines, reported):
+    lines = [
+        record(str(n), 1000 * n, tags={"users": 1 + n // 5}, finish_reason="stop" if n else None) for n in range(9)
+    ]
+    report = reported(lines, require="ttft_ms.p99<1")
+    assert "--" in str(report)
+    for result in (three_engines, report, compare(report, report)):
+        text = visit(result).inner_text("body")
+        assert not re.search(r"--[a-z]|tokenlane [a-z]|_ms\b|_per_s", text)
+        for words in ("time to first token", "time per output token", "end-to-end", "input and output length"):
+            assert words in text
+    assert "Run a longer test" in text and "p1 is the slow end" in visit(report).inner_text("#speed")
+
+
+def test_no_warning_reaches_a_page_with_a_flag_in_it():
+    for code in Code:
+        said = wording.in_words(re.sub(r"{flags}", "--by a --by b", code.message), code)
+        assert not re.search(r"--[a-z]|tokenlane [a-z]| -t\b", said), said

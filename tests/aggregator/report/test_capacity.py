@@ -8,7 +8,7 @@ import pytest
 
 from tests.fixtures import fixture
 from tests.models import shared
-from tests.support import codes, record, report, tokenlane, write_lines
+from tests.support import record, report, tokenlane, write_lines
 from tokenlane import Aggregator, SetupError, compare, open_run
 
 SLO = "ttft_ms:200"
@@ -94,10 +94,100 @@ def test_requests_that_a_levels_end_cut_short_are_no_misses_unless_they_were_lat
 def test_what_is_not_one_sweep_has_no_capacity(run_of, report_of):
     assert run_of(level(4)).report(slo=SLO).peak is None
     both = [it for model in "ab" for n in (1, 2) for it in level(n, model=model)]
-    data = report_of(both, slo=SLO, by=["model", "concurrency"])
-    assert data["capacity"] is None and "several_sweeps" in codes(data)
     apart = [it for n in (1, 2, 4, 8) for it in level(n, model=n > 2)]
-    assert "several_sweeps" in codes(report_of(apart, slo=SLO, by=["model", "concurrency"]))
+    lopsided = [it for n in (1, 2, 4) for it in level(n, model=n > 2)]
+    for lines in (both, apart, lopsided):
+        data = report_of(lines, slo=SLO, by=["model", "concurrency"])
+        assert (data["capacity"], data["peak"], len(data["sweeps"])) == (None, None, 2)
+
+
+def engines(tag="concurrency", loads=(1, 2, 4, 8), **limits):
+    """Each engine is late at the loads past its limit. They run an hour apart."""
+    lines = []
+    for hour, (engine, most) in enumerate(limits.items()):
+        for line in (it for n in loads for it in level(n, late=10 * (n > most), each=20, tag=tag, engine=engine)):
+            for timed in (line, *line["chunks"]):
+                timed |= {key: value + hour * 36 * 10**12 for key, value in timed.items() if key.endswith("_ns")}
+            line["request"] = line["request"] | {"model": f"org/{engine}"}
+            lines.append(line)
+    return lines
+
+
+@pytest.mark.parametrize(
+    ("tag", "by", "names"),
+    [
+        ("concurrency", ["engine", "concurrency"], ["engine", "concurrency"]),
+        ("concurrency", ["concurrency", "engine"], ["engine", "concurrency"]),
+        ("concurrency", ["model", "concurrency"], ["model", "concurrency"]),
+        ("concurrency", [], ["engine", "concurrency"]),
+        ("step", ["engine", "step"], ["engine", "step"]),
+        ("step", ["engine", "measured_concurrency"], ["engine", "measured_concurrency"]),
+    ],
+)
+def test_three_configurations_at_four_loads_have_three_capacities(run_of, tag, by, names):
+    found = run_of(engines(tag, a=2, b=8, c=4)).report(slo=SLO, by=by, require="capacity.output_tokens_per_s>=30")
+    which, load = names
+    assert [(it.tags[which][-1], it.capacity.tags[load], it.capacity.verdict) for it in found.sweeps] == [
+        ("b", "8", "highest_passes"),
+        ("c", "4", "found"),
+        ("a", "2", "found"),
+    ]
+    assert [it.capacity.output_tokens_per_s for it in found.sweeps] == [80, 40, 20]
+    assert {it.peak.tags[load] for it in found.sweeps} == {"8"} and found.capacity is None
+    assert [(gate.tags[which][-1], gate.result) for gate in found.gates] == [
+        ("b", "passed"),
+        ("c", "passed"),
+        ("a", "failed"),
+    ]
+    assert set(found.unpooled.by) >= set(names)
+    text = str(found)
+    assert text.index("rank") < text.index("Capacity") < text.index("flight") < text.index("All levels")
+
+
+def test_sweeps_are_ranked_by_peak_without_limits_and_last_with_no_capacity(run_of, tmp_path):
+    run = run_of(engines(a=0, b=1) + engines(loads=[16], _=0, __=0, c=16)[640:])
+    by = ["engine", "concurrency"]
+    assert run.report(by=by).sweeps[0].tags == {"engine": "c"}
+    found = run.report(slo=SLO, by=by, require="capacity.concurrency>=1")
+    assert [it.tags["engine"] for it in found.sweeps] == ["c", "b", "a"]
+    assert (found.gates[-1].result, found.gates[-1].reason) == ("failed", "no level meets the limits")
+
+
+def test_a_file_for_each_configuration_is_a_sweep_each(tmp_path, tiny):
+    lines = engines(a=2, b=4)
+    files = [write_lines(tmp_path / name, [it for it in lines if it["tags"]["engine"] == name]) for name in "ab"]
+    found = open_run(*files, tokenizer=tiny).report(slo=SLO, by=["source", "concurrency"])
+    assert [(it.tags["source"][-1], it.capacity.tags["concurrency"]) for it in found.sweeps] == [("b", "4"), ("a", "2")]
+
+
+def test_by_takes_a_column_unless_a_tag_has_its_name(run_of):
+    lines = [record("a", status=500), record("b", 1, tokens=3), record("c", 2, tags={"osl": "mine"})]
+    run = run_of(lines)
+    assert [(it.tags["status"], it.requests.total) for it in run.report(by=["status"]).groups] == [
+        ("failed", 1),
+        ("ok", 2),
+    ]
+    assert [it.tags["osl"] for it in run.report(by=["osl"]).groups] == ["mine", None]
+
+
+def test_a_price_gives_the_cost_of_tokens_at_every_level(run_of):
+    run = run_of(sweep())
+    found = run.report(slo=SLO, cost_per_hour=3.6, require="capacity.cost_per_million_output_tokens<=25")
+    assert found.passed and found.capacity.cost_per_million_output_tokens == pytest.approx(1000 / 40)
+    for rates in (level.throughput for level in found.levels):
+        assert rates.cost_per_million_total_tokens == pytest.approx(1000 / rates.total_tokens_per_s)
+    assert found.throughput.cost_per_million_output_tokens is None  # a sweep has no rate in common
+    assert "25.00 for a million tokens out" in " ".join(str(found).split())
+    assert run.report().levels[0].throughput.cost_per_million_output_tokens is None
+    with pytest.raises(SetupError, match="--cost-per-hour"):
+        run.report(require="cost_per_million_total_tokens<1")
+
+
+def test_a_user_s_speed_is_shown_at_its_slow_end(run_of):
+    found = run_of([record(str(n), n, tpot_ms=100 if n < 20 else 10) for n in range(100)]).report()
+    speed = found.metrics.tokens_per_s_per_user
+    assert (speed.p1, speed.p10, speed.p50, speed.p99) == pytest.approx((10, 10, 100, 100))
+    assert "Speed per user  p50 100.0, p10 10.00, p1 10.00 tokens/s; p1 is the slow end" in str(found)
 
 
 def test_the_real_sweep_of_vllms_rust_client():

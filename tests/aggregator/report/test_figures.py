@@ -51,7 +51,8 @@ def test_chosen_percentiles_apply_everywhere(run_of):
     lines = [record(str(n), ttft_ms=n + 1, tags={"t": "x"}) for n in range(101)]
     data = run_of(lines, definition="all").report(percentiles="25,99.9", by="t").to_dict()
     for part in (data, data["groups"][0], data["definitions"]["vllm"], data["definitions"]["vllm"]["groups"][0]):
-        assert all(list(summary)[6:] == ["p25", "p99.9"] for summary in part["metrics"].values())
+        for name, summary in part["metrics"].items():
+            assert list(summary)[6:] == ["p25", "p99.9", *["p50", "p10", "p1"] * (name == "tokens_per_s_per_user")]
         assert (part["metrics"]["ttft_ms"]["p25"], part["metrics"]["ttft_ms"]["p99.9"]) == pytest.approx((26, 100.9))
 
 

@@ -61,7 +61,7 @@ def test_pages_show_no_pooled_rate_or_timeline(run_of, tmp_path):
     for result, timeline in ((many, True), (compare(many, many), False), (few, True)):
         result.write_html(tmp_path / "page")
         page = (tmp_path / "page").read_text()
-        assert ("separate tests share no time" not in page) == timeline and "Overall" not in page
+        assert ("Requests in flight" in page) == timeline and "Overall" not in page
         assert ("no throughput or timeline in common" in page) == timeline  # sweeps are compared level by level
 
 

@@ -143,3 +143,14 @@ def test_requests_that_had_hung_fail_though_nothing_follows_them(tiny, answered_
                 request.chunk(" a", t_ns=29 * 10**9)
             request._stop(30 * 10**9, on_purpose=False)
         assert (agg.drain().requests.failed, agg.drain().requests.unfinished) == (failed, 80 - failed)
+
+
+@pytest.mark.parametrize(("each_waits", "failed"), [(True, 9), (False, 0)], ids=["timeouts", "the level's end"])
+def test_a_queue_that_is_dropped_all_at_once_did_not_time_out(tiny, each_waits, failed):
+    """As when GuideLLM ends a level that sent more than the server could begin."""
+    with Aggregator(tiny, live="off", shards=0) as agg:
+        agg.request({"prompt": "a"}, t_ns=0).finish(t_ns=900 * MS)
+        for n in range(1, 10):
+            agg.request({"prompt": "a"}, t_ns=500 * n * MS)._stop((9000 + 500 * n * each_waits) * MS, False)
+        requests = agg.drain().requests
+    assert (requests.failed, requests.unfinished) == (failed, 9 - failed)
