@@ -4,17 +4,19 @@ import logging
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TypeGuard, Unpack
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import groupby, islice
+from typing import Any, Unpack
 
 import msgspec
 
 from shards.engines import backends, seams
 from shards.engines.prefix_cache import Piece, PrefixCache
 from shards.engines.prints import PRINT_BYTES
-from shards.errors import BadTokenizer, TokenError
+from shards.errors import BadTokenizer, Counts, TokenError
 from shards.inputs import (
     MAX_CHARS,
+    MAX_PIECES,
     Control,
     Marked,
     Note,
@@ -26,7 +28,8 @@ from shards.inputs import (
     Turn,
     Verbatim,
     converted,
-    join_runs,
+    in_groups,
+    joined_text,
     of_ids,
     too_large,
 )
@@ -62,9 +65,8 @@ class TokenCounter:
         from shards.chat.servers.table import SERVERS
 
         self.server = options["server"] or "none"
-        binding = bind(name, options, SERVERS[self.server].loading)
+        self._binding = binding = bind(name, options, SERVERS[self.server].loading)
         date = today(options)
-        self._binding = binding
         self._backend = backends.Backend(options["backend"], name, binding.vocabulary)
         self._recognize = options["special_tokens"] == "recognize"
         self._model = Model(binding, date, bool(options["chat_template"]))
@@ -74,9 +76,8 @@ class TokenCounter:
                 self._model.template(None, False)
             except TokenError as error:
                 raise BadTokenizer(f"the chat template {path} is not valid Jinja ({error})") from None
-        is_cached = not options["no_cache"]
-        cuts = seams.find(binding.vocabulary) if is_cached else None
-        self._cache = PrefixCache(self._backend.count, self._backend.prints, cuts, is_cached)
+        cuts = None if options["no_cache"] else seams.find(binding.vocabulary)
+        self._cache = PrefixCache(self._backend.count, self._backend.prints, cuts, not options["no_cache"])
         self._lock = threading.Lock()
         _counters.add(self)
         self.digest = binding.digest()
@@ -105,106 +106,77 @@ class TokenCounter:
             raise TypeError("count takes a list of inputs")
         inputs = list(inputs)  # before the lock, since a generator may use this counter too
         with self._lock:
-            # Each kind is finished before the next begins, which keeps its code in the CPU's cache.
-            marked = iter([*self._marked([item for item in inputs if type(item) is Marked])])
-            printed = iter([*self._printed([item for item in inputs if type(item) is Printed])])
-            others = [item for item in inputs if type(item) not in (Marked, Printed)]
-            counted = iter(self._counted([item if _is_short_text(item) else self._prompts(item) for item in others]))
-            by_kind: dict[type, Iterator[int | TokenError]] = {Marked: marked, Printed: printed}
-            return [next(by_kind.get(type(item), counted)) for item in inputs]
+            return list(in_groups(lambda items, way: way(items), list(map(self._routed, inputs))))
 
-    def _marked(self, items: list[Marked]) -> Iterator[int | TokenError]:
-        each = [self._prompts(item.item) for item in items]
-        pieces = [self._pieces(prompts) for prompts in each]
-        links = iter(self._cache.links([it for it in pieces if it is not None]))
-        for item, prompts, own in zip(items, each, pieces, strict=True):
-            link = None if own is None else next(links)
-            if link is None or isinstance(link, TokenError) or isinstance(prompts, TokenError):
-                yield self._counted([prompts])[0]
+    def _routed(self, item: Input) -> tuple[Any, Callable[[list[Any]], Iterable[int | TokenError]]]:
+        """Return what is to be counted of an input, and the function that counts all such at once."""
+        if type(item) is str and len(item) <= kimi_cuts.RUN:  # it needs no cut, and is the commonest input
+            return item, self._texts
+        try:
+            prompts = self._prompts(item)
+        except TokenError as error:
+            return error.with_traceback(None), list  # an error is its own result
+        if type(item) is Printed:
+            return (item, *prompts), self._printed
+        # Where a server leaves some tokens out of its count, `tokens` is negative.
+        if type(item) is Marked and len(prompts) == 1 and prompts[0].tokens >= 0:
+            return (item, *prompts), self._marked
+        return prompts, self._counted
+
+    def _texts(self, texts: list[str]) -> Counts:
+        return self._cache.count(texts, self._recognize)
+
+    def _counted(self, inputs: list[list[Prompt]]) -> Counts:
+        segments = [segment for prompts in inputs for prompt in prompts for segment in prompt.segments]
+        counts = in_groups(self._cache.count, segments)
+        return [_length(prompts, counts) for prompts in inputs]
+
+    def _marked(self, pairs: list[tuple[Marked, Prompt]]) -> Iterator[int | TokenError]:
+        links = self._cache.links([self._pieces(prompt) for _, prompt in pairs])
+        for (item, prompt), link in zip(pairs, links, strict=True):
+            if isinstance(link, TokenError):
+                yield from self._counted([[prompt]])
                 continue
-            [prompt] = prompts
-            if prompt.limit is not None and prompt.limit < link[0]:
-                yield _noted(prompt.limit, prompt.notes)
-                continue
-            item.link = link
-            yield _noted(link[0], prompt.notes)
+            length = prompt.truncate(link[0])
+            item.link = link if length == link[0] else None
+            yield _noted(length, prompt.notes)
 
-    def _printed(self, items: list[Printed]) -> Iterator[int | TokenError]:
-        special = self._recognize
-        each = [item.item if _is_short_text(item.item) else None for item in items]
-        texts = [text for text in each if text is not None]
-        self._cache.asked += sum(map(len, texts))
-        short = iter(self._backend.prints(texts, special))
-        for item, text in zip(items, each, strict=True):
-            found = self._prints(self._prompts(item.item)) if text is None else next(short)
-            if isinstance(found, TokenError):
-                yield found
-            else:
-                item.prints = found
-                yield len(found) // PRINT_BYTES
-
-    def _prints(self, prompts: list[Prompt] | TokenError) -> bytes | TokenError:
-        if isinstance(prompts, TokenError):
-            return prompts
-        found = []
-        for piece in self._pieces(prompts) or ():
-            prints = piece if isinstance(piece, bytes) else self._backend.prints([piece[0]], piece[1])[0]
+    def _printed(self, pairs: list[tuple[Printed, Prompt]]) -> Iterator[int | TokenError]:
+        each = self._cache.prints([self._pieces(prompt) for _, prompt in pairs])
+        for (item, _), prints in zip(pairs, each, strict=True):
             if isinstance(prints, TokenError):
-                return prints
-            found.append(prints)
-        return b"".join(found)
+                yield prints
+            else:
+                item.prints = prints
+                yield len(prints) // PRINT_BYTES
 
-    def _pieces(self, prompts: list[Prompt] | TokenError) -> list[Piece] | None:
+    def _pieces(self, prompt: Prompt) -> Sequence[Piece]:
         """Return the texts and the other tokens of one prompt, in order."""
-        if isinstance(prompts, TokenError) or len(prompts) != 1:
-            return None
-        [prompt] = prompts
         if not prompt.tokens:
-            return [*prompt.segments]
-        ids = prompt.ids or {}
-        pieces: list[Piece] = [bytes(PRINT_BYTES * (prompt.tokens - sum(map(len, ids.values()))))]
-        for place, segment in enumerate([*prompt.segments, None]):
-            if place in ids:
-                pieces.append(self._backend.table.of(ids[place]))
-            if segment:
-                pieces.append(segment)
-        return pieces
+            return prompt.segments
+        unknown = bytes(PRINT_BYTES * (prompt.tokens - sum(map(len, prompt.ids.values()))))
+        known = ((self._backend.table.of(part), None) if isinstance(part, list) else part for part in prompt.parts())
+        return [(unknown, None), *known]
 
     def count_as(self, request: Request, count: int, servers: list[str]) -> list[int | TokenError]:
         """Count a request again as other servers would. `count` is ours, which spares encoding the same text again."""
         found: list[int | TokenError] = []
         with self._lock:
-            ours, *others = [self._prompts(Request(request.body, server)) for server in (request.server, *servers)]
-            for theirs in others:
+            (ours, _), *others = [self._routed(Request(request.body, server)) for server in (request.server, *servers)]
+            for theirs, way in others:
                 match ours, theirs:
                     case [Prompt(limit=None) as one], [Prompt(limit=None) as other] if one.segments == other.segments:
                         found.append(count - one.tokens + other.tokens)
                     case _:
-                        found += self._counted([theirs])
+                        found += way([theirs])
         return found
 
-    def _counted(self, inputs: list[Any]) -> list[int | TokenError]:
-        """Give the engine all the texts at once. An input is a short text, a list of prompts or an error."""
-        texts: tuple[list[str], list[str]] = ([], [])  # where special tokens are literal, and where they are recognized
-        for item in inputs:
-            if type(item) is str:
-                texts[self._recognize].append(item)
-            elif type(item) is list:
-                for prompt in item:
-                    for text, special in prompt.segments:
-                        texts[special].append(text)
-        counts = [iter(self._cache.count(texts[special], special)) for special in (False, True)]
-        return [next(counts[self._recognize]) if type(item) is str else _length(item, counts) for item in inputs]
-
-    def _prompts(self, item: Any) -> list[Prompt] | TokenError:
-        try:
-            prompts = self._read(item)
-        except TokenError as error:
-            return error.with_traceback(None)
+    def _prompts(self, item: Input) -> list[Prompt]:
+        prompts = self._read(item)
         for prompt in prompts:
-            size = sum(len(text) for text, _ in prompt.segments)
+            size = sum([len(text) for text, _ in prompt.segments])
             if size > MAX_CHARS:
-                return too_large(size, MAX_CHARS, "characters")
+                raise too_large(size, MAX_CHARS, "characters")
             if size > kimi_cuts.RUN:
                 cut = self._binding.cut
                 prompt.segments = [(piece, special) for text, special in prompt.segments for piece in cut(text)]
@@ -214,6 +186,8 @@ class TokenCounter:
         match item:
             case str():
                 return [Prompt([(item, self._recognize)])]
+            case Marked() | Printed():
+                return self._read(item.item)
             case Request():
                 return self._renderers[item.server or self.server].request(item.body)
             case Turn():
@@ -243,11 +217,11 @@ class TokenCounter:
         with self._lock:
             [prompt, *_] = self._read(item)
         names = dict(self._binding.vocabulary.tokens()) if prompt.ids else {}
-        found: list[str] = []
-        for place, (text, _) in enumerate([*prompt.segments, ("", False)]):
-            ids = (prompt.ids or {}).get(place, [])
-            found += b"".join([names.get(id, b"<%d>" % id) for id in ids]).decode(errors="replace"), text
-        return "".join(found)
+
+        def spelled(ids: list[int]) -> str:
+            return b"".join(names.get(id, b"<%d>" % id) for id in ids).decode(errors="replace")
+
+        return "".join(spelled(part) if isinstance(part, list) else part[0] for part in prompt.parts())
 
     def encode(self, pieces: Iterable[bytes | Control], max_tokens: int | None = None) -> list[int]:
         """Return the ids of byte runs and controls. Runs are ordinary text, whatever they spell.
@@ -255,18 +229,20 @@ class TokenCounter:
         Never truncates or replaces. Raises a `TokenError` whose code is `invalid_utf8`, `unknown_control`,
         `too_many_pieces` or `too_many_tokens`; the last has the length in `needed`.
         """
+        pieces = list(pieces)
+        if len(pieces) > MAX_PIECES:
+            raise TokenError("too_many_pieces", f"{len(pieces):,} pieces; the limit is {MAX_PIECES:,}")
         controls = self._binding.vocabulary.controls
         ids: list[int] = []
-        runs = join_runs(pieces)
         with self._lock:
-            for piece in runs:
-                if isinstance(piece, str):
-                    for text in self._binding.cut(piece):
+            for control, run in groupby(pieces, lambda piece: isinstance(piece, Control) and piece):
+                if not isinstance(control, Control):
+                    for text in self._binding.cut(joined_text(run)):
                         ids += self._backend.encode(text)
-                elif piece.name in controls:
-                    ids.append(controls[piece.name])
+                elif control.name in controls:
+                    ids += [controls[control.name] for _ in run]
                 else:
-                    raise TokenError("unknown_control", f"{piece.name!r} is not a special token of this tokenizer")
+                    raise TokenError("unknown_control", f"{control.name!r} is not a special token of this tokenizer")
         if max_tokens is not None and len(ids) > max_tokens:
             raise TokenError("too_many_tokens", f"{len(ids)} tokens are needed; max_tokens is {max_tokens}", len(ids))
         return ids
@@ -307,27 +283,19 @@ class TokenCounter:
         }
 
 
-def _is_short_text(item: Input) -> TypeGuard[str]:
-    """It needs no cut, and is the commonest input."""
-    return type(item) is str and len(item) <= kimi_cuts.RUN
-
-
-def _length(prompts: list[Prompt] | TokenError, counts: list[Iterator[int | TokenError]]) -> int | TokenError:
-    """Add up one input's prompts. `counts` has those of their segments next, for each value of `special`."""
-    if isinstance(prompts, TokenError):
-        return prompts
+def _length(prompts: list[Prompt], counts: Iterator[int | TokenError]) -> int | TokenError:
+    """Add up one input's prompts. `counts` has those of their segments next."""
     length = 0
     notes: tuple[Note, ...] = ()
     error = None
     for prompt in prompts:
         tokens = prompt.tokens
-        for _, special in prompt.segments:
-            count = next(counts[special])
+        for count in islice(counts, len(prompt.segments)):
             if isinstance(count, int):
                 tokens += count
             else:
                 error = count
-        length += tokens if prompt.limit is None else min(tokens, prompt.limit)
+        length += prompt.truncate(tokens)
         notes = prompt.notes or notes
     return error or _noted(length, notes)
 

@@ -1,13 +1,15 @@
 """What may be counted or encoded, and the limits on it."""
 
-from collections.abc import Iterable, Mapping
-from itertools import groupby
-from typing import Annotated, Any
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
 from shards.errors import TokenError
 from shards.text import Json
+
+T = TypeVar("T")
 
 # A ten-million-token prompt is about 45 million characters.
 MAX_CHARS = 1 << 28
@@ -20,7 +22,6 @@ MAX_PIECES = 4096
 # A key that marks a body as one of the Messages API, where the caller knows that. It may look like a chat.
 MESSAGES = "tokenlane_messages"
 
-_IDS = list[Annotated[int, msgspec.Meta(ge=0)]]
 Segment = tuple[str, bool]  # a text, and whether special tokens in it are recognized
 
 
@@ -54,13 +55,20 @@ class Prompt(msgspec.Struct, gc=False):
     limit: int | None = None
     notes: tuple[Note, ...] = ()
     # Those of `tokens` whose ids are known, by the number of the segment that they come before. The rest come first.
-    ids: dict[int, list[int]] | None = None
+    ids: dict[int, list[int]] = {}
 
     def add_ids(self, ids: list[int]) -> None:
         """They follow the segments so far."""
-        self.ids = self.ids or {}
         self.ids.setdefault(len(self.segments), []).extend(ids)
         self.tokens += len(ids)
+
+    def parts(self) -> Iterator[Segment | list[int]]:
+        """Yield the segments and the known ids, in order."""
+        for place, segment in enumerate([*self.segments, None]):
+            yield from filter(None, (self.ids.get(place), segment))
+
+    def truncate(self, length: int) -> int:
+        return length if self.limit is None else min(length, self.limit)
 
 
 class Request(msgspec.Struct, gc=False):
@@ -123,7 +131,7 @@ def check_depth(value: Any) -> None:
     raise too_deep()
 
 
-def converted(value: Any, kind: Any, name: str) -> Any:
+def converted(value: Any, kind: type[T], name: str) -> T:
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
@@ -131,8 +139,7 @@ def converted(value: Any, kind: Any, name: str) -> Any:
 
 
 def checked_ids(ids: Any) -> list[int]:
-    found: list[int] = converted(ids, _IDS, "token_ids")
-    return found
+    return converted(ids, list[Annotated[int, msgspec.Meta(ge=0)]], "token_ids")
 
 
 def of_ids(ids: Any) -> Prompt:
@@ -140,24 +147,23 @@ def of_ids(ids: Any) -> Prompt:
     return Prompt([], len(found), ids={0: found})
 
 
-def join_runs(pieces: Iterable[bytes | Control]) -> list[str | Control]:
+def joined_text(runs: Iterable[Any]) -> str:
     """Join adjacent byte runs, and only then decode them: a character may span two."""
-    pieces = list(pieces)
-    if len(pieces) > MAX_PIECES:
-        raise TokenError("too_many_pieces", f"{len(pieces):,} pieces; the limit is {MAX_PIECES:,}")
-    joined: list[str | Control] = []
-    for is_control, members in groupby(pieces, lambda piece: isinstance(piece, Control)):
-        group: list[Any] = list(members)
-        if is_control:
-            joined += group
-            continue
-        try:
-            run = b"".join(group)
-            if len(run) > MAX_CHARS:
-                raise too_large(len(run), MAX_CHARS, "bytes")
-            joined.append(run.decode())
-        except TypeError:
-            raise TokenError("invalid_input", "a piece is bytes or a Control") from None
-        except UnicodeDecodeError as error:
-            raise TokenError("invalid_utf8", f"a run is not UTF-8 at its byte {error.start}: {error.reason}") from None
-    return joined
+    try:
+        run = b"".join(runs)
+        if len(run) > MAX_CHARS:
+            raise too_large(len(run), MAX_CHARS, "bytes")
+        return run.decode()
+    except TypeError:
+        raise TokenError("invalid_input", "a piece is bytes or a Control") from None
+    except UnicodeDecodeError as error:
+        raise TokenError("invalid_utf8", f"a run is not UTF-8 at its byte {error.start}: {error.reason}") from None
+
+
+def in_groups(work: Callable[[list[Any], Any], Iterable[T]], pairs: list[tuple[Any, Any]]) -> Iterator[T]:
+    """Each pair is an item and its kind. Call `work(items, kind)` once a kind, and put the results in order."""
+    groups = defaultdict(list)
+    for item, kind in pairs:
+        groups[kind].append(item)
+    results = {kind: iter([*work(items, kind)]) for kind, items in groups.items()}
+    return iter([next(results[kind]) for _, kind in pairs])

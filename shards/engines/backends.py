@@ -110,26 +110,25 @@ class Backend:
             except BaseException as error:  # one lone surrogate or panic fails a whole batch
                 if not is_fault(error):
                     raise
-        return [self._alone(mend(text), ask) for text in texts]
+        return [self._alone(fast, mend(text), ask) for text in texts]
 
-    def _alone(self, text: str, ask: Callable[[Engine, list[str]], list[T]]) -> T | TokenError:
-        try:
-            return self._either(self.fast, text, lambda engine: ask(engine, [text])[0])
-        except TokenError as error:
-            return error
-
-    def encode(self, text: str) -> list[int]:
-        """Return the ids of an ordinary text, whatever it spells."""
-        return self._either(self._encoder, text, lambda engine: engine.encode([text], False)[0])
-
-    def _either(self, fast: Engine | None, text: str, ask: Callable[[Engine], T]) -> T:
+    def _alone(self, fast: Engine | None, text: str, ask: Callable[[Engine, list[str]], list[T]]) -> T | TokenError:
         """Ask the fast engine if it can be trusted with the text, and the reference if not, or if that one fails."""
         engine = fast if fast and not fast.doubts(text) else self.reference
         try:
-            return ask(engine)
+            return ask(engine, [text])[0]
+        except TokenError as error:
+            return error
         except BaseException as error:
-            if isinstance(error, TokenError) or not is_fault(error):
+            if not is_fault(error):
                 raise
             if engine is not fast:
-                raise TokenError("engine_failed", f"the tokenizer failed on this text: {describe(error)}") from None
-        return self._either(None, text, ask)
+                return TokenError("engine_failed", f"the tokenizer failed on this text: {describe(error)}")
+        return self._alone(None, text, ask)
+
+    def encode(self, text: str) -> list[int]:
+        """Return the ids of an ordinary text, whatever it spells."""
+        ids = self._alone(self._encoder, text, lambda engine, some: engine.encode(some, False))
+        if isinstance(ids, TokenError):
+            raise ids
+        return ids

@@ -9,6 +9,7 @@ import re
 import sys
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -17,7 +18,7 @@ from xxhash import xxh3_128_intdigest
 from shards import gil
 from shards.engines.prints import Link, chain
 from shards.errors import Counts, TokenError
-from shards.inputs import MAX_CHARS, Segment
+from shards.inputs import MAX_CHARS, in_groups
 
 _SHARE = 24 << 20  # bytes each for the young blocks, the old blocks and whole prefixes
 _ENTRY_BYTES = 256  # a key, a link without its marks, and their place in a dict
@@ -34,9 +35,8 @@ _KEYS = (1 << 128) - 1
 _ODD = 0x9E3779B97F4A7C15F39CC0605CEDC835
 _SEEN: Link = 0, 0, b""
 
-Count = Callable[[list[str], bool], Counts]
-Prints = Callable[[list[str], bool], Sequence[bytes | TokenError]]
-Piece = Segment | bytes  # of a prompt: a text, or the prints of some ids
+Measure = Callable[[list[str], bool], Sequence[Any]]  # gives each text's count or prints, or its error
+Piece = tuple[Any, bool | None]  # of a prompt: a segment, or the prints of some ids with None
 
 
 def blocks(text: str, seams: re.Pattern[str] | None, start: int = 0) -> list[str]:
@@ -58,20 +58,21 @@ class _Plan(msgspec.Struct, gc=False):
     tokens: int = 0
     chain: int = 0
     marks: list[bytes] = []
-    left: list[tuple[int, Piece]] = []  # each with its key, or 0 if it is not to be kept
+    left: dict[int, Piece] = {}  # by key
 
     def add(self, link: Link) -> None:
         self.tokens, self.chain, marks = link
         self.marks.append(marks)
 
-    def link(self) -> Link:
-        return self.tokens, self.chain, b"".join(self.marks)
+    def link(self, first: int = 0) -> Link:
+        """It has the marks of the blocks from this one on."""
+        return self.tokens, self.chain, b"".join(self.marks[first:])
 
 
 class PrefixCache:
     """Forgets by halves: when the young blocks fill their share, the old go, unless they have been used again."""
 
-    def __init__(self, count: Count, prints: Prints, seams: re.Pattern[str] | None, is_on: bool = True) -> None:
+    def __init__(self, count: Measure, prints: Measure, seams: re.Pattern[str] | None, is_on: bool = True) -> None:
         self._count = count
         self._prints = prints
         self._seams = seams
@@ -81,33 +82,48 @@ class PrefixCache:
         # Each has one character past its last seam, which is what makes that a seam.
         self._prefixes: dict[tuple[str, bool, int], tuple[str, int, Link]] = {}  # with its key and its link
         self._young_bytes = self._prefix_bytes = 0  # with those of any entries that were replaced
-        self.asked = self.spared = 0  # characters
+        self._encoded = self.spared = 0  # characters
+
+    @property
+    def asked(self) -> int:
+        return self._encoded + self.spared
 
     def count(self, texts: list[str], special: bool) -> Counts:
-        familiar = [len(text) >= _SAMPLE.stop and self._is_familiar(text) for text in texts]
-        if not any(familiar):
-            self.asked += sum(map(len, texts))
-            return self._count(texts, special)
-        plans = [self._plan([(text, special)], known, False) for text, known in zip(texts, familiar, strict=True)]
-        return [link if isinstance(link, TokenError) else link[0] for link in self._carry_out(plans, False)]
+        def count_alike(some: list[str], familiar: bool) -> Counts:
+            if not familiar:
+                return self._measure(self._count, some, special)
+            links = (self._link([(text, special)], self._count) for text in some)
+            return [link if isinstance(link, TokenError) else link[0] for link in links]
 
-    def links(self, prompts: list[list[Piece]]) -> list[Link | TokenError]:
-        """Count each prompt, and hash its tokens. One that is a single new text needs no plan."""
-        new: list[str] = []
-        plans = []
-        is_new = []
+        return list(in_groups(count_alike, [(text, self._is_familiar(text)) for text in texts]))
+
+    def links(self, prompts: list[Sequence[Piece]]) -> Iterator[Link | TokenError]:
+        """Count each prompt, and hash its tokens."""
+
+        def is_familiar(pieces: Sequence[Piece]) -> bool:
+            texts = [text for text, special in pieces if special is not None]
+            return self.is_on if len(texts) > 1 else any(map(self._is_familiar, texts))
+
+        def link_alike(some: list[Sequence[Piece]], familiar: bool) -> list[Link | TokenError]:
+            if familiar:
+                return [self._link(pieces, self._prints) for pieces in some]
+            return [it if isinstance(it, TokenError) else chain(it, 0, 0) for it in self.prints(some)]
+
+        return in_groups(link_alike, [(pieces, is_familiar(pieces)) for pieces in prompts])
+
+    def prints(self, prompts: list[Sequence[Piece]]) -> Iterator[bytes | TokenError]:
+        """Give the engine all the texts at once, and look none up."""
+        found = in_groups(partial(self._measure, self._prints), [piece for pieces in prompts for piece in pieces])
         for pieces in prompts:
-            texts = [piece for piece in pieces if not isinstance(piece, bytes)]
-            familiar = self._is_familiar(texts[0][0]) if len(texts) == 1 else self.is_on and len(texts) > 1
-            is_new.append(len(pieces) == len(texts) == 1 and texts[0][1] and not familiar)
-            if is_new[-1]:
-                new.append(texts[0][0])
-            else:
-                plans.append(self._plan(pieces, familiar, True))
-        self.asked += sum(map(len, new))
-        direct = (it if isinstance(it, TokenError) else chain(it, 0, 0) for it in self._prints(new, True))
-        planned = iter(self._carry_out(plans, True))
-        return [next(direct if each else planned) for each in is_new]
+            own = [next(found) for _ in pieces]
+            errors = [it for it in own if isinstance(it, TokenError)]
+            yield errors[0] if errors else b"".join(own)
+
+    def _measure(self, measure: Measure, texts: list[Any], special: bool | None) -> Sequence[Any]:
+        if special is None:
+            return texts
+        self._encoded += sum(map(len, texts))
+        return measure(texts, special)
 
     def _is_familiar(self, text: str) -> bool:
         if len(text) < _SAMPLE.stop or not self.is_on:
@@ -133,26 +149,34 @@ class PrefixCache:
             self._young = {}
             self._young_bytes = 0
 
-    def _plan(self, pieces: list[Piece], is_familiar: bool, with_marks: bool) -> _Plan:
-        plan = _Plan(with_marks)
-        for piece in pieces:
-            if not isinstance(piece, bytes):
-                self.asked += len(piece[0])
-                self.spared += len(piece[0])
-            if not is_familiar:
-                plan.left.append((0, piece))
-            elif isinstance(piece, bytes):
-                self._look_up(plan, piece, xxh3_128_intdigest(piece, 2))
+    def _link(self, pieces: Sequence[Piece], measure: Measure) -> Link | TokenError:
+        """Look up the blocks of one prompt, and give the engine those from the first unknown one on."""
+        plan = _Plan(measure is self._prints)  # counts and prints are kept under different keys
+        for content, special in pieces:
+            if special is None:
+                self._look_up(plan, content, None)
             else:
-                self._look_up_text(plan, *piece)
-        return plan
+                self._look_up_text(plan, content, special)
+        measured = in_groups(partial(self._measure, measure), list(plan.left.values()))
+        for key, found in zip(plan.left, measured, strict=True):
+            if isinstance(found, TokenError):
+                return found
+            link = chain(found, plan.tokens, plan.chain) if isinstance(found, bytes) else (plan.tokens + found, 0, b"")
+            plan.add(link)
+            self._keep(key, link)
+        return plan.link()
 
-    def _look_up(self, plan: _Plan, piece: Piece, digest: int) -> None:
+    def _look_up(self, plan: _Plan, content: Any, special: bool | None) -> None:
+        if special is None:
+            digest = xxh3_128_intdigest(content, 2)
+        else:
+            digest = xxh3_128_intdigest(content.encode("utf-8", "surrogatepass"), special)
         plan.key = (plan.key * _ODD + digest) & _KEYS
         if link := not plan.left and self._find(plan.key):
             plan.add(link)
+            self.spared += 0 if special is None else len(content)
         else:
-            plan.left.append((plan.key, piece))
+            plan.left[plan.key] = content, special
 
     def _look_up_text(self, plan: _Plan, text: str, special: bool) -> None:
         name = text[_SAMPLE], special, plan.key
@@ -161,18 +185,19 @@ class PrefixCache:
         prefix, key, link = self._prefixes.get(name, ("", 0, _SEEN))
         if prefix and not plan.left and text.startswith(prefix):
             start = len(prefix) - 1
+            self.spared += start
             plan.key = key
             plan.add(link)
         *whole, last = blocks(text, self._seams, start)
         end = start  # of the blocks that are known
         for block in gil.sharing(whole):
-            self._look_up(plan, (block, special), _digest(block, special))
+            self._look_up(plan, block, special)
             if not plan.left:
                 end += len(block)
                 key = plan.key
         if end - start > start // 16:  # enough to pay for the copy
-            self._keep_prefix(name, text[: end + 1], key, (plan.tokens, plan.chain, b"".join(plan.marks[before:])))
-        self._look_up(plan, (last, special), _digest(last, special))
+            self._keep_prefix(name, text[: end + 1], key, plan.link(before))
+        self._look_up(plan, last, special)
 
     def _keep_prefix(self, name: tuple[str, bool, int], prefix: str, key: int, link: Link) -> None:
         """When the prefixes fill their share they all go. One that is still in use is made again from its blocks."""
@@ -181,43 +206,3 @@ class PrefixCache:
         if self._prefix_bytes > _SHARE:
             self._prefixes = {}
             self._prefix_bytes = 0
-
-    def _carry_out(self, plans: list[_Plan], with_marks: bool) -> list[Link | TokenError]:
-        """Give the engine all that is left at once. A block that several prompts share goes to it only once."""
-        texts: tuple[list[str], list[str]] = ([], [])  # where special tokens are literal, and where they are recognized
-        new: dict[int, Any] = {}
-        for plan in plans:
-            for key, piece in plan.left:
-                if not (isinstance(piece, bytes) or (key and key in new)):
-                    texts[piece[1]].append(piece[0])
-                    new[key] = None
-        self.spared -= sum(map(len, texts[0])) + sum(map(len, texts[1]))
-        measure = self._prints if with_marks else self._count
-        measured = [iter(measure(texts[special], special)) for special in (False, True)]
-        return [self._finished(plan, measured, new) for plan in plans]
-
-    def _finished(self, plan: _Plan, measured: list[Iterator[Any]], new: dict[int, Any]) -> Link | TokenError:
-        error = None
-        for key, piece in plan.left:
-            link = key and new.get(key)
-            if not link:
-                found = piece if isinstance(piece, bytes) else next(measured[piece[1]])
-                link = new[key] = error or _after(plan, found)
-            if isinstance(link, TokenError):
-                error = link
-                continue
-            plan.add(link)
-            if key:
-                self._keep(key, link)
-        return error or plan.link()
-
-
-def _digest(text: str, special: bool) -> int:
-    return xxh3_128_intdigest(text.encode("utf-8", "surrogatepass"), special)
-
-
-def _after(plan: _Plan, found: int | bytes | TokenError) -> Link | TokenError:
-    """`found` is the count or the prints of what comes next."""
-    if isinstance(found, bytes):
-        return chain(found, plan.tokens, plan.chain)
-    return found if isinstance(found, TokenError) else (plan.tokens + found, 0, b"")

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from shards.inputs import MESSAGES, Request
+from shards.inputs import MESSAGES, Marked, Request
 from tests.fixtures import fixture
 from tests.models import configured, model, shared
 from tests.shards.folders import HI, counter, outcomes, rendered, variant
@@ -111,6 +111,12 @@ def test_kimi_k3_takes_the_thinking_switch_under_each_name(server):
     ]
     thinking, *without = loaded.count([{"messages": HI, **fields} for fields in [{}, *ways]])
     assert len(set(without)) == 1 and without[0] < thinking - 50
+
+
+def test_a_prompt_of_which_sglang_counts_only_a_part_is_counted_but_not_hashed():
+    loaded = TokenCounter(model("small-kimi-k3-code"), trust_remote_code=True, server="sglang")
+    marked = Marked(Request({"messages": HI}))
+    assert (loaded.count([marked]), marked.link) == (loaded.count([marked.item]), None)
 
 
 @pytest.mark.parametrize("family", ["Inkling", "Qwen4Moe"])
