@@ -12,6 +12,7 @@ from shards.text import mend
 from shards.tokenizers.vocabulary import Vocabulary, Wrapper
 
 T = TypeVar("T")
+Ask = Callable[[Engine, list[str]], list[T]]  # gives an answer for each text
 
 FAST = ("native", "fastokens", "basetenkenizer")  # each is a module of this package
 _TRIED = {"auto": ("native", "fastokens"), "native": ("native", "fastokens"), "reference": ()}
@@ -102,7 +103,7 @@ class Backend:
     def prints(self, texts: list[str], special: bool) -> Sequence[bytes | TokenError]:
         return self._each(texts, lambda engine, some: engine.prints(some, special, self.table))
 
-    def _each(self, texts: list[str], ask: Callable[[Engine, list[str]], list[T]]) -> Sequence[T | TokenError]:
+    def _each(self, texts: list[str], ask: Ask[T]) -> Sequence[T | TokenError]:
         fast = self.fast
         if not (fast and any(map(fast.doubts, texts))):
             try:
@@ -112,7 +113,7 @@ class Backend:
                     raise
         return [self._alone(fast, mend(text), ask) for text in texts]
 
-    def _alone(self, fast: Engine | None, text: str, ask: Callable[[Engine, list[str]], list[T]]) -> T | TokenError:
+    def _alone(self, fast: Engine | None, text: str, ask: Ask[T]) -> T | TokenError:
         """Ask the fast engine if it can be trusted with the text, and the reference if not, or if that one fails."""
         engine = fast if fast and not fast.doubts(text) else self.reference
         try:

@@ -24,7 +24,7 @@ class Baseten(ForgettingEngine):
         self._tokenizer = basetenkenizer.Tokenizer.from_json_str(spec)
         # Its Unicode tables are newer than the reference's, and it takes U+180E for a space.
         recent = unicode.recently_normalized() if vocabulary.normalizers else ""
-        self.doubted = unicode.CodePoints(unicode.unassigned() + recent + "\u180e")
+        super().__init__(unicode.unassigned() + recent + "\u180e")
 
     def encoding(self, text: str, special: bool) -> Any:
         return self._tokenizer.encode(text, False, not special)

@@ -33,7 +33,7 @@ class Fastokens(ForgettingEngine):
         recent = unicode.unassigned() if vocabulary.splits_by("Digits") else ""
         # The long s folds to "s", so it can end a contraction. PCRE2, which runs the patterns that have no scanner of
         # their own, takes U+180E for a space.
-        self.doubted = unicode.CodePoints(recent + "\u017f\u180e")
+        super().__init__(recent + "\u017f\u180e")
 
     def encoding(self, text: str, special: bool) -> memoryview:
         flat, _ = self._tokenizer.encode_batch_flat([text], False, not special)

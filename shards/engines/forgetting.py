@@ -9,8 +9,10 @@ short text goes first, and replaces what was remembered.
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from shards.engines import Engine
-from shards.engines.unicode import CodePoints
+from shards.engines.unicode import POINTS, points
 
 # A shorter text stays under 4,096 bytes, even if normalization makes three characters of each.
 _SHORT = 256
@@ -19,7 +21,10 @@ _SHORT = 256
 class ForgettingEngine(Engine):
     """Encodes each text as if it were the first. Its `encoding` must work on the thread that calls it."""
 
-    doubted: CodePoints  # the characters on which it differs from the reference
+    def __init__(self, doubted: str) -> None:
+        """`doubted` has the characters, all past ASCII, on which it differs from the reference."""
+        self._doubted = np.zeros(POINTS, bool)  # a table, since `re` tries a class's astral ranges one by one
+        self._doubted[points(doubted)] = True
 
     def encodings(self, texts: list[str], special: bool) -> Iterator[Any]:
         for text in texts:
@@ -28,4 +33,4 @@ class ForgettingEngine(Engine):
             yield self.encoding(text, special)
 
     def doubts(self, text: str) -> bool:
-        return self.doubted.occur_in(text)
+        return not text.isascii() and bool(self._doubted.take(points(text)).any())

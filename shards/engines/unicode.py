@@ -1,4 +1,4 @@
-"""Classes of code points on which two versions of Unicode disagree, and a quick search for them."""
+"""Classes of code points on which two versions of Unicode disagree."""
 
 import functools
 import unicodedata
@@ -29,17 +29,6 @@ def matching(regex: str, text: str) -> str:
     return str(tokenizers.normalizers.Replace(others, "").normalize_str(text))
 
 
-class CodePoints:
-    """A set of characters past ASCII. A table, since `re` tries a class's astral ranges one by one."""
-
-    def __init__(self, members: str) -> None:
-        self._table = np.zeros(POINTS, bool)
-        self._table[points(members)] = True
-
-    def occur_in(self, text: str) -> bool:
-        return not text.isascii() and bool(self._table.take(points(text)).any())
-
-
 @functools.cache
 def unassigned() -> str:
     """Return the code points that the reference does not know, which a newer engine may take for letters."""
@@ -53,15 +42,12 @@ def recently_normalized() -> str:
     The reference's normalizer is far older than its patterns. Python can date a character only as in Unicode 3.2 or
     after it, and one that this Python does not know may be anything.
     """
+    recent = {character for character in everything() if unicodedata.ucd_3_2_0.category(character) == "Cn"}
     involved = "".join(
         character + unicodedata.normalize("NFD", character)
-        for character in filter(_is_recent, everything())
+        for character in recent
         if unicodedata.category(character) == "Cn"
         or unicodedata.combining(character)
         or unicodedata.decomposition(character)
     )
-    return "".join(filter(_is_recent, involved))
-
-
-def _is_recent(character: str) -> bool:
-    return unicodedata.ucd_3_2_0.category(character) == "Cn"
+    return "".join(recent.intersection(involved))

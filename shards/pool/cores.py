@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import groupby
+from itertools import cycle, groupby, islice
 from pathlib import Path
 
 import msgspec
@@ -107,17 +107,15 @@ def divide(cores: list[Core], size: int, limit: int | None, shards: int | None) 
 
     `shards` overrides the limit. More shards than blocks share them.
     """
-    if shards is None:
-        size = min(size, limit or size)
-    groups: list[list[Core]] = []
+    if shards is None and limit:
+        size = min(size, limit)
+        shards = min(len(divide(cores, size, None, None)), limit // size)
+    blocks = []
     for _, members in groupby(cores, lambda core: core.node):
-        node = list(members)
-        groups += [node[start : start + size] for start in range(0, len(node), size)]
-    groups.sort(key=len, reverse=True)
-    if shards is None:
-        shards = min(len(groups), (limit or len(groups) * size) // size)
-    blocks = [Block(tuple(sorted(cpu for core in group for cpu in core.cpus)), len(group)) for group in groups]
-    return [blocks[index % len(blocks)] for index in range(shards)]
+        while group := list(islice(members, size)):
+            blocks.append(Block(tuple(sorted(cpu for core in group for cpu in core.cpus)), len(group)))
+    blocks.sort(key=lambda block: -block.threads)
+    return blocks if shards is None else list(islice(cycle(blocks), shards))
 
 
 def usable(cpus: Cpus) -> list[int]:

@@ -185,7 +185,6 @@ class Pool:
 
     def poll(self, timeout: float) -> list[Outcome]:
         """Wait for news. Raises SetupError if shards cannot start."""
-        outcomes: list[Outcome] = []
         if any(shard.channel.closed for shard in self._shards):
             raise WorkerFailed("these shards are the parent process's")
         poller = original("select", "poll")()
@@ -196,39 +195,36 @@ class Pool:
         checks = now - self._checked > 0.5
         if checks:
             self._checked = now
+        outcomes = []
         for shard in self._shards:
             if shard.channel.fileno() in spoke:
-                try:
-                    kind, value = shard.channel.recv()
-                except BlockingIOError:
-                    outcomes += self._replace(shard, "hung")
-                except (EOFError, OSError):
-                    outcomes += self._replace(shard, None)
-                else:
-                    outcomes += self._hear(shard, kind, value)
-            elif checks:
-                hang = shard.hang(now)
-                if hang:
-                    outcomes += self._replace(shard, hang)
-        return outcomes
+                outcomes.append(self._hear(shard))
+            elif hang := checks and shard.hang(now):
+                outcomes.append(self._replace(shard, hang))
+        return list(filter(None, outcomes))
 
-    def _hear(self, shard: _Shard, kind: str, value: Any) -> list[Outcome]:
-        if kind == "log":
-            logger = logging.getLogger(value.name)
-            if logger.isEnabledFor(value.levelno):
-                logger.handle(value)
-            return []
-        if kind == "refused":
-            raise WorkerFailed(f"a shard cannot start: {value}")
-        if kind == "ready":
-            shard.ready = True
-            self._failed_starts = 0.0
-            return []
-        key = shard.key
-        shard.key = None
-        return [Outcome(key, value) if kind == "done" else Outcome(key, error=value)]
+    def _hear(self, shard: _Shard) -> Outcome | None:
+        try:
+            kind, value = shard.channel.recv()
+        except (EOFError, OSError) as error:
+            return self._replace(shard, "hung" if isinstance(error, BlockingIOError) else None)
+        match kind:
+            case "log":
+                logger = logging.getLogger(value.name)
+                if logger.isEnabledFor(value.levelno):
+                    logger.handle(value)
+            case "refused":
+                raise WorkerFailed(f"a shard cannot start: {value}")
+            case "ready":
+                shard.ready = True
+                self._failed_starts = 0.0
+            case _:
+                key = shard.key
+                shard.key = None
+                return Outcome(key, value) if kind == "done" else Outcome(key, error=value)
+        return None
 
-    def _replace(self, shard: _Shard, hang: str | None) -> list[Outcome]:
+    def _replace(self, shard: _Shard, hang: str | None) -> Outcome | None:
         code = shard.stop()
         cause = hang or (f"died ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}")
         if not shard.ready:
@@ -237,7 +233,7 @@ class Pool:
                 raise WorkerFailed(f"shards cannot start: the last one {cause}; {_WAY_OUT}")
         log.warning("shard %d %s; starting another", shard.pid, cause)
         self._shards[self._shards.index(shard)] = _Shard(shard.block, *self._setup)
-        return [] if shard.key is None else [Outcome(shard.key, error=f"its shard {cause}")]
+        return None if shard.key is None else Outcome(shard.key, error=f"its shard {cause}")
 
     def close(self) -> None:
         shards = self._shards

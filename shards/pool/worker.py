@@ -6,7 +6,6 @@ import logging.handlers
 import os
 import pkgutil
 import signal
-import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
@@ -18,14 +17,12 @@ from shards.pool import cores
 class _Outbox(logging.handlers.QueueHandler):
     """Any thread may log, so sends take turns."""
 
-    def __init__(self, connection: Connection) -> None:
-        logging.Handler.__init__(self)
-        self._connection = connection
-        self._sending = threading.Lock()
+    queue: Any  # the connection to the host
+    lock: Any  # the handler's own, which a thread may take twice
 
     def send(self, kind: str, value: Any) -> None:
-        with self._sending:
-            self._connection.send((kind, value))
+        with self.lock:
+            self.queue.send((kind, value))
 
     def enqueue(self, record: logging.LogRecord) -> None:
         self.send("log", record)
@@ -52,7 +49,7 @@ def main(channel: int, lifeline: int, host: int) -> None:
             if os.get_inheritable(descriptor):  # the host's, such as a socket whose closing someone waits for
                 os.close(descriptor)
     inbox = Connection(channel)
-    outbox = _Outbox(inbox)
+    outbox = _Outbox(inbox)  # type: ignore[arg-type]
     try:
         cpus, level, setup, argument = inbox.recv()
         logging.basicConfig(level=level, handlers=[outbox], format="%(message)s")

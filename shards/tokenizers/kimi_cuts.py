@@ -25,20 +25,10 @@ def cut(text: str) -> list[str]:
     return [piece for start in range(0, len(text), SLICE) for piece in _cut_runs(text[start : start + SLICE])]
 
 
-def _run_end(text: str, position: int) -> int:
-    run = _RUN.match(text, position)
-    return run.end() if run else position
-
-
 def _cut_runs(text: str) -> list[str]:
     cuts = [0]
-    end = 0
-    for position in range(0, len(text), _STRIDE):
-        if position < end:
-            continue
-        end = _run_end(text, position)
-        if end - position > _STRIDE:
-            backwards = text[max(0, position - _STRIDE) : position + 1][::-1]
-            start = position + 1 - _run_end(backwards, 0)
-            cuts += range(start + RUN, end, RUN)
+    sampled = (_RUN.match(text, at, at + _STRIDE) for at in range(0, len(text), _STRIDE))
+    if any(run and len(run[0]) == _STRIDE for run in sampled):  # few texts have such a run, and the rest need no scan
+        for run in _RUN.finditer(text):
+            cuts += range(run.start() + RUN, run.end(), RUN)
     return [text[start:stop] for start, stop in pairwise([*cuts, len(text)])]

@@ -33,13 +33,12 @@ def load(vocabulary: Pipeline | Ranks, check: Callable[[Engine], Engine]) -> Nat
     """Only tables that have passed `check` are cached, so a later process needs no reference."""
     grammar = grammars.recognize(vocabulary)
     library = "tokenizers" if isinstance(vocabulary, Pipeline) else "tiktoken"
-    reference = f"{library} {version(library)}"
 
     def make() -> bytes:
         from shards.engines.native import compiler
 
-        compiled = compiler.compile(vocabulary, grammar, reference)
+        compiled = compiler.compile(vocabulary, grammar, library)
         check(Native(compiled))
         return compiled
 
-    return Native(disk_cache.remembered("tables", f"{vocabulary.fingerprint} {reference}", make))
+    return Native(disk_cache.remembered("tables", f"{vocabulary.fingerprint} {version(library)}", make))

@@ -1,12 +1,13 @@
 """What the reference believes of each character. Libraries differ in their Unicode versions, so it is asked."""
 
+import functools
 import itertools
 from typing import Any
 
 import msgspec
 import numpy as np
+from tokenizers import normalizers, pre_tokenizers
 
-from shards import disk_cache
 from shards.engines.native.grammars import DIGITS_STAGE
 from shards.engines.unicode import POINTS, everything, matching, points
 from shards.tokenizers.vocabulary import Ranks
@@ -22,39 +23,29 @@ class Nfc(msgspec.Struct):
 
 
 def _matching(regex: str, library: str) -> str:
-    from tokenizers import pre_tokenizers
-
     if regex == DIGITS_STAGE:
         # It may know digits that are newer than the patterns' Unicode. Each is set between letters, to be cut out.
         candidates = matching(r"[\p{N}\p{Cn}]", everything()[:0x20000])
         pieces = pre_tokenizers.Digits(True).pre_tokenize_str(f"aa{'aa'.join(candidates)}aa")
         return "".join(piece for piece, _ in pieces if len(piece) == 1)
-    if library.startswith("tiktoken"):  # it drops what its pattern does not match
+    if library == "tiktoken":  # it drops what its pattern does not match
         encoding = Ranks({bytes([byte]): byte for byte in range(256)}, regex, {}).encoding()
         return bytes(encoding.encode_ordinary(everything() + _UNUSED)).decode()
     return matching(regex, everything() + _UNUSED)
 
 
+@functools.cache
 def members(regex: str, library: str) -> Any:
-    """Return a truth value for each code point. `library` names the reference and its version."""
-
-    def make() -> bytes:
-        matched = _matching(regex, library)
-        found = np.full(POINTS, _UNUSED in matched)
-        found[points(everything())] = False
-        found[points(matched)] = True
-        return np.packbits(found).tobytes()
-
-    return np.unpackbits(np.frombuffer(disk_cache.remembered("class", f"{regex} {library}", make), np.uint8)).view(bool)
+    """Return a truth value for each code point. `library` names the reference."""
+    matched = _matching(regex, library)
+    found = np.full(POINTS, _UNUSED in matched)
+    found[points(everything())] = False
+    found[points(matched)] = True
+    return found
 
 
-def nfc(library: str) -> Nfc:
-    return Nfc(**disk_cache.remembered_value("nfc", library, _nfc))
-
-
-def _nfc() -> Nfc:
-    from tokenizers import normalizers
-
+@functools.cache
+def nfc() -> Nfc:
     def each(normalizer: Any, texts: list[str]) -> dict[str, str]:
         return dict(zip(texts, normalizer.normalize_str("\0".join(texts)).split("\0"), strict=True))
 
@@ -74,4 +65,4 @@ def _nfc() -> Nfc:
     orders = dict(zip(marks, itertools.accumulate(steps, initial=1), strict=True))
     unsettled = {*orders, *(pair[1] for pair in pairs), *decompositions.keys() - stable.keys()}
     unsettled |= {whole for whole, parts in decompositions.items() if parts[0] in unsettled}
-    return Nfc(decompositions, pairs, orders, "".join(sorted(unsettled)))
+    return Nfc(decompositions, pairs, orders, "".join(unsettled))

@@ -6,6 +6,7 @@ A tokenizer is recognized by its pipeline and never by its name, so that fine-tu
 import struct
 from array import array
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -27,13 +28,15 @@ _ANY_LENGTH = 1 << 24
 
 
 def compile(vocabulary: Pipeline | Ranks, grammar: Grammar, library: str) -> bytes:
-    """`library` names the reference and its version."""
+    """`library` names the reference."""
     by_characters = grammar.kind == AT_SPACES
     found = merges.of(vocabulary, by_characters)
-    nfc = characters.nfc(library) if grammar.nfc else Nfc({}, {}, {}, "")
+    nfc = characters.nfc() if grammar.nfc else Nfc({}, {}, {}, "")
     settings = grammar.kind, grammar.digits, grammar.contractions, grammar.cut_digits, grammar.nfc
+    classes = {name: characters.members(regex, library) for name, regex in grammar.classes.items()}
+    classes |= {"unsettled": points(nfc.unsettled), "joins": points(_before_spaces(found) if by_characters else "")}
     sections = [
-        *_classes(grammar, library, nfc.unsettled, _before_spaces(found) if by_characters else ""),
+        *_classes(classes),
         array("I", found.byte_symbols).tobytes(),
         _byte_pairs(found),
         _bridges(found),
@@ -53,12 +56,11 @@ def _before_spaces(found: Merges) -> str:
     return " ▁" + "".join(part[-1:] for part in parts)
 
 
-def _classes(grammar: Grammar, library: str, unsettled: str, joins: str) -> tuple[bytes, bytes]:
+def _classes(classes: dict[str, Any]) -> tuple[bytes, bytes]:
+    """Each class is an index into an array of all code points."""
     bits = np.zeros(POINTS, np.uint16)
-    for name, regex in grammar.classes.items():
-        bits[characters.members(regex, library)] |= 1 << CLASSES.index(name)
-    for name, text in (("unsettled", unsettled), ("joins", joins)):
-        bits[points(text)] |= 1 << CLASSES.index(name)
+    for name, members in classes.items():
+        bits[members] |= 1 << CLASSES.index(name)
     blocks: dict[bytes, int] = {}
     numbers = [blocks.setdefault(block.tobytes(), len(blocks)) for block in bits.reshape(-1, 256)]
     return array("H", numbers).tobytes(), b"".join(blocks)
@@ -104,9 +106,12 @@ def _unicode(nfc: Nfc, symbols: dict[str, int]) -> Iterable[tuple[int, int, int]
     for whole, parts in nfc.decompositions.items():
         yield _DECOMPOSITION, ord(whole), at << 3 | len(parts)
         at += len(parts)
-    yield from ((ord(pair[0]), ord(pair[1]), ord(whole)) for pair, whole in nfc.pairs.items())
-    yield from ((_COMBINING, ord(mark), order) for mark, order in nfc.orders.items())
-    yield from ((_SYMBOL, ord(character), symbol) for character, symbol in symbols.items())
+    for pair, whole in nfc.pairs.items():
+        yield ord(pair[0]), ord(pair[1]), ord(whole)
+    for mark, order in nfc.orders.items():
+        yield _COMBINING, ord(mark), order
+    for character, symbol in symbols.items():
+        yield _SYMBOL, ord(character), symbol
 
 
 def _trie(vocabulary: Pipeline | Ranks, whole_only: list[bytes]) -> Iterable[tuple[int, int, int]]:

@@ -82,10 +82,9 @@ def _byte_level(vocabulary: Pipeline | Ranks) -> Grammar:
     own = [patterns.GPT2] if spelling.get("use_regex", True) else []
     regexes = [_regex(stage, stage is stages[-1] and not own) for stage in stages] + own
     *cuts, pattern = regexes or [""]
-    grammar = KNOWN.get(patterns.escaped(pattern))
+    grammar = copy.deepcopy(KNOWN.get(patterns.escaped(pattern)))
     if not grammar:
         raise Unsupported("its split pattern is not one that the kernel has")
-    grammar = copy.deepcopy(grammar)
     grammar.nfc = bool(vocabulary.normalizers)
     if cuts:
         digits, *runs = cuts
