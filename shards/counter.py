@@ -42,7 +42,7 @@ Input = str | Mapping[str, Any] | Request | Turn | Prompt | Verbatim | Marked | 
 
 log = logging.getLogger("tokenlane")
 _KINDS = frozenset({"text", "token_ids", "segments", "messages"})
-_REQUESTS = frozenset({"prompt", "input", "instructions"})
+_REQUESTS = frozenset({"messages", "prompt", "input", "instructions"})
 
 
 class TokenCounter:
@@ -198,18 +198,19 @@ class TokenCounter:
                 return [self._model.verbatim(item.messages, item.arguments)]
         keys = item.keys() if isinstance(item, Mapping) else set()
         # In a Responses body, `text` holds settings.
-        kinds = set() if "input" in keys and isinstance(item.get("text"), dict) else keys & _KINDS
-        if kinds == {"text"}:
-            return self._read(converted(item["text"], str, "text"))
-        if kinds == {"token_ids"}:
-            return [of_ids(item["token_ids"])]
-        if kinds == {"segments"}:
-            return [Prompt(converted(item["segments"], list[Segment], "segments"))]
-        if kinds == {"messages"} or (not kinds and keys & _REQUESTS):
-            try:
-                return self._read(Request(item))
-            except TokenError as error:
-                raise TokenError("invalid_input", error.message) if error.code == "not_kept" else error from None
+        has_settings = "input" in keys and isinstance(item.get("text"), dict)
+        match [] if has_settings else list(keys & _KINDS):
+            case ["text"]:
+                return self._read(converted(item["text"], str, "text"))
+            case ["token_ids"]:
+                return [of_ids(item["token_ids"])]
+            case ["segments"]:
+                return [Prompt(converted(item["segments"], list[Segment], "segments"))]
+            case ["messages"] | [] if keys & _REQUESTS:
+                try:
+                    return self._read(Request(item))
+                except TokenError as error:
+                    raise TokenError("invalid_input", error.message) if error.code == "not_kept" else error from None
         raise TokenError("invalid_input", "expected one of text, token_ids, segments, messages, prompt and input")
 
     def text_of(self, item: Request | Turn) -> str:
@@ -250,9 +251,8 @@ class TokenCounter:
     def inventory(self) -> list[tuple[int, bytes | Control]]:
         """Return each id in order, with its bytes or its control."""
         vocabulary = self._binding.vocabulary
-        entries: dict[int, bytes | Control] = dict(vocabulary.tokens())
-        entries |= {index: Control(name) for name, index in vocabulary.controls.items()}
-        return sorted(entries.items())
+        controls = {index: Control(name) for name, index in vocabulary.controls.items()}
+        return sorted((dict(vocabulary.tokens()) | controls).items())
 
     def added_tokens(self) -> list[str]:
         """Name the tokens at which transformers cuts a text before a wrapper such as Kimi's sees it."""

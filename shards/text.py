@@ -40,12 +40,15 @@ def _plain(value: Any) -> Any:
         return value.model_dump(exclude_none=True)
     if hasattr(value, "tolist"):
         return value.tolist()
-    if isinstance(value, Mapping | SimpleNamespace):
-        return dict(value if isinstance(value, Mapping) else vars(value))
-    if isinstance(value, deque):
-        return list(value)
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
+    match value:
+        case Mapping():
+            return dict(value)
+        case SimpleNamespace():
+            return vars(value)
+        case deque():
+            return list(value)
+        case os.PathLike():
+            return os.fspath(value)
     raise TypeError(f"{type(value).__name__} is not JSON")
 
 

@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from shards.chat.messages import Message, picked, text_parts, texts
+from shards.chat.messages import Message, picked, text_parts, texts, tool_call
 from shards.inputs import only_the_server
 from shards.text import Json
 
@@ -32,10 +32,6 @@ def _tool(tool: Body, schema: str) -> Body:
     return {"type": "function", "function": {name: value for name, value in function.items() if value is not None}}
 
 
-def _call(id: object, name: str, arguments: Any) -> Body:
-    return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
-
-
 def call_name(name: str, namespace: str | None) -> str:
     """The model calls a tool of a namespace by both names."""
     return f"{namespace}__{name}" if namespace else name
@@ -47,20 +43,20 @@ def from_responses(body: Body, thought: Callable[[list[str], list[str]], str | N
     given = body.get("input") or []
     items: list[Any] = [{"role": "user", "content": given}] if isinstance(given, str) else given
     for item in items:
-        kind = item.get("type") or ("message" if "role" in item else "item_reference")
-        if kind == "message":
-            messages.append({"role": item["role"], "content": item["content"]})
-        elif kind == "function_call":
-            name = call_name(item["name"], item.get("namespace"))
-            messages.append({"role": "assistant", "tool_calls": [_call(item.get("call_id"), name, item["arguments"])]})
-        elif kind == "function_call_output":
-            messages.append({"role": "tool", "content": item["output"], "tool_call_id": item.get("call_id")})
-        else:
-            spelled = ([part["text"] for part in item.get(key) or ()] for key in ("content", "summary"))
-            reasoning = thought(*spelled) if kind == "reasoning" else None
-            if reasoning is None:
-                raise only_the_server(f"an item of type {kind!r}")
-            messages.append({"role": "assistant", "reasoning_content": reasoning})
+        match item.get("type") or ("message" if "role" in item else "item_reference"):
+            case "message":
+                messages.append({"role": item["role"], "content": item["content"]})
+            case "function_call":
+                call = tool_call(item.get("call_id"), call_name(item["name"], item.get("namespace")), item["arguments"])
+                messages.append({"role": "assistant", "tool_calls": [call]})
+            case "function_call_output":
+                messages.append({"role": "tool", "content": item["output"], "tool_call_id": item.get("call_id")})
+            case kind:
+                spelled = ([part["text"] for part in item.get(key) or ()] for key in ("content", "summary"))
+                reasoning = thought(*spelled) if kind == "reasoning" else None
+                if reasoning is None:
+                    raise only_the_server(f"an item of type {kind!r}")
+                messages.append({"role": "assistant", "reasoning_content": reasoning})
     tools = body.get("tools") or []
     for tool in tools:
         if tool.get("type") != "function":
@@ -123,7 +119,7 @@ def _turns(message: Message, skipped: tuple[str, ...], in_order: bool) -> list[M
             case "thinking":
                 rest["reasoning_content"] = rest.get("reasoning_content", "") + block["thinking"]
             case "tool_use":
-                rest.setdefault("tool_calls", []).append(_call(block.get("id"), block["name"], block["input"]))
+                rest.setdefault("tool_calls", []).append(tool_call(block.get("id"), block["name"], block["input"]))
             case "tool_result":
                 if in_order and "content" in rest:
                     turns.append({"role": message["role"], "content": rest.pop("content")})
@@ -142,12 +138,15 @@ def write_arguments(messages: list[Message]) -> None:
 
 def tool_choice(body: Body) -> Any:
     """Return a Responses or Messages body's `tool_choice` as a chat spells it."""
-    choice = body.get("tool_choice")
-    if not isinstance(choice, dict):
-        return choice
-    if "name" in choice:
-        return {"type": "function", "function": {"name": choice["name"]}}
-    return "required" if choice.get("type") == "any" else choice.get("type")
+    match body.get("tool_choice"):
+        case {"name": name}:
+            return {"type": "function", "function": {"name": name}}
+        case {"type": "any"}:
+            return "required"
+        case dict(choice):
+            return choice.get("type")
+        case choice:
+            return choice
 
 
 def function_of(tool: Body) -> Any:

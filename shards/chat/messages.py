@@ -38,7 +38,7 @@ def find_form(render: Callable[[list[Message]], str]) -> MessageForm:
         return all(mark in text for mark in marks) and "'qkey'" not in text and "'text':" not in text
 
     user = {"role": "user", "content": "hi"}
-    parts = [{"type": "text", "text": "qone"}, {"type": "text", "text": "qtwo"}]
+    parts = text_parts(["qone", "qtwo"])
 
     def sample(role: str, content: Any) -> list[Message]:
         message = {"role": role, "content": content}
@@ -46,7 +46,7 @@ def find_form(render: Callable[[list[Message]], str]) -> MessageForm:
 
     roles = frozenset(role for role in ("system", "user", "assistant") if shows(sample(role, parts), "qone", "qtwo"))
     needy = frozenset(role for role in roles if not shows(sample(role, "qone"), "qone"))
-    call = {"id": "a" * 9, "type": "function", "function": {"name": "qname", "arguments": '{"qkey": "qvalue"}'}}
+    call = tool_call("aaaaaaaaa", "qname", '{"qkey": "qvalue"}')
     for parse_arguments, no_content in itertools.product((True, False), ("", None)):
         form = MessageForm(no_content, parse_arguments, roles, needy)
         if shows(prepare([user, {"role": "assistant", "tool_calls": [call]}], form), "qname", "qvalue"):
@@ -134,19 +134,32 @@ def _text(part: Any) -> str:
     raise TokenError("invalid_input", "a text part must be an object with a text")
 
 
+def with_role(messages: list[Message], *roles: str) -> list[Message]:
+    return [message for message in messages if message["role"] in roles]
+
+
+def without_role(messages: list[Message], *roles: str) -> list[Message]:
+    return [message for message in messages if message["role"] not in roles]
+
+
 def one_system(messages: list[Message]) -> list[Message]:
     """Join the system and developer messages into one system message, which goes first."""
-    leading = [message for message in messages if message["role"] in ("system", "developer")]
-    rest = [message for message in messages if message["role"] not in ("system", "developer")]
+    leading = with_role(messages, "system", "developer")
     if len(leading) == 1 and leading[0] is messages[0]:
-        return [{key: value for key, value in leading[0].items() if key != "tools"} | {"role": "system"}, *rest]
-    each = ("\n".join(texts(message.get("content"))) for message in leading)
-    return [{"role": "system", "content": "\n\n".join(filter(None, each))}, *rest]
+        system = {key: value for key, value in leading[0].items() if key != "tools"} | {"role": "system"}
+    else:
+        each = ("\n".join(texts(message.get("content"))) for message in leading)
+        system = {"role": "system", "content": "\n\n".join(filter(None, each))}
+    return [system, *without_role(messages, "system", "developer")]
 
 
 def without_developers(messages: list[Message]) -> list[Message]:
     """For a model that lacks that role."""
-    return one_system(messages) if "developer" in [message["role"] for message in messages] else messages
+    return one_system(messages) if with_role(messages, "developer") else messages
+
+
+def tool_call(id: object, name: str, arguments: Any) -> Json:
+    return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
 def parsed(arguments: Any) -> Any:

@@ -35,9 +35,9 @@ class _Generation(Extension):
 
 def filtered(node: Any, name: str, *arguments: int) -> Any:
     """Return the node of `node | name(arguments)`. Literal text is left as it is, unless there are arguments."""
-    is_text = isinstance(node, nodes.TemplateData) or (isinstance(node, nodes.Const) and type(node.value) is str)
-    if is_text and not arguments:
-        return node
+    match node:
+        case nodes.TemplateData() | nodes.Const(value=str()) if not arguments:
+            return node
     return nodes.Filter(node, name, [*map(nodes.Const, arguments)], [], None, None, lineno=node.lineno)
 
 

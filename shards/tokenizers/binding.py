@@ -14,7 +14,7 @@ from shards.tokenizers.contents import Contents
 from shards.tokenizers.folder import Folder
 from shards.tokenizers.formats import table
 from shards.tokenizers.loading import AS_PUBLISHED, Loading
-from shards.tokenizers.vocabulary import Ranks, Wrapper
+from shards.tokenizers.vocabulary import Ranks
 
 
 class Binding(Contents, kw_only=True):
@@ -32,8 +32,6 @@ class Binding(Contents, kw_only=True):
             whole = msgspec.json.encode([self.family, vocabulary.identity(), *rest], order="sorted")
             return hashlib.sha256(whole).hexdigest()
 
-        if isinstance(vocabulary, Wrapper):
-            return make()
         return str(remembered_value("digest", fingerprint(self.family, vocabulary.fingerprint, rest), make))
 
 

@@ -142,20 +142,20 @@ def _cause(error: BaseException, revision: str | None) -> str:
     local = "or give a folder that holds its tokenizer.json"
     if isinstance(error, errors.LocalEntryNotFoundError) and isinstance(error.__cause__, errors.HfHubHTTPError):
         error = error.__cause__
-    if isinstance(error, errors.HFValidationError):
-        return "it is not a folder, a file, a tiktoken encoding or a Hub id such as Qwen/Qwen3-8B"
-    if isinstance(error, errors.GatedRepoError):
-        return f"the model is gated; accept its terms on the Hub and set HF_TOKEN, {local}"
-    if isinstance(error, errors.RevisionNotFoundError):
-        return f"the Hub has no revision {revision!r} of it; check --revision"
-    if isinstance(error, errors.HfHubHTTPError):
-        status = error.response.status_code
-        if status in (401, 403, 404):
+    match error:
+        case errors.HFValidationError():
+            return "it is not a folder, a file, a tiktoken encoding or a Hub id such as Qwen/Qwen3-8B"
+        case errors.GatedRepoError():
+            return f"the model is gated; accept its terms on the Hub and set HF_TOKEN, {local}"
+        case errors.RevisionNotFoundError():
+            return f"the Hub has no revision {revision!r} of it; check --revision"
+        case errors.HfHubHTTPError(response=response) if response.status_code in (401, 403, 404):
             return (
-                f"no such folder or file, and the Hub has not found it or keeps it private (HTTP {status}); "
-                f"check the name, set HF_TOKEN, {local}"
+                "no such folder or file, and the Hub has not found it or keeps it private "
+                f"(HTTP {response.status_code}); check the name, set HF_TOKEN, {local}"
             )
-        return f"the Hub answered HTTP {status}; try again, {local}"
+        case errors.HfHubHTTPError(response=response):
+            return f"the Hub answered HTTP {response.status_code}; try again, {local}"
     return (
         f"no such folder or file, the local cache lacks all or part of it, and the Hub cannot be reached "
         f"({describe(error.__cause__ or error)[:120]}); check the network and HF_HUB_OFFLINE, {local}"

@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Any
 
 from shards.chat.encoders import deepseek_texts as fixed
-from shards.chat.messages import Message, as_json, picked, texts
+from shards.chat.messages import Message, as_json, picked, texts, with_role, without_role
 from shards.errors import TokenError
 from shards.inputs import only_the_server
 from shards.text import Json
@@ -31,18 +31,17 @@ def _tools(message: Message, frame: str) -> str:
 
 
 def _calls(message: Message, block: str) -> str:
-    def element(name: str, attributes: str, inner: str) -> str:
-        return f"<｜DSML｜{name}{attributes}>{inner}</｜DSML｜{name}>"
+    invokes = "\n".join(_invoke(call["function"]) for call in message.get("tool_calls") or ())
+    return invokes and f"\n\n<｜DSML｜{block}>\n{invokes}\n</｜DSML｜{block}>"
 
-    def parameter(key: str, value: Any) -> str:
-        return element("parameter", f' name="{key}" string="{as_json(isinstance(value, str))}"', as_json(value))
 
-    def invoke(function: Json) -> str:
-        parameters = "\n".join(parameter(*pair) for pair in function["arguments"].items())
-        return element("invoke", f' name="{function["name"]}"', f"\n{parameters}\n")
-
-    invokes = "\n".join(invoke(call["function"]) for call in message.get("tool_calls") or ())
-    return invokes and "\n\n" + element(block, "", f"\n{invokes}\n")
+def _invoke(function: Json) -> str:
+    parameters = "\n".join(
+        f'<｜DSML｜parameter name="{key}" string="{as_json(isinstance(value, str))}">'
+        f"{as_json(value)}</｜DSML｜parameter>"
+        for key, value in function["arguments"].items()
+    )
+    return f'<｜DSML｜invoke name="{function["name"]}">\n{parameters}\n</｜DSML｜invoke>'
 
 
 def _last_question(messages: list[Message]) -> int:
@@ -51,7 +50,7 @@ def _last_question(messages: list[Message]) -> int:
 
 def _without_old_developers(messages: list[Message]) -> list[Message]:
     last = _last_question(messages)
-    return [message for at, message in enumerate(messages) if message["role"] != "developer" or at >= last]
+    return without_role(messages[:last], "developer") + messages[last:]
 
 
 def _refused(role: str) -> TokenError:
@@ -101,7 +100,7 @@ def _v4_turns(messages: list[Message]) -> list[Message]:
     turns: list[Message] = []
     order: dict[Any, int] = {}
     for is_user, group in groupby(messages, lambda message: message["role"] in ("user", "tool")):
-        run = list(group)
+        run = [*map(dict, group)]
         for message in run:
             if message.get("task"):
                 raise only_the_server("a DeepSeek task")
@@ -112,8 +111,7 @@ def _v4_turns(messages: list[Message]) -> list[Message]:
 
 
 def _user_turn(messages: list[Message], order: dict[Any, int]) -> Message:
-    results = [message for message in messages if message["role"] == "tool"]
-    results.sort(key=lambda message: order.get(message.get("tool_call_id"), 0))
+    results = sorted(with_role(messages, "tool"), key=lambda message: order.get(message.get("tool_call_id"), 0))
     content = [
         f"<tool_result>{_text(results.pop(0))}</tool_result>" if message["role"] == "tool" else _text(message)
         for message in messages
@@ -128,12 +126,9 @@ def v4(messages: list[Message], arguments: Json) -> str:
     thinking = effort != "none" and (any(switches) or not switches)
     turns = _v4_turns(messages)
     if tools := arguments.get("tools"):
-        roles = [turn["role"] for turn in turns]
-        if "system" in roles:
-            first = roles.index("system")
-            turns[first] = {**turns[first], "tools": tools}
-        else:
-            turns.insert(0, {"role": "system", "tools": tools})
+        if not with_role(turns, "system"):
+            turns.insert(0, {"role": "system"})
+        with_role(turns, "system")[0]["tools"] = tools
     # With tools, the model keeps all its reasoning.
     forget = arguments.get("drop_thinking", True) and not any(turn.get("tools") for turn in turns)
     turns = _without_old_developers(turns) if thinking and forget else turns

@@ -46,7 +46,7 @@ class Harmony:
             Path(folder, "o200k_base.tiktoken").write_bytes(Ranks(ranks, "", {}).file())
             os.environ[_FOLDER] = folder
             try:
-                return openai_harmony.load_harmony_encoding(openai_harmony.HarmonyEncodingName.HARMONY_GPT_OSS)
+                return openai_harmony.load_harmony_encoding("HarmonyGptOss")
             except Exception as error:
                 return f"harmony does not take this tokenizer for gpt-oss's ({describe(error)})"
             finally:
@@ -61,14 +61,12 @@ class Harmony:
             raise TokenError("unsupported", encoding)
         import openai_harmony as harmony
 
-        system = harmony.SystemContent.new().with_conversation_start_date(self._date.isoformat())
+        system = harmony.SystemContent(conversation_start_date=str(self._date))
         if effort is not None:
             if effort not in ("low", "medium", "high"):
                 raise TokenError("unsupported", f"gpt-oss has no reasoning effort {effort!r}")
-            system = system.with_reasoning_effort(harmony.ReasoningEffort(effort.title()))
-        developer = harmony.DeveloperContent.new()
-        if has_instructions:
-            developer = developer.with_instructions(_MARK)
+            system.reasoning_effort = harmony.ReasoningEffort(effort.title())
+        developer = harmony.DeveloperContent(instructions=_MARK if has_instructions else None)
         described = [
             harmony.ToolDescription.new(function["name"], function.get("description") or "", function.get("parameters"))
             for function in json.loads(functions)

@@ -6,7 +6,7 @@ from typing import ClassVar
 from shards.chat import bodies
 from shards.chat.bodies import Body
 from shards.chat.encoders import deepseek, mistral
-from shards.chat.messages import MessageForm, checked, is_plain, prepare, without_developers
+from shards.chat.messages import MessageForm, checked, is_plain, prepare, with_role, without_developers
 from shards.chat.model import Model
 from shards.errors import TokenError
 from shards.inputs import ESTIMATE, MESSAGES, Note, Prompt, check_depth, of_ids
@@ -91,9 +91,8 @@ class Rules:
 
     def from_responses(self, body: Body) -> Body:
         chat = bodies.from_responses(body, lambda texts, _: "".join(texts) if texts else None)
-        for message in chat["messages"]:
-            if message["role"] == "developer":
-                message["role"] = "system"
+        for message in with_role(chat["messages"], "developer"):
+            message["role"] = "system"
         chat["messages"] = bodies.joined(
             chat["messages"], lambda last, new: "tool_calls" in new or ("content" in new and "content" not in last)
         )
@@ -101,7 +100,7 @@ class Rules:
 
     def from_messages(self, body: Body) -> Body:
         chat = bodies.from_messages(body, "".join)
-        if chat["messages"] and chat["messages"][-1]["role"] == "assistant":
+        if with_role(chat["messages"][-1:], "assistant"):
             chat["continue_final_message"] = True
         return chat
 
@@ -119,9 +118,8 @@ def template_arguments(body: Body) -> Json:
 
 
 def _arguments(body: Body, passed: frozenset[str]) -> Json:
-    arguments = {
-        key: body[key] for key in passed.intersection(body) if body.get(key) not in (None, [], "")
-    } | template_arguments(body)
+    arguments = {key: body[key] for key in passed.intersection(body) if body[key] not in (None, [], "")}
+    arguments |= template_arguments(body)
     if arguments:
         check_depth(arguments)
     continues = bool(arguments.get("continue_final_message"))

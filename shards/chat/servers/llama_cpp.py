@@ -11,7 +11,7 @@ from unicodedata import is_normalized
 
 from shards.chat import bodies
 from shards.chat.bodies import Body
-from shards.chat.messages import Message, as_json, checked, is_plain, parsed, text_parts, texts
+from shards.chat.messages import Message, as_json, checked, is_plain, parsed, text_parts, texts, with_role, without_role
 from shards.chat.servers.default import Rules, template_arguments
 from shards.chat.servers.llama_cpp_jinja import LlamaCppJinja
 from shards.chat.servers.llama_cpp_template import ProbedTemplate
@@ -105,7 +105,7 @@ class LlamaCpp(Rules):
         messages = _prepared(messages, template)
         variables = {"messages": messages, "enable_thinking": template.thinks, **self._variables, **arguments}
         text = self._render(template, variables, opens)
-        if last and not any(last.get(key) for key in ("content", "reasoning_content", "tool_calls", "name")):
+        if last and not any(map(last.get, ("content", "reasoning_content", "tool_calls", "name"))):
             last = None  # with nothing to continue, it does not even open a reply
         if template.handler == "gpt-oss" and not opens:
             text = "<|end|>".join(text.rsplit("<|return|>", 1))
@@ -164,9 +164,8 @@ class LlamaCpp(Rules):
         for message in body["messages"]:
             turns = bodies.from_messages({"messages": [message]}, system, ("redacted_thinking",))["messages"]
             # A message's text goes before its tool results.
-            chat["messages"] += [turn for turn in turns if turn["role"] != "tool" and len(turn) > 1]
-            results = (turn for turn in turns if turn["role"] == "tool")
-            chat["messages"] += [turn | {"content": "".join(texts(turn["content"]))} for turn in results]
+            chat["messages"] += [turn for turn in without_role(turns, "tool") if len(turn) > 1]
+            chat["messages"] += [it | {"content": "".join(texts(it["content"]))} for it in with_role(turns, "tool")]
         return chat
 
 
@@ -183,7 +182,7 @@ def _joined(content: str | list[Any] | None, glue: str = "\n") -> str:
 
 def _prepared(given: list[Message], template: ProbedTemplate) -> list[Message]:
     messages = [_message(message, template) for message in given]
-    if not template.takes_system and messages and messages[0]["role"] == "system":
+    if not template.takes_system and with_role(messages[:1], "system"):
         system, *messages = messages
         if messages:
             messages[0]["content"] = f"{_joined(system['content'])}\n{_joined(messages[0]['content'])}"

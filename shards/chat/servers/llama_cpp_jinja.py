@@ -14,6 +14,7 @@ from shards.chat.sandbox import Sandbox, filtered
 
 _SPACES = " \t\n\r\v\f"  # all that it strips: a no-break space stays
 _STRIPS = ("strip", "lstrip", "rstrip")
+_LAST_ZEROS = re.compile(r"(?<!\.)0+$")  # but for one just after the point
 _STRING_OR_FLOAT = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|(-?\d+(?:\.\d+(?:e[-+]\d+)?|e[-+]\d+))')
 
 
@@ -30,12 +31,14 @@ def _tojson(
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, float):
-        digits = f"{value:f}".rstrip("0")
-        return f"{digits}0" if digits.endswith(".") else digits
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_quoted(key)}: {_quoted(item)}" for key, item in value.items()) + "}"
-    return f"[{', '.join(map(_quoted, value))}]" if isinstance(value, list) else str(value)
+    match value:
+        case float():
+            return _LAST_ZEROS.sub("", f"{value:f}")
+        case dict():
+            return "{" + ", ".join(f"{_quoted(key)}: {_quoted(item)}" for key, item in value.items()) + "}"
+        case list():
+            return f"[{', '.join(map(_quoted, value))}]"
+    return str(value)
 
 
 def _quoted(value: Any) -> str:

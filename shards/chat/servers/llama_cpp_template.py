@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from shards.chat.messages import Message
+from shards.chat.messages import Message, tool_call
 from shards.chat.servers.llama_cpp_jinja import LlamaCppJinja
 from shards.errors import TokenError
 from shards.text import Json
@@ -87,8 +87,7 @@ class _Object(Json):
 
 
 def _calling(arguments: Any, **fields: Any) -> Message:
-    call = {"id": "call00001", "type": "function", "function": {"name": "find", "arguments": arguments}}
-    return {"role": "assistant", "tool_calls": [call], **fields}
+    return {"role": "assistant", "tool_calls": [tool_call("call00001", "find", arguments)], **fields}
 
 
 class ProbedTemplate:

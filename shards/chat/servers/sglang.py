@@ -5,7 +5,7 @@ import functools
 from shards.chat import bodies
 from shards.chat.bodies import Body
 from shards.chat.encoders import deepseek
-from shards.chat.messages import Message, checked, is_plain, one_system, parsed, picked, text_parts, texts
+from shards.chat.messages import Message, checked, is_plain, one_system, parsed, picked, text_parts, texts, with_role
 from shards.chat.servers.default import NOTES, Rules, template_arguments
 from shards.chat.template import Template
 from shards.errors import TokenError
@@ -110,10 +110,10 @@ class Sglang(Rules):
                 content = labelled[0] if isinstance(message["content"], str) else labelled
                 message |= {"role": "system", "content": content}
         messages = bodies.joined(chat["messages"], lambda last, new: True)
-        if any(it["role"] == "system" for it in messages) and not self._keeps_later_system():
-            for message in messages:
-                if message["role"] == "system":
-                    message["content"] = "\n\n".join(texts(message["content"]))
+        systems = with_role(messages, "system")
+        if systems and not self._keeps_later_system():
+            for message in systems:
+                message["content"] = "\n\n".join(texts(message["content"]))
             messages = one_system(messages)
         defaults = {"name": None, "description": None, "parameters": None, "strict": False}
         for tool in chat["tools"]:
@@ -131,7 +131,7 @@ class Sglang(Rules):
             content = message.get("content")
             if isinstance(content, list) and len(content) == 1:
                 message["content"] = texts(content)[0]
-        if any(it["role"] == "system" for it in body["messages"]) and not self._keeps_later_system():
+        if with_role(body["messages"], "system") and not self._keeps_later_system():
             chat[NOTES] = self.estimate("a system message among a Messages request's turns")
         chat["tools"] = [
             {**tool, "function": {**tool["function"], "strict": tool["function"].get("strict", False)}}
@@ -185,7 +185,7 @@ def _tool(tool: Body) -> Body:
     kept = ["description", "name", "parameters"]
     if given.get("strict") is not None:
         kept.append("strict")
-    function = {key: given[key] for key in given if key in kept} | {key: given.get(key) for key in kept}
+    function = {key: given.get(key) for key in (*given, *kept) if key in kept}
     return {"type": tool.get("type", "function"), "function": function}
 
 

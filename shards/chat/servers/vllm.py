@@ -1,6 +1,7 @@
 """vLLM 0.35.0, with its default flags and a tool parser. Its own rules are in `renderers/` and `entrypoints/`."""
 
 import functools
+import re
 
 from shards.chat import bodies
 from shards.chat.bodies import Body
@@ -13,8 +14,10 @@ from shards.chat.messages import (
     picked,
     text_parts,
     texts,
+    with_role,
     with_thinking,
     without_developers,
+    without_role,
 )
 from shards.chat.servers.default import NOTES, Rules, template_arguments
 from shards.errors import TokenError
@@ -23,6 +26,7 @@ from shards.text import Json
 from shards.tokenizers.loading import Loading
 
 _BILLING = "x-anthropic-billing-header"  # Claude Code's, which changes with each request
+_BILLING_LINE = re.compile(rf"\A{_BILLING}.*\n?")
 _NAME_FIRST = "tokenlane_name_first"  # marks a call of a Responses body, whose keys validation does not reorder
 _CHAT_ONLY = ("stream_options", "max_completion_tokens", "reasoning_effort", "response_format", "ignore_eos", "stop")
 
@@ -120,14 +124,12 @@ class Vllm(Rules):
             elif isinstance(message.get("content"), list):
                 message["content"] = text_parts(list(filter(None, found))) or None
         messages = [it for it in messages if it["role"] != "user" or it.get("content") is not None]
-        if any(it["role"] == "system" for it in messages[1:]) and not self._keeps_later_system():
-            lead = "".join(it["content"] for it in messages if it["role"] == "system")
-            messages = [{"role": "system", "content": lead}, *(it for it in messages if it["role"] != "system")]
-        if (body.get("thinking") or {}).get("type") in ("disabled", "between_tools"):
-            chat["reasoning_effort"] = self._least_effort
-        else:
-            chat["reasoning_effort"] = (body.get("output_config") or {}).get("effort")
-        return chat | {"messages": messages, "tool_choice": bodies.tool_choice(body)}
+        if with_role(messages[1:], "system") and not self._keeps_later_system():
+            lead = "".join(it["content"] for it in with_role(messages, "system"))
+            messages = [{"role": "system", "content": lead}, *without_role(messages, "system")]
+        is_off = (body.get("thinking") or {}).get("type") in ("disabled", "between_tools")
+        effort = self._least_effort if is_off else (body.get("output_config") or {}).get("effort")
+        return chat | {"messages": messages, "reasoning_effort": effort, "tool_choice": bodies.tool_choice(body)}
 
     def _keeps_later_system(self) -> bool:
         template = None if self.model.encoder else self.model.template(None, False)
@@ -167,9 +169,8 @@ def _arguments(body: Body) -> Json:
     if body.get("documents") is not None:
         arguments["documents"] = body["documents"]
     check_depth(arguments)
-    arguments["add_generation_prompt"] = body.get("add_generation_prompt", True) and not continues
-    arguments["continue_final_message"] = continues
-    return arguments
+    opens = body.get("add_generation_prompt", True) and not continues
+    return arguments | {"add_generation_prompt": opens, "continue_final_message": continues}
 
 
 def _tool(tool: Body) -> Body:
@@ -184,8 +185,7 @@ def _message(given: Message, lists: bool, always_text: tuple[str, ...] = ("tool"
     role = given["role"]
     found = texts(given.get("content") or given.get("refusal") or given.get("content"))
     if role == "system":
-        cut = [(text, text.partition("\n")[2] if text.startswith(_BILLING) else text) for text in found]
-        found = [rest for text, rest in cut if rest or not text]
+        found = [_BILLING_LINE.sub("", text) for text in found if not _BILLING_LINE.fullmatch(text)]
     message = {"role": role, "content": text_parts(found) if lists and role not in always_text else "\n".join(found)}
     if role == "assistant":
         if calls := given.get("tool_calls"):
