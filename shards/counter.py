@@ -113,14 +113,14 @@ class TokenCounter:
         if type(item) is str and len(item) <= kimi_cuts.RUN:  # it needs no cut, and is the commonest input
             return item, self._texts
         try:
-            prompts = self._prompts(item)
+            prompts = self._prompts(item.item if isinstance(item, (Marked, Printed)) else item)
         except TokenError as error:
             return error.with_traceback(None), list  # an error is its own result
         if type(item) is Printed:
-            return (item, *prompts), self._printed
+            return (item, prompts[0]), self._printed
         # Where a server leaves some tokens out of its count, `tokens` is negative.
         if type(item) is Marked and len(prompts) == 1 and prompts[0].tokens >= 0:
-            return (item, *prompts), self._marked
+            return (item, prompts[0]), self._marked
         return prompts, self._counted
 
     def _texts(self, texts: list[str]) -> Counts:
@@ -174,7 +174,9 @@ class TokenCounter:
     def _prompts(self, item: Input) -> list[Prompt]:
         prompts = self._read(item)
         for prompt in prompts:
-            size = sum([len(text) for text, _ in prompt.segments])
+            size = 0
+            for text, _ in prompt.segments:
+                size += len(text)
             if size > MAX_CHARS:
                 raise too_large(size, MAX_CHARS, "characters")
             if size > kimi_cuts.RUN:
@@ -186,8 +188,6 @@ class TokenCounter:
         match item:
             case str():
                 return [Prompt([(item, self._recognize)])]
-            case Marked() | Printed():
-                return self._read(item.item)
             case Request():
                 return self._renderers[item.server or self.server].request(item.body)
             case Turn():

@@ -1,8 +1,10 @@
-"""Compile a template's `a.b` with inline answers for plain data, several times as fast.
+"""Compile a template's `a.b` and `a + b` with inline answers for plain data, several times as fast.
 
 The sandbox spends most of its time finding that a dict has no attribute "role". Each shortcut gives what the sandbox
 would give, for one exact type, and leaves every other value to it. The language is still Jinja's own.
 """
+
+import functools
 
 from jinja2 import nodes
 from jinja2.compiler import CodeGenerator, Frame
@@ -14,20 +16,28 @@ _SAFE = {
     "LoopContext": {"first", "last", "index", "index0", "length"},
 }
 # Python's code for a key, where `@` is the value that it is looked up in.
-_IN_DICT = "(@[{key!r}] if {key!r} in @ else Undefined(None, @, {key!r})) if type(@) is dict"
+_IN_DICT = "(@[{key!r}] if {key!r} in @ else {absent}) if type(@) is dict"
 _IN_NAMESPACE = (
     "@_all[{key!r}] if type(@) is Namespace and {key!r} in (@_all := object.__getattribute__(@, '_Namespace__attrs'))"
 )
+_HARMLESS_TESTS = ("defined", "undefined", "none", "string")  # they never raise, so nothing needs to say what is absent
 
 
 class Shortcuts(CodeGenerator):
+    def visit_Template(self, node: nodes.Template, frame: Frame | None = None) -> None:
+        self._only_tested = {id(branch.test) for branch in node.find_all(nodes.If)}
+        self._only_tested |= {id(test.node) for test in node.find_all(nodes.Test) if test.name in _HARMLESS_TESTS}
+        super().visit_Template(node, frame)
+        self.writeline("absent = Undefined()")
+
     def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
         name = node.attr
         ways = [f"@.{name} if type(@) is {kind}" for kind, safe in _SAFE.items() if name in safe]
         if name.startswith("_") or (hasattr(dict, name) and not ways):
             return super().visit_Getattr(node, frame)
         if not hasattr(dict, name):
-            ways += _IN_DICT.format(key=name), _IN_NAMESPACE.format(key=name)
+            absent = "absent" if id(node) in self._only_tested else f"Undefined(None, @, {name!r})"
+            ways += _IN_DICT.format(key=name, absent=absent), _IN_NAMESPACE.format(key=name)
         # Each way but the last ends in its condition. The first condition is what evaluates the subject.
         code = " else ".join([*ways, f"environment.getattr(@, {name!r})"])
         subject = self.temporary_identifier()
@@ -35,3 +45,21 @@ class Shortcuts(CodeGenerator):
         self.write(f"({before}{test} := ")
         self.visit(node.node, frame)
         self.write(f"{after})")
+
+    def visit_Add(self, node: nodes.BinExpr, frame: Frame) -> None:
+        """`a + b + c` copies a long text once for each sign. Joined, it is copied once."""
+        terms = [node.left, node.right]
+        while isinstance(terms[0], nodes.Add):
+            terms[:1] = terms[0].left, terms[0].right
+        names = [self.temporary_identifier() for _ in terms]
+        self.write("(f'" + "".join(f"{{{name}}}" for name in names) + "' if ")
+        for name, term in zip(names, terms, strict=True):
+            self.write(f"(type({name} := ")
+            self.visit(term, frame)
+            self.write(") is str) & ")
+        plus = (
+            "environment.call_binop(context, '+', {}, {})"
+            if "+" in getattr(self.environment, "intercepted_binops", ())
+            else "{} + {}"
+        )
+        self.write(f"True else {functools.reduce(plus.format, names)})")

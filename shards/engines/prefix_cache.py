@@ -10,6 +10,7 @@ import sys
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -49,6 +50,10 @@ def blocks(text: str, seams: re.Pattern[str] | None, start: int = 0) -> list[str
             start = seam.end()
     found.append(text[start:])
     return found
+
+
+def _joined(prints: list[Any]) -> bytes | TokenError:
+    return next((it for it in prints if isinstance(it, TokenError)), None) or b"".join(prints)
 
 
 class _Plan(msgspec.Struct, gc=False):
@@ -102,7 +107,7 @@ class PrefixCache:
 
         def is_familiar(pieces: Sequence[Piece]) -> bool:
             texts = [text for text, special in pieces if special is not None]
-            return self.is_on if len(texts) > 1 else any(map(self._is_familiar, texts))
+            return self._is_familiar(texts[0]) if len(texts) == 1 else self.is_on and len(texts) > 1
 
         def link_alike(some: list[Sequence[Piece]], familiar: bool) -> list[Link | TokenError]:
             if familiar:
@@ -111,13 +116,10 @@ class PrefixCache:
 
         return in_groups(link_alike, [(pieces, is_familiar(pieces)) for pieces in prompts])
 
-    def prints(self, prompts: list[Sequence[Piece]]) -> Iterator[bytes | TokenError]:
+    def prints(self, prompts: list[Sequence[Piece]]) -> list[bytes | TokenError]:
         """Give the engine all the texts at once, and look none up."""
         found = in_groups(partial(self._measure, self._prints), [piece for pieces in prompts for piece in pieces])
-        for pieces in prompts:
-            own = [next(found) for _ in pieces]
-            errors = [it for it in own if isinstance(it, TokenError)]
-            yield errors[0] if errors else b"".join(own)
+        return [next(found) if len(pieces) == 1 else _joined(list(islice(found, len(pieces)))) for pieces in prompts]
 
     def _measure(self, measure: Measure, texts: list[Any], special: bool | None) -> Sequence[Any]:
         if special is None:
