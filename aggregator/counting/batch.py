@@ -34,24 +34,21 @@ class Batch(list[Count]):
             count.result = result
 
 
-def turn(question: str, answer: Json | None, fields: Json) -> Turn:
-    """Without an answer, it is the prompt that asks for one."""
+def turn(question: str, answer: Json | None, body: Json) -> Turn:
+    """Without an answer, it is the prompt that asks for one. It has the template of the request's `body`."""
     messages = [{"role": "user", "content": question}]
     if answer is not None:
         messages.append({"role": "assistant", **answer})
+    fields = picked(body, "chat_template", "chat_template_kwargs")
     return Turn({"messages": messages, "add_generation_prompt": answer is None, **fields})
-
-
-def template_fields(body: Json) -> Json:
-    return picked(body, "chat_template", "chat_template_kwargs")
 
 
 class TurnCount:
     """What the template adds for an assistant's message, over an empty one. `bare` is the message's text alone."""
 
-    def __init__(self, batch: Batch, question: str, message: Json, bare: str, **fields: Any) -> None:
-        self._whole = batch.add(turn(question, message, fields))
-        self._empty = batch.add(turn(question, {"content": ""}, fields))
+    def __init__(self, batch: Batch, question: str, message: Json, bare: str, body: Json) -> None:
+        self._whole = batch.add(turn(question, message, body))
+        self._empty = batch.add(turn(question, {"content": ""}, body))
         self.bare = batch.add(bare)
 
     def added(self) -> int | None:
@@ -61,6 +58,6 @@ class TurnCount:
         return None
 
 
-def tool_call(name: str, arguments: str) -> Json:
+def tool_call(name: str, arguments: str, id: Any = None) -> Json:
     """Mistral's templates refuse an id that is not nine characters long."""
-    return {"id": "call00000", "type": "function", "function": {"name": name, "arguments": arguments}}
+    return {"id": id or "call00000", "type": "function", "function": {"name": name, "arguments": arguments}}

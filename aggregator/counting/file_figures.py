@@ -13,8 +13,13 @@ def apply(row: Row, outline: Outline, counted: bool) -> tuple[list[int], list[in
     if counted:
         _count(row, outline, marks)
     times = _time(row, outline, marks)
-    if Code.CONTENT_CHUNKS_ONLY in marks:
-        _add_what_was_not_kept(row, marks)
+    if Code.CONTENT_CHUNKS_ONLY in marks and row.osl is not None and clearly_more(row.server_osl or 0, row.osl):
+        # OSL takes in the reasoning and calls that only the server counted. TPOT stays that of the timed content.
+        marks.append(Code.PARTIAL_REPLY_TEXT)
+        row.osl = row.server_osl
+        row.osl_source = "server"
+        row.reasoning_tokens = row.tool_call_tokens = None
+        row.tpot_source = row.tpot_source and "estimate"
     if Code.NO_START_TIMES in marks and outline.window_ns is None:
         marks.append(Code.NO_DURATION)
     row.caveats = " ".join(marks) or None
@@ -24,12 +29,6 @@ def apply(row: Row, outline: Outline, counted: bool) -> tuple[list[int], list[in
     return times, [each + 1] * more + [each] * (len(times) - more)
 
 
-def _files_osl(row: Row, outline: Outline) -> tuple[int | None, str | None]:
-    """Return the best length that needs no text, and its source."""
-    lengths = (row.server_osl, "server"), (outline.likely_osl, "estimate"), (outline.osl, "file")
-    return next((length for length in lengths if length[0] is not None), (None, None))
-
-
 def _count(row: Row, outline: Outline, marks: list[str]) -> None:
     """The file's figures stand in where it has no text."""
     row.file_isl = outline.isl
@@ -37,19 +36,20 @@ def _count(row: Row, outline: Outline, marks: list[str]) -> None:
     if row.isl is None and outline.isl is not None and Code.NO_PROMPT_TEXT in marks:
         row.isl = outline.isl
         row.isl_source = "file"
-    length, source = _files_osl(row, outline)
+    # The best length that needs no text, and its source.
+    lengths = (row.server_osl, "server"), (outline.likely_osl, "estimate"), (outline.osl, "file")
+    length = next((each for each in lengths if each[0] is not None), (None, None))
     if Code.NO_OUTPUT in marks:
         row.osl = row.osl_source = None
     elif row.osl is None:
-        if Code.NO_REPLY_TEXT in marks or Code.MAYBE_REQUESTED_LENGTH in marks:
-            row.osl = length
-            row.osl_source = source
-        if Code.MAYBE_REQUESTED_LENGTH in marks and Code.NO_REPLY_TEXT not in marks:
+        if Code.NO_REPLY_TEXT in marks:
+            row.osl, row.osl_source = length
+        elif Code.MAYBE_REQUESTED_LENGTH in marks:
+            row.osl, row.osl_source = length
             marks.append(Code.NOT_RECOUNTED)
     # A chunk has a token at least.
-    elif outline.partial and length and clearly_more(max(len(outline.times), row.server_osl or 0), row.osl):
-        row.osl = length
-        row.osl_source = source
+    elif outline.partial and length[0] and clearly_more(max(len(outline.times), row.server_osl or 0), row.osl):
+        row.osl, row.osl_source = length
         marks.append(Code.PARTIAL_REPLY_TEXT)
     if outline.partial:
         row.reasoning_tokens = row.tool_call_tokens = None
@@ -63,40 +63,28 @@ def _count(row: Row, outline: Outline, marks: list[str]) -> None:
 
 def _set_tpot(row: Row, outline: Outline, marks: list[str], times: list[int]) -> None:
     """Find the tokens that these chunks held."""
-    tokens: float = row.osl or 0
-    first_tokens = first_of(row.first_chunk_tokens, row.choices)
-    is_exact = row.first_chunk_tokens is not None and {Code.NO_LAST_CHUNK_TIME, Code.UNTIMED_OUTPUT}.isdisjoint(marks)
+    chunks = len(set(outline.times))
     seen = row.osl if row.osl_source == "client" else outline.likely_osl
-    if outline.partial and row.osl is not None and clearly_more(len(set(outline.times)), row.osl):
-        # No count covers all these chunks, so each is taken as one token.
-        tokens = len(set(outline.times))
-        first_tokens = 1
-        is_exact = False
+    source: str | None = "estimate"
+    if outline.partial and row.osl is not None and clearly_more(chunks, row.osl):
+        ms = tpot.over(times, chunks, 1)  # no count covers all these chunks, so each is taken as one token
     elif seen and not outline.partial and Code.NO_CHUNK_TIMES in marks and clearly_more(row.server_osl or 0, seen):
         # The times are those of the text, so tokens that only the server's count has are no part of TPOT.
         marks.append(Code.UNSEEN_TOKENS)
-        tokens = seen
-        first_tokens = 1
-        is_exact = False
-    elif row.osl_source == "server":
-        tokens = sent_tokens(tokens, row.reasoning_tokens, row.server_reasoning_tokens)
-    ms = tpot.over(times, tokens, first_tokens)
+        ms = tpot.over(times, seen, 1)
+    else:
+        tokens: float = row.osl or 0
+        if row.osl_source == "server":
+            tokens = sent_tokens(tokens, row.reasoning_tokens, row.server_reasoning_tokens)
+        ms = tpot.over(times, tokens, first_of(row.first_chunk_tokens, row.choices))
+        if row.first_chunk_tokens is not None and {Code.NO_LAST_CHUNK_TIME, Code.UNTIMED_OUTPUT}.isdisjoint(marks):
+            source = row.osl_source
     if ms > 0:
         row.tpot_ms = ms
-        row.tpot_source = row.osl_source if is_exact else "estimate"
+        row.tpot_source = source
     if Code.UNSEEN_TOKENS in marks:
         row.server_tpot_ms = row.tpot_ms
         row.server_tpot_source = "estimate"
-
-
-def _add_what_was_not_kept(row: Row, marks: list[str]) -> None:
-    """OSL takes in the reasoning and calls that only the server counted. TPOT stays that of the timed content."""
-    if row.osl is not None and clearly_more(row.server_osl or 0, row.osl):
-        marks.append(Code.PARTIAL_REPLY_TEXT)
-        row.osl = row.server_osl
-        row.osl_source = "server"
-        row.reasoning_tokens = row.tool_call_tokens = None
-        row.tpot_source = row.tpot_source and "estimate"
 
 
 def _time(row: Row, outline: Outline, marks: list[str]) -> list[int]:
@@ -104,10 +92,10 @@ def _time(row: Row, outline: Outline, marks: list[str]) -> list[int]:
     times = sorted(set(outline.times))
     start = row.start_ns or 0
     end = row.end_ns or 0
-    row.chunks = row.first_ns = row.last_ns = row.ttft_ms = row.first_answer_ms = row.tpot_ms = row.tpot_source = None
+    row.chunks = row.first_ns = row.last_ns = row.ttft_ms = row.first_answer_ms = None
+    row.tpot_ms = row.tpot_source = row.server_tpot_ms = row.server_tpot_source = None
     if Code.NO_START_TIMES in marks or Code.SAMPLED_REQUESTS in marks:
-        row.start_ns = None
-        row.end_ns = None
+        row.start_ns = row.end_ns = None
         row.window_ns = outline.window_ns
     if Code.NO_LATENCY in marks:
         row.e2e_ms = None

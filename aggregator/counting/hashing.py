@@ -3,18 +3,17 @@
 from array import array
 from contextlib import suppress
 from itertools import takewhile
-from typing import Any, Self
+from typing import Any
 
-import msgspec
 from xxhash import xxh3_64_intdigest
 
-from aggregator.counting.batch import Batch, template_fields, tool_call, turn
+from aggregator.counting.batch import tool_call, turn
 from aggregator.model.reply import Choice
 from aggregator.model.row import Hashes
 from shards.counter import TokenCounter
 from shards.engines.prints import chain
 from shards.errors import MALFORMED
-from shards.inputs import Marked, Printed, Request, Turn
+from shards.inputs import Marked, Request, Turn
 from shards.text import Json, dumps
 
 _NO_MEDIA = ("text", "tool_use", "tool_result", "thinking")
@@ -27,44 +26,21 @@ def as_turn(choice: Choice, body: Json) -> tuple[Turn, Turn] | None:
     if not (choice.reasoning.texts or choice.calls):
         return None
     message: Json = {"content": choice.content.joined(), "reasoning_content": choice.reasoning.joined() or None}
-    for call in choice.calls.values():
-        written = tool_call(call.name.joined(), call.arguments.joined())
-        message.setdefault("tool_calls", []).append(written | {"id": call.id or written["id"]})
-    return turn(".", None, template_fields(body)), turn(".", message, template_fields(body))
+    if choice.calls:
+        message["tool_calls"] = [tool_call(*call.texts(), call.id) for call in choice.calls.values()]
+    return turn(".", None, body), turn(".", message, body)
 
 
-class ReplyPrints(msgspec.Struct, gc=False):
-    """A reply's tokens, as they would follow its prompt in the next turn."""
-
-    whole: Printed
-    opening: Printed | None = None
-
-    @classmethod
-    def of_turn(cls, choice: Choice, body: Json, batch: Batch) -> Self | None:
-        turns = as_turn(choice, body)
-        if not turns:
-            return None
-        opening, whole = map(Printed, turns)
-        batch.add(opening)
-        batch.add(whole)
-        return cls(whole, opening)
-
-    def prints(self) -> bytes:
-        """A template that opens a reply in one way and writes it in another parts from it at once."""
-        prints = self.whole.prints
-        if not self.opening:
-            return prints
-        return prints[len(self.opening.prints) :] if prints.startswith(self.opening.prints) else b""
-
-
-def hashes(body: Json, prompt: Marked | None, reply: ReplyPrints | None) -> Hashes:
-    of_messages = _of_messages(body.get("messages") or body.get("input"))
-    if not (prompt and prompt.link):
-        return Hashes(message_hashes=of_messages)
-    tokens, whole, marks = prompt.link
-    if reply:
-        marks += chain(reply.prints(), tokens, whole)[2]
-    return Hashes(marks, whole, _scope(body), of_messages)
+def hashes(body: Json, prompt: Marked | None, opening: bytes, reply: bytes) -> Hashes:
+    """`reply` has the prints of the reply as it would follow its prompt in the next turn, after those of `opening`."""
+    found = Hashes(message_hashes=_of_messages(body.get("messages") or body.get("input")))
+    if prompt and prompt.link:
+        tokens, found.prompt_hash, found.marks = prompt.link
+        found.cache_scope = _scope(body)
+        # A template that opens a reply in one way and writes it in another parts from it at once.
+        if reply.startswith(opening):
+            found.marks += chain(reply.removeprefix(opening), tokens, found.prompt_hash)[2]
+    return found
 
 
 def _scope(body: Json) -> int:

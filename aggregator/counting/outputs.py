@@ -4,7 +4,7 @@ import math
 
 import msgspec
 
-from aggregator.counting.batch import Batch, TurnCount, template_fields, tool_call
+from aggregator.counting.batch import Batch, Count, TurnCount, tool_call
 from aggregator.figures import formulas, tpot
 from aggregator.figures.tpot import Seen, Tpot, Tpots
 from aggregator.model.codes import Code
@@ -22,17 +22,21 @@ _CALL_WRAPPER = 32  # tokens around a call that its recount may lack
 class Tokens(msgspec.Struct, gc=False):
     all: int
     first: int  # in the first chunk with text
-    reasoning: int = 0
-    called: int = 0
-    answer_first: int = 0  # in the first chunk of the content
+    reasoning: int
+    called: int
+    answer: int  # the content and the calls
+    answer_first: int  # in the first chunk of the content
 
 
 class Output:
     """One choice: its chunks with text, and the counts of its texts."""
 
+    tokens: Tokens | None = None
+    inline: Count | None = None  # reasoning that is part of the content
+    _reasoning = _first_reasoning = _first_answer = Count("", 0)
+
     def __init__(self, choice: Choice, body: Json, batch: Batch) -> None:
         self.choice = choice
-        self.tokens: Tokens | None = None
         self.times, self.sizes = choice.chunks()
         self.size = sum(self.sizes) if type(self.sizes) is list else choice.size()  # of all its text, in bytes
         # Ids are the count only if all the text came with them.
@@ -40,10 +44,9 @@ class Output:
         content = choice.content.joined()
         # With one chunk there is no TPOT, and so no need to encode the reply again as its own first chunk.
         first = self.times[0] if len(self.times) > 1 else _NEVER
-        self.printed = Printed(content)
-        self._content = batch.add(self.printed)
+        self.content = batch.add(Printed(content))
         self._first = batch.add(choice.content.at(first))
-        self._reasoning = self.inline = answer_start = None
+        answer_start = None
         if choice.reasoning.texts:
             answer_start = 0
             self._reasoning = batch.add(choice.reasoning.joined())
@@ -55,48 +58,40 @@ class Output:
         self.answer_ns = in_content.answer_ns(choice, content, answer_start)
         self._calls = []
         for call in choice.calls.values():
-            name = call.name.joined()
-            arguments = call.arguments.joined()
-            message = {"tool_calls": [tool_call(name, arguments)]}
-            turn = TurnCount(batch, ".", message, name + arguments, **template_fields(body))
+            name, arguments = call.texts()
+            turn = TurnCount(batch, ".", {"tool_calls": [tool_call(name, arguments)]}, name + arguments, body)
             self._calls.append((call, turn, batch.add(call.name.at(first) + call.arguments.at(first))))
 
     def count(self) -> Tokens:
         """Call this once the batch is counted. Raises TokenError."""
-        tokens = Tokens(self._content.tokens(), self._first.tokens())
-        if self.inline:  # it stays a part of the content, which is encoded whole
-            tokens.reasoning = min(self.inline.tokens(), tokens.all)
-        elif self._reasoning:
-            tokens.reasoning = self._reasoning.tokens()
-            tokens.all += tokens.reasoning
-            tokens.first += self._first_reasoning.tokens()
-            tokens.answer_first = self._first_answer.tokens()
+        content = self.content.tokens()
+        reasoning = self._reasoning.tokens()
+        first = self._first.tokens() + self._first_reasoning.tokens()
+        called = 0
         for call, turn, first_part in self._calls:
-            called = turn.added() or turn.bare.tokens()
+            tokens = turn.added() or turn.bare.tokens()
             came_whole = max([*call.name.times, *call.arguments.times]) == self.times[0]
-            tokens.first += called if came_whole else first_part.tokens()
-            tokens.called += called
-            tokens.all += called
+            first += tokens if came_whole else first_part.tokens()
+            called += tokens
+        total = content + reasoning + called
+        if self.inline:  # it stays a part of the content, which is encoded whole
+            reasoning = min(self.inline.tokens(), content)
         if len(self.times) <= 1:
-            tokens.first = tokens.all
-        self.tokens = tokens
-        return tokens
+            first = total
+        self.tokens = Tokens(total, first, reasoning, called, content + called, self._first_answer.tokens())
+        return self.tokens
 
     def seen(self, server: float | None, ended_ns: int | None, answer_only: bool) -> Seen:
         choice = self.choice
-        tokens = self.tokens
-        seen = Seen(self.times, 0, 0, None, None, server, choice.silent_tokens, choice.empty_chunks, ended_ns)
+        seen = Seen(self.times, server, choice.silent_tokens, choice.empty_chunks, ended_ns)
         if answer_only:
-            seen.times = sorted({time for part in choice.answers() for time in part.times})
+            seen.times = sorted({time for part in (choice.content, *choice.call_parts()) for time in part.times})
             start = min(seen.times, default=math.inf)
             seen.silent_tokens = [time for time in choice.silent_tokens if time > start]
             seen.empty_chunks = [time for time in choice.empty_chunks if time > start]
-        if tokens and answer_only:
-            seen.tokens = self._content.tokens() + tokens.called
-            seen.first_tokens = tokens.answer_first
-        elif tokens:
-            seen.tokens = tokens.all
-            seen.first_tokens = tokens.first
+        if tokens := self.tokens:
+            seen.tokens = tokens.answer if answer_only else tokens.all
+            seen.first_tokens = tokens.answer_first if answer_only else tokens.first
         # A call's fragments are not its tokens, since the server has rewritten it.
         for part in (choice.content,) if answer_only else (choice.reasoning, choice.content):
             if part.times:
@@ -105,21 +100,24 @@ class Output:
         return seen
 
 
+def has_reasoning(outputs: list[Output]) -> bool:
+    return any(output.choice.reasoning.texts or output.inline for output in outputs)
+
+
 def _is_summary(reply: Reply, outputs: list[Output]) -> bool:
     """Tell whether the reasoning that came is less than the model wrote. Uncounted text has at most a token a byte."""
+    total = reply.usage.output
     if not any(output.choice.reasoning.texts for output in outputs):
         return False
-    if reply.summarized or reply.usage.output is None:
+    if reply.summarized or total is None:
         return reply.summarized
     if counted := reply.usage.reasoning:
         seen = sum(it.tokens.reasoning if it.tokens else sum(it.choice.reasoning.sizes()) for it in outputs)
         return not formulas.is_all_sent(counted, seen)
-    seen = sum(it.tokens.all if it.tokens else sum(it.sizes) for it in outputs)
-    seen += sum(
-        len(it.choice.silent_tokens) + len(it.choice.empty_chunks) + _CALL_WRAPPER * len(it.choice.calls)
-        for it in outputs
-    )
-    return tpot.is_unseen(reply.usage.output - seen, reply.usage.output)
+    seen = sum(it.tokens.all if it.tokens else it.size for it in outputs)
+    for choice in reply.choices.values():
+        seen += len(choice.silent_tokens + choice.empty_chunks) + _CALL_WRAPPER * len(choice.calls)
+    return tpot.is_unseen(total - seen, total)
 
 
 def _shares(reply: Reply, outputs: list[Output], answer_only: bool) -> tuple[list[float | None], bool]:
@@ -128,7 +126,7 @@ def _shares(reply: Reply, outputs: list[Output], answer_only: bool) -> tuple[lis
     thoughts = reply.usage.reasoning
     if total is None or (answer_only and not thoughts):
         return [None] * len(outputs), True
-    sent = any(output.choice.reasoning.texts or output.inline for output in outputs) and not answer_only
+    sent = has_reasoning(outputs) and not answer_only
     total = round(formulas.sent_tokens(total, float(sent), thoughts))
     if len(outputs) == 1:
         return [total], True

@@ -29,7 +29,7 @@ def aiperf(body: Json, reply: Reply, batch: Batch) -> Fill:
     prompt = batch.add(_aiperf_prompt(body))
     texts: list[Count] = []
     for choice in reply.choices.values():
-        answer = "".join(channel.joined() for channel in [_content(choice), *choice.answers()[1:]])
+        answer = "".join(map(Channel.joined, [_content(choice), *choice.call_parts()]))
         texts += batch.add(choice.reasoning.joined()), batch.add(answer)
 
     def fill(row: Row) -> None:
@@ -52,14 +52,8 @@ def _texts(content: Any) -> list[Any]:
     return [part.get("text") if isinstance(part, dict) else part for part in parts]
 
 
-def _anthropic_texts(messages: list[Json], tools: list[Json]) -> Iterator[Any]:
-    yield from (dumps(schema).decode() for schema in _objects([tool.get("input_schema") for tool in tools]))
-    for block in (block for message in messages for block in _objects(message.get("content"))):
-        if block.get("type") == "tool_use":
-            yield block.get("name") or None
-            yield from (dumps(arguments).decode() for arguments in _objects([block.get("input")]))
-        elif block.get("type") == "tool_result":
-            yield from filter(None, _texts(block.get("content")))
+def _json(value: Any) -> str | None:
+    return dumps(value).decode() if isinstance(value, dict) else None
 
 
 def _message_texts(messages: list[Json]) -> Iterator[Any]:
@@ -72,19 +66,27 @@ def _message_texts(messages: list[Json]) -> Iterator[Any]:
         yield message.get("output") or None
 
 
-def _tool_texts(tools: list[Json]) -> Iterator[Any]:
+def _tool_texts(tools: list[Json], messages: list[Json]) -> Iterator[Any]:
+    """The tools come first, and then the calls and results of Anthropic's API."""
     for tool in _objects([part for each in tools for part in (each.get("function"), each)]):
-        yield from filter(None, (tool.get("name"), tool.get("description")))
-        if isinstance(tool.get("parameters"), dict):
-            yield dumps(tool["parameters"]).decode()
+        yield from (tool.get("name"), tool.get("description"), _json(tool.get("parameters")))
+    for tool in tools:
+        yield _json(tool.get("input_schema"))
+    for message in messages:
+        for block in _objects(message.get("content")):
+            match block.get("type"):
+                case "tool_use":
+                    yield from (block.get("name"), _json(block.get("input")))
+                case "tool_result":
+                    yield from _texts(block.get("content"))
 
 
 def _aiperf_prompt(body: Json) -> str | Request:
     """AIPerf renders no template: it joins every text of a request with spaces."""
     if messages := _objects(body.get("messages")) or _objects(body.get("input")):
-        tools = _objects(body.get("tools"))
+        tools = filter(None, _tool_texts(_objects(body.get("tools")), messages))
         lead = filter(None, [body.get("instructions"), *_texts(body.get("system"))])
-        texts = [*lead, *_message_texts(messages), *_tool_texts(tools), *_anthropic_texts(messages, tools)]
+        texts = [*lead, *_message_texts(messages), *tools]
         return " ".join(text for text in texts if isinstance(text, str))
     texts = [body["input"]] if isinstance(body.get("input"), str) else prompts_in(body.get("prompt"))
     return " ".join(texts) if all(isinstance(text, str) for text in texts) else Request(body, "none")
@@ -94,7 +96,7 @@ def mlperf(body: Json, reply: Reply, batch: Batch) -> Fill:
     whole = []
     later = []
     for choice in reply.choices.values():
-        channels = [_content(choice), choice.reasoning, *choice.answers()]
+        channels = [_content(choice), *choice.channels()]
         if times := [min(channel.times) for channel in channels if channel.times]:
             whole.append(_as_mlperf(choice, None, batch))
             later.append(_as_mlperf(choice, min(times), batch))
@@ -122,7 +124,8 @@ def _as_mlperf(choice: Choice, skipped_ns: int | None, batch: Batch) -> Callable
     functions = [(text(call.name), text(call.arguments)) for call in choice.calls.values()]
     calls = [tool_call(*function) for function in functions if any(function)]
     bare = "\n".join(filter(None, (content, reasoning, dumps(calls).decode() if calls else "")))
-    turn = TurnCount(batch, "", {"content": content, "reasoning_content": reasoning or None, "tool_calls": calls}, bare)
+    message = {"content": content, "reasoning_content": reasoning or None, "tool_calls": calls}
+    turn = TurnCount(batch, "", message, bare, {})
 
     def tokens() -> int:
         added = turn.added()

@@ -23,6 +23,7 @@ LONG = 1 << 17
 _HELD_CHARS = 3 << 20
 _HEAD = 64
 _WITHIN = 1 << 15
+_MARK = f" {uuid.uuid4().hex}"
 
 Decode = Callable[[bytes | memoryview], Record | None]
 
@@ -31,6 +32,22 @@ class _Start(msgspec.Struct):
     text: str
     # As JSON, with its opening quote, once two prompts have shared it. Empty if its writer's way is unknown.
     spelled: bytes | None = None
+
+    def decode_around(self, head: bytes, data: memoryview, decode: Decode) -> Record | None:
+        """Return None unless `data`, which begins with `head`, has this start."""
+        spelled = self.spelled
+        if not spelled:
+            return None
+        at = head.find(spelled[:_HEAD])
+        stop = at + len(spelled)
+        if at < 0 or stop > len(data) or not spelled.startswith(data[at:stop]):
+            return None
+        record = decode(b"".join([data[: at + 1], _MARK.encode(), data[stop:]]))
+        for holder, key in _strings(record and record.request):
+            if holder[key].startswith(_MARK):
+                holder[key] = self.text + holder[key].removeprefix(_MARK)
+                return record
+        return None
 
 
 def _strings(request: Any) -> Iterator[tuple[Json, str]]:
@@ -53,26 +70,18 @@ def _body(data: bytes | memoryview) -> Record | None:
     return None
 
 
-class SharedPrefixes:
+class SharedPrefixes(threading.local):
+    """Each thread has its own, since the lane and a drain may meet here."""
+
     def __init__(self) -> None:
         self._starts: dict[str, _Start] = {}  # by their heads, the least recently used first
-        self._mark = f" {uuid.uuid4().hex}"
-        self._lock = threading.Lock()
 
     def decode(self, data: bytes | memoryview, decode: Decode) -> Record | None:
         """Return `decode(data)`."""
-        # The lane and a drain may meet here. Nobody waits, since a forked child may inherit the lock as held.
-        if not self._lock.acquire(blocking=False):
-            return decode(data)
-        try:
-            return self._decode(data, decode)
-        finally:
-            self._lock.release()
-
-    def _decode(self, data: bytes | memoryview, decode: Decode) -> Record | None:
         head = bytes(data[:_WITHIN])
-        for start in self._starts.values():
-            if record := self._around(start, head, memoryview(data), decode):
+        for key, start in self._starts.items():
+            if record := start.decode_around(head, memoryview(data), decode):
+                self._starts[key] = self._starts.pop(key)
                 return record
         if record := decode(data):
             self._learn(record.request, data)
@@ -82,23 +91,6 @@ class SharedPrefixes:
         """Decode a long body that is still JSON. A bad one stays as it is, to be reported."""
         if type(record.request) is bytes and len(record.request) >= LONG:
             record.request = (self.decode(record.request, _body) or record).request
-
-    def _around(self, start: _Start, head: bytes, data: memoryview, decode: Decode) -> Record | None:
-        text = start.text
-        spelled = start.spelled
-        if not spelled:
-            return None
-        at = head.find(spelled[:_HEAD])
-        stop = at + len(spelled)
-        if at < 0 or stop > len(data) or not spelled.startswith(data[at:stop]):
-            return None
-        record = decode(b"".join([data[: at + 1], self._mark.encode(), data[stop:]]))
-        for holder, key in _strings(record.request) if record else ():
-            if holder[key].startswith(self._mark):
-                holder[key] = text + holder[key].removeprefix(self._mark)
-                self._starts[text[:_HEAD]] = self._starts.pop(text[:_HEAD])
-                return record
-        return None
 
     def _learn(self, request: Any, data: bytes | memoryview) -> None:
         text = max((holder[key] for holder, key in _strings(request)), key=len, default="")

@@ -6,15 +6,16 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
+from operator import sub
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import pyarrow as pa
 
+from aggregator.counting import server_check
 from aggregator.counting.batch import Batch
 from aggregator.counting.measure import Measurement
-from aggregator.counting.server_check import ServerCheck
 from aggregator.counting.shared_prefixes import LONG, SharedPrefixes
 from aggregator.model.record import Record
 from aggregator.model.row import Row
@@ -110,15 +111,14 @@ class UnitCounter:
             store_rows(self.job, piece.unit, table)
         except OSError as error:
             return Stalled(describe(error))
-        after = self._cache_use()
-        return CacheUse(after.asked - before.asked, after.spared - before.spared)
+        return CacheUse(*map(sub, self._cache_use(), before))
 
-    def _cache_use(self) -> CacheUse:
-        return CacheUse(*self.tokenizer.cache_use()) if self.tokenizer else CacheUse()
+    def _cache_use(self) -> tuple[int, int]:
+        return self.tokenizer.cache_use() if self.tokenizer else (0, 0)
 
     def rows(self, piece: Piece, pause: Callable[[], None] | None = None) -> pa.Table:
         table = TableBuilder()
-        check = ServerCheck(self.tokenizer) if self.tokenizer else None
+        unexplained: set[object] = set()
         for found in _batches(records(piece, self._prefixes), 0 if pause else _BATCH_BYTES):
             batch = Batch()
             waiting = deque(self._begin(piece, seq, record, batch) for seq, record in found)
@@ -129,27 +129,32 @@ class UnitCounter:
                 batch.count_with(self.tokenizer)
             batch.clear()
             while waiting:  # each is let go while it is still in the CPU's cache
-                self._finish(waiting.popleft(), table, check)
+                self._finish(waiting.popleft(), table, unexplained)
             if pause:
                 pause()
         return table.build(pause)
 
-    def _finish(self, item: Measurement | Row, table: TableBuilder, check: ServerCheck | None) -> None:
+    def _finish(self, item: Measurement | Row, table: TableBuilder, unexplained: set[object]) -> None:
         if isinstance(item, Row):
             table.add(item)
             return
         if item.reply.foreign and not self.job.keep_text:
             item.reply.foreign = "(not kept)"
         item.finish()
-        if check:
-            check.add(item)
+        if self.tokenizer:
+            server_check.check(item, self.tokenizer, unexplained)
         table.add(item.row, item.times, item.sizes, item.hashes(self.tokenizer))
 
     def _begin(self, piece: Piece, seq: int, record: Record, batch: Batch) -> Measurement | Row:
-        row = Row(id=record.id or str(seq + 1), status="unreadable", writer=piece.unit.writer, seq=seq)
-        row.backend = self.tokenizer.backend if self.tokenizer else None
-        row.problem = record.unreadable
-        row.file_summary = record.summary
+        row = Row(
+            id=record.id or str(seq + 1),
+            status="unreadable",
+            problem=record.unreadable,
+            file_summary=record.summary,
+            backend=self.tokenizer.backend if self.tokenizer else None,
+            writer=piece.unit.writer,
+            seq=seq,
+        )
         if piece.blame:
             record.problem = f"counting it failed again and again: {piece.blame}"
         try:
@@ -157,7 +162,6 @@ class UnitCounter:
         except (OSError, MemoryError):  # no fault of the record's
             raise
         except Exception as error:
-            row.status = "unreadable"
             row.problem = mend(f"request {row.id}: {describe(error)}")
             return row
 
@@ -210,5 +214,7 @@ def record_at(writer: Path, seq: int) -> Record | None:
     """Read one record of the writer with this folder, if its journal still has it."""
     for unit in Writer(writer).refresh():
         if unit.first <= seq < unit.stop:
-            return next((record for _, _, record in records(Piece(unit, seq - unit.first, seq - unit.first + 1))), None)
+            place = seq - unit.first
+            for _, _, record in records(Piece(unit, place, place + 1)):
+                return record
     return None

@@ -23,14 +23,14 @@ class Seen(msgspec.Struct, gc=False):
     """What came of one choice."""
 
     times: Sequence[int]  # of the chunks with text
-    pieces: int  # of text, since a chunk may have several
-    first_pieces: int
-    tokens: int | None  # in the text, if it can be counted
-    first_tokens: int | None
     server: float | None  # the server's count of the tokens in these chunks
     silent_tokens: list[int]  # the times of chunks that have no text, and are known to hold a token
     empty_chunks: list[int]  # and of those that may hold one
     ended_ns: int | None  # when the model ended the reply itself, with a token that has no text
+    pieces: int = 0  # of text, since a chunk may have several
+    first_pieces: int = 0
+    tokens: int | None = None  # in the text, if it can be counted
+    first_tokens: int | None = None
 
 
 class Tpot(msgspec.Struct, gc=False):

@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import MutableSequence, Sequence
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, takewhile
 from operator import lt
 from typing import Any, cast
 
@@ -72,12 +72,6 @@ class Channel(msgspec.Struct, gc=False):
         self.texts = new.texts
         self.packed = None
 
-    def extend(self, times: list[int], texts: list[str]) -> None:
-        self.times.extend(times)
-        self.texts += texts
-        if self.packed is not None:
-            self.packed.extend(map(_size, texts))
-
     def add_packed(self, text: str, times: bytes, sizes: bytes) -> None:
         """Add pieces that are joined already. Each has an int64 in `times` and in `sizes`."""
         if self.packed is None:
@@ -102,10 +96,7 @@ class Channel(msgspec.Struct, gc=False):
         return "".join(self.pieces(self.count_at(time)))
 
     def count_at(self, time: int) -> int:
-        count = 0
-        while count < len(self.times) and self.times[count] == time:
-            count += 1
-        return count
+        return len(list(takewhile(time.__eq__, self.times)))
 
     def time_of(self, offset: int) -> int:
         """Return when the character at this place of the joined text came."""
@@ -129,6 +120,9 @@ class Call(msgspec.Struct, gc=False):
     arguments: Channel = msgspec.field(default_factory=Channel)
     id: Any = None
 
+    def texts(self) -> tuple[str, str]:
+        return self.name.joined(), self.arguments.joined()
+
 
 class Choice(msgspec.Struct, eq=False, gc=False):
     content: Channel = msgspec.field(default_factory=Channel)
@@ -137,14 +131,11 @@ class Choice(msgspec.Struct, eq=False, gc=False):
     calls: dict[Any, Call] = {}
     silent_tokens: list[int] = []  # the times of chunks that prove a token but carry no text
     empty_chunks: list[int] = []  # and of those with no text that prove nothing: tokens, or padding
-    ids: dict[int, int] = {}  # how many token ids came at each time
+    ids: dict[int, int] = msgspec.field(default_factory=partial(defaultdict, int))  # how many came at each time
     running: int | None = None  # the output tokens in the latest usage that came with this choice alone
     shown: int | None = None  # and in the latest that came with one of its output chunks
     finished: bool = False
     finish_ns: int | None = None
-
-    def add_ids(self, time: int, count: int) -> None:
-        self.ids[time] = self.ids.get(time, 0) + count
 
     def add_call(self, time: int, key: Any, name: str | None, arguments: Any, id: Any = None) -> bool:
         """Add a fragment to the call that `key` stands for, and tell whether it had any text."""
@@ -161,13 +152,10 @@ class Choice(msgspec.Struct, eq=False, gc=False):
 
     def channels(self) -> list[Channel]:
         """Return those that have text."""
-        return [part for part in (self.reasoning, *self.answers()) if part.texts]
+        return [part for part in (self.reasoning, self.content, *self.call_parts()) if part.texts]
 
-    def answers(self) -> list[Channel]:
-        found = [self.content]
-        for call in self.calls.values():
-            found += call.name, call.arguments
-        return found
+    def call_parts(self) -> list[Channel]:
+        return [part for call in self.calls.values() for part in (call.name, call.arguments)]
 
     def size(self) -> int:
         """Return the bytes of all its text."""

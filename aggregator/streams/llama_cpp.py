@@ -30,7 +30,7 @@ class Completion(Dialect):
         before = choice.running or 0
         so_far = count_of(frame, "tokens_predicted")
         if frame.get("tokens") and so_far > before:
-            choice.add_ids(time, so_far - before)
+            choice.ids[time] += so_far - before
             choice.running = so_far
         if frame["stop"]:
             older_reason = "limit" if frame.get("stopped_limit") else "stop"

@@ -168,7 +168,7 @@ class Chat(Dialect):
         if prompt and self.body.get("echo") and ids[: len(prompt)] == prompt:
             ids = ids[len(prompt) :]
         if ids and isinstance(ids, list):
-            choice.add_ids(time, len(ids))
+            choice.ids[time] += len(ids)
 
     def close(self) -> None:
         self.reply.ended |= self._ends_with_usage  # some gateways send no other ending

@@ -7,7 +7,7 @@ import msgspec
 
 from aggregator.model.codes import Code
 from aggregator.model.record import Folded, Record
-from aggregator.model.reply import Reply
+from aggregator.model.reply import Channel, Reply
 from aggregator.model.wire import BLOCK, Wire, with_fold
 from aggregator.streams import account, in_content, json_values, openai, plain, sse
 from aggregator.streams.dialect import Dialect, choices_asked
@@ -135,7 +135,7 @@ class _Reader:
         """Add the chunks that the runner has parsed, and then the raw reads."""
         record = self._record
         if record.parts and set(map(type, record.parts)) == {str} and all(record.parts):
-            self.reply.choices[0].content.extend(record.times, record.parts)
+            self.reply.choices[0].content = Channel(record.times.copy(), record.parts.copy())
         elif record.parts:
             record = with_fold(record)
             self._parts(record)

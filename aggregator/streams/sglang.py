@@ -101,7 +101,7 @@ def _fill(choice: Choice, steps: list[_Step]) -> None:
         elif step.tokens > tokens and not step.finishes:
             choice.silent_tokens.append(step.time)
         if step.ids and step.tokens > tokens:
-            choice.add_ids(step.time, step.tokens - tokens)
+            choice.ids[step.time] += step.tokens - tokens
         choice.running = tokens = max(tokens, step.tokens)
         if text or not step.finishes:
             choice.shown = tokens

@@ -32,7 +32,7 @@ class Tgi(Dialect):
         details = inner(frame, "details")
         if reply.streamed:
             text = "" if frame["token"].get("special") else text_of(frame["token"], "text")
-            choice.add_ids(time, 1)
+            choice.ids[time] += 1
         else:
             text = text_of(frame, "generated_text")
             if under(self.body, "parameters", "return_full_text"):

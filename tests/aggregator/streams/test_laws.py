@@ -195,7 +195,7 @@ def test_no_value_of_the_wrong_type_raises():
         for _ in range(300):
             reply = parse(Record(times=list(range(len(values))), parts=[_data(spoil(value)) for value in values]))
             for choice in reply.choices.values():
-                texts = [channel.joined() for channel in (choice.reasoning, *choice.answers())]
+                texts = [channel.joined() for channel in (choice.reasoning, choice.content, *choice.call_parts())]
                 assert sum(choice.chunks()[1]) == len("".join(texts).encode(errors="surrogatepass"))
 
 
