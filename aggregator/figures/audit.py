@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+import pyarrow.compute as pc
 
 from aggregator.figures.formulas import REASONING_MARKERS
 from aggregator.figures.words import some
@@ -29,7 +29,6 @@ CAUSES = {
     "retokenization_drift": "retokenization drift",
     "unexplained": "unexplained",
 }
-_CODES = {cause: code for code, cause in enumerate(["absent", "equal", *CAUSES])}
 
 # A model may emit tokens that encoding their text would not give. One reply may drift far, but not all of them.
 _DRIFT_TOKENS = 2
@@ -69,12 +68,16 @@ class Facts(NamedTuple):
     called: Floats
     choices: Floats
     stopped: Mask  # the model may have ended the reply itself
-    agrees: Floats  # a bit for each of SERVERS whose rules give the server's ISL; NaN where that was not checked
+    agrees: Floats  # a bit for each of SERVERS whose rules give the server's ISL
 
 
 def facts(table: pa.Table) -> Facts:
     """`table` is as `evaluate` returns it."""
     ok = is_ok(table)
+    agreeing = table["isl_agrees_with"].fill_null("")
+    agrees = np.zeros(len(table))
+    for place, server in enumerate(SERVERS):
+        agrees += pc.match_substring(agreeing, server).to_numpy() << place
     return Facts(
         np.where(ok, numbers(table, "client_isl"), np.nan),
         numbers(table, "server_isl"),
@@ -85,39 +88,28 @@ def facts(table: pa.Table) -> Facts:
         numbers(table, "tool_call_tokens"),
         np.maximum(whole(table, "choices"), 1.0),
         ~equals(table, "finish_reason", *AT_LIMIT),
-        _agreements(table["isl_agrees_with"]),
+        agrees,
     )
 
 
-def _agreements(names: pa.ChunkedArray) -> Floats:
-    bits = np.full(len(names), np.nan)
-    if names.null_count < len(names):
-        checked = np.flatnonzero(names.is_valid().to_numpy())
-        bits[checked] = [
-            sum(1 << SERVERS.index(it) for it in each.split() if it in SERVERS)
-            for each in names.drop_null().to_pylist()
-        ]
-    return bits
-
-
-class Verdicts(msgspec.Struct):
+class Verdicts:
     """Why each request's ISL differs from the server's, or why its OSL does."""
 
-    client: Floats
-    server: Floats
-    codes: NDArray[np.int8]
     advice: str | None = None  # which server's rules account for the differences
 
+    def __init__(self, client: Floats, server: Floats, causes: dict[str, Mask]) -> None:
+        """A request takes the first cause that fits it."""
+        self.client = client
+        self.server = server
+        self.excess = server - client
+        self.compared = left = ~np.isnan(self.excess)
+        self._causes: dict[str, Mask] = {}
+        for cause, fits in {"equal": client == server, **causes, "unexplained": left}.items():
+            self._causes[cause] = left & fits
+            left = left & ~fits
+
     def has(self, cause: str) -> Mask:
-        return np.equal(self.codes, _CODES[cause])
-
-    @property
-    def compared(self) -> Mask:
-        return ~self.has("absent")
-
-    @property
-    def excess(self) -> Floats:
-        return self.server - self.client
+        return self._causes[cause]
 
     def worst(self, among: Mask) -> Ints:
         at = np.flatnonzero(among)
@@ -126,31 +118,20 @@ class Verdicts(msgspec.Struct):
     def agreement(self, ids: pa.ChunkedArray) -> Agreement:
         causes = []
         for cause in CAUSES:
-            fits = self.has(cause)
-            if fits.any():
+            if cause in self._causes and self.has(cause).any():
+                fits = self.has(cause)
                 advice = self.advice if cause == "server_rules" else None
                 examples = ids.take(self.worst(fits)).to_pylist()
                 causes.append(Cause(cause, int(fits.sum()), int(self.excess[fits].sum()), examples, advice))
-        compared = self.compared
-        totals = [int(side[compared].sum()) if compared.any() else None for side in (self.client, self.server)]
-        return Agreement(int(compared.sum()), int(self.has("equal").sum()), totals[0], totals[1], causes)
-
-
-def _verdicts(client: Floats, server: Floats, causes: dict[str, Mask]) -> Verdicts:
-    """A request takes the first cause that fits it."""
-    codes = np.full(len(client), _CODES["unexplained"], np.int8)
-    for cause, fits in reversed(({"absent": np.isnan(client + server), "equal": client == server} | causes).items()):
-        codes[fits] = _CODES[cause]
-    return Verdicts(client, server, codes)
+        compared = int(self.compared.sum())
+        client, server = (int(side[self.compared].sum()) if compared else None for side in (self.client, self.server))
+        return Agreement(compared, int(self.has("equal").sum()), client, server, causes)
 
 
 def _offset(excess: Floats, among: Mask) -> Mask:
     """Mark the requests that differ by exactly the same amount, if they are several and most of those `among`."""
     amounts, counts = np.unique(excess[among], return_counts=True)
-    if counts.max(initial=0) <= max(1, counts.sum() / 2):
-        return np.zeros(len(excess), bool)
-    found: Mask = among & (excess == amounts[counts.argmax()])
-    return found
+    return among & np.isin(excess, amounts[counts > max(1, counts.sum() / 2)])
 
 
 def _advice(agrees: Ints, differing: int) -> str:
@@ -169,7 +150,7 @@ def judge_isl(known: Facts) -> Verdicts:
     differs = np.abs(excess) > 0
     explained = differs & (known.agrees > 0)
     causes = {"server_rules": explained, "template_offset": _offset(excess, differs & ~explained)}
-    verdicts = _verdicts(known.isl, known.server_isl, causes)
+    verdicts = Verdicts(known.isl, known.server_isl, causes)
     if explained.any():
         verdicts.advice = _advice(known.agrees[explained].astype(int), int(differs.sum()))
     return verdicts
@@ -182,28 +163,27 @@ def judge_osl(known: Facts) -> Verdicts:
     size = np.abs(excess)
     drift = np.maximum(_DRIFT_TOKENS * known.choices, _DRIFT * known.osl)
     markers = REASONING_MARKERS * known.choices
-    rewriting = np.where(known.called > 0, _CALL_WRAPPER * known.choices + known.called, 0)
+    leeway = drift + markers + np.where(known.called > 0, _CALL_WRAPPER * known.choices + known.called, 0)
     causes = {
         "end_of_sequence": excess == 0,
-        "hidden_reasoning": (known.hidden > 0) & (np.abs(excess - known.hidden) <= drift + markers + rewriting),
-        "tool_call_rewriting": (known.called > 0) & (size <= drift + markers + rewriting),
+        "hidden_reasoning": (known.hidden > 0) & (np.abs(excess - known.hidden) <= leeway),
+        "tool_call_rewriting": (known.called > 0) & (size <= leeway),
         "reasoning_markers": (known.reasoning > 0) & (excess > 0) & (excess <= drift + markers),
     }
     gil.share()
-    left = (size > 0) & ~np.any(list(causes.values()), axis=0)
+    left = (size > 0) & ~np.any([*causes.values()], axis=0)
     # Such as an empty <think> block that the server strips.
     causes["template_offset"] = _offset(excess, left) & (size <= markers)
     causes["retokenization_drift"] = size <= drift
-    return _verdicts(known.osl, known.server_osl, causes)
+    return Verdicts(known.osl, known.server_osl, causes)
 
 
 def _wrong_replies(osl: Verdicts) -> Mask:
     """Mark those that are unexplained, and those that drift if that adds up to too much."""
     size = np.abs(osl.excess)
     far = osl.has("retokenization_drift") & (size > _DRIFT_TOKENS + 1)  # beside the end of the sequence
-    is_too_much = size[far].sum() > _DRIFT_IN_ALL * osl.client[osl.compared].sum()
-    wrong: Mask = osl.has("unexplained") | (far & is_too_much)
-    return wrong
+    is_too_much: bool = size[far].sum() > _DRIFT_IN_ALL * osl.client[osl.compared].sum()
+    return osl.has("unexplained") | (far & is_too_much)
 
 
 def _longer(excess: float) -> str:
@@ -213,24 +193,26 @@ def _longer(excess: float) -> str:
 def _seen(verdicts: Verdicts, wrong: Mask, noun: str, nouns: str, ids: pa.ChunkedArray) -> list[str]:
     """Say how these requests differ: those that do so alike, and then the others."""
     excess = verdicts.excess
-    total = np.count_nonzero(verdicts.compared)
     found = []
 
     def examples(among: Mask) -> str:
-        at = verdicts.worst(among)
-        pairs = zip(ids.take(at).to_pylist(), verdicts.client[at].tolist(), verdicts.server[at].tolist(), strict=True)
-        return ", ".join(f"{id} ({client:,.0f} against {server:,.0f})" for id, client, server in pairs)
+        return ", ".join(
+            f"{ids[at]} ({verdicts.client[at]:,.0f} against {verdicts.server[at]:,.0f})" for at in verdicts.worst(among)
+        )
+
+    def several(among: Mask, how: str) -> None:
+        share = f"{among.sum():,} of {verdicts.compared.sum():,} {nouns}"
+        found.append(f"{share} are {how} on the server, such as {examples(among)}")
 
     alike = _offset(excess, wrong)
     if alike.any():
-        how = f"exactly {_longer(excess[alike][0])} on the server"
-        found.append(f"{alike.sum():,} of {total:,} {nouns} are {how}, such as {examples(alike)}")
+        several(alike, f"exactly {_longer(excess[alike][0])}")
     others = wrong & ~alike
-    if others.sum() == 1:
-        found.append(f"the {noun} of request {examples(others)} is {_longer(excess[others][0])} on the server")
-    elif others.any():
-        how = f"from {_longer(excess[others].min())} to {_longer(excess[others].max())} on the server"
-        found.append(f"{others.sum():,} of {total:,} {nouns} are {how}, such as {examples(others)}")
+    amounts = excess[others]
+    if len(amounts) == 1:
+        found.append(f"the {noun} of request {examples(others)} is {_longer(amounts[0])} on the server")
+    elif len(amounts):
+        several(others, f"from {_longer(amounts.min())} to {_longer(amounts.max())}")
     return found
 
 
@@ -246,7 +228,7 @@ def _likely_cause(isl: Verdicts, osl: Verdicts, prompts: Mask, replies: Mask) ->
             "a system prompt or a chat template of the server's own; give its template with --chat-template, "
             f"{_TOKENIZER}"
         )
-    if 2 * np.count_nonzero(prompts | replies) < np.count_nonzero(isl.compared | osl.compared):
+    if 2 * (prompts | replies).sum() < (isl.compared | osl.compared).sum():
         return (
             "something in these requests alone, since most agree, such as text that only the server's tokenizer "
             "splits so; see one with: tokenlane show RUN ID"
@@ -269,7 +251,7 @@ def wrong_prompts(isl: Verdicts) -> Mask:
 def mismatch(isl: Verdicts, osl: Verdicts, ids: pa.ChunkedArray) -> Notice | None:
     prompts = wrong_prompts(isl)
     replies = _wrong_replies(osl)
-    if not (prompts.any() or replies.any()):
+    if not (prompts | replies).any():
         return None
     gil.share()
     seen = _seen(isl, prompts, "prompt", "prompts", ids) + _seen(osl, replies, "reply", "replies", ids)
@@ -282,9 +264,10 @@ def audit(table: pa.Table) -> tuple[dict[str, Agreement], list[Notice]]:
     known = facts(table)
     isl = judge_isl(known)
     osl = judge_osl(known)
-    notices = [mismatch(isl, osl, table["id"])]
+    ids = table["id"]
+    notices = [mismatch(isl, osl, ids)]
     explained = int(isl.has("server_rules").sum())
     # Under a wrong tokenizer, a few prompts fit some server's rules by chance.
     if explained > isl.has("unexplained").sum():
         notices.append(Code.SERVER_RULES(requests=some(explained), advice=isl.advice))
-    return {"isl": isl.agreement(table["id"]), "osl": osl.agreement(table["id"])}, list(filter(None, notices))
+    return {"isl": isl.agreement(ids), "osl": osl.agreement(ids)}, list(filter(None, notices))

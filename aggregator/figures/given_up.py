@@ -6,10 +6,10 @@ import pyarrow.compute as pc
 
 from aggregator.figures.formulas import first_of
 from aggregator.figures.metrics import hung
-from aggregator.figures.separation import Tests, Traffic, with_load_tags
+from aggregator.figures.separation import Tests, with_load_tags
 from aggregator.model.codes import Code
 from aggregator.store import union
-from aggregator.store.columns import Ints, Mask, between, equals, is_ok, numbers, replaced, shifts, whole
+from aggregator.store.columns import Mask, between, equals, is_ok, numbers, replaced, shifts, whole
 from aggregator.store.ledger import Ledger, Part
 from aggregator.store.union import Member, Origins
 
@@ -19,30 +19,25 @@ _STOPPING_NS = 10**9
 _BEGUN_NS = 10**8
 
 
-def _at_the_end(requests: Traffic, at: Ints, is_cut: Mask) -> Ints:
-    """Return the requests of one test after which it did not go on."""
-    start = requests.start[at]
-    end = requests.end[at]
-    ran = ~is_cut[at] | (end - start > _BEGUN_NS)
-    is_followed = end <= start[ran].max() if ran.any() else np.zeros(len(at), bool)
-    found: Ints = at[~is_followed & (end >= end.max() - _STOPPING_NS)]
-    return found
-
-
 def _cut_short(rows: pa.Table, origins: Origins) -> Mask:
     """Mark the requests that the end of a test cut short."""
     shift = shifts(rows)
     times = {name: pc.add(rows[name], shift) for name in ("start_ns", "end_ns")}
     tests = Tests.of(with_load_tags(replaced(rows, times), rows["tags"]), origins)
     gave_up = equals(rows, "error_code", Code.CLIENT_GAVE_UP)
-    is_cut = gave_up | equals(rows, "status", "unfinished")
+    start = tests.requests.start
+    end = tests.requests.end
+    ran = ~(gave_up | equals(rows, "status", "unfinished")) | (end - start > _BEGUN_NS)
     e2e_ms = numbers(rows, "e2e_ms")
     silent_ms = first_of(between(rows, "last_ns", "end_ns"), e2e_ms)
     ok = is_ok(rows)
     found = np.zeros(len(rows), bool)
     for at in tests.each(np.flatnonzero(tests.requests.placed)):
         if gave_up[at].any():
-            last = _at_the_end(tests.requests, at, is_cut)
+            # The test did not go on after these requests.
+            last = at[end[at] >= end[at].max() - _STOPPING_NS]
+            if ran[at].any():
+                last = last[end[last] > start[at[ran[at]]].max()]
             found[last] = ~hung(silent_ms[last], e2e_ms[at[ok[at]]])  # or it timed out, with nothing left to send
     found &= gave_up
     return found

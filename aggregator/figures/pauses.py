@@ -66,14 +66,6 @@ def idle_times(start: Ints, end: Ints) -> Ints:
     return np.append(-1, start[1:] - np.maximum.accumulate(end)[:-1])
 
 
-def _waits(line: Arrivals) -> Floats:
-    """Return how long after the last start or end each request started. In a closed loop that is about 0."""
-    ends = np.append(line.start[0], np.sort(line.end))
-    last_end = ends[ends.searchsorted(line.start[1:], "right") - 1]
-    waits = line.start[1:] - np.maximum(last_end, line.start[:-1])
-    return np.append(0, waits + _TICK)
-
-
 def _long_pauses(line: Arrivals, idle: Ints) -> Mask:
     """Mark the pauses that random arrivals, at the pace of the requests just before or just after, would not leave.
 
@@ -84,21 +76,23 @@ def _long_pauses(line: Arrivals, idle: Ints) -> Mask:
     at = np.flatnonzero(idle >= _PAUSE)
     if not len(at):
         return long
-    total = _waits(line).cumsum()
+    # A wait runs from the last start or end to the next start. In a closed loop it is about 0.
+    ends = np.append(line.start[0], np.sort(line.end))
+    last_end = ends[ends.searchsorted(line.start[1:], "right") - 1]
+    waits = line.start[1:] - np.maximum(last_end, line.start[:-1])
+    total = np.append(0, waits + _TICK).cumsum()
     for count in gil.sharing(range(1, _NEIGHBOURS + 1)):
         for first in (at - count, at + 1):
             exists = (first > 0) & (first + count <= len(idle))
             pause = at[exists]
-            begin = first[exists]
-            waited = total[begin + count - 1] - total[begin - 1]
+            before = first[exists] - 1
+            waited = total[before + count] - total[before]
             long[pause] |= (1 + idle[pause] / (2 * waited)) ** -count < _CHANCE
     return long
 
 
 def _handovers(owners: Ints) -> Mask:
     """Mark each request from which on no earlier owner has another."""
-    if not owners.any():
-        return np.zeros(len(owners), bool)
     places = np.arange(len(owners))
     last = np.zeros(owners.max(initial=0) + 1, np.int64)
     np.maximum.at(last, owners, places)
@@ -124,64 +118,30 @@ def loads(line: Arrivals, firsts: Ints) -> Loads:
     return Loads(mean, np.sqrt(variance * mean / requests))
 
 
-class _Cuts:
-    """Each array that a method returns has an entry for each cut, which lies between two stretches."""
+def _keep_load(line: Arrivals, firsts: Ints, long: Mask, own_pause: Ints) -> Mask:
+    """Mark the cuts between these stretches. A burst is too brief to show a load, so bursts may have any size."""
+    measured = loads(line, firsts)
+    kept = measured.stay_the_same()
+    all_at_once = np.maximum.reduceat(line.start, firsts) <= np.minimum.reduceat(line.end, firsts)
+    # That is unless they go in steps: they only grow or only shrink, as a sweep's do. A smaller last batch is no step.
+    steps = np.diff(measured.mean.round(3))
+    are_steps = all(steps > 0)
+    if all_at_once.all():
+        are_steps = all(steps >= 0) or (len(steps) > 1 and all(steps < 0))
+    if not are_steps:
+        is_burst = all_at_once | measured.are_vague()
+        on_and_off = is_burst | (own_pause >= _PAUSE)
+        kept |= (is_burst[:-1] | is_burst[1:]) & ((on_and_off[:-1] & on_and_off[1:]) | ~long)
+    return kept
 
-    def __init__(self, line: Arrivals, idle: Ints, long: Mask, handovers: Mask) -> None:
-        self.at = np.flatnonzero(long | handovers)
-        self._line = line
-        self._firsts = np.append(0, self.at)
-        self._pause = idle[self.at]
-        self._long = long[self.at]
-        self._handover = handovers[self.at]
-        self._own_pause = np.maximum.reduceat(np.where(long | handovers, 0, idle), self._firsts)
-        last_start = np.maximum.reduceat(line.start, self._firsts)
-        self._sending = last_start - line.start[self._firsts]
-        self._all_at_once = last_start <= np.minimum.reduceat(line.end, self._firsts)
 
-    def keep_load(self) -> Mask:
-        """A burst is too brief to show a load. So bursts may have any size, unless they go in steps."""
-        measured = loads(self._line, self._firsts)
-        kept = measured.stay_the_same()
-        kept |= self._long & (self._pause <= np.minimum(self._own_pause[:-1], self._own_pause[1:]))
-        if self._are_steps(measured.mean):
-            return kept
-        is_burst = self._all_at_once | measured.are_vague()
-        on_and_off = is_burst | (self._own_pause >= _PAUSE)
-        kept |= (is_burst[:-1] | is_burst[1:]) & ((on_and_off[:-1] & on_and_off[1:]) | ~self._long)
-        return kept
-
-    def _are_steps(self, load: Floats) -> bool:
-        """Tell whether loads only grow or only shrink, as a sweep's do. A smaller last batch is no step."""
-        steps = np.diff(load.round(3))
-        if self._all_at_once.all():
-            return bool((steps >= 0).all() or (len(steps) > 1 and (steps < 0).all()))
-        return bool((steps > 0).all())
-
-    def are_short(self) -> Mask:
-        own = self._own_pause[:-1].clip(0) + self._own_pause[1:].clip(0)
-        allowed = own + np.where(self._handover, 0, _SHORT)
-        short: Mask = ~self._long | (self._pause <= allowed) | self._are_regular()
-        return short
-
-    def _are_regular(self) -> Mask:
-        """A pause between bursts outlasts their sending, and one writer makes another like it."""
-        earlier = self._pause[:-1]
-        later = self._pause[1:]
-        shorter = np.minimum(earlier, later)
-        alike = np.abs(later - earlier) < _SHORT + _SAME * shorter
-        alike &= (self._sending[1:-1] < shorter) & (shorter < _BETWEEN_BURSTS)
-        regular = np.zeros(len(self.at), bool)
-        regular[:-1] |= alike & ~self._handover[1:]
-        regular[1:] |= alike & ~self._handover[:-1]
-        return regular
-
-    def reuse_a_run(self) -> Mask:
-        before = self._line.session[self.at - 1]
-        after = self._line.session[self.at]
-        same_run = self._line.source[self.at - 1] == self._line.source[self.at]
-        reused: Mask = same_run & (before != after)
-        return reused
+def _are_regular(pause: Ints, handover: Mask, sending: Ints) -> Mask:
+    """A pause between bursts outlasts their sending, and one writer makes another like it."""
+    shorter = np.minimum(pause[:-1], pause[1:])
+    alike = np.abs(np.diff(pause)) < _SHORT + _SAME * shorter
+    alike &= (sending[1:-1] < shorter) & (shorter < _BETWEEN_BURSTS)
+    regular: Mask = np.append(alike & ~handover[1:], False) | np.append(False, alike & ~handover[:-1])
+    return regular
 
 
 def first_requests(line: Arrivals, load_is_stated: bool, others_ran: Callable[[Ints, Ints], Mask]) -> Ints:
@@ -189,11 +149,26 @@ def first_requests(line: Arrivals, load_is_stated: bool, others_ran: Callable[[I
     gil.share()
     idle = idle_times(line.start, line.end)
     long = _long_pauses(line, idle)
-    handovers = _handovers(line.writer) & (idle >= 0)
-    if not (long | handovers).any():
-        return np.zeros(1, np.int64)
-    cuts = _Cuts(line, idle, long, handovers)
-    until = line.start[cuts.at]
-    joined = cuts.are_short() & (load_is_stated or cuts.keep_load())
-    joined &= ~cuts.reuse_a_run() & ~others_ran(until - idle[cuts.at], until)
-    return np.append(0, cuts.at[~joined])
+    handover = _handovers(line.writer) & (idle >= 0)
+    is_cut = long | handover
+    at = np.flatnonzero(is_cut)
+    firsts = np.append(0, at)
+    if not len(at):
+        return firsts
+
+    # For each stretch between the cuts:
+    own_pause = np.maximum.reduceat(np.where(is_cut, 0, idle), firsts).clip(0)
+    sending = np.maximum.reduceat(line.start, firsts) - line.start[firsts]
+    # For each cut:
+    pause = idle[at]
+    long = long[at]
+    handover = handover[at]
+    until = line.start[at]
+
+    allowed = own_pause[:-1] + own_pause[1:] + np.where(handover, 0, _SHORT)
+    joined = ~long | (pause <= allowed) | _are_regular(pause, handover, sending)
+    if not load_is_stated:
+        is_usual = long & (pause <= np.minimum(own_pause[:-1], own_pause[1:]))
+        joined &= is_usual | _keep_load(line, firsts, long, own_pause)
+    reuses_a_run = (line.source[at - 1] == line.source[at]) & (line.session[at - 1] != line.session[at])
+    return np.append(0, at[~joined | reuses_a_run | others_ran(until - pause, until)])

@@ -48,11 +48,6 @@ def _unpooled(code: Code, by: Sequence[str], **values: object) -> Unpooled:
     return Unpooled(code.value, code(flags=" ".join(f"--by {tag}" for tag in by), **values).message, by)
 
 
-def _is_sweep(values: int, requests: int) -> bool:
-    """Judge a load tag by its number of values. One that changes with almost every request names no levels."""
-    return 1 < values <= min(max(FEW_LEVELS, requests // _A_LEVEL), MOST_LEVELS)
-
-
 def with_load_tags(rows: pa.Table, tags: pa.ChunkedArray) -> pa.Table:
     """Add a column for each load tag that some row has."""
     names = {name for chunk in tags.chunks for name in pc.unique(chunk.keys).to_pylist()}.intersection(LOAD_TAGS)
@@ -72,47 +67,32 @@ def _distinct(codes: Ints) -> int:
     return int(np.count_nonzero(np.bincount(codes)))
 
 
-class Traffic(msgspec.Struct):
+class Traffic:
     """An entry for each request. Names are coded as small numbers, with 0 for none."""
 
-    start: Ints
-    end: Ints
-    placed: Mask  # whether it has a place in time
-    undated: Mask  # whether its input has no start times
-    writer: Ints
-    # By the code of a writer:
-    sources: Ints
-    sessions: Ints
-    clocks: Ints
-    tags: dict[str, Ints]  # the load tags that have several values
-
-    @classmethod
-    def of(cls, rows: pa.Table, origins: Origins) -> Self:
+    def __init__(self, rows: pa.Table, origins: Origins) -> None:
         """`rows` has `start_ns` and `end_ns` on the shared axis, `e2e_ms`, load tags and, if it varies, `writer`."""
-        start = whole(rows, "start_ns")
-        placed = timed(rows)
-        writer = np.zeros(len(rows), np.int64)
+        self.start = whole(rows, "start_ns")
+        self.end = whole(rows, "end_ns")
+        self.placed = timed(rows)  # whether it has a place in time
+        self.writer = np.zeros(len(rows), np.int64)
         if len(origins) > 1:
-            writer = pc.index_in(rows["writer"], pa.array(list(origins), pa.string())).to_numpy()
-        sources = coded(pa.chunked_array([[source for source, _ in origins.values()]], pa.string()))
-        sessions = coded(pa.chunked_array([[session for _, session in origins.values()]], pa.string()))
+            self.writer = pc.index_in(rows["writer"], pa.array(list(origins))).to_numpy()
+        # These three are by the code of a writer.
+        self.sources, self.sessions = (
+            coded(pa.chunked_array([[origin[part] for origin in origins.values()]], pa.string())) for part in (0, 1)
+        )
         # An input whose times are not on the wall clock may have a clock of its own.
-        has_own_clock = np.bincount(writer[placed & (start < WALL_NS)], minlength=len(sources)) > 0
+        off_the_wall = self.writer[self.placed & (self.start < WALL_NS)]
+        self.clocks = self.sources * (np.bincount(off_the_wall, minlength=len(origins)) > 0)
+        # The load tags that have several values. One that changes with almost every request names no levels.
+        most = min(max(FEW_LEVELS, len(rows) // _A_LEVEL), MOST_LEVELS)
         codes = {name: coded(rows[name]) for name in LOAD_TAGS if name in rows.column_names}
-        codes = {name: own for name, own in codes.items() if _is_sweep(own.max(initial=0), len(own))}
-        end = whole(rows, "end_ns")
-        undated = ~present(rows, "start_ns")
-        return cls(start, end, placed, undated, writer, sources, sessions, sources * has_own_clock, codes)
-
-    def arrivals(self, at: Ints) -> pauses.Arrivals:
-        """`at` is in order of start."""
-        writer = self.writer[at]
-        return pauses.Arrivals(self.start[at], self.end[at], writer, self.sources[writer], self.sessions[writer])
+        self.tags = {name: own for name, own in codes.items() if 1 < own.max(initial=0) <= most}
 
     def in_order(self, at: Ints) -> Ints:
         at = at[self.placed[at]]
-        ordered: Ints = at[self.start[at].argsort(kind="stable")]
-        return ordered
+        return at.take(self.start[at].argsort(kind="stable"))
 
     def levels(self, at: Ints) -> tuple[list[str], list[Ints]]:
         """Return the fewest load tags that tell the levels apart, and the levels."""
@@ -149,7 +129,7 @@ class Tests(msgspec.Struct):
 
     @classmethod
     def of(cls, rows: pa.Table, origins: Origins) -> Self:
-        requests = Traffic.of(rows, origins)
+        requests = Traffic(rows, origins)
         _, levels = requests.levels(np.arange(len(rows)))
         all_starts = np.sort(requests.start[requests.placed]) if len(levels) > 1 else requests.start[:0]
 
@@ -160,11 +140,14 @@ class Tests(msgspec.Struct):
         test = requests.sources[requests.writer]
         code = requests.sources.max(initial=0) + 1
         loads = pauses.Loads(*np.full((2, len(rows)), np.nan))
+        has_start = present(rows, "start_ns")
         for level in levels:
             gil.share()
             at = requests.in_order(level)
-            dated = level[~requests.undated[level]]
-            line = requests.arrivals(at)
+            dated = level[has_start[level]]
+            writer = requests.writer[at]
+            origin = requests.sources[writer], requests.sessions[writer]
+            line = pauses.Arrivals(requests.start[at], requests.end[at], writer, *origin)
             is_stated = any(requests.tags[name][at].all() for name in LOAD_AMOUNTS if name in requests.tags)
             firsts = pauses.first_requests(line, is_stated, others_ran)
             turn = line.start[firsts[1:]].searchsorted(requests.start[dated], "right")
@@ -201,17 +184,13 @@ class Tests(msgspec.Struct):
         if not repeated:
             return None
         firsts = np.array([test[0] for test in tests[0]])
-        if not self._loads_differ(firsts):
+        by_load = sorted(firsts[self.loads.mean[firsts] >= 0], key=self.loads.mean.item)
+        if len(by_load) < 2 or self.loads.are_same(by_load[0], by_load[-1]):
             return _unpooled(Code.SEPARATE_RUNS, [*by, *apart], tests=len(firsts), why=self._how_far(tests[0]))
         if apart != ["source"]:
             are_distinct = len(np.unique(self.measured(firsts))) == len(firsts)
             apart = [MEASURED] if are_distinct else [MEASURED, TEST_NUMBER]
         return _unpooled(Code.SEVERAL_LOAD_LEVELS, [*by, *apart], levels=len(firsts))
-
-    def _loads_differ(self, at: Ints) -> bool:
-        at = at[self.loads.mean[at] >= 0]
-        at = at[self.loads.mean[at].argsort()]
-        return len(at) > 1 and not self.loads.are_same(at[:1], at[-1:])[0]
 
     def sources(self, at: Ints) -> int:
         """Count the inputs that these requests come from."""
