@@ -1,9 +1,8 @@
 """AIPerf: `profile_export_raw.jsonl` has every frame, and `profile_export.jsonl` has figures alone."""
 
 import re
-from collections.abc import Iterator
+from functools import partial
 from itertools import accumulate
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -106,9 +105,7 @@ def _add_figures(record: Record, line: _Figures) -> None:
         return msgspec.convert(line.metrics[tag].value, base.Count, strict=False) if tag in line.metrics else None
 
     def spans(tag: str) -> list[int]:
-        metric = line.metrics.get(tag)
-        if not metric:
-            return []
+        metric = line.metrics.get(tag, _Metric([], "s"))
         if metric.unit not in _SECONDS:
             raise ValueError(f"{tag} has the unknown unit {metric.unit!r}")
         values = base.numbers(tag, metric.value if isinstance(metric.value, list) else [metric.value])
@@ -140,9 +137,5 @@ def _add_figures(record: Record, line: _Figures) -> None:
     )
 
 
-def read_raw(path: Path) -> Iterator[Record]:
-    return base.each(path, _Raw, _record)
-
-
-def read_figures(path: Path) -> Iterator[Record]:
-    return base.each(path, _Figures, _record)
+read_raw = partial(base.each, _Raw, _record)
+read_figures = partial(base.each, _Figures, _record)

@@ -1,6 +1,7 @@
 """What readers share."""
 
 from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -43,21 +44,22 @@ def attempt(where: str, make: Callable[[], Record | None]) -> Iterator[Record]:
         yield record
 
 
-def one(cursor: Cursor, kind: type[T], make: Callable[[T], Record | None]) -> Iterator[Record]:
+def one(kind: type[T], make: Callable[[T], Record | None], cursor: Cursor) -> Iterator[Record]:
     """Read the next value as a `kind`, and yield the record that `make` returns, if any."""
     cursor.peek()
     return attempt(f"line {cursor.line}", lambda: make(msgspec.convert(cursor.value(), kind, strict=False)))
 
 
-def each(path: Path, kind: type[T], make: Callable[[T], Record | None]) -> Iterator[Record]:
-    return walk(path, lambda cursor: one(cursor, kind, make))
+def each(kind: type[T], make: Callable[[T], Record | None], path: Path) -> Iterator[Record]:
+    return walk(path, partial(one, kind, make))
 
 
 def items_of(cursor: Cursor, names: Collection[str], others: Json) -> Iterator[str]:
     """Stop before each item of an object's arrays of these names. Its other fields go into `others`."""
     for key in cursor.fields():
         if key in names:
-            yield from (key for _ in cursor.items())
+            for _ in cursor.items():
+                yield key
         else:
             others[key] = cursor.value()
 

@@ -67,13 +67,6 @@ def _unpickled(name: str, packed: bytes) -> Any:
         raise ValueError(f"{name} cannot be read: {describe(error)}") from None
 
 
-def _body(request: bytes | None) -> Json | None:
-    """Older releases pickle it."""
-    if request and not request.startswith(b"{"):
-        request = dumps(_unpickled("request", request))
-    return msgspec.convert(base.embedded("request", request), Json | None)
-
-
 def _seconds(name: str, text: bytes | None) -> list[float]:
     return base.numbers(name, base.embedded(name, text))
 
@@ -84,12 +77,6 @@ def _times(row: _Row, start_ns: int) -> list[int]:
     gaps = _seconds("inter_token_latencies", row.inter_token_latencies)
     since = accumulate(gaps, initial=row.first_chunk_latency) if row.first_chunk_latency else ()
     return [start_ns + base.ns(seconds) for seconds in since]
-
-
-def _messages(packed: bytes) -> list[bytes]:
-    """Return each frame, or the whole response, as JSON."""
-    kept = msgspec.convert(_unpickled("response_messages", packed), list[Json | str])
-    return [base.utf8(message) if isinstance(message, str) else dumps(message) for message in kept]
 
 
 def _stream(record: Record, frames: list[bytes], times: list[int]) -> None:
@@ -106,20 +93,25 @@ def _stream(record: Record, frames: list[bytes], times: list[int]) -> None:
             record.times[index] = times[max(before, 1) - 1]
 
 
-def _record(fields: sqlite3.Row, latest_ns: int) -> Record:
+def _record(fields: sqlite3.Row, latest_ns: int, tags: dict[str, str]) -> Record:
     """A request that failed may lack its end, or both its times. Rows are in the order in which requests ended."""
     row = msgspec.convert(dict(fields), _Row, strict=False)
     start = base.ns(row.start_time) if row.start_time > 0 else latest_ns
-    body = _body(row.request)
+    request = row.request
+    if request and not request.startswith(b"{"):  # older releases pickle it
+        request = dumps(_unpickled("request", request))
+    body = msgspec.convert(base.embedded("request", request), Json | None)
     record = Record(
         id=(row.request_id or b"").decode() or None,
         start_ns=start,
         end_ns=base.ns(row.completed_time) if row.completed_time > 0 else start,
         request=body,
+        tags=tags,
         error=None if row.success else "EvalScope lists it as failed, and does not keep the reason",
     )
     streamed = under(body, "stream") if row.is_stream is None else row.is_stream
-    messages = _messages(row.response_messages)
+    kept = msgspec.convert(_unpickled("response_messages", row.response_messages), list[Json | str])
+    messages = [base.utf8(message) if isinstance(message, str) else dumps(message) for message in kept]
     if streamed:
         _stream(record, [b"data: %s\n\n" % message for message in messages], _times(row, start))
     elif messages:
@@ -152,9 +144,7 @@ def _records(path: Path, tags: dict[str, str]) -> Iterator[Record]:
             (first,) = database.execute("select min(start_time) from result where start_time > 0").fetchone()
             latest = base.ns(first) if isinstance(first, float) and first < 4e9 else 0
             for number, row in enumerate(database.execute("select * from result"), 1):
-                for record in base.attempt(f"row {number}", partial(_record, row, latest)):
-                    if not record.unreadable:
-                        record.tags = tags
+                for record in base.attempt(f"row {number}", partial(_record, row, latest, tags)):
                     latest = max(latest, record.end_ns)
                     yield record
     except (sqlite3.Error, *GZIP_ERRORS) as error:

@@ -64,15 +64,11 @@ def examine(path: Path) -> Format | Summary | None:
     # A long log is not searched to its end.
     survey = formats.survey(path) if suffixes & _DATA or _MAY_BE_READ.search(head) else Survey(damaged=True)
     known = survey.known
-    if isinstance(known, Format):
-        return known
-    if known and (known.companion or not survey.damaged):
+    if isinstance(known, Format) or (known and (known.companion or not survey.damaged)):
         return known
     if path.name.startswith(".") or _is_no_result(path, suffixes, head, survey):
         return None
-    if formats.is_empty(path):
-        return formats.stand_in()
-    raise formats.refusal("it", path, known)
+    return formats.unknown("it", path, known)
 
 
 def _is_no_result(path: Path, suffixes: set[str], head: bytes, survey: Survey) -> bool:

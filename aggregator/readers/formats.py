@@ -21,7 +21,7 @@ from aggregator.readers import (
     vllm,
 )
 from aggregator.readers.cursor import Cursor, Damage, head, opened
-from shards.errors import BadFile, SetupError
+from shards.errors import BadFile
 
 
 class Format(msgspec.Struct, frozen=True):
@@ -130,8 +130,7 @@ def survey(path: Path) -> Survey:
     seen = 0
     with opened(path) as file:
         for keys in Cursor(file).entries(_keys):
-            if isinstance(keys, Damage) or len(keys) == 1:
-                seen += 1
+            seen += isinstance(keys, Damage) or len(keys) == 1
             if seen > _ENTRIES:
                 break
             if isinstance(keys, Damage):
@@ -158,11 +157,14 @@ def _first(path: Path) -> list[object]:
         return list(islice(Cursor(file).entries(lambda cursor: iter([cursor.value()])), 1))
 
 
-def is_empty(path: Path) -> bool:
-    return not _first(path)
+def unknown(name: str, path: Path, summary: Summary | None) -> Format:
+    """Stand for an empty file, and refuse any other that has no format."""
+    if _first(path):
+        raise refusal(name, path, summary)
+    return stand_in()
 
 
-def refusal(name: str, path: Path, summary: Summary | None) -> SetupError:
+def refusal(name: str, path: Path, summary: Summary | None) -> BadFile:
     """Say why a file that has no format cannot be read."""
     start = head(path)
     if start.startswith(_OTHER_PACKINGS):

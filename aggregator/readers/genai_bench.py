@@ -70,7 +70,8 @@ class _Run(msgspec.Struct):
 
 
 def _record(run: _Run, request: _Request) -> Record:
-    if run.unit not in _SECONDS:
+    scale = _SECONDS.get(run.unit)
+    if not scale:
         raise ValueError(f"_time_unit is {run.unit!r}, and only s and ms are known")
     marks: list[str] = [Code.NO_PROMPT_TEXT, Code.NO_START_TIMES, Code.UNMARKED_COUNTS]
     if run.number > 1:
@@ -78,7 +79,7 @@ def _record(run: _Run, request: _Request) -> Record:
     outline = Outline(caveats=marks, window_ns=run.window_ns(), isl=request.num_input_tokens)
     load = {"concurrency": run.aggregate("num_concurrency"), "batch_size": run.aggregate("batch_size")}
     tags = as_tags({"run": run.number, "scenario": run.aggregate("scenario"), **load})
-    record = Record(end_ns=base.ns((request.e2e_latency or 0) * _SECONDS[run.unit]), tags=tags, outline=outline)
+    record = Record(end_ns=base.ns((request.e2e_latency or 0) * scale), tags=tags, outline=outline)
     if code := request.error_code:
         record.error = as_text(request.error_message or f"genai-bench lists it as failed, with the code {code}")
         # Other codes are from an error inside a stream.
@@ -92,7 +93,7 @@ def _record(run: _Run, request: _Request) -> Record:
     elif not request.num_output_tokens:  # embeddings, reranking, images and speech
         marks.append(Code.NO_OUTPUT)
     else:
-        outline.times = [base.ns(request.ttft * _SECONDS[run.unit])]
+        outline.times = [base.ns(request.ttft * scale)]
         outline.osl = request.num_output_tokens
         outline.reasoning = request.num_reasoning_tokens
         marks += [Code.NO_REPLY_TEXT, Code.NO_FIRST_CHUNK_TEXT, Code.NO_LAST_CHUNK_TIME, Code.NO_CHUNK_TIMES]
@@ -103,13 +104,13 @@ def _survey(runs: list[_Run], cursor: Cursor) -> Iterator[Record]:
     run = _Run(1 + sum(bool(earlier.kept) for earlier in runs))
     runs.append(run)
     for _ in base.items_of(cursor, (REQUESTS,), run.facts):
-        yield from base.one(cursor, _Request, run.note)
+        yield from base.one(_Request, run.note, cursor)
 
 
 def _requests(runs: Iterator[_Run], cursor: Cursor) -> Iterator[Record]:
     run = next(runs)
     make = partial(_record, run)
-    records = (record for _ in base.items_of(cursor, (REQUESTS,), {}) for record in base.one(cursor, _Request, make))
+    records = (record for _ in base.items_of(cursor, (REQUESTS,), {}) for record in base.one(_Request, make, cursor))
     return base.headed(run.summary(), records)
 
 

@@ -65,12 +65,6 @@ class _Level(msgspec.Struct, dict=True):
     def release(self) -> str:
         return "0.3.0" if self.is_flat else str(under(self.document, "metadata", "guidellm_version"))
 
-    def _asked_prompt(self) -> int | None:
-        """Return the prompts' length, if the dataset has just one."""
-        settings = (self.document.get("config"), self.document.get("args"), self.fact("request_loader"))
-        lengths = {None if spread else int(length) for spread, length in _PROMPT_LENGTH.findall(str(settings))}
-        return lengths.pop() if len(lengths) == 1 else None
-
     @cached_property
     def lacks_usage(self) -> bool:
         """Without usage, GuideLLM writes the lengths that it asked for, unmarked.
@@ -80,12 +74,13 @@ class _Level(msgspec.Struct, dict=True):
         if self.shows_usage:
             return False
         prompts = set(self.prompt_counts)
-        asked = self._asked_prompt()
         if prompts == {None}:
             return True
         mostly_short = self.short_replies > len(self.prompt_counts) / 2
-        if asked is not None:
-            return prompts == {asked} and (self.is_chat or mostly_short)  # a chat's template adds tokens
+        settings = (self.document.get("config"), self.document.get("args"), self.fact("request_loader"))
+        asked = {None if spread else int(length) for spread, length in _PROMPT_LENGTH.findall(str(settings))}
+        if len(asked) == 1 and None not in asked:  # the dataset has one length of prompt
+            return prompts == asked and (self.is_chat or mostly_short)  # a chat's template adds tokens
         return mostly_short and not (self.is_chat and _DROPS_REASONING.match(self.release))
 
     def fact(self, *keys: str) -> Any:
@@ -135,8 +130,8 @@ def _record(level: _Level, status: str, several: bool, entry: Json) -> Record | 
     span = timings.span()
     if not span or not level.measures(span):
         return None
-    outline = Outline(caveats=[Code.SEVERAL_LOAD_LEVELS] if several else [])
-    marks = outline.caveats
+    marks: list[str] = [Code.SEVERAL_LOAD_LEVELS] if several else []
+    outline = Outline(caveats=marks)
     start, end = map(base.ns, span)
     origin = 0
     if level.is_sample:  # it has no place in time, where it would pass for the whole load
@@ -175,16 +170,15 @@ def _record(level: _Level, status: str, several: bool, entry: Json) -> Record | 
     )
     if record.request is None:
         marks.append(Code.NO_PROMPT_TEXT)
-    ended = status == "successful"
-    if ended and request.is_only_an_error():
+    if status == "successful" and request.is_only_an_error():
         record.error = _ONLY_AN_ERROR
-        ended = False
-    _reply(record, outline, level, request, ended)
+    _reply(record, outline, level, request)
     return record
 
 
-def _reply(record: Record, outline: Outline, level: _Level, request: Request, ended: bool) -> None:
+def _reply(record: Record, outline: Outline, level: _Level, request: Request) -> None:
     """For a reply that did not end, no usage came, and the file's counts are those that were asked for."""
+    ended = not (record.error or record.cancelled)
     prompt = request.input_metrics.count
     written = request.output_metrics.count if ended else None
     outline.likely_osl = request.likely_tokens() if written else None
@@ -220,7 +214,7 @@ def _entries(cursor: Cursor, facts: Json) -> Iterator[str]:
             facts[key] = cursor.value()
 
 
-def _survey(levels: list[_Level], cursor: Cursor) -> Iterator[None]:
+def _survey(levels: list[_Level], cursor: Cursor) -> Iterator[bool]:
     """Yield after each request."""
     document: Json = {}
     for _ in base.items_of(cursor, ("benchmarks",), document):
@@ -231,13 +225,13 @@ def _survey(levels: list[_Level], cursor: Cursor) -> Iterator[None]:
                 level.note(guidellm_requests.decode(cursor.value()), status)
             except base.MISSHAPEN:  # the second reading reports it
                 level.spans.append(None)
-            yield None
+            yield True
         level.whole = True
 
 
 def _records(level: _Level, several: bool, cursor: Cursor) -> Iterator[Record]:
     for status in _entries(cursor, {}):
-        yield from base.one(cursor, dict, partial(_record, level, status, several))
+        yield from base.one(dict, partial(_record, level, status, several), cursor)
     if level.is_sample:
         kept = f"benchmark {level.number} keeps {level.kept:,} of its {level.requests('total'):,} requests"
         yield base.unreadable(f"{kept}; to keep them all, {KEEP_ALL}")
@@ -252,9 +246,7 @@ def _document(levels: Iterator[_Level], several: bool, cursor: Cursor) -> Iterat
 def is_summary(path: Path) -> bool:
     """Tell whether the file's benchmarks measured requests, and it keeps none of them."""
     levels: list[_Level] = []
-    for _ in base.walk(path, partial(_survey, levels)):
-        return False
-    return any(level.is_sample for level in levels)
+    return not any(base.walk(path, partial(_survey, levels))) and any(level.is_sample for level in levels)
 
 
 def read(path: Path) -> Iterator[Record]:

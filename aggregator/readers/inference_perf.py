@@ -4,13 +4,13 @@ Up to release 0.4 it has a time for every frame, and not the stream.
 """
 
 import re
-from collections.abc import Iterator
-from pathlib import Path
+from functools import partial
 
 import msgspec
 
 from aggregator.model.codes import Code
 from aggregator.model.record import Outline, Record, as_text
+from aggregator.model.usage import inner
 from aggregator.readers import base
 from aggregator.store.capture import as_tags
 from shards.text import Json, dumps
@@ -44,10 +44,6 @@ class _Entry(msgspec.Struct):
     response: str | None = None
     info: _Info | None = None
     error: Json | None = None
-
-
-def _frames(text: str) -> list[bytes]:
-    return [base.utf8(frame) for frame in _BETWEEN_FRAMES.split(text) if frame]
 
 
 def _time_by_content(record: Record, outline: Outline, frames: list[bytes], chunks: list[str]) -> None:
@@ -101,7 +97,7 @@ def _record(entry: _Entry) -> Record:
         if status := _STATUS.match(str(error.get("error_type"))):
             record.status = base.http_error(int(status[1]))
     times = list(map(base.ns, reply.chunk_times or ()))
-    isl = ((info.request_metrics or {}).get("text") or {}).get("input_tokens", info.input_tokens)
+    isl = inner(info.request_metrics or {}, "text").get("input_tokens", info.input_tokens)
     outline = record.outline = Outline(
         times=times,
         answer_ns=times[0] if times else None,
@@ -111,12 +107,13 @@ def _record(entry: _Entry) -> Record:
     )
     chunks = reply.response_chunks or []
     text = entry.response or ""
+    frames = [base.utf8(frame) for frame in _BETWEEN_FRAMES.split(text) if frame]
     if text.lstrip().startswith("{"):
         record.response = base.utf8(text)
     elif info.output_token_times:
-        _time_by_frame(record, outline, _frames(text), list(map(base.ns, info.output_token_times)))
+        _time_by_frame(record, outline, frames, list(map(base.ns, info.output_token_times)))
     elif text:
-        _time_by_content(record, outline, _frames(text), chunks)
+        _time_by_content(record, outline, frames, chunks)
     elif chunks:
         frames = [base.utf8(f"data: {chunk}\n\n") for chunk in [*chunks, "[DONE]"]]
         _time_by_content(record, outline, frames, chunks)
@@ -128,5 +125,4 @@ def _record(entry: _Entry) -> Record:
     return record
 
 
-def read(path: Path) -> Iterator[Record]:
-    return base.each(path, _Entry, _record)
+read = partial(base.each, _Entry, _record)

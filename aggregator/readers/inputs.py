@@ -29,12 +29,13 @@ class Found(msgspec.Struct):
 
     def identity(self) -> str:
         """Name a file's writer for its content, so that a file given twice counts once."""
-        if self.format not in formats.FORMATS:  # nothing is read from it, and each such file must be named
-            return hashlib.sha256(self.name.encode()).hexdigest()[:32]
         digest = hashlib.sha256()
-        with opened(self.path) as file, suppress(*GZIP_ERRORS):  # the reader reports those
-            while block := file.read1(1 << 20):
-                digest.update(block)
+        if self.format in formats.FORMATS:
+            with opened(self.path) as file, suppress(*GZIP_ERRORS):  # the reader reports those
+                while block := file.read1(1 << 20):
+                    digest.update(block)
+        else:  # nothing is read from it, and each such file must be named
+            digest.update(self.name.encode())
         return digest.hexdigest()[:32]
 
     def read(self) -> Iterator[Record]:
@@ -52,12 +53,7 @@ def find(paths: Mapping[str, Path], counting: bool, runs: Collection[Path] = ())
             found += _in_folder(name, path, {run.resolve() for run in runs})
             continue
         known = formats.survey(path).known
-        if isinstance(known, Format):
-            found.append(Found(name, path, known))
-        elif formats.is_empty(path):
-            found.append(Found(name, path, formats.stand_in()))
-        else:
-            raise formats.refusal(name, path, known)
+        found.append(Found(name, path, known if isinstance(known, Format) else formats.unknown(name, path, known)))
     return _without_twins(found, counting, paths)
 
 
@@ -84,7 +80,9 @@ def _in_folder(name: str, folder: Path, given_runs: set[Path]) -> list[Found]:
         elif known:
             summaries.append((shown(path), path, known))
     for run in runs:
-        if run.resolve() not in given_runs and not _is_copy(run, found):
+        # It is a copy if it has nothing but these files, as when `--out` made it from them.
+        writers = {writer.name for writer in run.glob("writers/[!.]*")}
+        if run.resolve() not in given_runs and writers.difference(map(Found.identity, found)):
             faults[run] = "it is a run directory; give it as an input of its own"
     if not found:
         if faults:
@@ -102,12 +100,6 @@ def _in_folder(name: str, folder: Path, given_runs: set[Path]) -> list[Found]:
     return found + [
         Found(shown(path), path, formats.stand_in(base.unreadable(f"{why}. {advice}"))) for path, why in faults.items()
     ]
-
-
-def _is_copy(run: Path, files: list[Found]) -> bool:
-    """Tell whether a run has nothing but these files, as when `--out` made it from them."""
-    writers = {writer.name for writer in run.glob("writers/[!.]*")}
-    return writers <= {file.identity() for file in files}
 
 
 def _without_twins(found: list[Found], counting: bool, named: Mapping[str, Path]) -> list[Found]:

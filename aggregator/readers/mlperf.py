@@ -95,34 +95,31 @@ class _Session(msgspec.Struct):
     empty: dict[str | None, Record] = {}
 
     def take(self, event: _Event) -> Record | None:
-        kind = event.event_type
         key = event.sample_uuid
-        self.now = max(self.now, event.timestamp_ns)
-        if kind in (_START, _STOP):
-            self.tracking = kind == _START
-        elif kind in ("session.started", "session.ended"):
-            self.running = kind == "session.started"
-        elif kind == "sample.issued":
-            if self.tracking and key not in self.open:  # a retry keeps its first start
+        time = event.timestamp_ns
+        self.now = max(self.now, time)
+        record, outline = self.open.get(key, (None, Outline()))  # a new outline is dropped unless it is issued
+        match event.event_type:
+            case "session.started" | "session.ended" as kind:
+                self.running = kind == "session.started"
+            case kind if kind in (_START, _STOP):
+                self.tracking = kind == _START
+            case "sample.issued" if self.tracking and not record:  # a retry keeps its first start
                 body = event.data.body() if isinstance(event.data, _Prompt) else None
                 tags = as_tags({"conversation": event.conversation_id or None, "turn": event.turn})
-                outline = Outline()
-                record = Record(
-                    id=key and as_text(key), start_ns=event.timestamp_ns, request=body, tags=tags, outline=outline
-                )
+                record = Record(id=key and as_text(key), start_ns=time, request=body, tags=tags, outline=outline)
                 self.open[key] = record, outline
-        elif key in self.open:
-            record, outline = self.open[key]
-            if kind in ("sample.recv_first", "sample.recv_non_first"):
-                outline.times.append(event.timestamp_ns)
-            elif kind.startswith("error."):
-                _note_error(record, event)
-            elif kind == "sample.complete":
-                return self._complete(*self.open.pop(key), event)
-        elif key in self.empty and kind.startswith("error."):
-            record = self.empty.pop(key)
-            _note_error(record, event)
-            return _failed(record)
+            case "sample.recv_first" | "sample.recv_non_first":
+                outline.times.append(time)
+            case "sample.complete" if record:
+                del self.open[key]
+                return self._complete(record, outline, event)
+            case kind if kind.startswith("error."):
+                if record:
+                    _note_error(record, event)
+                elif record := self.empty.pop(key, None):
+                    _note_error(record, event)
+                    return _failed(record)
         return None
 
     def _complete(self, record: Record, outline: Outline, event: _Event) -> Record | None:
@@ -130,7 +127,7 @@ class _Session(msgspec.Struct):
         record.finish_reason = event.finish_reason and as_text(event.finish_reason)
         if isinstance(event.data, _Output):
             _add_reply(record, outline, event.data)
-        if event.data is not None or record.end_ns < record.start_ns:
+        if event.data or record.end_ns < record.start_ns:
             return record
         if record.error:
             return _failed(record)
@@ -150,16 +147,15 @@ def _failed(record: Record) -> Record:
     return record
 
 
-def _has_session(path: Path) -> bool:
-    marks = base.each(path, _Event, lambda event: Record() if event.event_type in ("session.started", _START) else None)
-    return any(not mark.unreadable for mark in marks)
+def _opening(event: _Event) -> Record | None:
+    return Record() if event.event_type in ("session.started", _START) else None
 
 
 def read(path: Path) -> Iterator[Record]:
     # A file from which the session's events have been filtered is measured whole.
-    session = _Session(tracking=not _has_session(path))
+    session = _Session(tracking=all(found.unreadable for found in base.each(_Event, _opening, path)))
     damaged = False
-    for record in base.each(path, _Event, session.take):
+    for record in base.each(_Event, session.take, path):
         damaged = bool(record.unreadable)
         yield record
     yield from session.empty.values()

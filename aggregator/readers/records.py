@@ -140,7 +140,7 @@ def is_lines(path: Path) -> bool:
 
 def read(path: Path) -> Iterator[Record]:
     if not is_lines(path):
-        yield from base.each(path, _Line, _record)
+        yield from base.each(_Line, _record, path)
         return
     with path.open("rb") as file:
         for seq, line in enumerate(iter(partial(file.readline, MAX_BYTES + 1), b"")):

@@ -89,17 +89,13 @@ class Run:
             outline.window_ns = base.duration_ns(self.fields.get("duration"))
         self.add_counts(record, outline, slot)
         if number > 1:
-            outline.caveats.append(Code.SEVERAL_LOAD_LEVELS)
+            marks.append(Code.SEVERAL_LOAD_LEVELS)
         return record
 
     def records(self, number: int) -> Iterator[Record]:
         tags = as_tags({**self.tags, "run": number, **{name: self.fields.get(name) for name in _LEVEL}})
         for place, items in enumerate(zip(*self.arrays.values(), strict=False), 1):
             yield from base.attempt(f"run {number}, request {place}", partial(self.record, number, tags, items))
-
-    def summary(self, number: int) -> str:
-        stated = {ours: self.fields.get(theirs) for ours, theirs in self.stated.items()}
-        return tool_summary.encode("vllm", number, stated)
 
     @classmethod
     def read(cls, path: Path) -> Iterator[Record]:
@@ -136,7 +132,8 @@ def _read_run(tool: type[Run], numbers: Iterator[int], cursor: Cursor) -> Iterat
     run = tool(fields)
     if all(name in run.arrays for name in run.needs):
         number = next(numbers)
-        yield from base.headed(run.summary(number), run.records(number))
+        stated = {ours: fields.get(theirs) for ours, theirs in run.stated.items()}
+        yield from base.headed(tool_summary.encode("vllm", number, stated), run.records(number))
         lengths = set(map(len, run.arrays.values()))
         if len(lengths) > 1 and not damage:
             yield base.unreadable(f"run {number}: its arrays have from {min(lengths)} to {max(lengths)} requests")

@@ -52,8 +52,8 @@ class Results(Run):
                 marks.append(Code.FEWER_TOKENS_THAN_LISTED)
         if times and not self._streamed:  # its TTFT is the time to the whole reply
             outline.times = []
-            outline.caveats = [code for code in marks if code not in (Code.NO_FIRST_CHUNK_TEXT, Code.NO_END_TIMES)]
-            outline.caveats.append(Code.NOT_STREAMED)
+            marks[:] = [code for code in marks if code not in (Code.NO_FIRST_CHUNK_TEXT, Code.NO_END_TIMES)]
+            marks.append(Code.NOT_STREAMED)
         elif self._native and len(times) > 1:
             if length and length >= len(times):
                 outline.first_tokens = length - (len(times) - 1)
