@@ -134,8 +134,7 @@ class Choice(msgspec.Struct, eq=False, gc=False):
     ids: dict[int, int] = msgspec.field(default_factory=partial(defaultdict, int))  # how many came at each time
     running: int | None = None  # the output tokens in the latest usage that came with this choice alone
     shown: int | None = None  # and in the latest that came with one of its output chunks
-    finished: bool = False
-    finish_ns: int | None = None
+    finish_ns: int | None = None  # None while it goes on
 
     def add_call(self, time: int, key: Any, name: str | None, arguments: Any, id: Any = None) -> bool:
         """Add a fragment to the call that `key` stands for, and tell whether it had any text."""
@@ -290,7 +289,6 @@ class Reply(msgspec.Struct, gc=False):
     def finish_choice(self, choice: Choice, time: int, reason: str | None) -> None:
         """Without a reason, the choice goes on."""
         if reason:
-            choice.finished = True
             choice.finish_ns = time
             self.finish(reason)
 

@@ -29,27 +29,27 @@ def take(account: Account, frame: Json) -> None:
     if FIELDS.isdisjoint(frame):
         return
     vllm = inner(frame, "metrics") or inner(inner(frame, "response"), "metrics")
-    drafts = inner(vllm, "speculative_decoding")
-    _times(account, _time(vllm.get("queue_time_ms")), _time(vllm.get("time_to_first_token_ms")))  # from its scheduling
-    _drafts(account, [drafts], "num_draft_tokens", "num_accepted_draft_tokens")
-
     sglang = inner(frame, "meta_info")
+    llama_cpp = inner(frame, "timings")
     began = _time(sglang.get("forward_entry_time"))
     ended = _time(sglang.get("prefill_finished_time"))
-    _times(account, _time(sglang.get("queue_time"), 1000), _time(began and ended and ended - began, 1000))
+    account.queue_ms = _first(_time(sglang.get("queue_time"), 1000), _time(vllm.get("queue_time_ms")), account.queue_ms)
+    account.prefill_ms = _first(
+        _time(frame.get("prompt_eval_duration"), 1e-6),  # Ollama's
+        _time(llama_cpp.get("prompt_ms")),
+        _time(began and ended and ended - began, 1000),
+        _time(vllm.get("time_to_first_token_ms")),  # from its scheduling
+        account.prefill_ms,
+    )
     details = under(frame, "sglext", "spec_tokens_details") or sglang
     each = details if isinstance(details, list) else [details]  # a list has each choice's
+    _drafts(account, [vllm.get("speculative_decoding")], "num_draft_tokens", "num_accepted_draft_tokens")
     _drafts(account, each, "spec_num_proposed_drafts", "spec_num_correct_drafts")
-
-    llama_cpp = inner(frame, "timings")
-    _times(account, None, _time(llama_cpp.get("prompt_ms")))
     _drafts(account, [llama_cpp], "draft_n", "draft_n_accepted")
-    _times(account, None, _time(frame.get("prompt_eval_duration"), 1e-6))  # Ollama's
 
 
-def _times(account: Account, queue_ms: float | None, prefill_ms: float | None) -> None:
-    account.queue_ms = account.queue_ms if queue_ms is None else queue_ms
-    account.prefill_ms = account.prefill_ms if prefill_ms is None else prefill_ms
+def _first(*times: float | None) -> float | None:
+    return next((time for time in times if time is not None), None)
 
 
 def _drafts(account: Account, holders: list[Any], drafted: str, accepted: str) -> None:

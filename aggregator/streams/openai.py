@@ -122,7 +122,7 @@ class Chat(Dialect):
                 opens = item.delta and item.delta.role
                 if item.token_ids or grew or has_logprobs:
                     choice.silent_tokens.append(time)
-                elif running is None and not (choice.finished or opens):
+                elif running is None and choice.finish_ns is None and not opens:
                     choice.empty_chunks.append(time)
             if running and len(items) == 1:
                 reply.run_to(item.index or 0, running, carried or choice.silent_tokens[-1:] == [time])

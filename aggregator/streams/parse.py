@@ -79,7 +79,7 @@ def _index_drifts(reply: Reply, body: Json) -> bool:
     """Some servers raise a choice's index with each chunk. Real choices would each have finished."""
     if len(reply.choices) < 2 or choices_asked(body) > 1:
         return False
-    return sum(choice.finished for choice in reply.choices.values()) < 2
+    return sum(choice.finish_ns is not None for choice in reply.choices.values()) < 2
 
 
 def _judge_silence(record: Record, reply: Reply) -> None:
@@ -107,7 +107,7 @@ def is_whole(folded: Folded) -> bool:
     reply = parse(Record(times=[0], parts=[received[start:]], cancelled=True))
     if not reply.streamed:
         return not reply.problem
-    all_finished = reply.ended and all(choice.finished for choice in reply.choices.values())
+    all_finished = reply.ended and all(choice.finish_ns is not None for choice in reply.choices.values())
     return bool(reply.done or reply.error or all_finished)
 
 

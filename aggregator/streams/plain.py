@@ -11,7 +11,6 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from aggregator.model.reply import Reply
 from aggregator.streams import account
 from aggregator.streams.unread import is_about_output
 from shards.text import Json
@@ -76,10 +75,3 @@ def event(kind: str, field: str | None, channel: str) -> Shape:
         {"type": Literal[kind], "delta": delta}, dict.fromkeys(("choices", "error", *sorted(account.FIELDS)))
     )
     return Shape(msgspec.json.Decoder(frame).decode, attrgetter(f"delta.{field}" if field else "delta"), channel)
-
-
-def take_usage(reply: Reply, shape: Shape, last: bytes) -> None:
-    """`last` is the data of a run's last frame."""
-    usage = shape.decode(last).usage
-    reply.usage.update(msgspec.structs.asdict(usage))
-    reply.run_to(0, usage.completion_tokens, True)

@@ -7,10 +7,12 @@ take any frame of the run, and the mark that comes out as the text tells which s
 
 import secrets
 
+import msgspec
+
 from aggregator.model.reply import Reply
 from aggregator.model.wire import Wire
 from aggregator.streams import sse
-from aggregator.streams.plain import Shape, take_usage
+from aggregator.streams.plain import Shape
 from shards.text import BAD_JSON
 
 # Digits pass as a string and as a number. With a slot's number after them, they are still a possible count.
@@ -18,11 +20,10 @@ _MARK = str(10**8 + secrets.randbelow(10**8))
 _MOST_SLOTS = 1000
 
 
-class Repeats:
-    def __init__(self, reply: Reply, wire: Wire) -> None:
-        self._reply = reply
-        self._wire = wire
-        self._refused: list[bytes] = []
+class Repeats(msgspec.Struct):
+    _reply: Reply
+    _wire: Wire
+    _refused: list[bytes] = []
 
     def add(self, shape: Shape, model: bytes) -> None:
         """Add the frames that repeat the one that was just read. `model` is its data."""
@@ -39,7 +40,9 @@ class Repeats:
         if text:
             channel.add_packed(text, times, sizes)
             if shape.has_usage:
-                take_usage(self._reply, shape, sse.split(wire.frames.last()).data[0])
+                usage = shape.decode(sse.split(wire.frames.last()).data[0]).usage
+                self._reply.usage.update(msgspec.structs.asdict(usage))
+                self._reply.run_to(0, usage.completion_tokens, True)
 
 
 def _plan(shape: Shape, model: bytes, stretches: list[bytes]) -> tuple[int, bytes, int] | None:

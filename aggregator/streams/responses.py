@@ -44,9 +44,8 @@ class Responses(Dialect):
 
     _streamed: set[str] = msgspec.field(default_factory=set)  # the channels that have had a delta
     _items_done: bool = False
-    _calls: dict[Any, int] = msgspec.field(
-        default_factory=dict
-    )  # by each name of the call: its place in the output, and its ids
+    # By each name of the call: its place in the output, and its ids.
+    _calls: dict[Any, int] = msgspec.field(default_factory=dict)
 
     @staticmethod
     def owns(frame: Json) -> bool:

@@ -27,8 +27,7 @@ class Generate(Dialect):
     fields = layout("error text meta_info")
 
     _steps: dict[int, list[_Step]] = msgspec.field(default_factory=dict)
-    _texts: dict[int, str] = msgspec.field(default_factory=dict)  # each choice's latest
-    _latest: dict[int, Json] = msgspec.field(default_factory=dict)  # each choice's `meta_info`
+    _latest: dict[int, Json] = msgspec.field(default_factory=dict)  # each choice's frame
 
     @staticmethod
     def prompt(body: Json, answered: bool) -> Json | None:
@@ -52,12 +51,11 @@ class Generate(Dialect):
         reason = facts.get("finish_reason")
         ids = frame.get("output_ids")
         text = text_of(frame, "text")
-        before = self._texts.get(index, "")
+        before = text_of(self._latest.get(index, {}), "text")
         tokens = count_of(facts, "completion_tokens")
         step = _Step(time, text.startswith(before), text.removeprefix(before), tokens, ids and len(ids), bool(reason))
-        self._texts[index] = text
         self._steps.setdefault(index, []).append(step)
-        self._latest[index] = facts
+        self._latest[index] = frame
         if reason:
             reason = reason if isinstance(reason, dict) else {"type": reason}
             if reason["type"] == "abort":
@@ -66,7 +64,7 @@ class Generate(Dialect):
 
     def close(self) -> None:
         reply = self.reply
-        latest = self._latest.values()
+        latest = [frame["meta_info"] for frame in self._latest.values()]
         for index, steps in self._steps.items():
             _fill(reply.choices[index], steps)
         reply.by_choice = len(latest) > 1

@@ -42,6 +42,5 @@ class Tgi(Dialect):
         if reason := text_of(details, "finish_reason"):
             reply.finish(reason)
         if frame.get("generated_text") is not None:
-            choice.finished = True
             choice.finish_ns = time
             reply.close()

@@ -116,7 +116,7 @@ def facts(reads, times=None):
             it.ids,
             it.running,
             it.shown,
-            it.finished,
+            it.finish_ns,
         )
         for n, it in reply.choices.items()
     }
@@ -178,6 +178,14 @@ def test_runs_equal_the_general_path_on_frames_with_a_changed_byte(monkeypatch):
     fast = list(map(facts, cases))
     without_extension(monkeypatch)
     assert [reads for reads, found in zip(cases, fast, strict=True) if found != facts(reads)] == []
+
+
+@pytest.mark.parametrize("field", ["content", "refusal", "tool_calls", "function_call"])
+def test_a_null_that_becomes_a_number_starts_no_run(field, monkeypatch):
+    reads = [frame(reasoning=" a", **{field: value}) for value in (None, 40, 41)]
+    fast = facts(reads)
+    without_extension(monkeypatch)
+    assert fast == facts(reads) and fast["problem"]
 
 
 def test_no_value_of_the_wrong_type_raises():
