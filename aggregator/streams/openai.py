@@ -122,7 +122,7 @@ class Chat(Dialect):
                 opens = item.delta and item.delta.role
                 if item.token_ids or grew or has_logprobs:
                     choice.silent_tokens.append(time)
-                elif running is None and not (choice.finished or opens):
+                elif running is None and choice.finish_ns is None and not opens:
                     choice.empty_chunks.append(time)
             if running and len(items) == 1:
                 reply.run_to(item.index or 0, running, carried or choice.silent_tokens[-1:] == [time])
@@ -168,7 +168,7 @@ class Chat(Dialect):
         if prompt and self.body.get("echo") and ids[: len(prompt)] == prompt:
             ids = ids[len(prompt) :]
         if ids and isinstance(ids, list):
-            choice.add_ids(time, len(ids))
+            choice.ids[time] += len(ids)
 
     def close(self) -> None:
         self.reply.ended |= self._ends_with_usage  # some gateways send no other ending

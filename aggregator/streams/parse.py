@@ -7,7 +7,7 @@ import msgspec
 
 from aggregator.model.codes import Code
 from aggregator.model.record import Folded, Record
-from aggregator.model.reply import Reply
+from aggregator.model.reply import Channel, Reply
 from aggregator.model.wire import BLOCK, Wire, with_fold
 from aggregator.streams import account, in_content, json_values, openai, plain, sse
 from aggregator.streams.dialect import Dialect, choices_asked
@@ -79,7 +79,7 @@ def _index_drifts(reply: Reply, body: Json) -> bool:
     """Some servers raise a choice's index with each chunk. Real choices would each have finished."""
     if len(reply.choices) < 2 or choices_asked(body) > 1:
         return False
-    return sum(choice.finished for choice in reply.choices.values()) < 2
+    return sum(choice.finish_ns is not None for choice in reply.choices.values()) < 2
 
 
 def _judge_silence(record: Record, reply: Reply) -> None:
@@ -107,7 +107,7 @@ def is_whole(folded: Folded) -> bool:
     reply = parse(Record(times=[0], parts=[received[start:]], cancelled=True))
     if not reply.streamed:
         return not reply.problem
-    all_finished = reply.ended and all(choice.finished for choice in reply.choices.values())
+    all_finished = reply.ended and all(choice.finish_ns is not None for choice in reply.choices.values())
     return bool(reply.done or reply.error or all_finished)
 
 
@@ -135,7 +135,7 @@ class _Reader:
         """Add the chunks that the runner has parsed, and then the raw reads."""
         record = self._record
         if record.parts and set(map(type, record.parts)) == {str} and all(record.parts):
-            self.reply.choices[0].content.extend(record.times, record.parts)
+            self.reply.choices[0].content = Channel(record.times.copy(), record.parts.copy())
         elif record.parts:
             record = with_fold(record)
             self._parts(record)

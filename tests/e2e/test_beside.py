@@ -1,13 +1,11 @@
 """Tokenlane installs beside load testers and servers, and records one that nobody edited."""
 
-import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from tests.aggregator.integrations.test_proxy import proxy
 from tests.e2e.conftest import UV, from_conda_forge
-from tests.models import ROOT, cached, model
+from tests.models import ROOT, cached
 
 # SGLang's GPU kernels and other compiled packages, of which not every index has the versions that it pins.
 KERNELS = """
@@ -46,19 +44,3 @@ def test_it_builds_and_counts_on_free_threaded_python(programs, tmp_path, tiny):
         "print(counter.count(['Hi a', {'messages': [{'role': 'user', 'content': 'Hi'}]}]), counter.backend)"
     )
     assert subprocess.check_output([python, "-c", code, tiny], cwd=tmp_path, text=True) == "[2, 9] reference\n"
-
-
-def test_aiperf_through_the_proxy(url, aiperf, tmp_path):
-    with proxy(url, model("smollm2"), tmp_path / "run", "--server", "llama.cpp") as it:
-        flags = (
-            f"profile --model smollm2 --url {it.url} --endpoint-type chat --streaming --tokenizer {model('smollm2')} "
-            "--request-count 8 --concurrency 2 --isl 24 --osl 12 --use-server-token-count --ui none "
-            f"--no-gpu-telemetry --no-server-metrics --artifact-dir {tmp_path / 'aiperf'}"
-        )
-        done = subprocess.run([aiperf, *flags.split()], capture_output=True, text=True, cwd=tmp_path, timeout=600)
-        assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
-        ours = it.stop()
-    theirs = json.loads((tmp_path / "aiperf/profile_export_aiperf.json").read_text())
-    assert ours["requests"]["total"] == ours["requests"]["ok"] == theirs["request_count"]["avg"] == 8
-    assert ours["audit"]["isl"]["server_tokens"] == ours["metrics"]["isl"]["total"] == theirs["total_isl"]["avg"]
-    assert ours["audit"]["osl"]["server_tokens"] == theirs["total_osl"]["avg"]

@@ -101,7 +101,15 @@ def bursts_in_steps(chance):
     return [opened(chance, np.zeros(size), 5) for size in sizes], spread(chance, 1, 3600)
 
 
-@pytest.mark.parametrize("shape", [closed_levels, open_levels, bursts_in_steps])
+def like_guidellm(chance):
+    """One user, then all at once, then even paces between their rates. Each level is short."""
+    mean_s, count = spread(chance, 0.2, 2), chance.integers(10, 30)
+    rates = np.linspace(1, 4, chance.integers(3, 8))[1:] / mean_s
+    even = [opened(chance, (np.arange(count) + chance.uniform(0, 0.03, count)) / rate, mean_s) for rate in rates]
+    return [closed(chance, 1, count, mean_s), closed(chance, 16, 3, 4 * mean_s), *even], spread(chance, 3, 15)
+
+
+@pytest.mark.parametrize("shape", [closed_levels, open_levels, bursts_in_steps, like_guidellm])
 def test_a_sweep_is_cut_into_its_levels(shape):
     wrong = []
     for seed in SEEDS:

@@ -116,7 +116,7 @@ def facts(reads, times=None):
             it.ids,
             it.running,
             it.shown,
-            it.finished,
+            it.finish_ns,
         )
         for n, it in reply.choices.items()
     }
@@ -180,6 +180,14 @@ def test_runs_equal_the_general_path_on_frames_with_a_changed_byte(monkeypatch):
     assert [reads for reads, found in zip(cases, fast, strict=True) if found != facts(reads)] == []
 
 
+@pytest.mark.parametrize("field", ["content", "refusal", "tool_calls", "function_call"])
+def test_a_null_that_becomes_a_number_starts_no_run(field, monkeypatch):
+    reads = [frame(reasoning=" a", **{field: value}) for value in (None, 40, 41)]
+    fast = facts(reads)
+    without_extension(monkeypatch)
+    assert fast == facts(reads) and fast["problem"]
+
+
 def test_no_value_of_the_wrong_type_raises():
     def spoil(value):
         if rng.random() < 0.1:
@@ -195,7 +203,7 @@ def test_no_value_of_the_wrong_type_raises():
         for _ in range(300):
             reply = parse(Record(times=list(range(len(values))), parts=[_data(spoil(value)) for value in values]))
             for choice in reply.choices.values():
-                texts = [channel.joined() for channel in (choice.reasoning, *choice.answers())]
+                texts = [channel.joined() for channel in (choice.reasoning, choice.content, *choice.call_parts())]
                 assert sum(choice.chunks()[1]) == len("".join(texts).encode(errors="surrogatepass"))
 
 
