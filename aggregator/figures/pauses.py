@@ -99,8 +99,8 @@ def _new_paces(line: Arrivals, idle: Ints) -> Mask:
     steps = np.arange(_BEATS)
     sides = np.sort([gaps[at[:, None] - 1 + steps], gaps[at[:, None] + _BEATS + steps]])
     paces = sides[..., _BEATS // 2 - 1]
-    is_even = (np.ptp(sides, axis=2) < _SAME * paces).any(axis=0)
-    differ = np.ptp(paces, axis=0) > _SAME * paces.min(axis=0) + 10 * _TICK
+    is_even = (np.ptp(sides, axis=2) + _TICK < _SAME * paces).any(axis=0)
+    differ = np.ptp(paces, axis=0) > _SAME * paces.min(axis=0)
     found = np.zeros(len(idle), bool)
     found[at] = is_even & differ & (gaps[at - 1 + _BEATS] > 1.5 * paces.max(axis=0))
     return found
