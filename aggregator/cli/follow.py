@@ -5,6 +5,7 @@ import time
 from collections import Counter, deque
 from contextlib import ExitStack
 from itertools import pairwise
+from statistics import fmean
 
 import msgspec
 from rich.console import Group, RenderableType
@@ -23,7 +24,6 @@ from aggregator.report.results import Throughput
 from aggregator.store.ledger import Ledger
 from shards.text import Json
 
-_BARS = "▁▂▃▄▅▆▇█"
 _SECONDS_SHOWN = 40
 
 
@@ -102,15 +102,14 @@ class Follower(Progress):
         rates = [(b[1] - a[1]) / (b[0] - a[0]) for a, b in pairwise(self._output)]
         if not any(rates):
             return "idle"
-        bars = "".join(_BARS[round(rate / max(rates) * (len(_BARS) - 1))] for rate in rates)
-        return f"{bars} {number(sum(rates[-5:]) / len(rates[-5:]))} tokens/s"
+        return f"{terminal.bars(rates)} {number(fmean(rates[-5:]))} tokens/s"
 
     def picture(self) -> RenderableType:
         snapshot = self._snapshot
         lines = Table.grid(padding=(0, 2))
         lines.add_row("Requests", self._requests())
         if snapshot["unpooled"]:
-            rates = report_text.no_rates(Unpooled(**snapshot["unpooled"]), [])
+            rates = report_text.no_rates(Unpooled(**snapshot["unpooled"]))
         else:
             rates = report_text.per_second(Throughput(**snapshot["throughput"], concurrency=None))
         lines.add_row("Throughput", rates)

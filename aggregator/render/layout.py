@@ -12,15 +12,15 @@ from aggregator.model.codes import Notice
 from aggregator.render.terminal import as_text, cells, printable, warning_lines, wrapped
 
 Line = tuple[str, str]  # a label, and its text; one with no label goes on from the one before
-# Among lines, a Text has a label before its colon, and anything else is only for a terminal.
-Section = Table | Text | Sequence[Line | RenderableType]
+# Among lines, a Text has its label before a colon.
+Section = Table | Text | Sequence[Line | Text]
 LABEL_WIDTH = 16
 # An underscore within a word starts nothing. The names that GitHub links by itself are parted by a word joiner.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])")
 _LINKED = re.compile(r"@|#(?=\d)|:(?=//)|www(?=\.)", re.I)
 
 
-def lines(each: Sequence[Line | RenderableType]) -> Group:
+def lines(each: Sequence[Line | Text]) -> Group:
     return Group(*(wrapped(it[1], it[0].ljust(LABEL_WIDTH)) if isinstance(it, tuple) else it for it in each))
 
 
@@ -39,13 +39,11 @@ def _unwrapped(text: Text) -> str:
     return " ".join(text.plain.split())
 
 
-def _labelled(each: Sequence[Line | RenderableType]) -> list[Line]:
+def _labelled(each: Sequence[Line | Text]) -> list[Line]:
     found: list[Line] = []
     for line in each:
-        if isinstance(line, Text):
-            line = _unwrapped(line).partition(": ")[::2]
-        if isinstance(line, tuple):
-            found.append(line if line[0] else (found[-1][0], f"{found.pop()[1]}; {line[1]}"))
+        label, text = _unwrapped(line).split(": ", 1) if isinstance(line, Text) else line
+        found.append((label, text) if label else (found[-1][0], f"{found.pop()[1]}; {text}"))
     return found
 
 

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping
-from statistics import fmean
 
 from msgspec.structs import asdict
-from rich.console import Console, ConsoleOptions, RenderResult
-from rich.measure import Measurement
 from rich.table import Table
 from rich.text import Text
 
@@ -29,7 +25,6 @@ _TEXT_WIDTH = WIDTH - LABEL_WIDTH
 _ERRORS_SHOWN = 5
 _BESIDE_DEFAULT = 4
 _FEWEST_BARS = 8
-_MOST_BARS = 50
 _LITTLE_REUSE = 0.1  # about what a template alone gives
 _COUNTED = {"filtered": "left out by --where", "warmup": "left out as warm-up"}
 
@@ -48,11 +43,10 @@ def sections(data: ReportData) -> list[Section]:
     if any(data.metrics[name].count for name in METRICS):
         parts.append(metrics_table(_worth_showing(data.metrics, codes), "All levels" if data.unpooled else ""))
     parts.append([*_totals(data), *_course(data), *_endings(data), *_audit(data)])
-    if data.selection.slice and data.slices:
-        parts.append(_slices(data.slices))
-    elif data.selection.slice and data.unpooled:
-        for group in filter(lambda group: group.slices, groups):
-            parts += [plain(group_name(group.tags), "bold"), _slices(group.slices)]
+    if data.selection.slice:
+        for tags, slices in [({}, data.slices)] if data.slices else [(group.tags, group.slices) for group in groups]:
+            if slices:
+                parts += [plain(group_name(tags), "bold"), _slices(slices)]
     if groups and not data.unpooled:
         parts.append(_groups(groups))
     if any(max(group.reusable_rate or 0, group.cache_hit_rate or 0) > _LITTLE_REUSE for group in groups):
@@ -93,12 +87,11 @@ def per_second(rates: Throughput) -> str:
     return "{} requests/s, {} tokens/s in, {} tokens/s out".format(*(number(getattr(rates, name)) for name in RATES))
 
 
-def no_rates(why: Unpooled, parts: list[Group]) -> str:
+def no_rates(why: Unpooled, has_levels: bool = False) -> str:
     """Say why figures have no throughput, and where to find each test's."""
     what = "a sweep" if why.is_sweep else "separate tests"
-    if any(not part.unpooled for part in parts):
-        return f"none for {what} as a whole; the table of levels has each"
-    return f"none for {what} as a whole; see each with {' '.join(f'--by {tag}' for tag in why.by)}"
+    where = "the table of levels has each" if has_levels else f"see each with --by {' --by '.join(why.by)}"
+    return f"none for {what} as a whole; {where}"
 
 
 def _worth_showing(metrics: Metrics, codes: set[str]) -> dict[str, Summary]:
@@ -129,7 +122,7 @@ def _totals(data: ReportData) -> Iterator[Line]:
     yield from conclusions.user_speed(data)
     yield from conclusions.cache(data)
     if data.unpooled:
-        yield "Throughput", no_rates(data.unpooled, data.parts)
+        yield "Throughput", no_rates(data.unpooled, any(not part.unpooled for part in data.parts))
     if rates.duration_s:
         yield "Duration", f"{number(rates.duration_s)} s, at a mean concurrency of {number(rates.concurrency)}"
         yield "Throughput", per_second(rates)
@@ -154,30 +147,12 @@ def _totals(data: ReportData) -> Iterator[Line]:
             yield "", f"missed: {missed}"
 
 
-class _Bars:
-    """A series as one line of bars, and its peak."""
-
-    def __init__(self, label: str, values: list[float]) -> None:
-        step = math.ceil(len(values) / _MOST_BARS)
-        self._means = [fmean(values[at : at + step]) for at in range(0, len(values), step)]
-        self._label = label
-        self._peak = max(values)
-
-    def __rich_measure__(self, console: Console, options: ConsoleOptions) -> Measurement:
-        return Measurement(WIDTH, WIDTH)
-
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        levels = " .:-=+*#@" if options.ascii_only else " ▁▂▃▄▅▆▇█"
-        bars = "".join(levels[math.ceil(round(8 * mean / max(self._means), 6))] for mean in self._means)
-        yield Text(f"{self._label:{LABEL_WIDTH}}{bars} peak {number(self._peak)}")
-
-
-def _course(data: ReportData) -> Iterator[_Bars]:
+def _course(data: ReportData) -> Iterator[Line]:
     if len(data.slices) >= _FEWEST_BARS and not data.selection.slice:
         for label, name in (("Tokens/s out", "output_tokens_per_s"), ("Concurrency", "concurrency")):
             values = [getattr(part, name) or 0.0 for part in data.slices]
             if any(values):
-                yield _Bars(label, values)
+                yield label, f"{terminal.bars(values)} peak {number(max(values))}"
 
 
 def _endings(data: ReportData) -> Iterator[Line]:

@@ -1,9 +1,11 @@
 """What everything shown in a terminal is made of: safe text and tables."""
 
 import io
+import math
 import re
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from statistics import fmean
 
 from rich import box
 from rich.cells import cell_len, set_cell_size
@@ -14,6 +16,7 @@ from rich.text import Text
 from aggregator.model.codes import Notice
 
 WIDTH = 80
+_MOST_BARS = 50
 # Control characters, and those that reorder a line.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -52,6 +55,14 @@ def wrapped(text: str, label: str = "", style: str = "") -> Text:
     """Fill lines, the first of which starts with `label`."""
     filled = textwrap.TextWrapper(WIDTH, label, " " * len(label), break_long_words=False, break_on_hyphens=False)
     return Text(filled.fill(printable(text)), style)
+
+
+def bars(values: Sequence[float]) -> str:
+    """Draw a series in one line, with neighbours averaged if they are many. Some value is above 0."""
+    step = math.ceil(len(values) / _MOST_BARS)
+    means = [fmean(values[at : at + step]) for at in range(0, len(values), step)]
+    levels = "_.:-=+*#@" if Console().options.ascii_only else "_▁▂▃▄▅▆▇█"
+    return "".join(levels[math.ceil(round(8 * mean / max(means), 6))] for mean in means)
 
 
 def warning_lines(notices: Iterable[Notice]) -> list[str]:

@@ -1,7 +1,5 @@
 import io
 
-from rich.console import Console
-
 from aggregator.render import layout, report_text, terminal
 from tests.aggregator.report.records import audited, closed_loop
 from tests.support import MS, record
@@ -42,8 +40,9 @@ def test_users_text_stays_text(run_of):
     assert text.count("[bold]\\x1b]0;x\\x07:smile:\\u202e") >= 4 and not {"\x1b", "\x07", "\u202e"} & set(text)
 
 
-def test_a_terminal_without_unicode_gets_ascii(run_of):
-    file = io.TextIOWrapper(io.BytesIO(), "ascii")
-    terminal.show(layout.render(report_text.sections(run_of(closed_loop(2, 10)).report())), Console(file=file))
+def test_a_terminal_without_unicode_gets_ascii(run_of, monkeypatch):
+    file, report = io.TextIOWrapper(io.BytesIO(), "ascii"), run_of(closed_loop(2, 10)).report()
+    monkeypatch.setattr("sys.stdout", file)
+    terminal.show(layout.render(report_text.sections(report)))
     file.seek(0)
     assert "Concurrency     @@@@@@@@@@ peak 2.00" in file.read()
