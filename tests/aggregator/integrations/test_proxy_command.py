@@ -1,5 +1,6 @@
 """`tokenlane proxy UPSTREAM -- COMMAND`"""
 
+import ast
 import json
 import os
 import signal
@@ -25,7 +26,8 @@ SENDS = """
 def through(server, tmp_path):
     def run(*flags, models=("mine",), status=0, source=SENDS, upstream=""):
         command = [*script(tmp_path, source), "{url}", *models]
-        done = tokenlane("proxy", server.url + upstream, "--json", *flags, "--", *command, status=status, cwd=tmp_path)
+        arguments = "proxy", server.url + upstream, "--json", *flags, "--", *command
+        done = tokenlane(*arguments, status=status, cwd=tmp_path, env=dict(os.environ))
         return json.loads(done.stdout), done.stderr
 
     return run
@@ -49,12 +51,13 @@ def test_the_official_clients_find_the_proxy_by_themselves(server, through, tiny
 
 def test_the_command_gets_its_arguments_and_environment_as_they_were_given(through, tiny):
     source = SENDS + "    print(repr((sys.argv[2:], os.nice(0), started_with)))"
-    source = "    started_with = sorted(os.environ)" + source
+    source = "    import psutil; started_with = sorted(psutil.Process().environ())" + source
     given = ["$HOME; *", "--json", "--", "{other}"]
     _, errors = through("-t", tiny, models=given, source=source)
     assert "the tester's own output" in errors
     names = sorted({*os.environ, "OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "TOKENLANE_URL"})
-    assert repr((given, os.nice(0), names)) in errors
+    [seen] = (line for line in errors.splitlines() if line.startswith("(["))
+    assert ast.literal_eval(seen) == (given, os.nice(0), names)
 
 
 def test_a_command_that_fails_still_has_its_report(through, tiny, tmp_path):

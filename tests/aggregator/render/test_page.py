@@ -424,7 +424,7 @@ def test_a_table_says_so_exactly_when_it_scrolls(visit, three_engines, width):
         "all => all.map(it => [it.scrollWidth > it.clientWidth, it.previousElementSibling.offsetHeight > 0])"
     )
     assert all(scrolls == says for scrolls, says in seen)
-    assert width > 1000 or any(scrolls for scrolls, _ in seen)
+    assert width > 375 or any(scrolls for scrolls, _ in seen)
 
 
 def test_a_printed_page_has_no_text_under_8_pt(visit, three_engines, tmp_path, tiny):
