@@ -95,8 +95,9 @@ def _tpot(row: Row, tpots: Tpots, is_read_whole: bool) -> None:
     if server.ms > 0 and is_read_whole:
         row.server_tpot_ms = server.ms
     row.server_tpot_source = "server" if server.exact and not rewritten else "estimate"
-    for code in sorted(filter(None, {own.code, server.code})):
-        remark(row, code)
+    if own.code or server.code:
+        for code in sorted(filter(None, {own.code, server.code})):
+            remark(row, code)
 
 
 class Measurement:

@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import MutableSequence, Sequence
 from functools import partial
-from itertools import accumulate, pairwise, takewhile
+from itertools import accumulate, pairwise
 from operator import lt
 from typing import Any, cast
 
@@ -96,7 +96,10 @@ class Channel(msgspec.Struct, gc=False):
         return "".join(self.pieces(self.count_at(time)))
 
     def count_at(self, time: int) -> int:
-        return len(list(takewhile(time.__eq__, self.times)))
+        count = 0
+        while count < len(self.times) and self.times[count] == time:
+            count += 1
+        return count
 
     def time_of(self, offset: int) -> int:
         """Return when the character at this place of the joined text came."""
@@ -154,7 +157,7 @@ class Choice(msgspec.Struct, eq=False, gc=False):
         return [part for part in (self.reasoning, self.content, *self.call_parts()) if part.texts]
 
     def call_parts(self) -> list[Channel]:
-        return [part for call in self.calls.values() for part in (call.name, call.arguments)]
+        return [part for call in self.calls.values() for part in (call.name, call.arguments)] if self.calls else []
 
     def size(self) -> int:
         """Return the bytes of all its text."""

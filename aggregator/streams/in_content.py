@@ -94,7 +94,7 @@ def thought(content: str) -> tuple[str, int] | None:
 
 def answer_ns(choice: Choice, content: str, start: int | None) -> int | None:
     """Return when the answer began. `start` is its place after any reasoning, and white space there is not yet it."""
-    times = [part.times[0] for part in choice.call_parts() if part.times]
+    times = [part.times[0] for part in choice.call_parts() if part.times] if choice.calls else []
     if start is None:
         times += choice.content.times[:1]
     elif answer := _NOT_BLANK.search(content, start):
