@@ -13,8 +13,10 @@ _NAMES = {name: it.heading for name, it in METRICS.items()} | {
 }
 _NAMES |= {
     "error_rate": "Error rate",
-    "steady_state": "steady state",
-    "output_tokens_per_s_per_gpu": "tokens/s per GPU",
+    "output_tokens_per_s_per_gpu": "Output tokens/s per GPU",
+    "capacity": "at the capacity,",
+    "peak": "at the peak,",
+    "steady_state": "in the steady state,",
 }
 # In place of the clauses that name a flag or a command.
 _ADVICE: dict[str, str] = {
