@@ -84,7 +84,8 @@ class Recorder:
         self._queue: deque[Entry] = deque()
         self._batch = journal.Batch()
         # Each has one thread that writes it, so the journal's thread never waits for the lock.
-        self._taken_bytes = self._handled_bytes = self._taken_weight = self._handled_weight = 0
+        self._taken_bytes = self._handled_bytes = 0
+        self._weight = 0  # about what has come since the journal thread last woke
         # Reentrant, since a signal handler or a finalizer may end a request while another is being added.
         self._lock = unpatched.original("_thread", "RLock")()
         self._asleep = unpatched.original("_thread", "allocate_lock")()
@@ -122,8 +123,6 @@ class Recorder:
         """In a forked child: the parent's requests are the parent's to write."""
         self.open.clear()
         self._queue.clear()
-        if self._appender:
-            self._appender.drop_spare()  # its locks have been let go already
 
     def add(self, request: object, entry: Entry) -> None:
         size = entry.size
@@ -137,14 +136,12 @@ class Recorder:
                 self._overflow += 1
                 return
             self._taken_bytes += size
-            self._taken_weight += entry.weight
+            self._weight += entry.weight
             self._taken += 1
             self._queue += (entry,)
         if not self._appender and self._strays:
             self._strays.set(self.ended)
-        weight = self._taken_weight - self._handled_weight
-        count = self._taken - self._handled
-        if weight >= journal.UNIT_BYTES or count >= journal.UNIT_RECORDS:
+        if self._weight >= journal.UNIT_BYTES or self._taken - self._handled >= journal.UNIT_RECORDS:
             self._wake()
         if self._taken_bytes - self._handled_bytes > QUEUE_BYTES // 8:
             gil.give_way()  # or a runner that never rests would outrun the journal thread, and requests be dropped
@@ -184,6 +181,7 @@ class Recorder:
 
     def _write_queue(self, patient: bool) -> bool:
         """Tell whether all that was waiting has been dealt with."""
+        self._weight = 0
         wanted = self._taken
         now = time.monotonic()
         self._slice_end = now + _SLICE_S
@@ -210,7 +208,6 @@ class Recorder:
             encoded, weight = record_bytes.encode(Record(unreadable=f"a request cannot be stored ({describe(error)})"))
         self._batch.add(encoded, weight, entry.failed, entry.unfinished)
         self._handled_bytes += entry.size - len(encoded)
-        self._handled_weight += entry.weight - weight
         self._give_way()
 
     def _write_batch(self, patient: bool) -> bool:
@@ -225,7 +222,6 @@ class Recorder:
             self._refused += len(batch.records)
         self._batch = journal.Batch()
         self._handled_bytes += sum(map(len, batch.records))
-        self._handled_weight += batch.weight
         self._handled += len(batch.records)
         return True
 
@@ -239,8 +235,7 @@ class Recorder:
         self._wake()
         handled = self._handled
         while not self._thread.wait(PATIENCE_S):
-            before = handled
-            handled = self._handled
-            if handled == before:
+            if handled == self._handled:
                 log.warning("the disk has not answered for %d s; the run will be reported as incomplete", PATIENCE_S)
                 return
+            handled = self._handled

@@ -3,7 +3,7 @@
 import os
 import shutil
 import uuid
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from aggregator.store import files, journal, packing, roster, writers
@@ -35,10 +35,8 @@ class Appender:
         except OSError:
             shutil.rmtree(self.folder, ignore_errors=True)
             raise
-        self._segment: files.Lock | None = None  # locked, so that nobody deletes it
-        self._spare: int | None = None
-        self._number = -1
-        self._size = 0
+        self._second = ExitStack()  # holds the spare or the segment, which is locked so that nobody deletes it
+        self._number = self._size = 0  # of the segment
         self._enrolled = True
         self._places: packing.Places = {}
         self.written = self.dropped = 0
@@ -69,10 +67,9 @@ class Appender:
         self._end_if_due()
 
     def _write(self, batch: journal.Batch) -> None:
-        if not self._segment:
-            self.drop_spare()
-            self._segment = files.wait_for(writers.segment_path(self.folder, self._number + 1))
-            self._number += 1
+        if not self._size:
+            self._second.close()
+            self._segment = self._second.enter_context(files.wait_for(writers.segment_path(self.folder, self._number)))
         # Kept only if the unit is written, since later ones may point into it.
         places = self._places
         self._places = {}
@@ -96,20 +93,12 @@ class Appender:
             self._end_segment()
 
     def _end_segment(self) -> None:
-        if self._segment:
-            self._segment.release()
-        self._segment = None
+        self._number += bool(self._size)
         self._size = 0
         self._places = {}
+        self._second.close()
         with suppress(OSError):
-            if self._spare is None:
-                self._spare = os.open(os.devnull, os.O_RDONLY)
-
-    def drop_spare(self) -> None:
-        spare = self._spare
-        self._spare = None
-        if spare is not None:
-            os.close(spare)
+            self._second.enter_context(files.Lock(os.open(os.devnull, os.O_RDONLY)))
 
     def save(self, closed: bool = False) -> None:
         os.pwrite(self._state.descriptor, writers.state(self.written, self.dropped, closed), 0)
@@ -118,9 +107,8 @@ class Appender:
             self._end_if_due()
 
     def close(self, durable: bool) -> None:
-        try:
-            self._end_segment()
-            self.drop_spare()
+        with self._state:
+            self._second.close()
             self._enrol()
             paths = (*self.folder.iterdir(), self.folder, self.folder.parent)
             for path in paths if durable else ():
@@ -129,5 +117,3 @@ class Appender:
             self.save(closed=True)
             if durable:
                 os.fsync(self._state.descriptor)
-        finally:
-            self._state.release()

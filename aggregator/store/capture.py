@@ -1,9 +1,9 @@
 """Turn the values that a runner or a file gives into those that a record may keep."""
 
-import io
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 from aggregator.model.record import Folded, Record, as_sent, as_text
@@ -78,12 +78,17 @@ def remove_credentials(record: Record, secrets: list[str]) -> None:
     Its raw reads are folded already.
     """
     body = record.request if type(record.request) is bytes else b""
-    refused = (record.status or 0) >= 400
+    clean = partial(echoes.from_reply, secrets=secrets, body=body, refused=(record.status or 0) >= 400)
     record.error = record.error and echoes.from_text(record.error, secrets)
-    if record.response:
-        record.response, _ = echoes.from_reply(record.response, [], secrets, body, refused)
-    if record.folded:
-        record.folded = _cleaned(record.folded, partial(echoes.from_reply, secrets=secrets, body=body, refused=refused))
+    record.response = record.response and clean(record.response, [])[0]
+    if record.folded and any(clean(data, [])[0] != data for data in _blocks(Wire(record.folded))):
+        wire = Wire(record.folded)
+        folding = Fold()
+        for data in _blocks(wire):
+            times, sizes = wire.reads(wire.at - len(data))
+            kept, ends = clean(data, list(accumulate(sizes)))
+            folding._feed_all(times, [kept[start:end] for start, end in pairwise([0, *ends])])
+        record.folded = Folded(*folding._folded())
 
 
 def _blocks(wire: Wire) -> Iterator[bytes]:
@@ -94,15 +99,3 @@ def _blocks(wire: Wire) -> Iterator[bytes]:
     while data:
         yield data
         data = wire.read(BLOCK)
-
-
-def _cleaned(folded: Folded, clean: Callable[[bytes, Sequence[int]], tuple[bytes, Sequence[int]]]) -> Folded:
-    if all(clean(data, [])[0] == data for data in _blocks(Wire(folded))):
-        return folded
-    wire = Wire(folded)
-    folding = Fold()
-    for data in _blocks(wire):
-        times, sizes = wire.reads(wire.at - len(data))
-        kept, kept_sizes = clean(data, sizes)
-        folding._feed_all(times, list(map(io.BytesIO(kept).read, kept_sizes)))
-    return Folded(*folding._folded())

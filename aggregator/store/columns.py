@@ -90,20 +90,14 @@ def replaced(rows: pa.Table, columns: Mapping[str, Any]) -> pa.Table:
 
 def coded(column: pa.ChunkedArray) -> Ints:
     """Number a column's values from 1, with 0 for null."""
-    codes: Ints = pc.fill_null(pc.index_in(column, pc.unique(column).drop_null()), -1).to_numpy() + 1
-    return codes.astype(np.int64)
+    return _array(pc.index_in(column, column.unique().drop_null()).fill_null(-1)).astype(np.int64) + 1
 
 
 def among(rows: pa.Table, chosen: pa.Table) -> Mask:
     """Mark the rows that have the `writer` and the `seq` of one of `chosen`."""
-    writers = pc.unique(chosen["writer"])
-
-    def keys(table: pa.Table) -> Ints:
-        writer = pc.fill_null(pc.index_in(table["writer"], writers), len(writers))
-        found: Ints = whole(table, "seq") * (len(writers) + 1) + _array(writer)
-        return found
-
-    return np.isin(keys(rows), keys(chosen))
+    both = pa.concat_tables(table.select(["writer", "seq"]) for table in (rows, chosen))
+    keys = coded(both["writer"]) << 40 | whole(both, "seq")
+    return np.isin(*np.split(keys, [len(rows)]))
 
 
 def shifts(rows: pa.Table) -> Ints:

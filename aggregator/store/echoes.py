@@ -7,7 +7,6 @@ import json
 import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
 
 import msgspec
 
@@ -183,19 +182,6 @@ def _errors(data: bytes, refused: bool) -> Iterator[tuple[int, int]]:
         gil.share()
 
 
-def _resized(sizes: Sequence[int], changes: list[tuple[int, int, int]]) -> list[int]:
-    """Return the reads' sizes once each `start` to `stop` has its new length. Every event ends in the read it did."""
-    starts = [start for start, _, _ in changes]
-    shifts = [0, *accumulate(length - (stop - start) for start, stop, length in changes)]
-    ends = [0]
-    for end in accumulate(sizes):
-        passed = bisect_left(starts, end)
-        start, stop, _ = changes[passed - 1]
-        is_inside = passed and end < stop
-        ends.append(start + shifts[passed - 1] if is_inside else end + shifts[passed])
-    return [after - before for before, after in pairwise(ends)]
-
-
 def _without_key(data: bytes, key: bytes) -> bytes:
     """It stays where it is in the model's text, which the name of the field before it tells."""
     *pieces, last = data.split(key)
@@ -210,23 +196,23 @@ def _without_key(data: bytes, key: bytes) -> bytes:
 
 
 def from_reply(
-    data: bytes, sizes: Sequence[int], secrets: Sequence[str], body: bytes, refused: bool
+    data: bytes, ends: Sequence[int], secrets: Sequence[str], body: bytes, refused: bool
 ) -> tuple[bytes, Sequence[int]]:
-    """Return a reply's bytes, and the sizes of its reads. `refused` says that its status is that of an error."""
+    """Return a reply's bytes, and where its reads end. `refused` says that its status is that of an error."""
     if errors := list(_errors(data, refused)):
         spellings = _spellings(secrets)
-        pieces = []
-        changes = []
+        kept = bytearray()
+        moved: list[int] = []
         done = 0
         for start, stop in errors:
-            error = _error(data[start:stop], spellings)
-            pieces += [data[done:start], error]
-            changes.append((start, stop, len(error)))
+            # A read that ends inside an error now ends before it, so every event ends in the read that it did.
+            moved += [len(kept) + min(end, start) - done for end in ends[len(moved) : bisect_left(ends, stop)]]
+            kept += data[done:start] + _error(data[start:stop], spellings)
             done = stop
-        data = b"".join([*pieces, data[done:]])
-        sizes = _resized(sizes, changes)
+        ends = moved + [len(kept) + end - done for end in ends[len(moved) :]]
+        data = bytes(kept) + data[done:]
     keys = [secret.encode() for secret in secrets if _KEY.fullmatch(secret)]
     for key in gil.sharing(keys[:_MOST_KEYS]):
         if key in data and key not in body:  # the model may put what its prompt has anywhere in a tool's input
             data = _without_key(data, key)
-    return data, sizes
+    return data, ends

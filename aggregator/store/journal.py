@@ -6,7 +6,6 @@ import re
 import struct
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ import msgspec
 
 from aggregator.model.record import Record
 from aggregator.store import old_formats, packing
+from aggregator.store.record_bytes import Stored
 
 # By weight. A unit takes 10 to 50 ms to count, of which storing and reading its rows take about 3.
 UNIT_BYTES = 4 << 20
@@ -26,8 +26,7 @@ _FORMATS = {b"\xfeTLU": 1, b"\xfeTL2": 2, _MAGIC: 3}
 _ANY_MAGIC = re.compile(b"|".join(_FORMATS))
 # Magic, its records' length, the first one's number, how many there are, failed and unfinished, and Unit.resent.
 _HEADER = struct.Struct("<4sQQIIIQ")
-_CRC = struct.Struct("<I")
-HEADER_SIZE = _HEADER.size + _CRC.size
+HEADER_SIZE = _HEADER.size + 4  # with its CRC
 
 
 class Unit(msgspec.Struct, frozen=True):
@@ -48,6 +47,10 @@ class Unit(msgspec.Struct, frozen=True):
     @property
     def stop(self) -> int:
         return self.first + self.count
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.length
 
     @property
     def work(self) -> int:
@@ -76,25 +79,34 @@ class Batch:
         """Return the unit that goes at `offset` in its segment."""
         contents = packing.pack(self.records, offset + HEADER_SIZE, places)
         length = sum(map(len, contents))
-        counts = (len(self.records), self.failed, self.unfinished)
-        header = _HEADER.pack(_MAGIC, length, first, *counts, max(self.weight - length, 0))
-        return b"".join([header, _CRC.pack(zlib.crc32(header)), *contents])
+        resent = max(self.weight - length, 0)
+        header = _HEADER.pack(_MAGIC, length, first, len(self.records), self.failed, self.unfinished, resent)
+        return b"".join([with_crc(header), *contents])
 
 
-def _split(unit: Unit, segment: int) -> Iterator[Any]:
+def with_crc(data: bytes) -> bytes:
+    return data + zlib.crc32(data).to_bytes(4, "little")
+
+
+def _unit_at(segment: int, offset: int, writer: str, path: str) -> Unit | None:
+    """Return the unit whose header is at `offset`, if a sound one is."""
+    header = os.pread(segment, HEADER_SIZE, offset)
+    if header[:4] not in _FORMATS or header != with_crc(header[: _HEADER.size]):
+        return None
+    magic, length, first, count, failed, unfinished, resent = _HEADER.unpack_from(header)
+    start = offset + HEADER_SIZE
+    return Unit(writer, first, count, path, start, length, failed, unfinished, resent, format=_FORMATS[magic])
+
+
+def _split(unit: Unit, segment: int) -> Iterator[Stored]:
     """A `Unit` may be several stored ones."""
     position = unit.offset
     left = unit.count
     while left > 0:
-        header = os.pread(segment, HEADER_SIZE, position - HEADER_SIZE)
-        _, length, _, count, *_ = _HEADER.unpack_from(header) if _is_sound(header) else (0, 0, 0, left)
-        yield from packing.split(segment, position, min(count, left))
-        position += length + HEADER_SIZE
-        left -= count
-
-
-def _is_sound(header: bytes) -> bool:
-    return header[_HEADER.size :] == _CRC.pack(zlib.crc32(header[: _HEADER.size]))
+        stored = _unit_at(segment, position - HEADER_SIZE, unit.writer, unit.path) or unit
+        yield from packing.split(segment, position, min(stored.count, left))
+        position += stored.length + HEADER_SIZE
+        left -= stored.count
 
 
 def records(unit: Unit, segment: int) -> tuple[Iterable[Any], Callable[[Any, int, int], Record]]:
@@ -122,47 +134,35 @@ def joined(unit: Unit, following: Unit, most: int) -> Unit | None:
         resent=unit.resent + following.resent,
     )
     is_alike = unit.path == following.path and unit.format == following.format > 1
-    is_next = (both.stop, both.offset + both.length) == (following.stop, following.offset + following.length)
+    is_next = unit.stop == following.first and both.end == following.end
     return both if is_alike and is_next and both.count <= UNIT_RECORDS and both.work <= most else None
-
-
-def _add(units: list[Unit], unit: Unit) -> None:
-    """A slow test makes a great many tiny units. Past the first few, neighbours are taken as one."""
-    both = len(units) > _FEW_UNITS and joined(units[-1], unit, UNIT_BYTES)
-    if both:
-        units[-1] = both
-    else:
-        units.append(unit)
 
 
 def scan(path: Path, writer: str, offset: int, final: bool) -> Scan:
     """Find the units from `offset` on. Unless the segment is `final`, a part of a unit is one still being written."""
     found = Scan([], offset)
-    name = str(path)
+    units = found.units
     with path.open("rb") as file:
+        segment = file.fileno()
         size = file.seek(0, 2)
         while found.offset < size:
-            file.seek(found.offset)
-            header = file.read(HEADER_SIZE)
-            start = found.offset + HEADER_SIZE
-            sound = _is_sound(header) and header[:4] in _FORMATS
-            magic, length, first, count, failed, unfinished, resent = _HEADER.unpack_from(header) if sound else (0,) * 7
-            if sound and start + length <= size:
-                facts = start, length, failed, unfinished, resent
-                _add(found.units, Unit(writer, first, count, name, *facts, format=_FORMATS[magic]))
-                found.offset = start + length
-                found.announced = first + count
-                continue
-            if not final:
-                break
-            found.torn = True
-            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                if sound:
-                    ends = list(islice(old_formats.ends_1(data, start), count)) if _FORMATS[magic] == 1 else []
-                    if ends:
-                        found.units.append(Unit(writer, first, len(ends), name, start, ends[-1] - start))
-                    found.offset = size
-                    found.announced = first + count
-                else:
+            unit = _unit_at(segment, found.offset, writer, file.name)
+            if not unit or unit.end > size:
+                if not final:
+                    break
+                found.torn = True
+            if not unit:
+                with mmap.mmap(segment, 0, access=mmap.ACCESS_READ) as data:
                     found.offset = next((it.start() for it in _ANY_MAGIC.finditer(data, found.offset + 1)), size)
+                continue
+            found.offset = min(unit.end, size)
+            found.announced = unit.stop
+            if unit.end > size:
+                length = size - unit.offset
+                if count := unit.format == 1 and old_formats.whole_1(os.pread(segment, length, unit.offset)):
+                    units.append(Unit(writer, unit.first, min(count, unit.count), unit.path, unit.offset, length))
+            elif both := len(units) > _FEW_UNITS and joined(units[-1], unit, UNIT_BYTES):
+                units[-1] = both  # a slow test makes a great many tiny ones
+            else:
+                units.append(unit)
     return found

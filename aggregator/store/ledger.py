@@ -27,17 +27,13 @@ class Account:
     def __init__(self, writer: Writer, rows: RowFiles) -> None:
         self.writer = writer
         self.rows = rows
-        self.spans: list[Span] = []
+        self.spans: Collection[Span] = []  # one for each file of rows
+        self.covered: list[Span] = []  # the same, with neighbours joined
         self.pending: list[Unit] = []
-        self._covered: list[Span] = []  # the same, with neighbours joined
-        self._grown = False
 
     def list_rows(self) -> None:
-        spans = self.rows.spans()
-        if spans is not self.spans:
-            self.spans = spans
-            self._covered = gaps(spans, [])
-            self._grown = True
+        self.spans = self.rows.spans()
+        self.covered = gaps(self.spans, [])
 
     def refresh(self) -> None:
         self.pending += self.writer.refresh()
@@ -48,19 +44,18 @@ class Account:
         with suppress(OSError):  # where this process may not write, the next drain tidies up
             if not keep_text:
                 self.writer.delete_text(self.pending)
-            if self._grown:
-                self._grown = self.rows.compact()
+            self.rows.compact()
 
     def covers(self, unit: Unit) -> bool:
-        return not gaps([(unit.first, unit.stop)], self._covered)
+        return not gaps([(unit.first, unit.stop)], self.covered)
 
     @property
     def counted(self) -> int:
-        return sum(stop - first for first, stop in self._covered)
+        return sum(stop - first for first, stop in self.covered)
 
     @property
     def waiting(self) -> int:
-        return sum(stop - first for first, stop in gaps([(it.first, it.stop) for it in self.pending], self._covered))
+        return sum(stop - first for first, stop in gaps([(it.first, it.stop) for it in self.pending], self.covered))
 
     @property
     def lost(self) -> int:

@@ -9,13 +9,14 @@ import io
 import os
 import struct
 from collections.abc import Iterator
+from itertools import starmap
 
 import zstandard
 from xxhash import xxh3_64_intdigest, xxh3_128_intdigest
 
 from aggregator.model.record import Record
 from aggregator.store import record_bytes
-from aggregator.store.record_bytes import HEAD, Fields
+from aggregator.store.record_bytes import HEAD, Fields, Stored
 
 _BLOCK = 4096
 # The length of the blocks; the length and the checksum of the compressed records.
@@ -27,24 +28,20 @@ _EXTENT = struct.Struct("<QIQQ")
 Places = dict[int, tuple[int, int, int | None]]
 
 
-def pack(records: list[bytes], position: int, places: Places) -> list[bytes]:
+def pack(records: list[bytes], position: int, places: Places) -> list[bytes | bytearray]:
     """Return the contents that go at `position` in a segment. Compressing releases the GIL, once."""
-    blocks: list[bytes | memoryview] = []
-    stored: list[bytes | memoryview] = []
-    size = 0
     padding = -(position + _PREFIX.size) % _BLOCK
+    blocks = bytearray(padding)
+    stored = bytearray()
     for encoded in records:
-        parts = _shortened(encoded, position, padding, size, places, blocks) if len(encoded) >= _BLOCK else (encoded,)
-        stored += parts
-        size += sum(map(len, parts))
-    compressed = zstandard.ZstdCompressor(1).compress(b"".join(stored))
-    copied = b"".join([bytes(padding), *blocks]) if blocks else b""
-    return [_PREFIX.pack(len(copied), len(compressed), xxh3_64_intdigest(compressed)), copied, compressed]
+        stored += _shortened(encoded, position, len(stored), places, blocks) if len(encoded) >= _BLOCK else encoded
+    compressed = zstandard.ZstdCompressor(1).compress(stored)
+    if len(blocks) == padding:
+        blocks.clear()
+    return [_PREFIX.pack(len(blocks), len(compressed), xxh3_64_intdigest(compressed)), blocks, compressed]
 
 
-def _shortened(
-    encoded: bytes, unit: int, padding: int, at: int, places: Places, blocks: list[bytes | memoryview]
-) -> list[bytes | memoryview]:
+def _shortened(encoded: bytes, unit: int, at: int, places: Places, blocks: bytearray) -> bytes:
     length, _, _, size = HEAD.unpack_from(encoded)
     view = memoryview(encoded)[HEAD.size :]
     keys = [xxh3_128_intdigest(view[start : start + _BLOCK]) for start in range(0, size - _BLOCK + 1, _BLOCK)]
@@ -56,20 +53,20 @@ def _shortened(
         if origin == unit:
             break
         if place is None:
-            place = unit + _PREFIX.size + padding + len(blocks) * _BLOCK
+            place = unit + _PREFIX.size + len(blocks)
             places[key] = origin, offset, place
-            blocks.append(view[shared : shared + _BLOCK])
+            blocks += view[shared : shared + _BLOCK]
         if (place, origin, offset) == following:
             extents[-1][1] += _BLOCK
         else:
             extents.append([place, _BLOCK, origin, offset])
         following = place + _BLOCK, origin, offset + _BLOCK
         shared += _BLOCK
-    table = b"".join([_EXTENT.pack(*extent) for extent in extents])
+    table = b"".join(starmap(_EXTENT.pack, extents))
     for number, key in enumerate(keys[shared // _BLOCK :]):
         places.setdefault(key, (unit, at + HEAD.size + len(table) + number * _BLOCK, None))
     checksum = xxh3_64_intdigest(view[:shared]) if shared else 0
-    return [HEAD.pack(length - shared + len(table), checksum, len(extents), size - shared), table, view[shared:]]
+    return HEAD.pack(length - shared + len(table), checksum, len(extents), size - shared) + table + view[shared:]
 
 
 def _inflating(segment: int, position: int) -> io.BufferedReader | None:
@@ -83,27 +80,22 @@ def _inflating(segment: int, position: int) -> io.BufferedReader | None:
     return io.BufferedReader(zstandard.ZstdDecompressor().stream_reader(compressed), 1 << 15)
 
 
-def split(segment: int, position: int, count: int) -> Iterator[tuple[bytes, bytes]]:
-    """Yield each record's head and the rest of it. Those of a damaged unit are empty."""
-    stream = _inflating(segment, position)
-    for _ in range(count):
-        head = stream.read(HEAD.size) if stream else b""
-        yield head, stream.read(HEAD.unpack(head)[0]) if stream and head else b""
+def split(segment: int, position: int, count: int) -> Iterator[Stored]:
+    """The records of a damaged unit are empty."""
+    return record_bytes.split(_inflating(segment, position) or io.BytesIO(), count, _EXTENT.size)
 
 
-def decode(encoded: tuple[bytes, bytes], seq: int, segment: int, fields: Fields = record_bytes.fields) -> Record:
-    if not encoded[0]:
-        return record_bytes.damaged(seq)
-    (_, checksum, count, size), view = HEAD.unpack(encoded[0]), memoryview(encoded[1])
-    start = count * _EXTENT.size
-    extents = list(_EXTENT.iter_unpack(view[:start]))
-    own = view[start : start + size]
-    body = b"".join([*(os.pread(segment, length, place) for place, length, _, _ in extents), own])
-    if extents and xxh3_64_intdigest(memoryview(body)[: len(body) - size]) != checksum:
-        body = b"".join([*(_either_copy(segment, *extent) for extent in extents), own])
-        if xxh3_64_intdigest(memoryview(body)[: len(body) - size]) != checksum:
-            return record_bytes.damaged(seq)
-    return record_bytes.record(body, view[start + size :], seq, fields)
+def decode(stored: Stored, seq: int, segment: int, fields: Fields = record_bytes.fields) -> Record:
+    checksum, table, own, rest = stored
+    for read in (_second_copy, _either_copy):
+        body = b"".join([*(read(segment, *extent) for extent in _EXTENT.iter_unpack(table)), own])
+        if rest and (not table or xxh3_64_intdigest(memoryview(body)[: len(body) - len(own)]) == checksum):
+            return record_bytes.record(body, rest, seq, fields)
+    return record_bytes.damaged(seq)
+
+
+def _second_copy(segment: int, place: int, length: int, *_: int) -> bytes:
+    return os.pread(segment, length, place)
 
 
 def _either_copy(segment: int, place: int, length: int, origin: int, offset: int) -> bytes:

@@ -3,8 +3,8 @@
 import json
 import re
 import struct
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Iterator
+from io import BufferedIOBase
 
 import msgspec
 
@@ -22,13 +22,14 @@ _LIGHTER = 32
 # As an error's name, type or event has it. Folding keeps each of those whole, and the model's word is seldom so.
 _ERROR = re.compile(rb'error["\r\n:]')
 
-R = TypeVar("R", bound=Record)
-Fields = Callable[[bytes | memoryview], Record]  # decodes what follows the body
+# A record as it is read: its checksum, its extents, the rest of its body, and what follows the body.
+Stored = tuple[int, memoryview, memoryview, memoryview]
+Fields = Callable[[memoryview], Record]  # decodes what follows the body
 
 _ENCODER = msgspec.msgpack.Encoder()
 
 
-def decoder(kind: type[R]) -> Callable[[bytes | memoryview], R]:
+def decoder(kind: type[Record]) -> Fields:
     return msgspec.msgpack.Decoder(kind, ext_hook=lambda _, data: json.loads(bytes(data))).decode
 
 
@@ -64,7 +65,9 @@ def cleaned(
     if not settings or credentials.from_body(settings)[0] != settings:
         body, withheld = credentials.from_body(sent)
         secrets += withheld
-    if not (secrets or failed or body != sent or _may_have_error(encoded, start)):
+    at = encoded.find(b"error", start)  # many times as fast as the pattern
+    may_have_error = at >= 0 and _ERROR.search(encoded, at)
+    if not (secrets or failed or body != sent or may_have_error):
         return encoded, weight
     found = fields(memoryview(encoded)[start:])
     found.request = body or None
@@ -72,12 +75,16 @@ def cleaned(
     return encode(found)
 
 
-def _may_have_error(encoded: bytes, start: int) -> bool:
-    at = encoded.find(b"error", start)  # many times as fast as the pattern
-    return at >= 0 and bool(_ERROR.search(encoded, at))
+def split(stream: BufferedIOBase, count: int, extent_size: int) -> Iterator[Stored]:
+    """Yield this many records. Those past the end of the stream are empty."""
+    for _ in range(count):
+        length, checksum, extents, size = HEAD.unpack(stream.read(HEAD.size).ljust(HEAD.size, b"\0"))
+        view = memoryview(stream.read(length))
+        start = extents * extent_size
+        yield checksum, view[:start], view[start : start + size], view[start + size :]
 
 
-def record(body: bytes, rest: bytes | memoryview, seq: int, decode: Fields = fields) -> Record:
+def record(body: bytes, rest: memoryview, seq: int, decode: Fields = fields) -> Record:
     try:
         found = decode(rest)
     except (msgspec.DecodeError, RecursionError) as error:

@@ -4,13 +4,16 @@ A record may be in several files, since it may be counted twice, and small files
 order, each from where the one before stopped, so each row is read once. A damaged file is as good as none.
 """
 
-import bisect
 import os
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, suppress
-from itertools import accumulate
+from bisect import bisect_right
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import AbstractContextManager, suppress
+from fcntl import LOCK_NB
+from functools import partial
+from itertools import accumulate, product
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -24,18 +27,22 @@ _FULL_BYTES = 4 << 20  # a file that is joined to no other
 QUERIES = "queries"  # one lock for the rows of all writers, so that a query needs one descriptor
 _SMALL_FILES = 32
 _READ_ROWS = 1 << 14
+_at_once = partial(files.wait_for, flags=LOCK_NB)
 
 Span = tuple[int, int]
+
+
+class File(NamedTuple):
+    span: Span
+    size: int  # its weight
 
 
 class RowFiles:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._sizes: dict[Span, int] = {}
-        self._names: dict[str, Span] = {}
+        self._files: dict[str, File | None] = {}  # by name, with None for all but sound files of rows
         self._damaged: set[tuple[str, int, int]] = set()
-        self.pieces: dict[Span, Span] = {}
-        self._spans: list[Span] = []  # its keys
+        self._pieces: dict[Span, File] = {}
 
     def path(self, span: Span) -> Path:
         return self.folder / f"{span[0]:012d}-{span[1]:012d}.parquet"
@@ -68,45 +75,34 @@ class RowFiles:
         claim.release()
 
     def _list(self) -> None:
-        names = set(files.listing(self.folder))
-        before = len(self._names)
-        gone = self._names.keys() - names
-        for name in gone:
-            del self._sizes[self._names.pop(name)]
-        try:
-            for name in names - self._names.keys():
-                match = _NAME.fullmatch(name)
-                size = match and self._sound_size(name)
-                if match and size:
-                    self._names[name] = span = int(match[1]), int(match[2])
-                    self._sizes[span] = size
-        finally:
-            if gone or len(self._names) != before:
-                self.pieces = _pieces(self._sizes)
-                self._spans = list(self.pieces)
+        found = {name: self._files.get(name) or self._sound(name) for name in files.listing(self.folder)}
+        if found != self._files:
+            self._files = found
+            self._pieces = _as_read(filter(None, found.values()))
 
-    def _sound_size(self, name: str) -> int:
-        path = self.folder / name
-        with suppress(*files.ABSENT):
-            stat = path.stat()
-            identity = name, stat.st_ino, stat.st_mtime_ns
-            data = b"" if identity in self._damaged else path.read_bytes()
-            if data and parquet.is_sound(data):
-                return parquet.weight(data)
-            self._damaged.add(identity)
-        return 0
+    def _sound(self, name: str) -> File | None:
+        if match := _NAME.fullmatch(name):
+            with suppress(*files.ABSENT):
+                path = self.folder / name
+                stat = path.stat()
+                identity = name, stat.st_ino, stat.st_mtime_ns
+                data = b"" if identity in self._damaged else path.read_bytes()
+                if data and parquet.is_sound(data):
+                    return File((int(match[1]), int(match[2])), parquet.weight(data))
+                self._damaged.add(identity)
+        return None
 
-    def spans(self) -> list[Span]:
-        """Return the ranges that have rows, in order, one for each file. The list is the same one until they change."""
+    def spans(self) -> dict[Span, File]:
+        """Return the ranges that have rows, in order, each with its file."""
         with self.held():
             self._list()
-        return self._spans
+        return self._pieces
 
     def held(self) -> AbstractContextManager[object]:
         """Keep compaction from deleting files."""
         return files.reading(self.folder / "lock")
 
-    def _read(self, span: Span, columns: list[str] | None = None) -> Iterator[pa.Table]:
+    def _read(self, span: Span, columns: list[str] | None) -> Iterator[pa.Table]:
         """Yield a file's rows, some at a time."""
         try:
             with pq.ParquetFile(self.path(span), pre_buffer=False, page_checksum_verification=True) as file:
@@ -114,13 +110,12 @@ class RowFiles:
                     table = pa.Table.from_batches([batch])
                     for name in set(columns or SCHEMA.names).difference(table.column_names):
                         table = table.append_column(name, absent_column(table, name))
-                    yield table.select(columns) if columns else table
+                    yield table
         except pa.ArrowInvalid as error:
             raise BadRun(f"cannot read {self.path(span)} ({describe(error)}); delete it and drain again") from None
 
-    def _part(self, piece: Span, part: Span, columns: list[str] | None = None) -> Iterator[pa.Table]:
-        """Yield the rows of a part of a piece."""
-        span = self.pieces[piece]
+    def _part(self, span: Span, part: Span, columns: list[str] | None = None) -> Iterator[pa.Table]:
+        """Yield the rows of a part of a file."""
         if part == span:
             yield from self._read(span, columns)
             return
@@ -129,63 +124,65 @@ class RowFiles:
             if low < high:
                 yield table.slice(low, high - low)
 
-    def tables(self, wanted: list[Span], columns: list[str]) -> Iterator[pa.Table]:
+    def tables(self, wanted: Collection[Span], columns: list[str]) -> Iterator[pa.Table]:
         """Yield the rows of these ranges in order, even if their files have been joined to others since."""
         with self.held():
             self._list()
-            if gaps(wanted, self._spans):
+            if gaps(wanted, list(self._pieces)):
                 raise BadRun(f"rows in {self.folder} were deleted while they were read; try again")
-            for piece, part in cut_at(self._spans, wanted):
-                yield from self._part(piece, part, columns)
+            for (first, stop), ((low, high), file) in product(wanted, self._pieces.items()):
+                if low < stop and first < high:
+                    yield from self._part(file.span, (max(first, low), min(stop, high)), columns)
 
-    def compact(self) -> bool:
-        """Join small neighbours and, if nobody is reading, delete the files that others cover. Tell if work is left."""
-        joining = self._to_join() and files.lock(self.folder / "join")
-        if joining:
-            with joining, self.held():
-                self._list()
-                while run := self._to_join():
-                    tables = [table for piece in run for table in self._part(piece, piece)]
-                    table = pa.concat_tables(tables or [SCHEMA.empty_table()], promote_options="default")
-                    self.put(run[0][0], run[-1][1], table, sync=True)
-                    self._list()
-                    if run == self._to_join():
-                        break
-        spare = self._sizes.keys() - self.pieces.values()
-        if not spare:
-            return False
-        with ExitStack() as stack:
-            for path in (self.folder.parent / QUERIES, self.folder / "lock"):
-                held = files.lock(path)
-                if not held:
-                    return True
-                stack.enter_context(held)
-            self._list()  # another drain may have deleted some, and kept others
-            for span in spare - set(self.pieces.values()):
-                self.path(span).unlink(missing_ok=True)
-        return False
+    def compact(self) -> None:
+        """Join small neighbours and, if nobody is reading, delete the files that others cover."""
+        with suppress(BlockingIOError):  # left for the next call
+            if self._to_join():
+                with _at_once(self.folder / "join"), self.held():
+                    self._join()
+            if self._covered():
+                with _at_once(self.folder.parent / QUERIES), _at_once(self.folder / "lock"):
+                    self._list()  # another drain may have deleted some, and kept others
+                    for file in self._covered():
+                        self.path(file.span).unlink(missing_ok=True)
+
+    def _covered(self) -> set[File]:
+        return set(filter(None, self._files.values())).difference(self._pieces.values())
+
+    def _join(self) -> None:
+        self._list()
+        while run := self._to_join():
+            tables = [table for piece in run for table in self._part(self._pieces[piece].span, piece)]
+            table = pa.concat_tables(tables or [SCHEMA.empty_table()], promote_options="default")
+            self.put(run[0][0], run[-1][1], table, sync=True)
+            self._list()
+            if run == self._to_join():
+                break
 
     def _to_join(self) -> list[Span]:
-        return to_join((piece, self._sizes[span]) for piece, span in self.pieces.items())
+        return to_join((piece, file.size) for piece, file in self._pieces.items())
 
 
 def to_join(sizes: Iterable[tuple[Span, int]]) -> list[Span]:
     """Wait for many small neighbours. Leave out the first while it outweighs the rest, so that no row moves often."""
-    run: list[tuple[Span, int]] = []
+    run: list[Span] = []
+    weights: list[int] = []
     for piece, size in sizes:
-        if size >= _FULL_BYTES or (run and run[-1][0][1] != piece[0]):
+        if size >= _FULL_BYTES:
+            continue
+        if run and run[-1][1] != piece[0]:
             run = []
-        if size < _FULL_BYTES:
-            run.append((piece, size))
+            weights = []
+        run.append(piece)
+        weights.append(size)
         if len(run) == _SMALL_FILES:
-            totals = list(accumulate(size for _, size in run))
-            at = next((at for at, total in enumerate(totals[:-2]) if run[at][1] <= totals[-1] - total), len(run) - 2)
-            most = totals[at] - run[at][1] + 2 * _FULL_BYTES
-            return [piece for (piece, _), total in zip(run[at:], totals[at:], strict=True) if total <= most]
+            while len(run) > 2 and weights[0] > sum(weights[1:]):
+                del run[0], weights[0]
+            return run[: bisect_right(list(accumulate(weights)), 2 * _FULL_BYTES)]
     return []
 
 
-def gaps(spans: list[Span], seen: list[Span]) -> list[Span]:
+def gaps(spans: Iterable[Span], seen: list[Span]) -> list[Span]:
     """Return what of `spans` is not in `seen`, with neighbours joined. Both are in order."""
     left: list[Span] = []
     index = 0
@@ -201,19 +198,12 @@ def gaps(spans: list[Span], seen: list[Span]) -> list[Span]:
     return left
 
 
-def cut_at(spans: list[Span], wanted: list[Span]) -> Iterator[tuple[Span, Span]]:
-    """Yield each span that has some of the wanted ranges, with the part of it that is wanted."""
-    for first, stop in wanted:
-        start = bisect.bisect_right(spans, first, key=lambda span: span[1])
-        for span in spans[start : bisect.bisect_left(spans, (stop, 0))]:
-            yield span, (max(first, span[0]), min(stop, span[1]))
-
-
-def _pieces(spans: Iterable[Span]) -> dict[Span, Span]:
-    """Return each range that is read, with its file's."""
+def _as_read(found: Iterable[File]) -> dict[Span, File]:
     pieces = {}
     done = 0
-    for first, stop in sorted(spans, key=lambda span: (span[0], -span[1])):
+    for file in sorted(found, key=lambda file: (file.span[0], -file.span[1])):
+        first, stop = file.span
         if stop > done:
-            pieces[max(first, done), stop], done = (first, stop), stop
+            pieces[max(first, done), stop] = file
+            done = stop
     return pieces

@@ -18,6 +18,7 @@ from aggregator.store.union import Member
 from shards.errors import BadQuery, describe
 from shards.text import Json, mend
 
+_CONFIG: Json = {"enable_external_access": False, "python_enable_replacements": False, "temp_directory": ""}
 _READING = (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN)
 _EXCERPT = re.compile(r"\nLINE \d+:")
 # SQL that may use a derived column: by name, or among all. Other SQL is spared a pass over every row.
@@ -29,50 +30,36 @@ create view problems as select source, if(status = 'unreadable', null, id) as id
 """
 
 
-@contextmanager
-def _connect() -> Iterator[duckdb.DuckDBPyConnection]:
-    """A mistake in the SQL raises SetupError."""
-    try:
-        with duckdb.connect(
-            config={"enable_external_access": False, "python_enable_replacements": False, "temp_directory": ""}
-        ) as connection:
-            connection.execute("set lock_configuration = true")
-            yield connection
-    except duckdb.Error as error:
-        raise _failed(error) from None
-
-
 class UnknownName(BadQuery):
     """The SQL names something that is not there, or uses it as what it is not."""
 
 
-def _failed(error: Exception) -> BadQuery:
-    kind = UnknownName if isinstance(error, duckdb.BinderException) else BadQuery
-    return kind(f"the SQL failed: {' '.join(_EXCERPT.split(str(error))[0].split())}")
+@contextmanager
+def _translated(caught: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except caught as error:
+        kind = UnknownName if isinstance(error, duckdb.BinderException) else BadQuery
+        raise kind(f"the SQL failed: {' '.join(_EXCERPT.split(str(error))[0].split())}") from None
 
 
 def _dataset(members: list[Member]) -> Any:
     from pyarrow import dataset, fs
 
-    paths = []
-    constants = []
-    parts = []
+    form = dataset.ParquetFileFormat(page_checksum_verification=True)
+    system = fs.LocalFileSystem()
+    whole = []
+    parts = []  # of files that overlap, or are not read as they are stored
     for member in members:
         rows = member.account.rows
         constant = (dataset.field("source") == member.source) & (dataset.field("clock_offset_ns") == member.offset_ns)
-        spans = rows.spans()
-        changed = np.empty(0) if member.cut_short is None else member.cut_short
-        whole = [span for span in spans if rows.pieces[span] == span]
-        whole = [(first, stop) for first, stop in whole if not ((first <= changed) & (changed < stop)).any()]
-        paths += [str(rows.path(span)) for span in whole]
-        constants += [constant] * len(whole)
-        if len(whole) < len(spans):  # files that overlap, or are not read as they are stored
-            parts += [
-                table.cast(WITH_HASHES) for table in member.tables(WITH_HASHES.names, sorted(set(spans) - set(whole)))
-            ]
-    form = dataset.ParquetFileFormat(page_checksum_verification=True)
-    system = fs.LocalFileSystem()
-    stored = dataset.FileSystemDataset.from_paths(paths, WITH_HASHES, form, system, constants)
+        for span, file in rows.spans().items():
+            is_changed = member.cut_short is not None and np.diff(member.cut_short.searchsorted(span))
+            if is_changed or file.span != span:
+                parts += [table.cast(WITH_HASHES) for table in member.tables(WITH_HASHES.names, [span])]
+            else:
+                whole.append(form.make_fragment(str(rows.path(span)), system, constant))
+    stored = dataset.FileSystemDataset(whole, WITH_HASHES, form, system)
     return dataset.dataset([stored, dataset.dataset(parts)]) if parts else stored
 
 
@@ -100,7 +87,9 @@ def query(
     with ExitStack() as stack:
         for folder in {member.account.rows.folder.parent for member in members}:
             stack.enter_context(files.reading(folder / QUERIES))
-        connection = stack.enter_context(_connect())
+        stack.enter_context(_translated(duckdb.Error))
+        connection = stack.enter_context(duckdb.connect(config=_CONFIG))
+        connection.execute("set lock_configuration = true")
         stored = _dataset(members)
         rows = "rows"
         connection.register(rows, stored)
@@ -138,11 +127,9 @@ def _distinct(names: list[str]) -> list[str]:
 
 
 def _batches(reader: pa.RecordBatchReader, names: list[str]) -> Iterator[pa.RecordBatch]:
-    try:
+    with _translated(OSError):  # how Arrow passes on an error that comes after the first rows
         for batch in reader:
             yield batch.rename_columns(names)
-    except OSError as error:  # how Arrow passes on an error that comes after the first rows
-        raise _failed(error) from None
 
 
 def undecimal(batch: Any) -> Any:

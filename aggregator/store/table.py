@@ -59,10 +59,7 @@ class TableBuilder:
             return SCHEMA.empty_table()
         columns = []
         for field, values in zip(SCHEMA, zip(*self._rows, strict=True), strict=False):
-            empty = values[0] is None and values.count(None) == len(values)
-            columns.append(
-                pa.nulls(len(values), field.type) if empty else pa.array(values, field.type, from_pandas=False)
-            )
+            columns.append(pa.array(values, field.type, from_pandas=False))
             if pause:
                 pause()
         offsets = _numbers(self._offsets, pa.int32())

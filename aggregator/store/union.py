@@ -10,19 +10,11 @@ import pyarrow.compute as pc
 
 from aggregator.store.columns import Ints, replaced, whole
 from aggregator.store.ledger import Account, Ledger, Part
-from aggregator.store.roster import Origin
-from aggregator.store.rows import Span, cut_at, gaps
+from aggregator.store.rows import Span, gaps
 from aggregator.store.writers import Writer
 
 Origins = dict[str, tuple[str, str | None]]  # each writer's source and session
 AS_UNFINISHED = {"status": "unfinished", "error": None, "error_code": None}
-
-
-def _as_unfinished(table: pa.Table, seqs: Ints) -> pa.Table:
-    """`table` has `seq`, and is of one writer."""
-    mask = np.isin(whole(table, "seq"), seqs)
-    names = AS_UNFINISHED.keys() & table.column_names
-    return replaced(table, {name: pc.if_else(mask, AS_UNFINISHED[name], table[name]) for name in names})
 
 
 class Member(msgspec.Struct):
@@ -41,15 +33,17 @@ class Member(msgspec.Struct):
     def tables(self, columns: list[str], spans: list[Span] | None = None) -> Iterator[pa.Table]:
         """`columns` may name `source` and `clock_offset_ns`, which are not stored."""
         added = {"source": self.source, "clock_offset_ns": self.offset_ns}
-        stored = [name for name in columns if name not in added]
-        read = stored if self.cut_short is None or "seq" in stored else [*stored, "seq"]
-        for table in self.account.rows.tables(gaps(self.account.spans, []) if spans is None else spans, read):
+        stored = set(columns).difference(added)
+        if self.cut_short is not None:
+            stored.add("seq")
+        for table in self.account.rows.tables(spans or self.account.covered, list(stored)):
             if self.cut_short is not None:
-                table = _as_unfinished(table, self.cut_short).select(stored)
-            for name in columns:
-                if name in added:
-                    table = table.append_column(name, pa.repeat(added[name], len(table)))
-            yield table
+                is_cut = np.isin(whole(table, "seq"), self.cut_short)
+                names = stored.intersection(AS_UNFINISHED)
+                table = replaced(table, {name: pc.if_else(is_cut, AS_UNFINISHED[name], table[name]) for name in names})
+            for name in added.keys() & columns:
+                table = table.append_column(name, pa.repeat(added[name], len(table)))
+            yield table.select(columns)
 
 
 def members(ledgers: list[Ledger]) -> list[Member]:
@@ -57,16 +51,21 @@ def members(ledgers: list[Ledger]) -> list[Member]:
     found: dict[str, Member] = {}
     for ledger in ledgers:
         for name, account in ledger.accounts.items():
-            if name not in found or _progress(account) > _progress(found[name].account):
-                source = ledger.part.source or account.writer.origin.source or ledger.part.run.name
-                found[name] = Member(account, ledger.part, source)
-    offsets = _offsets([member.writer.origin for member in found.values()])
+            member = Member(
+                account, ledger.part, ledger.part.source or account.writer.origin.source or ledger.part.run.name
+            )
+            found[name] = max(found.get(name, member), member, key=_progress)
+    # Writers of one clock take one anchor, so that a step of the wall clock does not part them.
+    offsets: dict[str | None, int] = {}
+    for member in found.values():
+        origin = member.writer.origin
+        if origin.wall_offset_ns is not None:
+            offsets[origin.clock] = min(origin.wall_offset_ns, offsets.get(origin.clock, origin.wall_offset_ns))
     likeliest = min(offsets.values(), default=0)  # for a writer whose own is lost
     for member in found.values():
         writer = member.writer
-        member.offset_ns = offsets.get(
-            writer.origin.clock, likeliest if writer.fault and not writer.origin.source else 0
-        )
+        is_lost = writer.fault and not writer.origin.source
+        member.offset_ns = offsets.get(writer.origin.clock, likeliest if is_lost else 0)
     return list(found.values())
 
 
@@ -74,17 +73,8 @@ def origins(members: list[Member]) -> Origins:
     return {it.writer.name: (it.source, it.writer.origin.session) for it in members}
 
 
-def _progress(account: Account) -> tuple[int, int, bool]:
-    return account.writer.written, account.counted, account.writer.state == "closed"
-
-
-def _offsets(known: list[Origin]) -> dict[str | None, int]:
-    """Writers of one clock take one anchor, so that a step of the wall clock does not part them."""
-    offsets: dict[str | None, int] = {}
-    for origin in known:
-        if origin.wall_offset_ns is not None:
-            offsets[origin.clock] = min(origin.wall_offset_ns, offsets.get(origin.clock, origin.wall_offset_ns))
-    return offsets
+def _progress(member: Member) -> tuple[int, int, bool]:
+    return member.writer.written, member.account.counted, member.writer.state == "closed"
 
 
 class Tail:
@@ -96,10 +86,10 @@ class Tail:
 
     def new(self, members: Iterable[Member]) -> Iterator[pa.Table]:
         for member in members:
-            name = member.writer.name
-            fresh = gaps(member.account.spans, self._seen[name])
+            seen = self._seen[member.writer.name]
             # A file at a time, so that a failure to read one repeats no other.
-            for _, span in cut_at(member.account.spans, fresh):
-                tables = list(member.tables(self._columns, [span]))
-                self._seen[name] = gaps(sorted([*self._seen[name], span]), [])
-                yield from tables
+            for span in member.account.spans:
+                if fresh := gaps([span], seen):
+                    tables = list(member.tables(self._columns, fresh))
+                    seen[:] = gaps(sorted(seen + fresh), [])
+                    yield from tables

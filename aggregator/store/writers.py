@@ -3,7 +3,6 @@
 import os
 import re
 import struct
-import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -11,7 +10,7 @@ from typing import Literal
 from aggregator.store import files, journal, roster
 from aggregator.store.journal import Unit
 
-_SEGMENT = re.compile(r"(\d{8})\.seg")
+_SEGMENT = re.compile(r"\d{8}\.seg")
 # Records written, records dropped, closed. Rewritten in place, which works on a full disk.
 _STATE = struct.Struct("<QQ?")
 
@@ -21,8 +20,7 @@ def segment_path(folder: Path, number: int) -> Path:
 
 
 def state(written: int, dropped: int, closed: bool) -> bytes:
-    data = _STATE.pack(written, dropped, closed)
-    return data + zlib.crc32(data).to_bytes(4, "little")
+    return journal.with_crc(_STATE.pack(written, dropped, closed))
 
 
 class Writer:
@@ -39,12 +37,12 @@ class Writer:
             self.fault = "folder is missing"
         self.state: Literal["open", "closed", "gone"] = "gone" if self.missing else "open"
         self.written = self.dropped = 0
-        self.torn: list[Path] = []  # the segments that are
-        self._number = self._offset = 0
+        self.torn: set[Path] = set()  # the segments that are
+        self._latest = ""  # the name of the last segment that was read
         self._read: dict[Path, int] = {}  # how far each segment that is still there has been
 
-    def _segments(self) -> list[int]:
-        return sorted(int(match[1]) for match in map(_SEGMENT.fullmatch, files.listing(self.folder)) if match)
+    def _segments(self) -> list[str]:
+        return sorted(filter(_SEGMENT.fullmatch, files.listing(self.folder)))
 
     def refresh(self) -> list[Unit]:
         """Return the units that have appeared since the last call."""
@@ -58,29 +56,30 @@ class Writer:
             data = (self.folder / "state").read_bytes()
         written, dropped, closed = _STATE.unpack_from(data.ljust(_STATE.size, b"\0"))
         whole = state(written, dropped, closed)
-        if data not in (whole, whole[: _STATE.size]):  # format 1 has no checksum
-            written = 0
-            dropped = self.dropped
+        if data in (whole, whole[: _STATE.size]):  # format 1 has no checksum
+            self.written = max(self.written, written)
+            self.dropped = dropped
+        else:
             closed = False
             if not running:  # else it was read while it was written
                 self.fault = "state file is missing or damaged" if self.folder.is_dir() else "folder is missing"
+        ended = closed or not running
         units = list(self.origin.units)
-        last = max(self._segments(), default=-1)
+        last = max(self._segments(), default="")
         # Listed again, since a listing may miss a file that is made meanwhile and yet show the next one.
-        for number in (number for number in self._segments() if self._number <= number <= last):
-            with suppress(*files.ABSENT):  # counted and deleted
-                path = segment_path(self.folder, number)
-                offset = self._offset if number == self._number else 0
-                found = journal.scan(path, self.name, offset, closed or not running or number < last)
-                self._number, self._offset, self._read[path] = number, found.offset, found.offset
-                if found.torn:
-                    self.torn.append(path)
-                written = max(written, found.announced)
-                units += found.units
-        if closed or not running:
+        for name in self._segments():
+            if self._latest <= name <= last:
+                with suppress(*files.ABSENT):  # counted and deleted
+                    path = self.folder / name
+                    found = journal.scan(path, self.name, self._read.get(path, 0), ended or name < last)
+                    units += found.units
+                    if found.torn:
+                        self.torn.add(path)
+                    self.written = max(self.written, found.announced)
+                    self._read[path] = found.offset
+                    self._latest = name
+        if ended:
             self.state = "closed" if closed else "gone"
-        self.written = max(self.written, written)
-        self.dropped = dropped
         return units
 
     def delete_text(self, pending: list[Unit]) -> None:
