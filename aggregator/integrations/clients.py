@@ -18,20 +18,20 @@ T = TypeVar("T")
 
 # By the package and name of a client's class, or of one of its bases.
 _ADAPTERS = {
-    ("httpx", "Client"): httpx.adapt,
-    ("httpx", "AsyncClient"): httpx.adapt_async,
-    ("httpx2", "Client"): httpx.adapt,
-    ("httpx2", "AsyncClient"): httpx.adapt_async,
-    ("aiohttp", "ClientSession"): aiohttp.adapt,
-    ("requests", "Session"): requests.adapt,
-    ("geventhttpclient", "UserAgent"): fasthttp.adapt,
+    "httpx.Client": httpx.adapt,
+    "httpx.AsyncClient": httpx.adapt_async,
+    "httpx2.Client": httpx.adapt,
+    "httpx2.AsyncClient": httpx.adapt_async,
+    "aiohttp.ClientSession": aiohttp.adapt,
+    "requests.Session": requests.adapt,
+    "geventhttpclient.UserAgent": fasthttp.adapt,
 }
 # Clients that send through another, and the attribute that holds it.
 _WRAPPERS = {
-    ("openai", "BaseClient"): "_client",
-    ("anthropic", "BaseClient"): "_client",
-    ("locust", "FastHttpSession"): "client",
-    ("locust", "User"): "client",
+    "openai.BaseClient": "_client",
+    "anthropic.BaseClient": "_client",
+    "locust.FastHttpSession": "client",
+    "locust.User": "client",
 }
 
 
@@ -45,20 +45,20 @@ def instrument(client: T, agg: Aggregator, *, tags: Mapping[str, Any] | None = N
     if not callable(getattr(agg, "request", None)) or not hasattr(agg, "drain"):
         raise BadOption(f"instrument takes a client and then an Aggregator, not {type(agg).__name__}")
     watch = Watch(agg.request, dict(tags or {}), (paths,) if isinstance(paths, str) else tuple(paths))
-    if isinstance(client, type) and ("locust", "User") in _kinds(client):
+    if isinstance(client, type) and "locust.User" in _kinds(client):
         _adapt_users(client, watch)
     else:
         _adapt(client, watch)
     return client
 
 
-def _kinds(kind: type) -> list[tuple[str, str]]:
-    return [(base.__module__.partition(".")[0], base.__name__) for base in kind.__mro__]
+def _kinds(kind: type) -> list[str]:
+    return [f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in kind.__mro__]
 
 
 def _adapt(client: Any, watch: Watch) -> None:
     for kind in _kinds(type(client)):
-        warm_up(kind[0])
+        warm_up(kind.partition(".")[0])
         if kind in _WRAPPERS:
             return _adapt(getattr(client, _WRAPPERS[kind]), watch)
         if kind in _ADAPTERS:

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from typing import Protocol, Self
+from contextlib import AbstractContextManager
+from typing import Protocol
 
 from aggregator.figures.metrics import METRICS, STATUSES
 from aggregator.figures.stats import Summary
@@ -21,8 +22,8 @@ except ImportError:
 __all__ = ["Collector", "Server", "serve"]
 
 _GAUGES = {
-    "backlog": ("backlog_requests", "Requests that have ended and wait to be counted."),
-    "open": ("open_requests", "Requests that have started and not ended."),
+    "backlog": "Requests that have ended and wait to be counted.",
+    "open": "Requests that have started and not ended.",
 }
 
 
@@ -49,14 +50,12 @@ class Collector(_Collector):
         yield CounterMetricFamily(
             "tokenlane_dropped_requests", "Requests lost to a full or slow disk.", snapshot["dropped"]
         )
-        for name, text in (
-            ("input", "Tokens of ok requests' prompts."),
-            ("output", "Tokens received, but by failures."),
-        ):
-            yield CounterMetricFamily(f"tokenlane_{name}_tokens", text, snapshot["tokens"][name])
-        for key, (name, text) in _GAUGES.items():
+        tokens = snapshot["tokens"]
+        yield CounterMetricFamily("tokenlane_input_tokens", "Tokens of ok requests' prompts.", tokens["input"])
+        yield CounterMetricFamily("tokenlane_output_tokens", "Tokens received, but by failures.", tokens["output"])
+        for key, text in _GAUGES.items():
             if key in snapshot:  # a drain cannot see open requests
-                yield GaugeMetricFamily(f"tokenlane_{name}", text, snapshot[key])
+                yield GaugeMetricFamily(f"tokenlane_{key}_requests", text, snapshot[key])
         for key, metric in METRICS.items():
             if metric.prometheus:
                 name, text = metric.prometheus
@@ -77,7 +76,7 @@ def _summary(name: str, text: str, figures: Summary, scale: float) -> Metric:
     return metric
 
 
-class Server:
+class Server(AbstractContextManager["Server"]):
     """What `serve` returns. It answers at `url` until it is closed, or its `with` block ends."""
 
     def __init__(self, source: _Source, port: int, host: str) -> None:
@@ -96,9 +95,6 @@ class Server:
         self._server.shutdown()
         self._server.server_close()
         self._thread.join()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

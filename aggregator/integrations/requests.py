@@ -83,7 +83,7 @@ def _retrying(base: Any) -> Any:
             """It calls itself for each retry, after the wait, which is thus in no request's time."""
             if call := _hopping(method):
                 if call.has_tried:
-                    call.retried()
+                    call.retried("the client sent it again")
                 call.has_tried = True
             return super().urlopen(method, *arguments, **keywords)
 

@@ -46,7 +46,7 @@ def _generates(path: str, body: bytes | None) -> bool:
         return False
     if path.endswith(_PATHS) or is_generation(path, body):
         return True
-    return body is not None and not _PROMPTS.isdisjoint(echoes.fields_of(body) or ())
+    return not _PROMPTS.isdisjoint(echoes.fields_of(body or b"") or ())
 
 
 class _Label(msgspec.Struct, frozen=True):
@@ -55,7 +55,8 @@ class _Label(msgspec.Struct, frozen=True):
     scheduled_ns: int | None = None
 
 
-_label: ContextVar[_Label] = ContextVar("tokenlane.label")
+_NO_LABEL = _Label()
+_label = ContextVar("tokenlane.label", default=_NO_LABEL)
 current_call: ContextVar[Call | None] = ContextVar("tokenlane.call", default=None)
 
 
@@ -65,7 +66,7 @@ def label(id: object = None, tags: Mapping[str, Any] | None = None, scheduled_ns
 
     Blocks nest, and their tags add up.
     """
-    outer = _label.get(_Label())
+    outer = _label.get()
     due = outer.scheduled_ns if scheduled_ns is None else int(scheduled_ns)
     token = _label.set(_Label(outer.id if id is None else id, {**outer.tags, **(tags or {})}, due))
     try:
@@ -89,7 +90,7 @@ class Watch(msgspec.Struct):
             if method.upper() == "POST":
                 data = _json_object(body)
                 if path.endswith(self.paths) or _generates(path, data):
-                    given = _label.get(_Label())
+                    given = _label.get()
                     # Of a body that is streamed or compressed, the server's count stands in.
                     return Exchange(self.start(data or b"{}", given.id, self.tags | given.tags, given.scheduled_ns))
         except Exception as error:
@@ -141,9 +142,7 @@ class Call:
             self.exchange.closed(self.cancelled_ns)
         self.cancelled_ns = None
 
-    def retried(
-        self, why: str = "the client sent it again", status: int | None = None, t_ns: int | None = None
-    ) -> None:
+    def retried(self, why: str, status: int | None = None, t_ns: int | None = None) -> None:
         """Within a hop, the client is sending its request again. The attempt before failed, unless it has ended."""
         if status:
             self.exchange.answered(status)

@@ -5,8 +5,9 @@ import logging
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from itertools import chain, takewhile
-from typing import Any, Self, Unpack
+from typing import Any, Unpack
 
 from aggregator.integrations.mlperf.inputs import Item, as_item, characters, count
 from shards import gil
@@ -26,7 +27,7 @@ _BATCH_CHARS = 1 << 19
 _MOST_SHARDS = 16
 
 
-class BatchTokenizer:
+class BatchTokenizer(AbstractContextManager["BatchTokenizer"]):
     """Counts MLPerf's inputs: live batches in one thread of this process, and others in pinned shards.
 
     As in MLPerf, the tokenizer loads through transformers and may run the model's own code; `options` can change
@@ -95,9 +96,6 @@ class BatchTokenizer:
         self._drain.shutdown()
         if self._shards:
             self._shards.dismiss()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

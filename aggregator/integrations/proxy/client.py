@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-import re
 import ssl
 from collections import deque
+from collections.abc import Callable
+from functools import partial
 from time import monotonic_ns
 from typing import cast
 
@@ -14,9 +15,10 @@ import msgspec
 
 from aggregator.integrations.exchange import Exchange
 from aggregator.integrations.proxy import config, heads, sockets
-from aggregator.integrations.proxy.half_closed import Ending, HalfClosed
+from aggregator.integrations.proxy.half_closed import HalfClosed
+from aggregator.integrations.proxy.heads import Request
 from aggregator.integrations.proxy.lateness import Lateness
-from aggregator.integrations.proxy.redirects import Redirect, Redirects
+from aggregator.integrations.proxy.redirects import Redirects
 from aggregator.integrations.proxy.upstream import Upstream
 from aggregator.integrations.watch import Watch, label
 from shards.errors import BadOption, describe
@@ -29,7 +31,6 @@ _LINGER_S = 10.0
 _LOOK_S = 0.05  # between two looks at what a client has acknowledged
 # An overloaded server is slow to accept, and how long to wait is for the client to say. uvloop would allow a minute.
 _HANDSHAKE_S = 86_400.0
-_ORIGIN = re.compile(rb"^\w+://[^/?]*/?")
 
 
 class Shared(msgspec.Struct):
@@ -44,39 +45,16 @@ class Shared(msgspec.Struct):
     clients: set[Client] = set()
 
 
-class _Request(msgspec.Struct):
-    method: bytes = b""  # set once the head is whole
-    target: bytes = b""
-    version: str = "1.1"
-    headers: heads.Headers = []
-    body: bytearray = bytearray()
-    keep: bool = False
-    expects: bool = False  # a 100, before it sends its body
-    refusal: tuple[int, str] | None = None
-    status: int = 0  # of its reply, once that has begun
-    location: bytes = b""  # where the reply points, if that is within the recording
-
-    @property
-    def path(self) -> bytes:
-        """A target that names a host loses that part."""
-        return _ORIGIN.sub(b"/", self.target)
-
-
-def _connection(version: str, keep: bool) -> heads.Headers:
-    if keep and version == "1.1":
-        return []
-    return [(b"Connection", b"keep-alive" if keep else b"close")]
-
-
 class Client(asyncio.Protocol):
     transport: asyncio.Transport
+    _request: Request  # which is being answered, if `_busy`
 
     def __init__(self, shared: Shared) -> None:
         self._shared = shared
         self._parser = httptools.HttpRequestParser(self)
-        self._reading = _Request()
+        self._reading = Request()
         self._head_bytes = 0
-        self._queue: deque[_Request] = deque()  # the first is being answered, if `_busy`
+        self._queue: deque[Request] = deque()  # those that are whole, and wait for their turn
         self._busy = self._refused = False
         self._shut = False  # the client has been sent a FIN
         self._exchange = Exchange()
@@ -84,7 +62,6 @@ class Client(asyncio.Protocol):
         self._connecting: asyncio.Task[None] | None = None
         self._half: HalfClosed | None = None
         self._ahead = 0  # bytes of the next head that have been sent already
-        self._linger: asyncio.TimerHandle | None = None
         self._paused_ns = 0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -112,24 +89,24 @@ class Client(asyncio.Protocol):
             self._refuse(400, "a request's target must be a path")
         elif heads.listed(request.headers, b"transfer-encoding") not in ([], [b"chunked"]):
             self._refuse(501, "a request's Transfer-Encoding can only be chunked")
-        elif int(heads.value(request.headers, b"content-length") or 0) > self._shared.max_body:
-            self._too_large()
-        elif request.version == "1.1" and not parser.should_upgrade():
+        self._limit_body(int(heads.value(request.headers, b"content-length") or 0))
+        if request.version == "1.1" and not parser.should_upgrade():
             request.expects = b"100-continue" in heads.listed(request.headers, b"expect")
 
     def on_body(self, part: bytes) -> None:
         if not self._refused:
             self._reading.body += part
-        if len(self._reading.body) > self._shared.max_body:
-            self._too_large()
+        self._limit_body(len(self._reading.body))
 
     def on_message_complete(self) -> None:
         if not (self._refused or self._parser.should_upgrade()):
             self._queue.append(self._reading)
-            self._reading = _Request()
+            self._reading = Request()
 
-    def _too_large(self) -> None:
-        self._refuse(413, f"the request's body is over {self._shared.max_body:,} bytes, the limit that --max-body sets")
+    def _limit_body(self, size: int) -> None:
+        most = self._shared.max_body
+        if size > most:
+            self._refuse(413, f"the request's body is over {most:,} bytes, the limit that --max-body sets")
 
     def _refuse(self, status: int, message: str) -> None:
         if not self._refused:
@@ -152,11 +129,9 @@ class Client(asyncio.Protocol):
             # Java's client offers HTTP/2 beside a body, which the parser then skips. Read it again without the offer.
             if not self._refused:
                 request = self._reading
-                self._reading = _Request()
-                first_line = b"%b %b HTTP/%b" % (request.method, request.path, request.version.encode())
+                self._reading = Request()
                 self._parser = httptools.HttpRequestParser(self)
-                headers = heads.passed_on(request.headers) + _connection(request.version, request.keep)
-                self._parse(heads.write(first_line, headers) + data[offer.args[0] :])
+                self._parse(request.head(request.path, heads.passed_on(request.headers)) + data[offer.args[0] :])
         except httptools.HttpParserError as error:
             self._refuse(400, f"the request is not valid HTTP/1.1 ({error})")
         if self._head_bytes > heads.MAX_BYTES:
@@ -165,35 +140,37 @@ class Client(asyncio.Protocol):
     def _next(self) -> None:
         if self.transport.is_closing():
             return
-        if len(self._queue) > 1:  # otherwise it goes on reading, to see a client that hangs up
+        if self._busy + len(self._queue) > 1:  # otherwise it goes on reading, to see a client that hangs up
             self.transport.pause_reading()
         if self._busy:
             return
         if self._queue:
-            self._begin(self._queue[0])
+            self._begin(self._queue.popleft())
         elif self._shut and self._reading.expects:  # it would wait for ever
             self.transport.close()
         elif self._reading.expects:
             self._reading.expects = False
             self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
-    def _begin(self, request: _Request) -> None:
+    def _begin(self, request: Request) -> None:
         self._busy = True
-        self._exchange = self._shared.redirects.followed(request.path, request.body) or self._record(request)
+        self._request = request
+        self._exchange = self._shared.redirects.followed(request) or self._record(request)
         if self._exchange.request:
             self._shared.lateness.open[self._exchange] = monotonic_ns()
         if self._shut:  # it crossed the FIN, as it would have without the proxy
-            self._end(lambda exchange: exchange.fail("the server had closed the connection, and never got the request"))
+            self._end(Exchange.fail, "the server had closed the connection, and never got the request")
             self.transport.close()
         elif request.refusal:
             self._fail(*request.refusal)
-        elif self._upstream and self._upstream.is_usable():
+        # Anything to read on an idle connection is the server closing it, which the loop has yet to notice.
+        elif self._upstream and not sockets.is_readable(self._upstream.transport):
             self._send(self._upstream)
         else:
             self._drop_upstream()
             self._connecting = asyncio.create_task(self._connect())
 
-    def _record(self, request: _Request) -> Exchange:
+    def _record(self, request: Request) -> Exchange:
         id, pairs = (heads.value(request.headers, name).decode(errors="replace") for name in (heads.ID, heads.TAGS))
         try:
             tags = config.tags(pairs.split(","))
@@ -223,20 +200,17 @@ class Client(asyncio.Protocol):
             self._send(self._upstream)
 
     def _send(self, upstream: Upstream) -> None:
-        request = self._queue[0]
+        request = self._request
         address = self._shared.address
         headers = [(b"Host", address.authority.encode()), *heads.passed_on(request.headers, _OURS)]
         if any(name.lower() in heads.FRAMING for name, _ in request.headers):
             headers.append((b"Content-Length", b"%d" % len(request.body)))
         target = b"*" if request.target == b"*" else address.prefix.encode() + request.path
-        # In the client's own version, so that the reply is framed in a way that it can read.
-        line = b"%b %b HTTP/%b" % (request.method, target, request.version.encode())
-        head = heads.write(line, headers + _connection(request.version, request.keep))
-        upstream.send(head, request.body)
+        upstream.send(request.head(target, headers), request.body)
 
     def head(self, reply: heads.ReplyHead) -> bytes:
         """Return what the client gets of a reply's head."""
-        request = self._queue[0]
+        request = self._request
         headers = heads.passed_on(reply.headers)
         if reply.status < 200:
             return self._unsent(heads.write(reply.first_line, headers)) if request.version == "1.1" else b""
@@ -248,7 +222,7 @@ class Client(asyncio.Protocol):
         if request.location:
             headers = [(name, request.location if name.lower() == b"location" else text) for name, text in headers]
         version = request.version if reply.first_line.startswith(b"HTTP/1.1") else "1.0"
-        own = _connection(version, request.keep)
+        own = heads.connection(version, request.keep)
         # The client's connection lasts as long as the server's, so what the server says of that holds for both.
         hint = heads.value(reply.headers, b"keep-alive")
         if request.keep and hint:
@@ -264,7 +238,7 @@ class Client(asyncio.Protocol):
 
     def body(self, data: bytes, t_ns: int) -> None:
         """Record a part of the reply's body, without its framing."""
-        if 300 <= self._queue[0].status < 400:  # it is no part of the reply that may follow
+        if 300 <= self._request.status < 400:  # it is no part of the reply that may follow
             return
         if self._half:
             self._half.feed(data, t_ns)
@@ -272,12 +246,11 @@ class Client(asyncio.Protocol):
             self._exchange.feed_wire(data, t_ns)
 
     def replied(self, t_ns: int) -> None:
-        request = self._queue[0]
+        request = self._request
         if 300 <= request.status < 400 and self._exchange.request:
-            redirect = Redirect(request.status, request.path, request.location, request.body, t_ns)
-            self._end(lambda exchange: self._shared.redirects.answered(exchange, redirect))
+            self._end(self._shared.redirects.answered, request, t_ns)
         else:
-            self._end(lambda exchange: exchange.finish(t_ns))
+            self._end(Exchange.finish, t_ns)
         if request.keep and not self._half:
             self.transport.resume_reading()
             self._next()
@@ -285,12 +258,12 @@ class Client(asyncio.Protocol):
             self._close()
 
     def broken(self, why: str) -> None:
-        if not self._queue[0].status:
+        if not self._request.status:
             self._fail(502, why)
         elif self.has_left:  # the server has taken the client's FIN for a hang-up
             self.hang_up()
         else:
-            self._end(lambda exchange: exchange.fail(why))
+            self._end(Exchange.fail, why)
             self._refused = True
             self._queue.clear()
             self._reset_when_delivered()
@@ -304,26 +277,24 @@ class Client(asyncio.Protocol):
 
     def dismissed(self) -> None:
         """The server has closed an idle connection. So does the proxy, unless a request has begun to arrive."""
-        if not (self._reading.target or self._queue or sockets.is_readable(self.transport)):
+        if not (self._reading.target or self._busy or self._queue or sockets.is_readable(self.transport)):
             self._write_eof()
 
     def _fail(self, status: int, message: str) -> None:
         self._exchange.answered(status)
         if not self.transport.is_closing():
-            self.transport.write(self._unsent(heads.refusal(status, message, self._queue[0].method != b"HEAD")))
-        failed_ns = monotonic_ns()
-        self._end(lambda exchange: exchange.fail(message, failed_ns))
+            self.transport.write(self._unsent(heads.refusal(status, message, self._request.method != b"HEAD")))
+        self._end(Exchange.fail, message, monotonic_ns())
         self._close()
 
-    def _end(self, ending: Ending) -> None:
-        """End the request that is being answered."""
+    def _end(self, ending: Callable[..., None], *arguments: object) -> None:
+        """End the request that is being answered, by calling `ending` with its exchange and the arguments."""
         self._busy = False
-        self._queue.popleft()
         self._count_pause()
         if self._half and not self._half.listening:
-            self._half.ending = ending
+            self._half.ending = partial(ending, self._exchange, *arguments)
         else:
-            ending(self._release())
+            ending(self._release(), *arguments)
 
     def _release(self) -> Exchange:
         exchange = self._exchange
@@ -339,7 +310,7 @@ class Client(asyncio.Protocol):
         self._write_eof()
         if not (self._half or self.transport.is_closing()):
             self.transport.resume_reading()
-            self._linger = asyncio.get_running_loop().call_later(_LINGER_S, self.transport.close)
+            asyncio.get_running_loop().call_later(_LINGER_S, self.transport.close)
 
     def _write_eof(self) -> None:
         self._shut = True
@@ -374,7 +345,7 @@ class Client(asyncio.Protocol):
         if self._busy and not self._half:
             self._half = HalfClosed(self._exchange, monotonic_ns())
             # Once a reply has begun there may be nothing to write for long. Let the server judge the FIN.
-            if self._upstream and self._queue[0].status:
+            if self._upstream and self._request.status:
                 sockets.half_close(self._upstream.transport)
             self._look(self._half)
         return self._half is not None
@@ -385,7 +356,7 @@ class Client(asyncio.Protocol):
         It is sent the start of the head that is to come. That goes a byte at a time, since a port forwarder in between
         takes several writes to find that its own client has gone.
         """
-        if self._busy and not self._queue[0].status and not self.transport.is_closing():
+        if self._busy and not self._request.status and not self.transport.is_closing():
             probe = heads.START[self._ahead : self._ahead + 1]
             self.transport.write(probe)
             self._ahead += len(probe)
@@ -418,6 +389,4 @@ class Client(asyncio.Protocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         self._shared.clients.discard(self)
-        if self._linger:
-            self._linger.cancel()
         self.hang_up()

@@ -10,15 +10,13 @@ import msgspec
 
 from aggregator.integrations.exchange import Exchange
 
-Ending = Callable[[Exchange], None]
-
 
 class HalfClosed(msgspec.Struct):
     _exchange: Exchange
     seen_ns: int  # when it hung up, if it has
     written: bool = False  # whether anything has gone to it since the FIN
     listening: bool = False
-    ending: Ending | None = None
+    ending: Callable[[], None] | None = None
     _held: list[tuple[bytes, int]] = []
 
     def feed(self, data: bytes, t_ns: int) -> None:
@@ -36,4 +34,4 @@ class HalfClosed(msgspec.Struct):
                 self.seen_ns = t_ns
             self._held.clear()
             if self.ending:
-                self.ending(self._exchange)
+                self.ending()

@@ -1,4 +1,4 @@
-"""The head of a reply, the headers that belong to one connection, and the few replies that the proxy makes itself."""
+"""Requests and the heads of replies, the headers of one connection, and the replies that the proxy makes itself."""
 
 import json
 import re
@@ -18,10 +18,34 @@ _HOP_BY_HOP = frozenset(
 FRAMING = frozenset({b"content-length", b"transfer-encoding"})
 START = b"HTTP/1."  # of every reply that a client gets
 
+_ORIGIN = re.compile(rb"^\w+://[^/?]*/?")
 _STATUS_LINE = re.compile(rb"HTTP/1\.([01]) +([1-9]\d\d)(?: .*)?")
 _FIELD = re.compile(rb"([\w!#$%&'*+.^`|~-]+)[ \t]*:(.*)")
 _FOLD = re.compile(rb"\n[ \t]+")
 _AS_SPACES = bytes.maketrans(b"\r\0", b"  ")
+
+
+class Request(msgspec.Struct):
+    method: bytes = b""  # set once the head is whole
+    target: bytes = b""
+    version: str = "1.1"
+    headers: Headers = []
+    body: bytearray = bytearray()
+    keep: bool = False
+    expects: bool = False  # a 100, before it sends its body
+    refusal: tuple[int, str] | None = None
+    status: int = 0  # of its reply, once that has begun
+    location: bytes = b""  # where the reply points, if that is within the recording
+
+    @property
+    def path(self) -> bytes:
+        """A target that names a host loses that part."""
+        return _ORIGIN.sub(b"/", self.target)
+
+    def head(self, target: bytes, headers: Headers) -> bytes:
+        """It is in the client's own version, so that the reply is framed in a way that the client can read."""
+        first_line = b"%b %b HTTP/%b" % (self.method, target, self.version.encode())
+        return write(first_line, headers + connection(self.version, self.keep))
 
 
 class ReplyHead(msgspec.Struct):
@@ -100,6 +124,12 @@ def passed_on(headers: Headers, ours: frozenset[bytes] = frozenset()) -> Headers
     return _without(headers, _HOP_BY_HOP | (named - FRAMING) | ours)
 
 
+def connection(version: str, keep: bool) -> Headers:
+    if keep and version == "1.1":
+        return []
+    return [(b"Connection", b"keep-alive" if keep else b"close")]
+
+
 def write(first_line: bytes, headers: Headers) -> bytes:
     return b"\r\n".join([first_line, *map(b": ".join, headers), b"", b""])
 
@@ -107,10 +137,8 @@ def write(first_line: bytes, headers: Headers) -> bytes:
 def refusal(status: int, message: str, with_body: bool) -> bytes:
     """Return a whole reply, with an error in OpenAI's shape."""
     body = json.dumps({"error": {"message": f"tokenlane proxy: {message}", "type": "proxy_error", "code": status}})
-    headers = [
-        (b"Content-Type", b"application/json"),
-        (b"Content-Length", b"%d" % len(body)),
-        (b"Connection", b"close"),
-    ]
-    head = write(f"HTTP/1.1 {status} {HTTPStatus(status).phrase}".encode(), headers)
-    return head + body.encode() if with_body else head
+    head = (
+        f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\n"
+        f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n"
+    )
+    return (head + body if with_body else head).encode()

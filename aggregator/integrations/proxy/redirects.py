@@ -8,6 +8,7 @@ import msgspec
 
 from aggregator.integrations.exchange import Exchange
 from aggregator.integrations.proxy.config import PORTS, Address
+from aggregator.integrations.proxy.heads import Request
 
 log = logging.getLogger("tokenlane")
 
@@ -16,17 +17,9 @@ _PATIENCE_S = 5.0
 _SAME_REQUEST = (307, 308)  # after the others, clients send a GET
 
 
-class Redirect(msgspec.Struct, frozen=True):
-    status: int
-    asked: bytes
-    target: bytes  # as `Redirects.inside` gave it
-    body: bytearray  # of the request
-    t_ns: int
-
-
 class Redirects(msgspec.Struct):
     _address: Address
-    _waiting: dict[Exchange, Redirect] = {}  # the oldest first
+    _waiting: dict[Exchange, tuple[Request, int]] = {}  # each with the time of its reply, the oldest first
     _warned: bool = False
 
     def inside(self, location: bytes, asked: bytes) -> bytes:
@@ -46,32 +39,32 @@ class Redirects(msgspec.Struct):
             path = "/." + path
         return url._replace(scheme="", netloc="", path=path).geturl().encode("latin-1")
 
-    def answered(self, exchange: Exchange, redirect: Redirect) -> None:
+    def answered(self, exchange: Exchange, request: Request, t_ns: int) -> None:
         """Take over a request that was redirected."""
-        status = redirect.status
-        target = redirect.target
-        if not target:
-            exchange.fail(f"the server redirected the client out of the recording (HTTP {status})", redirect.t_ns)
+        status = request.status
+        if not request.location:
+            exchange.fail(f"the server redirected the client out of the recording (HTTP {status})", t_ns)
             if not self._warned:
                 self._warned = True
                 log.warning("the server redirects requests out of the recording; give its new URL as UPSTREAM")
-        elif status not in _SAME_REQUEST or target == redirect.asked:  # or any new request might pass for this one
-            exchange.fail(f"the server answered with a redirect (HTTP {status})", redirect.t_ns)
+        elif status not in _SAME_REQUEST or request.location == request.path:  # or any request might pass for this one
+            exchange.fail(f"the server answered with a redirect (HTTP {status})", t_ns)
         else:
-            self._waiting[exchange] = redirect
+            self._waiting[exchange] = request, t_ns
             asyncio.get_running_loop().call_later(_PATIENCE_S, self._give_up, exchange)
 
-    def followed(self, target: bytes, body: bytearray) -> Exchange | None:
+    def followed(self, request: Request) -> Exchange | None:
         """Return the request that this one goes on with, if any."""
-        for exchange, redirect in self._waiting.items():
-            if redirect.target.partition(b"#")[0] == target and redirect.body == body:
+        for exchange, (earlier, _) in self._waiting.items():
+            if earlier.location.partition(b"#")[0] == request.path and earlier.body == request.body:
                 del self._waiting[exchange]
                 return exchange
         return None
 
     def _give_up(self, exchange: Exchange) -> None:
-        if redirect := self._waiting.pop(exchange, None):
-            exchange.fail(f"the client did not follow a redirect (HTTP {redirect.status})", redirect.t_ns)
+        if exchange in self._waiting:
+            request, t_ns = self._waiting.pop(exchange)
+            exchange.fail(f"the client did not follow a redirect (HTTP {request.status})", t_ns)
 
     def close(self) -> None:
         for exchange in list(self._waiting):

@@ -6,30 +6,19 @@ import asyncio
 import re
 import sys
 from time import monotonic_ns
-from typing import Protocol, cast
+from typing import TYPE_CHECKING, cast
 
 import httptools
 
-from aggregator.integrations.proxy import heads, sockets
+from aggregator.integrations.proxy import heads
 from aggregator.integrations.proxy.lateness import Lateness
 from shards.errors import describe
 
+if TYPE_CHECKING:
+    from aggregator.integrations.proxy.client import Client
+
 _HEAD_END = re.compile(rb"\n\r?\n")
 _CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
-
-
-class Caller(Protocol):
-    transport: asyncio.Transport
-
-    def head(self, reply: heads.ReplyHead) -> bytes: ...
-
-    def body(self, data: bytes, t_ns: int) -> None: ...
-
-    def replied(self, t_ns: int) -> None: ...
-
-    def broken(self, why: str) -> None: ...
-
-    def dismissed(self) -> None: ...
 
 
 class Upstream(asyncio.Protocol):
@@ -37,26 +26,22 @@ class Upstream(asyncio.Protocol):
 
     transport: asyncio.Transport
 
-    def __init__(self, caller: Caller, lateness: Lateness) -> None:
+    def __init__(self, caller: Client, lateness: Lateness) -> None:
         self._caller = caller
         self._lateness = lateness
         self._reply: heads.ReplyHead | None = None
-        self._chunks: httptools.HttpResponseParser | None = None
         self._asked = self._closed = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
 
-    def is_usable(self) -> bool:
-        """Anything to read on an idle connection is the server closing it, which the loop has yet to notice."""
-        return not (self._closed or sockets.is_readable(self.transport))
-
     def send(self, head: bytes, body: bytearray) -> None:
         self._to_head = head.startswith(b"HEAD ")
-        self._reply = self._chunks = None
+        self._reply = None
+        self._chunks: httptools.HttpResponseParser | None = None
         self._start = b""
         self._whole = self._surplus = False
-        if self._closed or self.transport.is_closing():
+        if self.transport.is_closing():
             self._broke("the server closed the connection without a reply")
         else:
             self._asked = True
