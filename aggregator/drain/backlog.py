@@ -5,7 +5,6 @@ frees its claims and another drain takes them. The scheduler retries a unit that
 """
 
 import logging
-import math
 import time
 from collections import deque
 from collections.abc import Callable, Collection
@@ -74,12 +73,11 @@ class Drain:
         self._queue: deque[Unit] = deque()
         self._scheduler = Scheduler(self._claim, units.TASK, _piece)
         self._claimed: dict[Unit, Lock | None] = {}
-        self._refused: dict[tuple[str, int], float] = {}  # since when another drain has held each claim
-        self._limits: dict[str, int] | None = None
+        self._refused: dict[Unit, float] = {}  # since when another drain has held each claim
+        self._wanted: set[Unit] | None = None  # all that come, if it follows
         self._left = 0  # units, as of the last refresh
         self._sized = False  # whether shards have been weighed for the present queue
         self._wary = False  # a unit's last drain died, perhaps of that unit
-        self._refreshed = -math.inf
 
     def run(
         self, stop: Callable[[], bool], follow: bool = False, watch: Callable[[Ledger], None] | None = None
@@ -88,7 +86,7 @@ class Drain:
         try:
             self._refresh(watch)
             if not follow:
-                self._limits = {name: account.writer.written for name, account in self.ledger.accounts.items()}
+                self._wanted = set(self.ledger.pending)
             while (self._left or (follow and not self.ledger.ended)) and not self.trouble and not stop():
                 self._step()
                 idle = not (self._queue or self._claimed)
@@ -109,11 +107,9 @@ class Drain:
         self.ledger.refresh()
         for account in self.ledger.accounts.values():
             account.tidy(self.folder.manifest.keep_text)
-        limits = self._limits
-        backlog = [unit for unit in self.ledger.pending if limits is None or unit.first < limits.get(unit.writer, 0)]
+        backlog = [unit for unit in self.ledger.pending if self._wanted is None or unit in self._wanted]
         self._queue = deque(unit for unit in backlog if unit not in self._claimed)
-        claims = {(unit.writer, unit.first) for unit in backlog}
-        self._refused = {claim: since for claim, since in self._refused.items() if claim in claims}
+        self._refused = {unit: self._refused[unit] for unit in self._refused.keys() & backlog}
         self._left = len(backlog)
         self._sized = False
         self._refreshed = time.monotonic()
@@ -140,7 +136,7 @@ class Drain:
             for outcome in workers.poll(0 if attempt else _TICK_S):
                 self._settle(outcome)
         elif not attempt:
-            unpatched.sleep(_TICK_S if not self._refused or self._limits is None else 0.002)
+            unpatched.sleep(_TICK_S if not self._refused or self._wanted is None else 0.002)
 
     def _count_here(self, attempt: Attempt[Unit]) -> Outcome:
         counter = self.folder.counter()
@@ -162,14 +158,13 @@ class Drain:
         blocks = shard_blocks(settings)
         if settings["shards"] is None:
             # A follower cannot know how much is to come.
-            blocks = scheduler.affordable(blocks, len(blocks) if self._limits is None else wanted)
+            blocks = scheduler.affordable(blocks, len(blocks) if self._wanted is None else wanted)
         if self._helps and len(blocks) == 1 and blocks[0].threads == 1:
             return None
         return Pool(blocks, units.SETUP, folder.job)
 
-    def _next_unit(self) -> Unit:
+    def _with_next(self, unit: Unit) -> Unit:
         """A drain that works alone and at full speed takes several as one, since each file of rows has a fixed cost."""
-        unit = self._queue.popleft()
         most = 0 if self._workers or self._pause or self.folder.slow or self._refused else journal.LARGEST_UNIT
         while both := self._queue and journal.joined(unit, self._queue[0], most):
             unit = both
@@ -178,7 +173,8 @@ class Drain:
 
     def _claim(self) -> Work[Unit] | None:
         while self._queue:
-            unit = self._next_unit()
+            first = self._queue.popleft()
+            unit = self._with_next(first)
             account = self.ledger.accounts[unit.writer]
             try:
                 abandoned = account.rows.was_claimed(unit.first)
@@ -187,7 +183,7 @@ class Drain:
                 self.trouble = describe(error)
                 return None
             now = time.monotonic()
-            if claim or now - self._refused.setdefault((unit.writer, unit.first), now) > _CLAIM_PATIENCE_S:
+            if claim or now - self._refused.setdefault(first, now) > _CLAIM_PATIENCE_S:
                 self._claimed[unit] = claim
                 if not self._counted(unit):
                     self._wary |= bool(abandoned and claim) and not self._local

@@ -40,28 +40,25 @@ class Throttle:
         self.budget = budget
         self._stop = stop
         self._threads = threads
-        self._since = time.perf_counter()
-        self._cpu = time.thread_time()
-        self._debt = 0.0
+        self._cpu = 0.0  # of the calling thread, as far as it is paid for
+        self._woke = self._due = time.perf_counter()
 
     def __call__(self) -> None:
-        if time.perf_counter() - self._since < _SLICE_S:
+        now = time.perf_counter()
+        if now - self._woke < _SLICE_S:
             return
         cpu = time.thread_time()
         # An engine's helper threads work only while this one does, so this bounds their time too.
-        self._debt += (cpu - self._cpu) * self._threads / self.budget - (time.perf_counter() - self._since)
-        self._debt = max(self._debt, 0)
+        self._due = max(now, self._due + (cpu - self._cpu) * self._threads / self.budget)
         self._cpu = cpu
-        while True:
-            if self._stop():
-                raise Stop
-            before = time.perf_counter()
-            unpatched.sleep(min(self._debt, 0.01) if self.budget < 1 else 0)
-            self._debt -= time.perf_counter() - before
-            if self._debt <= 0 or self.budget == 1:
-                break
-        self._since = time.perf_counter()
-        self._debt = min(self._debt, 0)
+        while not self._stop():
+            if self.budget == 1:
+                self._due = now
+            unpatched.sleep(min(self._due - now, 0.01))
+            now = self._woke = time.perf_counter()
+            if now >= self._due:
+                return
+        raise Stop
 
 
 def engine_threads() -> int:
@@ -100,7 +97,9 @@ class Lane:
         self._cache = cache
         self._cpu = lane_cpu(folder.settings["cpus"])
         self._stopping = self._loaded = self._warned = False
-        self._throttle: Throttle | None = None
+        self._throttle = Throttle(
+            folder.settings["live_budget"], self._is_stopping, 1 if in_shard else engine_threads()
+        )
         self._shard: Preloaded | None = None
         self._thread = threads.Thread(self._run, "tokenlane-lane")
 
@@ -114,15 +113,12 @@ class Lane:
 
     def hurry(self, on: bool) -> None:
         """Lift the budget while a drain waits for the unit that the lane holds."""
-        if self._throttle:
-            self._throttle.budget = 1.0 if on else self._folder.settings["live_budget"]
+        self._throttle.budget = 1.0 if on else self._folder.settings["live_budget"]
 
     def _run(self) -> None:
         try:
             if not self._in_shard:
                 pin_thread(self._cpu)
-            helpers = 1 if self._in_shard else engine_threads()
-            self._throttle = Throttle(self._folder.settings["live_budget"], self._is_stopping, helpers)
             gil.pause.set(self._breathe)
             rest = 0.1
             while not self._stopping:
@@ -160,8 +156,7 @@ class Lane:
 
     def _breathe(self) -> None:
         with suppress(Stop):
-            if self._throttle:
-                self._throttle()
+            self._throttle()
 
     def stop(self) -> None:
         self._stopping = True
