@@ -215,7 +215,7 @@ class Client(asyncio.Protocol):
         if reply.status < 200:
             return self._unsent(heads.write(reply.first_line, headers)) if request.version == "1.1" else b""
         request.status = reply.status
-        request.keep &= reply.framed
+        request.keep &= bool(reply.framing)
         self._exchange.answered(reply.status, heads.value(headers, b"content-encoding").decode("latin-1"))
         if location := heads.value(headers, b"location"):
             request.location = self._shared.redirects.inside(location, request.path)

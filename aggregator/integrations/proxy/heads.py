@@ -16,6 +16,7 @@ _HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-connection proxy-authenticate proxy-authorization te upgrade".split()
 )
 FRAMING = frozenset({b"content-length", b"transfer-encoding"})
+CHUNKED = b"Transfer-Encoding: chunked\r\n"
 START = b"HTTP/1."  # of every reply that a client gets
 
 _ORIGIN = re.compile(rb"^\w+://[^/?]*/?")
@@ -52,14 +53,8 @@ class ReplyHead(msgspec.Struct):
     first_line: bytes
     status: int
     headers: Headers
-    chunked: bool = False
-    length: int | None = None
+    framing: bytes = b""  # a header's line that says where its body ends; with none, it ends with the connection
     keep: bool = False  # whether the server takes another request on this connection
-
-    @property
-    def framed(self) -> bool:
-        """Otherwise its body ends with the connection."""
-        return self.chunked or self.length is not None
 
 
 def value(headers: Headers, name: bytes) -> bytes:
@@ -85,12 +80,12 @@ def read_reply(head: bytes, to_head: bool) -> ReplyHead:
     if found.status == 101:
         raise ValueError("it switches protocols")
     if to_head or found.status < 200 or found.status in (204, 304):
-        found.length = 0
+        found.framing = b"Content-Length: 0\r\n"
     else:
-        _settle_length(found)
+        _settle_framing(found)
     options = listed(found.headers, b"connection")
     persistent = parts[1] == b"1" or b"keep-alive" in options
-    found.keep = found.framed and persistent and b"close" not in options
+    found.keep = bool(found.framing) and persistent and b"close" not in options
     return found
 
 
@@ -100,17 +95,17 @@ def _field(line: bytes) -> tuple[bytes, bytes]:
     raise ValueError("a header is malformed")
 
 
-def _settle_length(found: ReplyHead) -> None:
+def _settle_framing(found: ReplyHead) -> None:
     """Settle where the body ends, and leave one header that says so (RFC 9112, section 6.3)."""
     codings = listed(found.headers, b"transfer-encoding")
     lengths = listed(found.headers, b"content-length")
     if codings:
-        found.chunked = codings[-1] == b"chunked"
+        found.framing = CHUNKED if codings[-1] == b"chunked" else b""
         found.headers = _without(found.headers, {b"content-length"})
     elif lengths:
         if len(set(lengths)) > 1 or not lengths[0].isdigit():
             raise ValueError("its Content-Length is not one number")
-        found.length = int(lengths[0])
+        found.framing = b"Content-Length: %b\r\n" % lengths[0]
         if len(lengths) > 1:
             found.headers = [*_without(found.headers, {b"content-length"}), (b"Content-Length", lengths[0])]
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import re
-import sys
 from time import monotonic_ns
 from typing import TYPE_CHECKING, cast
 
@@ -18,7 +17,6 @@ if TYPE_CHECKING:
     from aggregator.integrations.proxy.client import Client
 
 _HEAD_END = re.compile(rb"\n\r?\n")
-_CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 
 
 class Upstream(asyncio.Protocol):
@@ -38,9 +36,9 @@ class Upstream(asyncio.Protocol):
     def send(self, head: bytes, body: bytearray) -> None:
         self._to_head = head.startswith(b"HEAD ")
         self._reply = None
-        self._chunks: httptools.HttpResponseParser | None = None
+        self._parser: httptools.HttpResponseParser | None = None  # of the body
         self._start = b""
-        self._whole = self._surplus = False
+        self._whole = self._surplus = self._is_chunked = False
         if self.transport.is_closing():
             self._broke("the server closed the connection without a reply")
         else:
@@ -53,7 +51,7 @@ class Upstream(asyncio.Protocol):
             unfinished = self._asked or self.transport.get_write_buffer_size()
             self._asked = False
             self._closed = True
-            self._chunks = None
+            self._parser = None  # which refers back to this
             if unfinished:
                 self.transport.abort()
             else:
@@ -81,16 +79,14 @@ class Upstream(asyncio.Protocol):
         try:
             if not self._reply:
                 head, data = self._begin(data)
-            if self._chunks:
-                self._chunks.feed_data(data)
-            elif self._reply:
-                data = self._take(data)
+            if self._parser:
+                self._parser.feed_data(data)
         except (ValueError, httptools.HttpParserError) as error:
             if not self._whole:
                 self._broke(f"the server's reply is not valid HTTP ({describe(error)})")
                 return
             self._surplus = True
-        self._caller.transport.write(head + data)
+        self._caller.transport.write(head + (data if self._is_chunked else self._body))
         if self._body:
             self._caller.body(self._body, now)
         if self._whole:
@@ -106,22 +102,13 @@ class Upstream(asyncio.Protocol):
             passed += self._caller.head(reply)
             if reply.status >= 200:
                 self._reply = reply
-                self._left = sys.maxsize if reply.length is None else reply.length
-                if reply.chunked:
-                    self._chunks = httptools.HttpResponseParser(self)
-                    self._chunks.feed_data(_CHUNKED)
+                self._is_chunked = reply.framing == heads.CHUNKED
+                self._parser = httptools.HttpResponseParser(self)
+                self._parser.feed_data(b"HTTP/1.1 200 OK\r\n%b\r\n" % reply.framing)  # it might refuse the real head
                 return passed, self._start
         if len(self._start) > heads.MAX_BYTES:
             raise ValueError("its head has no end")
         return passed, b""
-
-    def _take(self, data: bytes) -> bytes:
-        """Return as much of a read as belongs to a body that is not chunked."""
-        self._body = data[: self._left]
-        self._left -= len(self._body)
-        self._whole = not self._left
-        self._surplus = len(data) > len(self._body)
-        return self._body
 
     def _end(self, now: int) -> None:
         assert self._reply
@@ -141,7 +128,7 @@ class Upstream(asyncio.Protocol):
             self.close()
             if self._reply:  # else it is new, and `send` will tell
                 self._caller.dismissed()
-        elif self._reply and not self._reply.framed:
+        elif self._reply and not self._reply.framing:
             self._end(monotonic_ns())
         else:
             when = "in the middle of its reply" if self._reply or self._start else "without a reply"
