@@ -58,8 +58,8 @@ def whole_1(data: bytes) -> int:
     count = position = 0
     while position <= len(data):
         position += HEAD.size + int.from_bytes(data[position : position + 4], "little")
-        count += position <= len(data)
-    return count
+        count += 1
+    return count - 1  # the last runs past the end
 
 
 def split_1(segment: int, offset: int, length: int, count: int) -> Iterator[Stored]:

@@ -34,14 +34,18 @@ def pack(records: list[bytes], position: int, places: Places) -> list[bytes | by
     blocks = bytearray(padding)
     stored = bytearray()
     for encoded in records:
-        stored += _shortened(encoded, position, len(stored), places, blocks) if len(encoded) >= _BLOCK else encoded
+        if len(encoded) < _BLOCK:
+            stored += encoded
+        else:
+            _add_shortened(encoded, position, places, blocks, stored)
     compressed = zstandard.ZstdCompressor(1).compress(stored)
     if len(blocks) == padding:
         blocks.clear()
     return [_PREFIX.pack(len(blocks), len(compressed), xxh3_64_intdigest(compressed)), blocks, compressed]
 
 
-def _shortened(encoded: bytes, unit: int, at: int, places: Places, blocks: bytearray) -> bytes:
+def _add_shortened(encoded: bytes, unit: int, places: Places, blocks: bytearray, stored: bytearray) -> None:
+    """Add a record to `stored`, with extents for its leading blocks. Those that are first resent go to `blocks`."""
     length, _, _, size = HEAD.unpack_from(encoded)
     view = memoryview(encoded)[HEAD.size :]
     keys = [xxh3_128_intdigest(view[start : start + _BLOCK]) for start in range(0, size - _BLOCK + 1, _BLOCK)]
@@ -63,10 +67,11 @@ def _shortened(encoded: bytes, unit: int, at: int, places: Places, blocks: bytea
         following = place + _BLOCK, origin, offset + _BLOCK
         shared += _BLOCK
     table = b"".join(starmap(_EXTENT.pack, extents))
-    for number, key in enumerate(keys[shared // _BLOCK :]):
-        places.setdefault(key, (unit, at + HEAD.size + len(table) + number * _BLOCK, None))
     checksum = xxh3_64_intdigest(view[:shared]) if shared else 0
-    return HEAD.pack(length - shared + len(table), checksum, len(extents), size - shared) + table + view[shared:]
+    stored += HEAD.pack(length - shared + len(table), checksum, len(extents), size - shared) + table
+    for number, key in enumerate(keys[shared // _BLOCK :]):
+        places.setdefault(key, (unit, len(stored) + number * _BLOCK, None))
+    stored += view[shared:]
 
 
 def _inflating(segment: int, position: int) -> io.BufferedReader | None:

@@ -38,7 +38,7 @@ class Reuse(msgspec.Struct):
     repeats: Mask  # an earlier request had the same prompt
 
 
-def words(column: pa.ChunkedArray) -> tuple[Words, Small]:
+def _words(column: pa.ChunkedArray) -> tuple[Words, Small]:
     """Return the u64 of a binary column, and where each row's begin, with the end of the last."""
     values = pa.concat_arrays([_NO_BYTES, *column.fill_null(b"").chunks])  # a new array, which is no slice of another
     _, offsets, data = values.buffers()
@@ -59,8 +59,8 @@ def scopes(rows: pa.Table) -> Words:
 
 
 def _scoped(column: pa.ChunkedArray, scope: Words) -> tuple[memoryview, Small]:
-    """As `words`, with each row's set apart by its scope."""
-    hashes, starts = words(column)
+    """As `_words`, with each row's set apart by its scope."""
+    hashes, starts = _words(column)
     return (hashes ^ scope.repeat(np.diff(starts))).data, starts
 
 
@@ -88,7 +88,7 @@ class _Requests(NamedTuple):
 
 
 def _facts(rows: pa.Table) -> _Requests:
-    marks, starts = words(rows["marks"])
+    marks, starts = _words(rows["marks"])
     inputs = _inputs(rows)
     scope = inputs ^ whole(rows, "cache_scope").view(np.uint64)
     shift = shifts(rows)
@@ -187,7 +187,7 @@ def previous_turns(read: Read) -> tuple[Ints, Ints] | None:
 
     Where several earlier requests had the same messages, each gets its own next turn, the latest first.
     """
-    if not any((np.diff(words(rows["message_hashes"])[1]) > 1).any() for rows in read(["message_hashes"])):
+    if not any((np.diff(_words(rows["message_hashes"])[1]) > 1).any() for rows in read(["message_hashes"])):
         return None
     rows = pa.concat_tables(read(["message_hashes", "source", "start_ns", "clock_offset_ns"]))
     hashes, starts = _scoped(rows["message_hashes"], _inputs(rows))
