@@ -59,7 +59,7 @@ def query(
     if any(source.folder.scratch for source in sources.sources):
         with database.query(members, "select problem from problems where status = 'unreadable'") as reader:
             unreadable = reader.read_all()["problem"]
-    if len(unreadable):
+    if unreadable:
         common.say(f"warning: {len(unreadable):,} unreadable ({unreadable[0]}); the query 'from problems' lists them")
     if sql is None:
         columns = _BRIEF if form == "table" and wanted is None else _WHOLE
@@ -68,15 +68,14 @@ def query(
         )
     only = after_warmup(members, {"warmup": warmup})
     with database.query(members, sql, [] if wanted is None else [mend(wanted)], only, batch_rows=_BATCH_ROWS) as reader:
-        rows = chain.from_iterable(map(database.as_dicts, reader))
+        rows: Rows = chain.from_iterable(map(database.as_dicts, reader))
         if wanted is not None:
-            found = list(rows)
-            if not found:
+            rows = list(rows)
+            if not rows:
                 raise BadQuery(f"no counted request{' after the warm-up' if warmup else ''} has the id {wanted!r}")
-            rows = chain(found)
         printers = {"table": _table if wanted is None else _cards, "jsonl": _jsonl, "csv": _csv}
         printers[form](reader.schema.names, rows)
-    raise typer.Exit(common.INCOMPLETE if backlog or len(unreadable) else 0)
+    raise typer.Exit(common.INCOMPLETE if backlog or unreadable else 0)
 
 
 def _text(value: Any) -> str:

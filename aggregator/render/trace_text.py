@@ -1,6 +1,6 @@
 """One request in a terminal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from statistics import median
 
 from msgspec.structs import astuple
@@ -26,6 +26,16 @@ _EDGE = 3
 _ATTEMPTS = 10
 _BEFORE = 22  # characters
 _NAME = 14
+
+
+def _ms(value: float | None) -> str:
+    return "none" if value is None else f"{number(value)} ms"
+
+
+def _under(label: str, texts: Iterable[str]) -> Iterator[Line]:
+    for text in texts:
+        yield label, text
+        label = ""
 
 
 def _count(tokens: int | None, source: str | None, server: int | None, parts: dict[str, int | None]) -> str:
@@ -58,9 +68,9 @@ def _wait(row: Row, waiting: Waiting | None) -> Iterator[str]:
     told = {"in the server's queue": row.queue_ms, "of prefill": row.prefill_ms}
     parts = {what: ms for what, ms in told.items() if ms is not None}
     rest = (row.ttft_ms or 0) - sum(parts.values())
-    if parts and rest > 0:
-        parts["elsewhere"] = rest
     if parts:
+        if rest > 0:
+            parts["elsewhere"] = rest
         yield ", ".join(f"{number(ms)} ms {what}" for what, ms in parts.items())
     if waiting and waiting.requests:
         others = some(waiting.requests, "other prompt")
@@ -86,8 +96,14 @@ def _facts(data: TraceData) -> Iterator[Line]:
     row = data.request
     ending = [row.status, f"HTTP {row.http_status}" if row.http_status else None, row.finish_reason]
     yield "Status", ", ".join(filter(None, ending))
-    names = ("Model", row.model), ("Server's id", row.response_id)
-    for label, text in (("Error", row.error), ("Problem", row.problem), ("Note", row.note), *names):
+    texts = {
+        "Error": row.error,
+        "Problem": row.problem,
+        "Note": row.note,
+        "Model": row.model,
+        "Server's id": row.response_id,
+    }
+    for label, text in texts.items():
         if text:
             yield label, text
     if row.tags:
@@ -102,16 +118,14 @@ def _facts(data: TraceData) -> Iterator[Line]:
     yield "OSL", _count(row.osl, row.osl_source, row.server_osl, parts)
     if row.drafted_tokens is not None:
         yield "", f"the server drafted {some(row.drafted_tokens, 'token')}, and accepted {row.accepted_tokens:,}"
-    yield "TTFT", "none" if row.ttft_ms is None else f"{number(row.ttft_ms)} ms"
-    yield from (("", text) for text in _wait(row, data.waiting))
-    yield "E2E", "none" if row.e2e_ms is None else f"{number(row.e2e_ms)} ms"
-    yield from (("" if at else "TPOT", text) for at, text in enumerate(_tpot(row, data.tpot)))
+    yield from _under("TTFT", [_ms(row.ttft_ms), *_wait(row, data.waiting)])
+    yield "E2E", _ms(row.e2e_ms)
+    yield from _under("TPOT", _tpot(row, data.tpot))
     gaps = [chunk.gap_ms or 0 for chunk in data.chunks[1:]]
-    usual = f", with a median gap of {number(median(gaps))} ms" if gaps else ""
+    usual = f", with a median gap of {_ms(median(gaps))}" if gaps else ""
     yield "Chunks", f"{len(data.chunks):,}{usual}" if data.chunks else "none with a time"
-    for at, it in enumerate(data.stalls):
-        text = f"{number(it.gap_ms)} ms before chunk {it.number:,}, which came at {number(it.at_ms)} ms"
-        yield "" if at else "Longest stalls", text
+    stalls = (f"{_ms(it.gap_ms)} before chunk {it.number:,}, which came at {_ms(it.at_ms)}" for it in data.stalls)
+    yield from _under("Longest stalls", stalls)
 
 
 def _chunks(data: TraceData) -> Table:
@@ -143,8 +157,11 @@ def _attempts(attempts: list[Attempt], full: bool) -> Iterator[Line]:
 
 def render(data: TraceData) -> RenderableType:
     row = data.request
-    parts: list[RenderableType] = [wrapped(f"Request {row.id} of {row.source}", style="bold"), ""]
-    parts.append(lines([*_facts(data)]))
+    parts: list[RenderableType] = [
+        wrapped(f"Request {row.id} of {row.source}", style="bold"),
+        "",
+        lines([*_facts(data)]),
+    ]
     if len(data.attempts) > 1:
         parts += ["", lines([*_attempts(data.attempts, data.full)])]
     if data.parting:

@@ -38,37 +38,37 @@ def _conversations(rows: RowSet) -> Ints:
 
 def _turns(rows: RowSet, owners: Ints) -> Ints:
     """Return each request's turn, or -1: the number in its tag, or else its place in its conversation."""
-    given = np.full(len(owners), -1)
     tag = _tag(rows, TURN_NAMES)
     if tag is not None:
-        given = pc.fill_null(pc.if_else(pc.match_substring_regex(tag, "^[0-9]{1,9}$"), tag, "-1"), "-1")
-        given = given.cast(pa.int64()).to_numpy().copy()
-    if (given[owners > 0] >= 0).all():
-        return given
+        numerals = pc.if_else(pc.match_substring_regex(tag, "^[0-9]{1,9}$"), tag, None)
+        given: Ints = numerals.cast(pa.int64()).fill_null(-1).to_numpy()
+        if (given[owners > 0] >= 0).all():
+            return given
     order = np.lexsort((whole(rows.table, "start_ns"), owners))
-    ids = coded(rows.column("id"))[order]
     own = owners[order]
-    ok = is_ok(rows.table)[order]
-    retries = np.append(False, (own[1:] == own[:-1]) & (ids[1:] == ids[:-1]) & ~ok[:-1])
-    begun = np.cumsum(~retries)
-    given[order] = np.where(own > 0, begun - begun[own.searchsorted(own)] + 1, -1)
-    return given
+    is_new = (np.diff(coded(rows.column("id"))[order]) != 0) | is_ok(rows.table)[order[:-1]]  # and so no retry
+    begun = np.append(0, is_new.cumsum())
+    found = np.empty_like(owners)
+    found[order] = np.where(own > 0, begun - begun[own.searchsorted(own)] + 1, -1)
+    return found
 
 
 def survey(rows: RowSet) -> None:
     """Note each row's conversation and turn. It comes before any selection, which could hide the earlier turns."""
     if not rows.tag_names().isdisjoint(NAMES + TURN_NAMES):
         owners = _conversations(rows)
-        rows.conversations = owners, _turns(rows, owners), np.bincount(owners)[owners]
+        turns = _turns(rows, owners)
     elif found := reuse.previous_turns(partial(batches, rows.members)):
         owners, turns = (values[rows.row_numbers] for values in _chained(*found))
-        rows.conversations = owners, turns, np.bincount(owners)[owners]
+    else:
+        return
+    rows.conversations = owners, turns, np.bincount(owners)[owners]
 
 
 def _chained(order: Ints, previous: Ints) -> tuple[Ints, Ints]:
     """Return each row's conversation and turn. A chat that follows none begins a conversation."""
-    owners = np.zeros(len(previous), np.int64)
-    turns = np.full(len(previous), -1)
+    owners = np.zeros_like(previous)
+    turns = np.full_like(previous, -1)
     owners[order] = order + 1
     turns[order] = 1
     for row in order[previous[order] >= 0].data:
@@ -77,20 +77,19 @@ def _chained(order: Ints, previous: Ints) -> tuple[Ints, Ints]:
     return owners, turns
 
 
-def _by_turn(rows: RowSet, turns: Ints) -> list[Turn]:
+def _by_turn(rows: RowSet, turns: Ints, listed: list[int]) -> list[Turn]:
     table = rows.table.select(_OF_TURNS)
     summarize = rows.summarizer()
-    listed = np.unique(turns[turns >= 0]).tolist()
     found = []
-    for turn in listed[:_MOST_TURNS]:
-        and_later = len(listed) > _MOST_TURNS and turn == listed[_MOST_TURNS - 1]
+    for place, turn in enumerate(listed[:_MOST_TURNS], 1):
+        and_later = place == _MOST_TURNS < len(listed)
         own = table.filter(turns >= turn if and_later else turns == turn)
-        ok = is_ok(own)
-        isl = summarize(numbers(own, "isl")[ok], whole=True)
-        osl = summarize(numbers(own, "osl")[ok], whole=True)
-        ttft_ms = summarize(numbers(own, "ttft_ms")[ok])
+        ok = own.filter(is_ok(own))
+        isl = summarize(numbers(ok, "isl"), whole=True)
+        osl = summarize(numbers(ok, "osl"), whole=True)
+        ttft_ms = summarize(numbers(ok, "ttft_ms"))
         shares = SHARES["cache_hit_rate"].of(own), SHARES["reusable_rate"].of(own)
-        found.append(Turn(turn, and_later, len(own), int(ok.sum()), *shares, isl, osl, ttft_ms))
+        found.append(Turn(turn, and_later, len(own), len(ok), *shares, isl, osl, ttft_ms))
     return found
 
 
@@ -122,8 +121,9 @@ def figures(rows: RowSet) -> Conversations | None:
     if not rows.conversations:
         return None
     owners, turns, sizes = (values[rows.in_survey] for values in rows.conversations)
-    if len(np.unique(turns[turns >= 0])) < 2:
+    listed = np.unique(turns[turns >= 0]).tolist()
+    if len(listed) < 2:
         return None
     is_whole = np.bincount(owners)[owners] == sizes
     owners = np.unique(np.append(0, owners * is_whole), return_inverse=True)[1][1:]
-    return Conversations(_by_turn(rows, turns), _whole(rows, owners) if owners.any() else None)
+    return Conversations(_by_turn(rows, turns, listed), _whole(rows, owners) if owners.any() else None)

@@ -1,5 +1,6 @@
 """A run as a trace with no text, in the format of Mooncake's FAST '25 release."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import count
 
@@ -9,7 +10,7 @@ from msgspec import Struct
 
 from aggregator.report.row_set import batches
 from aggregator.store import reuse
-from aggregator.store.columns import present, shifts, whole
+from aggregator.store.columns import shifts, whole
 from aggregator.store.union import Member
 from shards.engines.prints import STEP
 
@@ -41,30 +42,27 @@ class Trace:
         self.unshared = sum(request.hashes is None for request in self._requests)
 
     def _add(self, rows: pa.Table) -> None:
-        marks, starts = reuse.words(rows["marks"])
-        scopes = reuse.scopes(rows)
-        prompts = whole(rows, "prompt_hash")
-        is_known = present(rows, "prompt_hash")
-        usable = present(rows, "start_ns") & present(rows, "isl")
-        self.left_out += len(rows) - int(usable.sum())
-        facts = np.column_stack([whole(rows, "start_ns") + shifts(rows), whole(rows, "isl"), whole(rows, "osl")])
-        for at in np.flatnonzero(usable):
-            start, isl, osl = facts[at].tolist()
+        starts = whole(rows, "start_ns") + shifts(rows)
+        for row, start, scope in zip(rows.to_pylist(), starts.tolist(), reuse.scopes(rows), strict=True):
+            isl = row["isl"]
+            if row["start_ns"] is None or isl is None:
+                self.left_out += 1
+                continue
             hashes = None
-            if is_known[at]:
+            if row["prompt_hash"] is not None:
                 # A block takes the first hash that covers all of it: a mark, or that of the whole prompt.
-                covering = np.append(marks[starts[at] : starts[at] + isl // STEP], np.uint64(prompts[at]))
-                ends = np.arange(self._block, isl + self._block, self._block).clip(max=isl)
-                hashes = covering[(ends - 1) // STEP] ^ ends.astype(np.uint64) ^ scopes[at]
-            self._requests.append(_Request(start, isl, osl, hashes))
+                covering = row["marks"][: isl // STEP * 8] + row["prompt_hash"].to_bytes(8, "little")
+                ends = np.minimum(np.arange(self._block, isl + self._block, self._block, np.uint64), isl)
+                hashes = np.frombuffer(covering, np.uint64)[(ends - 1) // STEP] ^ ends ^ scope
+            self._requests.append(_Request(start, isl, row["osl"] or 0, hashes))
 
     def lines(self) -> Iterator[Line]:
         """Ids are numbered as they first appear."""
         numbers = count()
-        ids: dict[int, int] = {}
+        ids: dict[int, int] = defaultdict(numbers.__next__)
         for request in self._requests:
             if request.hashes is None:
                 own = [next(numbers) for _ in range(0, request.isl, self._block)]
             else:
-                own = [ids[it] if it in ids else ids.setdefault(it, next(numbers)) for it in request.hashes.tolist()]
+                own = [ids[it] for it in request.hashes.tolist()]
             yield Line((request.start_ns - self._requests[0].start_ns) // 10**6, request.isl, request.osl, own)

@@ -130,8 +130,11 @@ def _message(name: str, item: Any) -> Passage:
 def _prompt(body: Json) -> list[Passage]:
     found = []
     for name in filter(body.get, _PROMPT):
-        several = isinstance(body[name], list) and isinstance(body[name][0], dict | str)
-        found += [_message(name, item) for item in (body[name] if several else [body[name]])]
+        match body[name]:
+            case [dict() | str(), *_] as items:
+                found += [_message(name, item) for item in items]
+            case item:
+                found.append(_message(name, item))
     return [_message("body", body)] if body and not found else found
 
 
