@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import re
 from time import monotonic_ns
-from typing import TYPE_CHECKING, cast
+from typing import Protocol, cast
 
 import httptools
 
@@ -13,10 +13,21 @@ from aggregator.integrations.proxy import heads
 from aggregator.integrations.proxy.lateness import Lateness
 from shards.errors import describe
 
-if TYPE_CHECKING:
-    from aggregator.integrations.proxy.client import Client
-
 _HEAD_END = re.compile(rb"\n\r?\n")
+
+
+class Caller(Protocol):
+    transport: asyncio.Transport
+
+    def head(self, reply: heads.ReplyHead) -> bytes: ...
+
+    def body(self, data: bytes, t_ns: int) -> None: ...
+
+    def replied(self, t_ns: int) -> None: ...
+
+    def broken(self, why: str) -> None: ...
+
+    def dismissed(self) -> None: ...
 
 
 class Upstream(asyncio.Protocol):
@@ -24,7 +35,7 @@ class Upstream(asyncio.Protocol):
 
     transport: asyncio.Transport
 
-    def __init__(self, caller: Client, lateness: Lateness) -> None:
+    def __init__(self, caller: Caller, lateness: Lateness) -> None:
         self._caller = caller
         self._lateness = lateness
         self._reply: heads.ReplyHead | None = None
