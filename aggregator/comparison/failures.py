@@ -10,10 +10,11 @@ from scipy import special
 
 from aggregator.comparison import noise
 from aggregator.comparison.results import Change, Failures, Share, Verdict
+from aggregator.figures.metrics import ratio
 from aggregator.report.outcomes import cut_by_the_end
 from aggregator.report.results import Figures
 from aggregator.report.row_set import RowSet
-from aggregator.store.columns import Mask, equals, timed, whole
+from aggregator.store.columns import Mask, equals
 
 _CHANCE = (1 - noise.CONFIDENCE) / 2
 
@@ -25,7 +26,7 @@ class Count(msgspec.Struct, frozen=True):
 
     @property
     def share(self) -> float | None:
-        return self.bad / self.requests if self.requests else None
+        return ratio(self.bad, self.requests)
 
 
 class Counts(msgspec.Struct, frozen=True):
@@ -48,10 +49,11 @@ def count(bad: Mask) -> Count:
 
 def counts(rows: RowSet, figures: Figures) -> Counts:
     """A request that is unfinished because its test ended is no failure. One that the runner gave up on earlier is."""
-    table = rows.table
-    cancelled = equals(table, "status", "unfinished") & timed(table) & (not figures.unpooled) & ~cut_by_the_end(table)
-    order = whole(table, "start_ns").argsort(kind="stable")
-    return Counts(count(equals(table, "status", "failed")[order]), count(cancelled[order]))
+    cancelled = (
+        equals(rows.table, "status", "unfinished") & rows.placed & (not figures.unpooled) & ~cut_by_the_end(rows)
+    )
+    order = rows.starts.argsort(kind="stable")
+    return Counts(count(equals(rows.table, "status", "failed")[order]), count(cancelled[order]))
 
 
 def rose(a: Count, b: Count) -> bool:
@@ -59,7 +61,7 @@ def rose(a: Count, b: Count) -> bool:
     if b.bad * a.requests <= a.bad * b.requests:
         return False
     bad_a, all_a, bad_b, all_b = (round(n / a.clump) for n in (a.bad, a.requests, b.bad, b.requests))
-    in_b = np.arange(max(0, bad_a + bad_b - all_a), min(bad_a + bad_b, all_b) + 1)
+    in_b = np.arange(bad_a + bad_b + 1)  # an impossible split gets a chance of 0
     in_a = bad_a + bad_b - in_b
     chances = special.softmax(-special.gammaln(np.array([in_a, all_a - in_a, in_b, all_b - in_b]) + 1).sum(axis=0))
     return bool(chances[in_b > bad_b].sum() + chances[in_b == bad_b].sum() / 2 < _CHANCE)

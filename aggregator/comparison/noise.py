@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 from scipy import fft, special
 
+from aggregator.report.flow import padded, spread
 from aggregator.store.columns import Floats
 
 CONFIDENCE = 0.95
@@ -73,9 +74,6 @@ class Sample:
         self._scores = special.ndtri((ordered.cumsum() - ordered / 2) / len(values))
         self._doubt_of_median = self._doubt(0.5, float(np.interp(0, self._scores, self._sorted)))
 
-    def __len__(self) -> int:
-        return len(self._values)
-
     def mean(self, value: float) -> Estimate:
         """`value` is the report's own figure, here and below, so that the two never disagree."""
         reach = margin((self._values - value) * self._weights, self._waves)
@@ -124,7 +122,7 @@ def rate(value: float, starts: Floats, ends: Floats, amounts: Floats) -> Estimat
     life = float(np.median(ends - starts))
     last_start = float(starts.max())
     if last_start - life > window / 3:  # else the run is mostly filling and emptying
-        flow = np.diff(done_by(np.linspace(life, last_start, blocks + 1), starts, ends, amounts))
+        flow = spread(padded(np.linspace(life, last_start, blocks + 1)), starts, ends, amounts)[1:-1]
         # Spreading a request over its life erases the waves that are shorter than that.
         flows.append((flow, min(len(ends) // 2, max(3, int(last_start / (life or 1e-9)) - 1))))
     drifts = [margin(flow, waves) / flow.mean() for flow, waves in flows if flow.mean() > 0]
@@ -140,17 +138,6 @@ def rate(value: float, starts: Floats, ends: Floats, amounts: Floats) -> Estimat
     straggler = max(3 * (last[1:] - last[0]).mean(), 1.5 * (last[-1] - last[0]))
     ratio = math.exp(min(math.hypot(drift, straggler / window), 50))
     return Estimate(value, value / ratio, value * ratio)
-
-
-def done_by(times: Floats, starts: Floats, ends: Floats, amounts: Floats) -> Floats:
-    """Return how much is done by each of some rising times, where each request works evenly through its amount."""
-    lives = np.maximum(ends - starts, (times[-1] - times[0]) * 1e-7)
-    done = np.zeros(len(times))
-    for corners, slopes in ((starts, amounts / lives), (starts + lives, -amounts / lives)):
-        places = times.searchsorted(corners)
-        slope, offset = (np.bincount(places, part, len(times) + 1)[:-1].cumsum() for part in (slopes, slopes * corners))
-        done += slope * times - offset
-    return done
 
 
 def change(a: Estimate, b: Estimate) -> tuple[float, float]:

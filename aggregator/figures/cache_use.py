@@ -27,8 +27,6 @@ class Finding(msgspec.Struct):
 
 def judge(rows: pa.Table, settled: Small) -> Finding:
     """`settled` is what each request could reuse of prompts that the server had finished reading."""
-    if rows["cached_tokens"].null_count == len(rows):
-        return Finding(None, np.empty(0))
     cached = numbers(rows, "cached_tokens")
     reusable = numbers(rows, "reusable_tokens")
     known = is_ok(rows) & (cached >= 0) & (reusable >= 0)
@@ -42,8 +40,8 @@ def judge(rows: pa.Table, settled: Small) -> Finding:
     if extra.sum() - min(extra.max(), _OPENING) > enough:
         return Finding("warm", extra)
     block = cached[known & (cached > 0)].min(initial=_LARGEST_BLOCK)
-    expected = np.where(known, settled // block * block, 0)
-    lost = np.where(known, np.maximum(expected - cached, 0), 0)
+    expected = settled // block * block * known
+    lost = np.fmax(expected - cached, 0) * known
     if lost.sum() > max(_LOST * expected.sum(), enough):
         return Finding("missed", lost)
     # A server that reused nothing may have no cache, or blocks that are longer than what these prompts share.

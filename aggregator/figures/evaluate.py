@@ -1,5 +1,7 @@
 """From stored rows to each request's metrics, under one definition. A report and the live lane both start here."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -38,8 +40,8 @@ _AS_STORED = [
 _ERROR_LENGTH = 200
 
 
-def evaluate(rows: pa.Table, counts: str, definition: str) -> pa.Table:
-    """`rows` has the columns in READ. Times come back on the axis that all writers share."""
+def evaluate(rows: pa.Table, counts: str, definition: str, more: Sequence[str] = ()) -> pa.Table:
+    """`rows` has the columns in READ, and `more` to keep. Times come back on the axis that all writers share."""
     # The audit's counts, before anything replaces them. Some estimates are the client's own count too.
     own = (numbers(rows, "tool_call_tokens") > 0) | marked(rows, Code.TEXT_TOO_LONG)
     own &= equals(rows, "osl_source", "estimate")
@@ -57,7 +59,7 @@ def evaluate(rows: pa.Table, counts: str, definition: str) -> pa.Table:
     shift = shifts(rows)
     return pa.table(
         {
-            **{name: rows[name] for name in (*_AS_STORED, *OF_REQUESTS) if name not in derived},
+            **{name: rows[name] for name in (*_AS_STORED, *OF_REQUESTS, *more) if name not in derived},
             **{name: as_column(values) for name, values in derived.items()},
             **{name: pc.add(rows[name], shift) for name in ("start_ns", "end_ns")},
             "shift_ns": shift,

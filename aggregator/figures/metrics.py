@@ -48,9 +48,8 @@ def _hidden_reasoning(rows: pa.Table) -> Floats:
 
 
 def _requested(rows: pa.Table) -> Floats:
-    choices = np.maximum(whole(rows, "choices"), whole(rows, "requested_choices"))
-    asked: Floats = numbers(rows, "max_tokens") * choices.clip(1)
-    return asked
+    choices: Floats = np.maximum(whole(rows, "choices"), whole(rows, "requested_choices")).clip(1)
+    return numbers(rows, "max_tokens") * choices
 
 
 def _reusable(rows: pa.Table) -> Floats:
@@ -165,11 +164,14 @@ def total(amounts: Floats) -> float | None:
     return None if np.isnan(amounts).all() else float(np.nansum(amounts))
 
 
+def ratio(part: float | None, whole: float | None) -> float | None:
+    return part / whole if whole and part is not None else None
+
+
 def rates(window_ns: float | None, totals: Mapping[str, float | None]) -> dict[str, float | None]:
     """`totals` are by the names of RATES."""
-    seconds = None if window_ns is None else window_ns / 1e9
-    known = {name: amount / seconds for name, amount in totals.items() if seconds and amount is not None}
-    return {"duration_s": seconds, **dict.fromkeys(RATES), **known}
+    seconds = ratio(window_ns, 1e9)
+    return {"duration_s": seconds} | {name: ratio(totals.get(name), seconds) for name in RATES}
 
 
 def tally(rows: pa.Table) -> dict[str, int]:
@@ -199,8 +201,6 @@ class Share(msgspec.Struct, frozen=True):
         return part, of, is_ok(rows) & (part >= 0) & (of > 0)
 
     def of(self, rows: pa.Table) -> float | None:
-        if rows[self.part].null_count == len(rows):
-            return None
         part, of, known = self.amounts(rows)
         return float(part[known].sum() / of[known].sum()) if known.any() else None
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime
 import math
-from collections import Counter
 from collections.abc import Mapping
 from contextlib import closing
 from importlib import import_module
@@ -33,7 +32,7 @@ from aggregator.report import (
     trust,
 )
 from aggregator.report.integrity import Own
-from aggregator.report.results import AllRequests, ReportData, Selection
+from aggregator.report.results import ReportData, Selection
 from aggregator.report.row_set import RowSet, natural
 from aggregator.store import about
 from aggregator.store.columns import WALL_NS
@@ -106,23 +105,14 @@ def compute(order: Order, rows: RowSet) -> ReportData:
     whole, *parts = groups.whole_and_parts(rows)
     judged = parts + groups.emptied(rows)
     sweeps = capacity.sweeps(whole, judged, capacity.target(settings))
-    only = sweeps[0] if len(sweeps) == 1 else None
     agreements, disagreements = audit.audit(rows.table)
-    requests = Counter(asdict(whole.requests))
-    requests.update(integrity.tallies(rows.members, order.own))
     figures = asdict(whole)
+    figures["requests"] = integrity.all_requests(whole.requests, rows, order.own)
+    if len(sweeps) == 1:
+        figures |= asdict(sweeps[0])
     del figures["tags"], figures["load"]
-    figures["requests"] = AllRequests(
-        **requests, unreadable=len(rows.unreadable), filtered=rows.filtered, warmup=rows.warmup
-    )
     report = ReportData(
         format=FORMAT,
-        complete=True,
-        passed=True,
-        gates=[],
-        capacity=only.capacity if only else None,
-        peak=only.peak if only else None,
-        failures_begin=only.failures_begin if only else None,
         sweeps=sweeps,
         **asdict(_about(rows)),
         models=list(dict(outcomes.commonest(rows.table["model"]))),
@@ -143,13 +133,12 @@ def compute(order: Order, rows: RowSet) -> ReportData:
         levels=[] if settings["by"] else parts,
         audit=agreements,
         definitions=groups.by_definition(rows) if settings["definition"] == ALL else None,
-        warnings=[],
     )
-    gates = requirements.judge(report, judged, rows)
+    gates = list(requirements.judge(report, judged, rows))
     fallbacks = {part.manifest.tokenizer.warning for part in order.parts if part.manifest.tokenizer}
     notices = [
         *disagreements,
-        *integrity.of_writers(rows.members, order.own, order.trouble),
+        *integrity.of_writers(rows.members, order.own, order.trouble, report.requests.dropped),
         *integrity.of_rows(rows),
         *integrity.of_clocks(rows),
         *(Code.BACKEND_FALLBACK(why=reason) for reason in sorted(filter(None, fallbacks))),
@@ -168,7 +157,7 @@ def compute(order: Order, rows: RowSet) -> ReportData:
 def _about(rows: RowSet) -> about.About:
     """A file keeps no date, but its times may be the wall clock's."""
     found = about.merged([member.writer.origin.about for member in rows.members])
-    start, _ = flow.window(rows.table)
+    start, _ = flow.window(rows)
     if not found.date and start >= WALL_NS:
         found = replace(found, date=datetime.datetime.fromtimestamp(start / 1e9, datetime.UTC).date())
     return found.under(rows.settings)

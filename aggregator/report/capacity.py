@@ -2,9 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from functools import partial
-
-from msgspec.structs import asdict
+from typing import Any
 
 from aggregator.figures.separation import LOAD_AMOUNTS, LOAD_TAGS, MEASURED, TEST_NUMBER
 from aggregator.figures.stats import fewest_values
@@ -81,40 +79,45 @@ def is_untagged(level: Group) -> bool:
     return {value for name, value in level.tags.items() if name in LOAD_TAGS} == {None}
 
 
-def _point(level: Group) -> Level:
+def _point(level: Group) -> dict[str, Any]:
+    """Return the fields of a `Level`."""
     rates = {name: getattr(level.throughput, name) for name in _RATES}
-    return Level(
-        tags=level.tags, load=level.load, **rates, tokens_per_s_per_user=level.metrics.tokens_per_s_per_user.mean
-    )
+    return dict(rates, tags=level.tags, load=level.load, tokens_per_s_per_user=level.metrics.tokens_per_s_per_user.mean)
 
 
 def _capacity(in_order: list[Group], share: float) -> Capacity | None:
     levels = [(level, level.goodput) for level in in_order if level.goodput]
     if not levels:
         return None
-    passes = [(goodput.attainment or 0) >= share - _ROUNDING for _, goodput in levels]
-    top = max((place for place in range(len(levels)) if passes[place]), default=-1)
     needed = fewest_values(100 * share)
+    best: dict[str, Any] = {}
+    misses: list[Tags] = []
     missed_below = []
-    too_few = []
+    too_few: list[Tags] = []
     after = None
-    for place, (level, goodput) in enumerate(levels):
-        judged = level.requests.total - goodput.cut_short
-        if place < top and level.requests.total and not passes[place]:
-            missed_below.append(level.tags)
-        # With fewer requests than one miss is allowed among, only a second miss tells anything.
-        if place >= top and judged < needed and judged - goodput.good < 2:
-            too_few.append(level.tags)
-        if place == top + 1:
+    for level, goodput in levels:
+        if (goodput.attainment or 0) >= share - _ROUNDING:
+            best = _point(level) | {"attainment": goodput.attainment}
+            missed_below = misses.copy()
+            too_few = []
+            after = None
+        else:
             missed = goodput.missed | {"unfinished": level.requests.unfinished - goodput.cut_short}
-            after = NextLevel(level.tags, level.load, goodput.attainment, missed)
-    evidence = partial(
-        Capacity, target=share, next=after, missed_below=missed_below, too_few=too_few, requests_needed=needed
+            after = after or NextLevel(level.tags, level.load, goodput.attainment, missed)
+            if level.requests.total:
+                misses.append(level.tags)
+        # With fewer requests than one miss is allowed among, only a second miss tells anything.
+        if level.requests.total - goodput.cut_short < min(needed, goodput.good + 2):
+            too_few.append(level.tags)
+    return Capacity(
+        ("found" if after else "highest_passes") if best else "none_passes",
+        target=share,
+        next=after,
+        missed_below=missed_below,
+        too_few=too_few,
+        requests_needed=needed,
+        **best,
     )
-    if top < 0:
-        return evidence("none_passes", attainment=None)
-    best, goodput = levels[top]
-    return evidence("found" if after else "highest_passes", attainment=goodput.attainment, **asdict(_point(best)))
 
 
 def _speed(level: Level | Totals) -> tuple[float, float]:
@@ -127,7 +130,7 @@ def fastest(levels: list[Group]) -> Group:
 
 def _sweep(tags: Tags, levels: list[Group], share: float) -> Sweep:
     best = fastest(levels)
-    peak = Peak(**asdict(_point(best)), at_highest_load=best is levels[-1])
+    peak = Peak(**_point(best), at_highest_load=best is levels[-1])
     failures = (FirstFailures(level.tags, level.load, level.error_rate) for level in levels if level.requests.failed)
     return Sweep(tags, _capacity(levels, share), peak, next(failures, None))
 

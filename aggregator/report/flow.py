@@ -1,132 +1,127 @@
 """What some requests did in each of several periods. Every rate over part of a run comes from here."""
 
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
+from aggregator.figures.formulas import first_of
 from aggregator.figures.metrics import RATES
 from aggregator.report.row_set import Chunks, RowSet
-from aggregator.store.columns import Floats, Ints, equals, numbers, timed, whole
+from aggregator.store.columns import Floats, Ints, equals, whole
 
 # The rows of `Flow.amounts`.
-AMOUNTS = (*RATES, "busy_ns", "failed")
+_AMOUNTS = (*RATES, "busy_ns", "failed")
 _FAR = 2.0**63
-_AT_ONCE = 1 << 17  # requests, of which each takes about 100 bytes meanwhile
 
 
-def window(table: pa.Table) -> tuple[int, int]:
+def window(rows: RowSet) -> tuple[int, int]:
     """Return the first start, and the time from it to the last end. Both are 0 if no request has a place in time."""
-    placed = timed(table)
+    placed = rows.placed
     if not placed.any():
         return 0, 0
-    origin = int(whole(table, "start_ns")[placed].min())
-    return origin, int(whole(table, "end_ns")[placed].max()) - origin
+    origin = int(rows.starts[placed].min())
+    return origin, int(rows.ends[placed].max()) - origin
 
 
-def times(table: pa.Table, origin: int) -> tuple[Floats, Floats]:
-    return (whole(table, "start_ns") - origin).astype(float), (whole(table, "end_ns") - origin).astype(float)
+def _times(rows: RowSet, origin: int) -> Floats:
+    return np.array([rows.starts - origin, rows.ends - origin], float)
 
 
-def in_flight(rows: RowSet) -> tuple[Floats, Floats]:
-    """Return the starts and ends, from the window's start, of all requests in flight in it. No end is past its own."""
-    origin, length = window(rows.table)
-    placed, (start, end) = timed(rows.table), times(rows.table, origin)
-    if rows.early is None:
-        return start[placed], end[placed]
-    since, until = times(rows.early.table, origin)
-    within = (until > 0) & (since < length)
-    return np.append(start[placed], since[within]), np.append(end[placed], np.minimum(until[within], length))
+def in_flight(rows: RowSet) -> tuple[RowSet, Floats]:
+    """Add the warm-up's requests that were in flight in the window. Return also the starts and ends, from its start."""
+    origin, length = window(rows)
+    since, until = _times(rows.early, origin)
+    early = rows.early_table.filter((until > 0) & (since < length))
+    both = replace(rows, table=pa.concat_tables([rows.table, early], promote_options="default"))
+    return both, _times(both, origin)
+
+
+def padded(marks: Floats) -> Floats:
+    """Add a period at each end, for all that happens outside the marks."""
+    return np.array([-_FAR, *marks, _FAR])
+
+
+def _at(marks: Floats, times: Floats | Ints, amounts: Floats | None = None) -> Floats:
+    """A period has what happened after its start and up to its end, since a token that arrives then was made in it."""
+    return np.bincount(marks[1:-1].searchsorted(times), amounts, len(marks) - 1).astype(float)
+
+
+def spread(marks: Floats, start: Floats, end: Floats, amounts: Floats) -> Floats:
+    """Sum, between marks that span them all, amounts that are each spread evenly from a start to an end."""
+    first, last = marks[1:-1].searchsorted([start, end])
+    long = first < last
+    total = _at(marks, end[~long], amounts[~long])
+    first, last, start, end, amounts = (values[long] for values in (first, last, start, end, amounts))
+    rate = amounts / (end - start)
+    summed = partial(np.bincount, minlength=len(total))
+    total += summed(first, rate * (marks[first + 1] - start))
+    total += summed(last, rate * (end - marks[last]))
+    # Rounding leaves a trace of a rate after its end, which a long idle period would magnify.
+    busy = (summed(first + 1) - summed(last)).cumsum() > 0
+    between = (summed(first + 1, rate) - summed(last, rate)).cumsum()
+    total += between * busy * np.diff(marks)
+    return total
 
 
 class Flow:
-    """Times are nanoseconds from `origin`. Amounts are summed between marks, which must span every request.
+    """Times are nanoseconds from `origin`. Amounts are summed between marks, which must span every request."""
 
-    A period has what happened after its start and up to its end, since a token that arrives at the end was made in it.
-    """
-
-    def __init__(self, table: pa.Table, origin: int, marks: Floats) -> None:
-        placed, (start, end) = timed(table), times(table, origin)
+    def __init__(self, rows: RowSet, origin: int, marks: Floats) -> None:
+        placed = rows.placed
+        start, end = _times(rows, origin)
         self._marks = marks
-        self._from_own_clock = whole(table, "shift_ns") - origin
-        ok, failed = (equals(table, "status", status) & placed for status in ("ok", "failed"))
-        isl, ttft, last = (numbers(table, name) for name in ("isl", "ttft_ms", "last_ms"))
-        self._first = start + np.rint(np.nan_to_num(ttft) * 1e6)
-        self._last = np.where(np.isnan(last), end, start + np.rint(last * 1e6))
-        self._osl = np.where(placed, RATES["output_tokens_per_s"].amount(table), np.nan)
-        self._unspread = self._osl > 0
-        self.has_in = (isl[ok] >= 0).any()
-        self.has_out = (self._osl >= 0).any()
+        self._from_own_clock = whole(rows.table, "shift_ns") - origin
+        ok = rows.ok & placed
+        first = start + np.rint(rows["ttft_ms"] * 1e6)
+        self._first = first_of(first, start)
+        self._last = first_of(start + np.rint(rows["last_ms"] * 1e6), end)
+        self._unspread = np.nan_to_num(RATES["output_tokens_per_s"].amount(rows.table)) * placed
         self._output = np.zeros(len(marks) - 1)
-        self._others = {
-            "requests_per_s": self._at(end[ok]),
-            "input_tokens_per_s": self._at(np.where(np.isnan(ttft), end, self._first)[ok], np.nan_to_num(isl[ok])),
-            "busy_ns": self._over(start[placed], end[placed], (end - start)[placed]),
-            "failed": self._at(end[failed]),
-        }
+        self._amounts = [
+            _at(marks, end[ok]),
+            _at(marks, first_of(first, end)[ok], np.nan_to_num(rows["isl"][ok])),
+            self._output,
+            spread(marks, start[placed], end[placed], (end - start)[placed]),
+            _at(marks, end[placed & equals(rows.table, "status", "failed")]),
+        ]
 
     def add(self, chunks: Chunks) -> None:
         """Spread each request's OSL over its chunks by their bytes, or evenly where they have none."""
         at = chunks.requests
         counts = chunks.counts
         size = np.add.reduceat(chunks.size, counts.cumsum() - counts)
-        weights = chunks.size if size.all() else chunks.size + np.repeat(size == 0, counts)
-        tokens = weights * np.repeat(np.nan_to_num(self._osl[at]) / np.where(size, size, counts), counts)
-        self._output += self._at(chunks.time_ns + np.repeat(self._from_own_clock[at], counts), tokens)
-        self._unspread[at] = False
+        weights = chunks.size + np.repeat(size == 0, counts)
+        tokens = weights * np.repeat(self._unspread[at] / np.where(size, size, counts), counts)
+        self._output += _at(self._marks, chunks.time_ns + np.repeat(self._from_own_clock[at], counts), tokens)
+        self._unspread[at] = 0
 
     def amounts(self) -> Floats:
-        """Call this once every chunk has been added. A reply without them is spread evenly over its time."""
-        left = self._unspread
-        output = self._output + self._over(self._first[left], self._last[left], self._osl[left])
-        found = self._others | {"output_tokens_per_s": output}
-        return np.array([found[name] for name in AMOUNTS])
-
-    def _period(self, times: Floats | Ints) -> Ints:
-        return self._marks[1:-1].searchsorted(times)
-
-    def _at(self, times: Floats | Ints, amounts: Floats | None = None) -> Floats:
-        return np.bincount(self._period(times), amounts, len(self._output)).astype(float)
-
-    def _over(self, start: Floats, end: Floats, amounts: Floats) -> Floats:
-        """Sum amounts that are each spread evenly from a start to an end."""
-        if len(start) > _AT_ONCE:
-            first_half, second_half = map(self._over, *(np.array_split(it, 2) for it in (start, end, amounts)))
-            return first_half + second_half
-        marks = self._marks
-        size = len(self._output)
-        first = self._period(start)
-        last = self._period(end)
-        short = first >= last
-        total = self._at(end[short], amounts[short])
-        first = first[~short]
-        last = last[~short]
-        start = start[~short]
-        end = end[~short]
-        rate = amounts[~short] / (end - start)
-        total += np.bincount(first, rate * (marks[first + 1] - start), size)
-        total += np.bincount(last, rate * (end - marks[last]), size)
-        # Rounding leaves a trace of a rate after its end, which a long idle period would magnify.
-        busy = (np.bincount(first + 1, None, size) - np.bincount(last, None, size)).cumsum() > 0
-        between = (np.bincount(first + 1, rate, size) - np.bincount(last, rate, size)).cumsum()
-        spread: Floats = total + np.where(busy, between, 0) * np.diff(marks)
-        return spread
+        """Call this once, after every chunk has been added. A reply without them is spread evenly over its time."""
+        left = self._unspread > 0
+        self._output += spread(self._marks, self._first[left], self._last[left], self._unspread[left])
+        return np.array(self._amounts)
 
 
-def carried(early: RowSet | None, origin: int, marks: Floats) -> Floats:
+def carried(early: RowSet, origin: int, marks: Floats) -> Floats:
     """Return what requests of the warm-up did between some marks. What they did outside those is left out."""
-    if early is None or not len(early.table):
-        return np.zeros((len(AMOUNTS), len(marks) - 1))
-    flow = Flow(early.table, origin, np.array([-_FAR, *marks, _FAR]))
-    own = early.held and early.held.of(early.row_numbers)
-    if own and len(own.requests):
-        flow.add(own)
+    if not early.table:
+        return np.zeros((len(_AMOUNTS), len(marks) - 1))
+    flow = Flow(early, origin, padded(marks))
+    flow.add(Chunks(early.table))
     return flow.amounts()[:, 1:-1]
 
 
-def carried_totals(rows: RowSet, early: RowSet | None) -> dict[str, float]:
-    """Return what requests of the warm-up add to a row set's whole window, by the names of AMOUNTS."""
-    origin, length = window(rows.table)
-    totals = carried(early, origin, np.array([0.0, length]))[:, 0]
-    return dict(zip(AMOUNTS, map(rounded, totals), strict=True))
+def carried_totals(rows: RowSet, early: RowSet) -> dict[str, float]:
+    """Return what requests of the warm-up add to a row set's whole window."""
+    origin, length = window(rows)
+    return totals(carried(early, origin, np.array([0.0, length])))
+
+
+def totals(amounts: Floats) -> dict[str, float]:
+    """Add up some periods."""
+    return dict(zip(_AMOUNTS, map(rounded, amounts.sum(axis=1)), strict=True))
 
 
 def rounded(amount: float) -> float:

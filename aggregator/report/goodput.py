@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from aggregator.figures.formulas import first_of
-from aggregator.figures.metrics import METRICS, OF_REQUESTS, hung
+from aggregator.figures.metrics import METRICS, OF_REQUESTS, hung, ratio
 from aggregator.model.codes import Code
 from aggregator.model.finish_reasons import AT_LIMIT
 from aggregator.model.options import Settings, as_number
@@ -15,7 +15,7 @@ from aggregator.report import flow
 from aggregator.report.outcomes import cut_by_the_end
 from aggregator.report.results import Goodput
 from aggregator.report.row_set import RowSet
-from aggregator.store.columns import Floats, Mask, equals, is_ok, marked, numbers, whole
+from aggregator.store.columns import Floats, Mask, equals, marked
 from shards.errors import BadOption
 from shards.options import unknown
 
@@ -43,44 +43,34 @@ def limits(settings: Settings) -> dict[str, float]:
 
 def _has_one_token(rows: RowSet) -> Mask:
     """Mark the replies that have no TPOT to miss. The server's count may have an end-of-sequence token too."""
-    table = rows.table
-    choices = np.maximum(whole(table, "choices"), 1)
-    ends = np.where(equals(table, "finish_reason", *AT_LIMIT), 0, choices)
-    unsent = np.nan_to_num(numbers(table, "hidden_reasoning_tokens"))
-    tokens = first_of(numbers(table, "client_osl"), numbers(table, "osl") - unsent - ends)
-    has_one: Mask = (tokens <= choices) | marked(table, Code.NO_OUTPUT)
-    return has_one
+    choices = np.fmax(rows["choices"], 1)
+    ends = choices * ~equals(rows.table, "finish_reason", *AT_LIMIT)
+    sent = rows["osl"] - np.nan_to_num(rows["hidden_reasoning_tokens"])
+    has_one: Mask = first_of(rows["client_osl"], sent - ends) <= choices
+    return has_one | marked(rows.table, Code.NO_OUTPUT)
 
 
 def judged(rows: RowSet, name: str) -> Floats:
     """Return what a limit on a latency is held against. It is infinite where that was not measured."""
-    values = numbers(rows.table, name)
+    values = rows[name]
     for other in METRICS[name].stand_ins:
-        values = first_of(values, numbers(rows.table, other))
-    if METRICS[name].per_token:
-        values = np.where(np.isnan(values) & (_has_one_token(rows) | ~is_ok(rows.table)), 0, values)
-    return np.where(np.isnan(values), np.inf, values)
+        values = first_of(values, rows[other])
+    has_none = METRICS[name].per_token and _has_one_token(rows) | ~rows.ok
+    return np.where(np.isnan(values), np.where(has_none, 0, np.inf), values)
 
 
-def _within(rows: RowSet, name: str, limit: float) -> Mask:
-    return judged(rows, name) <= limit * _ROUNDING
+def _misses(rows: RowSet) -> dict[str, Mask]:
+    return {name: judged(rows, name) > limit * _ROUNDING for name, limit in limits(rows.settings).items()}
 
 
 def _in_limits(rows: RowSet, among: Mask) -> Mask:
-    for name, limit in limits(rows.settings).items():
-        among = among & _within(rows, name, limit)
+    for missed in _misses(rows).values():
+        among = among & ~missed
     return among
 
 
-def _hung(rows: RowSet) -> Mask:
-    table = rows.table
-    open_ms = elapsed_ms(whole(table, "start_ns"), whole(table, "end_ns"))
-    silent_ms = open_ms - np.nan_to_num(numbers(table, "last_ms"))
-    return hung(silent_ms, numbers(table, "e2e_ms")[is_ok(table)])
-
-
 def met(rows: RowSet) -> Mask:
-    return _in_limits(rows, is_ok(rows.table))
+    return _in_limits(rows, rows.ok)
 
 
 def goodput(rows: RowSet, seconds: float | None) -> Goodput | None:
@@ -88,22 +78,25 @@ def goodput(rows: RowSet, seconds: float | None) -> Goodput | None:
     slo = limits(rows.settings)
     if not slo:
         return None
-    table = rows.table
     good = met(rows)
-    ok = is_ok(table)
+    ok = rows.ok
     count = int(good.sum())
-    osl = numbers(table, "osl")
-    missed = {name: int((ok & ~_within(rows, name, limit)).sum()) for name, limit in slo.items()}
-    more = flow.carried_totals(rows, rows.early and rows.early.take(met(rows.early)))
+    total = len(ok)
+    osl = rows["osl"]
+    missed = {name: ok & mask for name, mask in _misses(rows).items()}
+    missed |= {status: equals(rows.table, "status", status) for status in ("failed", "unfinished")}
+    more = flow.carried_totals(rows, rows.early.take(met(rows.early)))
     tokens = float(np.nansum(osl[good])) + more["output_tokens_per_s"]
-    cut = int(_in_limits(rows, cut_by_the_end(table) & ~_hung(rows)).sum()) if seconds else 0
+    silent_ms = elapsed_ms(rows.starts, rows.ends) - np.nan_to_num(rows["last_ms"])
+    might_have_met = _in_limits(rows, cut_by_the_end(rows) & ~hung(silent_ms, rows["e2e_ms"][ok]))
+    cut = int(might_have_met.sum()) if seconds else 0
     return Goodput(
         slo=slo,
         good=count,
-        share=count / len(table) if len(table) else None,
+        share=ratio(count, total),
         cut_short=cut,
-        attainment=count / (len(table) - cut) if len(table) > cut else None,
-        requests_per_s=(count + more["requests_per_s"]) / seconds if seconds else None,
-        output_tokens_per_s=tokens / seconds if seconds and (osl[ok] >= 0).any() else None,
-        missed=missed | {status: int(equals(table, "status", status).sum()) for status in ("failed", "unfinished")},
+        attainment=ratio(count, total - cut),
+        requests_per_s=ratio(count + more["requests_per_s"], seconds),
+        output_tokens_per_s=ratio(tokens, seconds) if (osl[ok] >= 0).any() else None,
+        missed={name: int(mask.sum()) for name, mask in missed.items()},
     )

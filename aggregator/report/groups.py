@@ -10,14 +10,14 @@ import pyarrow.compute as pc
 from msgspec.structs import asdict, replace
 
 from aggregator.figures.definitions import DEFINITIONS
-from aggregator.figures.metrics import MAIN, OF_REQUESTS, RATES, SHARES, Metrics, rates, tally, total
+from aggregator.figures.metrics import MAIN, OF_REQUESTS, RATES, SHARES, Metrics, rates, ratio, tally, total
 from aggregator.figures.stats import Histogram
 from aggregator.report import conversations, flow, outcomes, separate
 from aggregator.report.goodput import goodput
 from aggregator.report.results import Brief, BriefGroup, ByDefinition, Group, Requests, Tags, Totals
 from aggregator.report.row_set import Chunks, RowSet, chunks
 from aggregator.report.timeline import Timeline
-from aggregator.store.columns import Floats, equals, is_ok, numbers, present, timed, whole
+from aggregator.store.columns import Floats, equals, present
 
 _BRIEF_COLUMNS = ("n", "source", "status", "problem", "start_ns", "end_ns", "window_ns", *MAIN)
 _SOURCES = {"isl": "isl_source", "osl": "osl_source", "tpot_ms": "tpot_source"}
@@ -28,14 +28,12 @@ _GAP_PRECISION = 0.001
 
 def _throughput(rows: RowSet, is_one_test: bool) -> Totals:
     table = rows.table
-    window = flow.window(table)[1] if timed(table).any() else None
-    busy = (whole(table, "end_ns") - whole(table, "start_ns"))[timed(table)]
+    window = flow.window(rows)[1] if rows.placed.any() else None
     unplaced = ~present(table, "start_ns")
-    if unplaced.any():
-        # A file without start times gives the duration of its run.
-        durations = pc.unique(table["window_ns"].filter(unplaced)).to_pylist()
-        window = None if None in durations else (window or 0) + sum(durations)
-        busy = np.append(busy, np.nan_to_num(numbers(table, "e2e_ms")[unplaced]) * 1e6)
+    busy = np.append((rows.ends - rows.starts)[rows.placed], np.nan_to_num(rows["e2e_ms"][unplaced]) * 1e6)
+    # A file without start times gives the duration of its run.
+    if durations := pc.unique(table["window_ns"].filter(unplaced)).to_pylist():
+        window = None if None in durations else sum(durations, window or 0)
     if not is_one_test:
         window = None
     more = flow.carried_totals(rows, rows.early)
@@ -43,7 +41,6 @@ def _throughput(rows: RowSet, is_one_test: bool) -> Totals:
     speed = rates(window, {name: own + more[name] for name, own in totals.items() if own is not None})
     tokens_in = speed["input_tokens_per_s"]
     tokens_out = speed["output_tokens_per_s"]
-    gpus = rows.settings["gpus"]
     both = None if tokens_in is None or tokens_out is None else tokens_in + tokens_out
     price = rows.settings["cost_per_hour"]
 
@@ -52,9 +49,9 @@ def _throughput(rows: RowSet, is_one_test: bool) -> Totals:
 
     return Totals(
         **speed,
-        concurrency=(float(np.sort(busy).sum(dtype=float)) + more["busy_ns"]) / window if window else None,
+        concurrency=ratio(float(np.sort(busy).sum()) + more["busy_ns"], window),
         total_tokens_per_s=both,
-        output_tokens_per_s_per_gpu=tokens_out / gpus if gpus and tokens_out is not None else None,
+        output_tokens_per_s_per_gpu=ratio(tokens_out, rows.settings["gpus"]),
         cost_per_million_output_tokens=cost(tokens_out),
         cost_per_million_total_tokens=cost(both),
     )
@@ -85,13 +82,13 @@ class _Draft:
     def __init__(self, tags: Tags, rows: RowSet, is_exact: bool) -> None:
         table = rows.table
         brief = _brief(rows, OF_REQUESTS)
-        self._ok = is_ok(table)
+        self._ok = rows.ok
         self._summarize = rows.summarizer()
         self._percentiles = rows.settings["percentiles"]
-        self._timeline = None if brief.unpooled else Timeline(rows)
+        self._timeline = Timeline(rows) if flow.window(rows)[1] and not brief.unpooled else None
         self._histogram = None if is_exact else Histogram(_GAP_PRECISION)
         self._gaps: list[Floats] = [np.empty(0)]
-        self.wanted = rows.row_numbers, whole(table, "chunks")
+        self.wanted = rows.row_numbers
         self._metrics = brief.metrics
         shares: dict[str, Any] = {name: share.of(table) for name, share in SHARES.items()}
         self._group = partial(
@@ -102,7 +99,7 @@ class _Draft:
             goodput=goodput(rows, brief.throughput.duration_s),
             finish_reasons=dict(outcomes.commonest(table["finish_reason"].filter(self._ok))),
             errors=outcomes.errors(table),
-            error_rate=brief.requests.failed / len(table) if len(table) else None,
+            error_rate=ratio(brief.requests.failed, len(table)),
             **shares,
             cache_verdict=rows.cache_use().verdict,
             estimated={name: int(equals(table, it, "estimate")[self._ok].sum()) for name, it in _SOURCES.items()},
@@ -111,7 +108,7 @@ class _Draft:
 
     def add(self, chunks: Chunks) -> None:
         if self._timeline:
-            self._timeline.flow.add(chunks)
+            self._timeline.add(chunks)
         gaps, _ = chunks.gaps(self._ok)
         if self._histogram:
             self._histogram.add(gaps)
@@ -132,8 +129,7 @@ def of_parts(rows: RowSet, parts: Iterable[tuple[Tags, RowSet]]) -> list[Group]:
     is_exact = rows.gap_count() <= _EXACT_GAPS
     drafts = [_Draft(tags, part, is_exact) for tags, part in parts]
     for index, some in chunks(rows.members, [draft.wanted for draft in drafts]):
-        for piece in some.pieces():
-            drafts[index].add(piece)
+        drafts[index].add(some)
     return [draft.finished() for draft in drafts]
 
 
@@ -148,4 +144,5 @@ def whole_and_parts(rows: RowSet) -> list[Group]:
 
 def emptied(rows: RowSet) -> list[Group]:
     """Return the groups of which the warm-up left nothing, so that no capacity or gate passes them over."""
-    return of_parts(rows, ((tags, replace(rows.take(np.zeros(0, int)), early=None)) for tags in rows.emptied))
+    nothing = replace(rows, table=rows.table[:0], early_table=rows.table[:0])
+    return of_parts(rows, ((tags, nothing) for tags in rows.emptied)) if rows.emptied else []

@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 from aggregator.figures.words import listed, some
 from aggregator.model.codes import Code, Notice
 from aggregator.report import separate
+from aggregator.report.results import AllRequests, Requests
 from aggregator.report.row_set import RowSet
-from aggregator.store.columns import WALL_NS, is_ok, present
+from aggregator.store.columns import WALL_NS, present
 from aggregator.store.union import Member
 
 _LISTED = 50
@@ -29,24 +30,27 @@ class Own(msgspec.Struct, frozen=True):
     written: int = 0
 
 
-def tallies(members: list[Member], own: Own) -> dict[str, int]:
-    """Count the requests that have no row. Those that wait have the status that the recorder saw."""
+def all_requests(counted: Requests, rows: RowSet, own: Own) -> AllRequests:
+    """Add the requests that have no row. Those that wait have the status that the recorder saw."""
+    members = rows.members
     units = [unit for member in members for unit in member.account.pending]
     pending = sum(member.account.waiting for member in members) + own.queued
     failed = min(pending, sum(unit.failed for unit in units))  # a unit may be counted in part
     unfinished = min(pending - failed, sum(unit.unfinished for unit in units))
     ok = pending - failed - unfinished
-    dropped = sum(it.writer.dropped for it in members if it.writer.name != own.writer) + own.dropped
-    return {
-        "total": pending,
-        "ok": ok,
-        "failed": failed,
-        "unfinished": unfinished,
-        "uncounted": ok,
-        "pending": pending,
-        "dropped": dropped,
-        "lost": sum(_lost(member, own) for member in members),
-    }
+    return AllRequests(
+        total=counted.total + pending,
+        ok=counted.ok + ok,
+        failed=counted.failed + failed,
+        unfinished=counted.unfinished + unfinished,
+        uncounted=counted.uncounted + ok,
+        pending=pending,
+        dropped=sum(it.writer.dropped for it in members if it.writer.name != own.writer) + own.dropped,
+        lost=sum(_lost(member, own) for member in members),
+        unreadable=len(rows.unreadable),
+        filtered=rows.filtered,
+        warmup=rows.warmup,
+    )
 
 
 def _lost(member: Member, own: Own) -> int:
@@ -58,20 +62,23 @@ def _lost(member: Member, own: Own) -> int:
 
 def backlog_notice(members: list[Member], queued: int = 0, trouble: str | None = None) -> Notice | None:
     pending = sum(member.account.waiting for member in members) + queued
-    if not pending:
-        return None
     cause = f", since rows cannot be stored ({trouble})" if trouble else ""
-    return Code.BACKLOG(requests=some(pending), cause=cause)
+    return Code.BACKLOG(requests=some(pending), cause=cause) if pending else None
 
 
-def of_writers(members: list[Member], own: Own, trouble: str | None) -> Iterator[Notice]:
+def of_writers(members: list[Member], own: Own, trouble: str | None, dropped: int) -> Iterator[Notice]:
     if backlog := backlog_notice(members, own.queued, trouble):
         yield backlog
-    if dropped := tallies(members, own)["dropped"]:
+    if dropped:
         yield Code.DROPPED(requests=some(dropped))
     if own.open:
         yield Code.OPEN_REQUESTS(requests=some(own.open))
-    yield from _empty_inputs(members, own)
+    # A run's idle writer is no input.
+    filled = {member.source for member in members if _has_records(member, own)}
+    empty = sorted({member.source for member in members} - filled)
+    if filled and empty:
+        names = listed(empty, _LISTED)
+        yield Code.NO_REQUESTS(why=f"there are no requests in {names}; check that the test ran, or leave it out")
     for member in members:
         writer = member.writer
         lost = _lost(member, own)
@@ -87,15 +94,6 @@ def of_writers(members: list[Member], own: Own, trouble: str | None) -> Iterator
             yield Code.TORN_RECORD(writer=who, records=some(lost, "record") if lost else "its last record")
 
 
-def _empty_inputs(members: list[Member], own: Own) -> Iterator[Notice]:
-    """Name each input that has no request, where others have some. A run's idle writer is no input."""
-    filled = {member.source for member in members if _has_records(member, own)}
-    empty = sorted({member.source for member in members} - filled)
-    if filled and empty:
-        names = listed(empty, _LISTED)
-        yield Code.NO_REQUESTS(why=f"there are no requests in {names}; check that the test ran, or leave it out")
-
-
 def _has_records(member: Member, own: Own) -> bool:
     account = member.account
     is_queued = own.queued and member.writer.name == own.writer
@@ -108,7 +106,7 @@ def of_rows(rows: RowSet) -> Iterator[Notice]:
     more = len(rows.unreadable) - _LISTED
     if more > 0:
         yield Code.UNREADABLE(what=f"{some(more, 'more record')} cannot be read", why=_ALL)
-    table = rows.table.select(["id", "problem", "note"]).filter(is_ok(rows.table) & present(rows.table, "problem"))
+    table = rows.table.select(["id", "problem", "note"]).filter(rows.ok & present(rows.table, "problem"))
     causes = pc.value_counts(table["problem"])
     for cause in causes[:_LISTED].to_pylist():
         own = table.filter(pc.equal(table["problem"], cause["values"]))

@@ -6,7 +6,8 @@ import pyarrow.compute as pc
 from aggregator.figures.audit import EXAMPLES
 from aggregator.model.codes import Code
 from aggregator.report.results import Errors
-from aggregator.store.columns import Mask, equals, numbers, timed, whole
+from aggregator.report.row_set import RowSet
+from aggregator.store.columns import Mask, equals, numbers
 
 _KINDS = 20
 _GIST_LENGTH = 80
@@ -64,10 +65,10 @@ def errors(table: pa.Table) -> list[Errors]:
     return [*found, entry(rest, _OTHER)] if pc.any(rest).as_py() else found
 
 
-def cut_by_the_end(table: pa.Table) -> Mask:
+def cut_by_the_end(rows: RowSet) -> Mask:
     """Mark the requests of one test that are unfinished because it ended: none started after them."""
-    placed = timed(table)
-    unfinished = equals(table, "status", "unfinished") & placed
+    placed = rows.placed
+    unfinished = equals(rows.table, "status", "unfinished") & placed
     if unfinished.any():
-        unfinished &= whole(table, "end_ns") >= whole(table, "start_ns")[placed].max()
+        unfinished &= rows.ends >= rows.starts[placed].max()
     return unfinished

@@ -1,14 +1,16 @@
 """`--require`: gates that hold a report's figures to fixed limits."""
 
+import math
 import operator
 import re
+from collections.abc import Iterator
 
 import msgspec
 import numpy as np
 
 from aggregator.figures import metrics
 from aggregator.figures.metrics import METRICS, USER_SPEED
-from aggregator.figures.stats import percentile_name, summarize
+from aggregator.figures.stats import percentile_name
 from aggregator.figures.words import some
 from aggregator.model.options import Settings
 from aggregator.report import flow, goodput
@@ -25,7 +27,6 @@ from aggregator.report.results import (
     Totals,
 )
 from aggregator.report.row_set import RowSet
-from aggregator.store.columns import is_ok
 from shards.errors import BadOption
 from shards.options import unknown
 
@@ -50,12 +51,14 @@ _FIGURES = (
 
 
 class Rule(msgspec.Struct, frozen=True):
-    """What a gate asks."""
+    """What a gate asks. Its figure is `section.name`, like `ttft_ms.p99`, or a section alone."""
 
     figure: str
+    section: str
+    name: str
     operator: str
     limit: float
-    percentile: float | None = None
+    percentile: float | None
 
 
 def _one(text: str, settings: Settings) -> Rule:
@@ -64,30 +67,30 @@ def _one(text: str, settings: Settings) -> Rule:
         raise BadOption(
             f"bad gate {text!r}: give a figure, a sign and a bare number, in quotes, like 'ttft_ms.p99<=1500'"
         )
-    figure = match[1].removeprefix("metrics.")
-    limit = float(match[3])
-    percentile = None
+    figure, sign, number, percent = match.groups()
+    figure = figure.removeprefix("metrics.")
     figure = f"throughput.{figure}" if figure in _OF_SUMS else figure
-    metric, _, statistic = figure.partition(".")
-    if metric not in METRICS and figure not in _FIGURES:
-        near = metric if statistic[:1] == "p" and statistic[1:2].isdigit() else figure
-        raise unknown("figure to gate on", near, [*METRICS, *_FIGURES])
-    if metric in METRICS and statistic not in _STATISTICS:
-        if not re.fullmatch(r"p\d+(\.\d+)?", statistic) or float(statistic[1:]) > 100:
-            raise BadOption(f"bad gate {text!r}: name a percentile, like {metric}.p99, or {', '.join(_STATISTICS)}")
-        percentile = float(statistic[1:])
-        figure = f"{metric}.{percentile_name(percentile)}"
-    if match[4] and figure not in SHARES:
+    section, _, name = figure.partition(".")
+    if section not in METRICS and figure not in _FIGURES:
+        raise unknown("figure to gate on", section if re.match(r"p\d", name) else figure, [*METRICS, *_FIGURES])
+    percentile = None
+    if section in METRICS and name not in _STATISTICS:
+        percentile = float(name[1:]) if re.fullmatch(r"p\d+(\.\d+)?", name) else math.inf
+        if percentile > 100:
+            raise BadOption(f"bad gate {text!r}: name a percentile, like {section}.p99, or {', '.join(_STATISTICS)}")
+        name = percentile_name(percentile)
+        figure = f"{section}.{name}"
+    if percent and figure not in SHARES:
         raise BadOption(f"bad gate {text!r}: {figure} is no share; leave out the %")
-    limit = round(limit / 100, 12) if match[4] else limit
-    if figure in SHARES and (limit > 1 or (limit == 1 and "<" in match[2] and not match[4])):
+    limit = round(float(number) / 100, 12) if percent else float(number)
+    if figure in SHARES and (limit > 1 or (limit == 1 and "<" in sign and not percent)):
         raise BadOption(f"bad gate {text!r}: {figure} is a share; write it like 5% or 0.05")
-    if metric in ("goodput", "capacity") and not goodput.limits(settings):
+    if section in ("goodput", "capacity") and not goodput.limits(settings):
         raise BadOption(f"a gate on {figure} needs limits to meet; add them, like --slo ttft_ms:500")
     if figure.endswith("per_gpu") and not settings["gpus"]:
         raise BadOption(f"a gate on {figure} needs the number of GPUs; add it, like --gpus 8")
     metrics.check_price(figure, settings["cost_per_hour"])
-    return Rule(figure, "==" if match[2] == "=" else match[2], limit, percentile)
+    return Rule(figure, section, name, "==" if sign == "=" else sign, limit, percentile)
 
 
 def parse(settings: Settings) -> list[Rule]:
@@ -101,15 +104,7 @@ def with_percentiles(settings: Settings) -> Settings:
     return settings | {"percentiles": tuple(sorted([*settings["percentiles"], *more]))} if more else settings
 
 
-def _value(part: Figures, figure: str) -> float | None:
-    section, _, name = figure.partition(".")
-    holder = getattr(part.metrics if section in METRICS else part, section)
-    value: float | None = getattr(holder, name) if name and holder else holder
-    return value
-
-
-def _why_null(part: Figures, figure: str) -> str:
-    section = figure.partition(".")[0]
+def _why_null(part: Figures, section: str) -> str:
     if not part.requests.total:
         return "there is no request, or the warm-up leaves none"
     if not part.requests.ok:
@@ -130,20 +125,18 @@ def _holds(gate: Rule, value: float | None) -> bool:
 
 def _with_misses(gate: Rule, rows: RowSet) -> tuple[float | None, str] | None:
     """Work a latency out again, with the requests that its statistics leave out though they missed the limit."""
-    metric, _, statistic = gate.figure.partition(".")
-    is_speed = metric == USER_SPEED  # a limit on it is one on TPOT
-    column = "tpot_ms" if is_speed else metric
+    is_speed = gate.section == USER_SPEED  # a limit on it is one on TPOT
+    column = "tpot_ms" if is_speed else gate.section
+    is_ceiling = (">" if is_speed else "<") in gate.operator
+    if not is_ceiling or column not in goodput.LIMITED or gate.name in ("count", "total", "std"):
+        return None
     held = goodput.judged(rows, column)
     is_unknown = np.isinf(held)
-    ok = is_ok(rows.table)
     held = 1000 / held.clip(1 / _ENDLESS) if is_speed else held.clip(max=_ENDLESS)
-    values = rows.values(metric)
-    missed = np.isnan(values) & ~_SIGNS[gate.operator](held, gate.limit) & (ok | ~is_unknown)
-    if not missed.any():
-        return None
-    percentiles = [] if gate.percentile is None else [gate.percentile]
-    value = summarize(np.where(missed, held, values), percentiles, rows.definition.percentiles)[statistic]
-    if _holds(gate, value):
+    values = rows.values(gate.section)
+    missed = np.isnan(values) & ~_SIGNS[gate.operator](held, gate.limit) & (rows.ok | ~is_unknown)
+    value = rows.summarizer()(np.where(missed, held, values))[gate.name]
+    if not missed.any() or _holds(gate, value):
         return None
     if unknown := int((missed & is_unknown).sum()):
         advice = f"to judge only the others, pass --where '{column} is not null'"
@@ -151,21 +144,11 @@ def _with_misses(gate: Rule, rows: RowSet) -> tuple[float | None, str] | None:
     return value, f"that includes {some(int(missed.sum()))} cut short or not streamed, with the time waited"
 
 
-def _limits_a_latency(gate: Rule) -> bool:
-    metric, _, statistic = gate.figure.partition(".")
-    if statistic in ("count", "total", "std"):
-        return False
-    if metric == USER_SPEED:
-        return ">" in gate.operator
-    return "<" in gate.operator and metric in goodput.LIMITED
-
-
 def _verdict(gate: Rule, tags: Tags, part: Figures, rows: RowSet) -> Requirement:
-    value = _value(part, gate.figure)
-    reason = None
-    if value is None:
-        reason = _why_null(part, gate.figure)
-    elif _holds(gate, value) and _limits_a_latency(gate):
+    holder = getattr(part.metrics if gate.section in METRICS else part, gate.section)
+    value = getattr(holder, gate.name) if gate.name and holder else holder
+    reason = _why_null(part, gate.section) if value is None else None
+    if _holds(gate, value):
         value, reason = _with_misses(gate, rows) or (value, None)
     return _result(gate, tags, value, reason)
 
@@ -177,27 +160,24 @@ def _result(gate: Rule, tags: Tags, value: float | None, reason: str | None) -> 
 
 
 def _of_sweep(gate: Rule, sweep: Sweep) -> Requirement:
-    section, _, name = gate.figure.partition(".")
-    level = getattr(sweep, section)
-    value = getattr(level, name)
+    level = getattr(sweep, gate.section)
+    value = getattr(level, gate.name)
     reason = "that level lacks this figure" if level.tags else "no level meets the limits"
     return _result(gate, sweep.tags, value, reason if value is None else None)
 
 
-def judge(whole: ReportData, groups: list[Group], rows: RowSet) -> list[Requirement]:
+def judge(whole: ReportData, groups: list[Group], rows: RowSet) -> Iterator[Requirement]:
     """Judge the whole and each group. Separate tests have no whole, and are judged one by one."""
     gates = parse(rows.settings)
-    by = list(groups[0].tags) if groups and gates else []
-    places = rows.places(by)
-    found = []
+    places = rows.places(list(groups[0].tags)) if groups and gates else {}
     for gate in gates:
         if gate.figure in _OF_SWEEPS:
             each = [_of_sweep(gate, sweep) for sweep in whole.sweeps]
-            found += each or [_result(gate, {}, None, "the requests are not one sweep")]
+            yield from each or [_result(gate, {}, None, "the requests are not one sweep")]
             continue
-        if gate.figure in _OF_THE_WHOLE or not (whole.unpooled and groups):
-            found.append(_verdict(gate, {}, whole, rows))
-        for group in () if gate.figure in _OF_THE_WHOLE else groups:
+        parts = [] if gate.figure in _OF_THE_WHOLE else groups
+        if not (whole.unpooled and parts):
+            yield _verdict(gate, {}, whole, rows)
+        for group in parts:
             at = places.get(tuple(group.tags.values()), np.zeros(0, int))
-            found.append(_verdict(gate, group.tags, group, rows.take(at)))
-    return found
+            yield _verdict(gate, group.tags, group, rows.take(at))

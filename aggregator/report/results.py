@@ -1,6 +1,6 @@
 """A report and its parts. Users hold these, and each field is the JSON key of its name.
 
-Importing this loads no heavy library. Fields that are `kw_only` come last in the JSON.
+Importing this loads no heavy library.
 """
 
 from __future__ import annotations
@@ -54,13 +54,10 @@ class Totals(Throughput, frozen=True, kw_only=True):
     cost_per_million_total_tokens: float | None
 
 
-class _Outcome(Throughput, frozen=True, kw_only=True):
+class Period(Throughput, frozen=True):
+    start_s: float
     output_tokens: float | None
     failed: int
-
-
-class Period(_Outcome, frozen=True):
-    start_s: float
 
 
 class Goodput(Struct, frozen=True):
@@ -123,7 +120,7 @@ class Level(Struct, frozen=True, kw_only=True):
     tokens_per_s_per_user: float | None = None
 
 
-class Peak(Level, frozen=True, kw_only=True):
+class Peak(Level, frozen=True):
     at_highest_load: bool
 
 
@@ -134,17 +131,14 @@ class NextLevel(Struct, frozen=True):
     missed: dict[str, int]
 
 
-class _Evidence(Level, frozen=True, kw_only=True):
-    attainment: float | None
+class Capacity(Level, frozen=True):
+    verdict: Literal["found", "highest_passes", "none_passes"]
+    target: float
     next: NextLevel | None
     missed_below: list[Tags]
     too_few: list[Tags]
     requests_needed: int
-
-
-class Capacity(_Evidence, frozen=True):
-    verdict: Literal["found", "highest_passes", "none_passes"]
-    target: float
+    attainment: float | None = None
 
 
 class FirstFailures(Struct, frozen=True):
@@ -192,12 +186,9 @@ class BriefGroup(Brief, frozen=True):
     tags: Tags
 
 
-class _Grouped(Brief, frozen=True, kw_only=True):
-    groups: list[BriefGroup]
-
-
-class ByDefinition(_Grouped, frozen=True):
+class ByDefinition(Brief, frozen=True):
     why: str
+    groups: list[BriefGroup]
 
 
 class Figures(Struct, frozen=True, kw_only=True):
@@ -228,26 +219,17 @@ class Group(Figures, frozen=True):
     load: Tags
 
 
-class _Whole(Figures, frozen=True, kw_only=True):
-    requests: AllRequests
-    groups: list[Group]
-    levels: list[Group]
-    audit: dict[str, Agreement]
-    definitions: dict[str, ByDefinition] | None
-    warnings: list[Notice]
-
-
-class ReportData(_Whole, frozen=True):
+class ReportData(Figures, frozen=True, kw_only=True):
     format: int
-    complete: bool
+    complete: bool = True
     """False if any request is missing or lacks a count. The warnings say which."""
-    passed: bool
+    passed: bool = True
     """False if a gate given as `require=` failed. `gates` says which."""
-    gates: list[Requirement]
-    capacity: Capacity | None
+    gates: list[Requirement] = []
+    capacity: Capacity | None = None
     """Of a sweep, with `slo=`: the highest level that meets the limits."""
-    peak: Peak | None
-    failures_begin: FirstFailures | None
+    peak: Peak | None = None
+    failures_begin: FirstFailures | None = None
     sweeps: list[Sweep]
     """The best first. With several, the three fields above are None."""
     title: str | None
@@ -264,6 +246,12 @@ class ReportData(_Whole, frozen=True):
     tokenizer: CountedWith
     sources: list[str]
     selection: Selection
+    requests: AllRequests
+    groups: list[Group]
+    levels: list[Group]
+    audit: dict[str, Agreement]
+    definitions: dict[str, ByDefinition] | None
+    warnings: list[Notice] = []
 
     @property
     def parts(self) -> list[Group]:

@@ -8,7 +8,6 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import pairwise
 
 import msgspec
 import numpy as np
@@ -27,7 +26,19 @@ from aggregator.model.record import elapsed_ms
 from aggregator.model.row import Row
 from aggregator.report.results import Tags
 from aggregator.store import reuse
-from aggregator.store.columns import Floats, Ints, Mask, compacted, equals, numbers, replaced, tag_values, whole
+from aggregator.store.columns import (
+    Floats,
+    Ints,
+    Mask,
+    compacted,
+    equals,
+    is_ok,
+    numbers,
+    replaced,
+    tag_values,
+    timed,
+    whole,
+)
 from aggregator.store.reuse import Reuse
 from aggregator.store.table import CHUNK_COLUMNS, WITH_HASHES
 from aggregator.store.union import Member
@@ -36,7 +47,7 @@ from shards.options import unknown
 
 _BATCH_ROWS = 1 << 14
 _BATCH_BYTES = 16 << 20
-_PIECE_CHUNKS = 1 << 15
+_PIECE_BYTES = 1 << 20
 _MOST_GROUPS = 1000
 _COLUMNS = set(Row.__struct_fields__) - {"tags"}
 SOURCE_TAG = "tags.source"  # since `source` alone is the name of the input
@@ -48,6 +59,8 @@ class RowSet(msgspec.Struct):
     members: list[Member]
     settings: Settings
     table: pa.Table
+    # Requests of the warm-up that were still in flight after it, with their chunks. They count only in rates.
+    early_table: pa.Table
     unreadable: pa.Table
     backends: set[str]
     reuse: Reuse  # by `n`
@@ -62,9 +75,31 @@ class RowSet(msgspec.Struct):
     # number of requests in its conversation.
     tests: Tests | None = None
     conversations: tuple[Ints, Ints, Ints] | None = None
-    # Requests of the warm-up that were still in flight after it. They count in rates, and in nothing else.
-    early: RowSet | None = None
-    held: Chunks | None = None  # the chunks of `early`, with each request's `n` in place of its index
+
+    def __getitem__(self, name: str) -> Floats:
+        """Return a column with NaN for null."""
+        return numbers(self.table, name)
+
+    @property
+    def ok(self) -> Mask:
+        return is_ok(self.table)
+
+    @property
+    def placed(self) -> Mask:
+        """Whether each request has a place in time."""
+        return timed(self.table)
+
+    @property
+    def starts(self) -> Ints:
+        return whole(self.table, "start_ns")
+
+    @property
+    def ends(self) -> Ints:
+        return whole(self.table, "end_ns")
+
+    @property
+    def early(self) -> RowSet:
+        return replace(self, table=self.early_table)
 
     @property
     def definition(self) -> Definition:
@@ -82,10 +117,10 @@ class RowSet(msgspec.Struct):
     def values(self, metric: str) -> Floats:
         """Return a metric for each request, with NaN for those that its statistics leave out."""
         statuses = ("ok", "failed") if metric in self.definition.with_failed else ("ok",)
-        return np.where(equals(self.table, "status", *statuses), numbers(self.table, metric), np.nan)
+        return np.where(equals(self.table, "status", *statuses), self[metric], np.nan)
 
     def weights(self, metric: str) -> Floats | None:
-        return numbers(self.table, "osl") if metric == "tpot_ms" and self.definition.tpot_by_tokens else None
+        return self["osl"] if metric == "tpot_ms" and self.definition.tpot_by_tokens else None
 
     def summarizer(self) -> Callable[..., Summary]:
         """Return `summarize`, with the report's percentiles and its definition's way to take them."""
@@ -111,12 +146,12 @@ class RowSet(msgspec.Struct):
     def again(self, settings: Settings, keep: Sequence[str] | None = None) -> RowSet:
         """Read the same requests again: under other settings, or with other columns."""
         table = read(self.members, settings, keep, self).table
-        early = self.early and self.early.again(settings)
-        return replace(self, settings=settings, table=table, early=early)
+        early = read(self.members, settings, None, self.early, CHUNK_COLUMNS).table if self.early_table else table[:0]
+        return replace(self, settings=settings, table=table, early_table=early)
 
     def column(self, name: str) -> pa.ChunkedArray:
         """Return a stored column that `table` lacks."""
-        return pa.chunked_array(stored_column(self.members, name)).take(self.table["n"])
+        return stored_column(self.members, name).take(self.table["n"])
 
     def identities(self) -> pa.Table:
         return pa.table({name: self.column(name) for name in ("writer", "seq")})
@@ -131,12 +166,9 @@ class RowSet(msgspec.Struct):
         if name in _COLUMNS and name not in self.known_tags:
             return self.column(name).cast(pa.string())
         if name not in self.looked_up:
-            values = pa.chunked_array(
-                [
-                    tag_values(tags, "source" if name == SOURCE_TAG else name)
-                    for tags in stored_column(self.members, "tags")
-                ]
-            )
+            key = "source" if name == SOURCE_TAG else name
+            pieces = [tag_values(batch[0].combine_chunks(), key) for batch in batches(self.members, ["tags"])]
+            values = pa.chunked_array(pieces)
             # A run with no rows yet has no tags to be wrong about.
             if values.null_count == len(values) > 0:
                 raise unknown("tag", name, self.tag_names())
@@ -162,13 +194,13 @@ class RowSet(msgspec.Struct):
     def parts(self, by: Sequence[str]) -> Iterator[tuple[Tags, RowSet]]:
         """Yield each group, with its own requests of the warm-up. Those of another test fall outside its window."""
         shared = [name for name in by if name not in DERIVED_TAGS or name in self.known_tags]
-        early = self.early.places(shared) if self.early else {}
+        early = self.early.places(shared) if self.early_table else {}
         for values, at in self.places(by).items():
             tags = dict(zip(by, values, strict=True))
             part = self.take(at)
-            if self.early and shared:
-                own = early.get(tuple(tags[name] for name in shared))
-                part = replace(part, early=None if own is None else self.early.take(own))
+            if early:
+                own = early.get(tuple(map(tags.get, shared)), at[:0])
+                part = replace(part, early_table=self.early_table.take(own))
             yield tags, part
 
 
@@ -179,29 +211,34 @@ def natural(text: str | None) -> tuple[bool, list[str | float], str]:
 
 
 def read(
-    members: list[Member], settings: Settings, keep: Sequence[str] | None = None, of: RowSet | None = None
+    members: list[Member],
+    settings: Settings,
+    keep: Sequence[str] | None = None,
+    of: RowSet | None = None,
+    stored: Sequence[str] = (),
 ) -> RowSet:
-    """`keep` names the columns that are wanted, and `of` has the requests that are."""
-    only = of.row_numbers if of else None
+    """`keep` names the columns that are wanted, and `of` has the requests that are. `stored` names more columns."""
     found = of.reuse if of else reuse.find(partial(batches, members))
+    only = of.row_numbers if of else None
     backends: set[str] = set()
     tags: set[str] = set()
     tables = []
     constants: dict[pa.Scalar, pa.ChunkedArray] = {}
     unreadable = []
     start = 0
-    for batch in batches(members, READ if only is not None else [*READ, "tags"]):
-        if only is None:
-            tags.update(*(pc.unique(chunk.keys).to_pylist() for chunk in batch["tags"].chunks))
+    for batch in batches(members, [*READ, *stored] if of else [*READ, "tags"]):
         places = np.arange(start, start + len(batch))
         start += len(batch)
-        reusable = found.tokens[places]
-        batch = batch.append_column("reusable_tokens", pa.array(reusable, mask=reusable < 0))
-        backends.update(pc.unique(batch["backend"]).drop_null().to_pylist())
+        if only is None:
+            tags.update(*(pc.unique(chunk.keys).to_pylist() for chunk in batch["tags"].chunks))
+            backends.update(pc.unique(batch["backend"]).drop_null().to_pylist())
         bad = equals(batch, "status", "unreadable")
         unreadable.append(batch.select(["source", "problem"]).filter(bad))
         wanted = ~bad if only is None else np.isin(places, only, kind="table")
-        table = evaluate(batch if wanted.all() else batch.filter(wanted), settings["counts"], settings["definition"])
+        reusable = found.tokens[places]
+        batch = batch.append_column("reusable_tokens", pa.array(reusable, mask=reusable < 0))
+        batch = batch if wanted.all() else batch.filter(wanted)
+        table = evaluate(batch, settings["counts"], settings["definition"], stored)
         if any(warmup(settings)):  # a file's own duration is of a whole run, and nothing says how much of it is left
             table = replaced(table, {"window_ns": pa.nulls(len(table))})
         table = table.append_column("n", [places[wanted]])
@@ -209,15 +246,13 @@ def read(
         if only is not None and start > only.max(initial=-1):
             break
     table = pa.concat_tables(tables)
-    return RowSet(
-        members, settings, table, pa.concat_tables(unreadable), backends, found, whole(table, "n"), known_tags=tags
-    )
+    bad_rows = pa.concat_tables(unreadable)
+    return RowSet(members, settings, table, table[:0], bad_rows, backends, found, whole(table, "n"), known_tags=tags)
 
 
-def stored_column(members: list[Member], name: str) -> Iterator[pa.Array]:
-    """Yield a column of all the members' rows, in pieces."""
-    for batch in batches(members, [name]):
-        yield batch[name].combine_chunks()
+def stored_column(members: list[Member], name: str) -> pa.ChunkedArray:
+    """Return a column of all the members' rows."""
+    return pa.concat_tables(batches(members, [name]))[name]
 
 
 def batches(members: list[Member], names: list[str]) -> Iterator[pa.Table]:
@@ -237,29 +272,18 @@ def batches(members: list[Member], names: list[str]) -> Iterator[pa.Table]:
     yield pa.concat_tables(held or [WITH_HASHES.empty_table().select(names)]).combine_chunks()
 
 
-class Chunks(msgspec.Struct):
-    """The output chunks of some requests, flat."""
+class Chunks:
+    """The output chunks of some requests, flat. A request of which only some chunks are known is left out."""
 
-    requests: Ints  # their indices in the row set's table
-    counts: Ints  # how many chunks each has; at least one
-    time_ns: Ints  # on the request's own clock
-    size: Ints
-
-    def of(self, places: Ints) -> Chunks:
-        """Where `requests` has each one's `n`, return the chunks of the table whose `n` is `places`."""
-        wanted = np.isin(self.requests, places)
-        each = np.repeat(wanted, self.counts)
-        return Chunks(
-            places.searchsorted(self.requests[wanted]), self.counts[wanted], self.time_ns[each], self.size[each]
-        )
-
-    def pieces(self) -> Iterator[Chunks]:
-        """Yield a few requests at a time, so that what is made of their chunks stays in the CPU's cache."""
-        ends = np.append(0, self.counts.cumsum())
-        firsts = ends.searchsorted(np.arange(0, ends[-1], _PIECE_CHUNKS))
-        for first, stop in pairwise(np.union1d(firsts, len(self.counts))):
-            own = slice(ends[first], ends[stop])
-            yield Chunks(self.requests[first:stop], self.counts[first:stop], self.time_ns[own], self.size[own])
+    def __init__(self, table: pa.Table, first: int = 0) -> None:
+        """`table` has those requests as they are stored. The first has that index in its row set."""
+        counts = whole(table, "chunks")
+        known = (counts > 0) & (counts == pc.list_value_length(table["chunk_ns"]).to_numpy())
+        table = table if known.all() else table.filter(known)
+        self.requests = first + np.flatnonzero(known)
+        self.counts = counts[known]
+        # Times are on each request's own clock.
+        self.time_ns, self.size = (pc.list_flatten(table[name]).to_numpy() for name in CHUNK_COLUMNS)
 
     def gaps(self, among: Mask) -> tuple[Floats, Ints]:
         """Return the times between the chunks of the requests in `among`, and the request that each is of."""
@@ -268,34 +292,18 @@ class Chunks(msgspec.Struct):
         return elapsed_ms(self.time_ns[:-1], self.time_ns[1:])[within], owners[1:][within]
 
 
-def chunks(members: list[Member], wanted: Sequence[tuple[Ints, Ints]]) -> Iterator[tuple[int, Chunks]]:
-    """Yield the chunks of several tables, each given by its `n` and `chunks`, with the table's index.
+def chunks(members: list[Member], wanted: Sequence[Ints]) -> Iterator[tuple[int, Chunks]]:
+    """Yield the chunks of several row sets, each given by its `n`, with its index in `wanted`.
 
-    A request of which only some chunks are known is left out.
+    They come a few requests at a time, so that what is made of them stays in the CPU's cache.
     """
-    if not any(counts.any() for _, counts in wanted):
-        return
     stop = 0
-    last = max(places.max(initial=0) for places, _ in wanted)
-    for batch in batches(members, list(CHUNK_COLUMNS)):
+    for batch in batches(members, ["chunks", *CHUNK_COLUMNS]):
         start = stop
         stop += len(batch)
-        lengths = pc.list_value_length(batch[CHUNK_COLUMNS[0]]).to_numpy()
-        for index, (places, counts) in enumerate(wanted):
-            at = np.arange(*places.searchsorted([start, stop]))
-            at = at[(counts[at] > 0) & (counts[at] == lengths[places[at] - start])]
-            if len(at):
-                kept = batch if len(at) == len(batch) else batch.take(places[at] - start)
-                yield index, Chunks(at, counts[at], *(pc.list_flatten(kept[n]).to_numpy() for n in CHUNK_COLUMNS))
-        if stop > last:
-            return
-
-
-def with_chunks(rows: RowSet) -> RowSet:
-    """Return a set of few requests, with its chunks in `held`."""
-    places = rows.row_numbers
-    counts = whole(rows.table, "chunks")
-    found = [
-        (places[it.requests], it.counts, it.time_ns, it.size) for _, it in chunks(rows.members, [(places, counts)])
-    ]
-    return replace(rows, held=Chunks(*map(np.concatenate, zip(*found, strict=True)))) if found else rows
+        step = len(batch) * _PIECE_BYTES // (batch.nbytes + 1) + 1
+        for index, places in enumerate(wanted):
+            first, end = places.searchsorted([start, stop])
+            own = batch if end - first == len(batch) else batch.take(places[first:end] - start)
+            for skip in range(0, len(own), step):
+                yield index, Chunks(own.slice(skip, step), first + skip)

@@ -12,9 +12,9 @@ from aggregator.figures.separation import DERIVED_TAGS
 from aggregator.figures.words import listed
 from aggregator.model.options import Chosen, Settings, warmup, with_defaults
 from aggregator.report import conversations, separate
-from aggregator.report.row_set import SOURCE_TAG, RowSet, natural, read, with_chunks
+from aggregator.report.row_set import SOURCE_TAG, RowSet, natural, read
 from aggregator.store import derived
-from aggregator.store.columns import Ints, Mask, among, equals, timed, whole
+from aggregator.store.columns import Mask, among, equals
 from aggregator.store.table import AS_READ
 from aggregator.store.union import Member
 from shards.errors import BadOption, SetupError
@@ -65,9 +65,7 @@ def select(members: list[Member], settings: Settings) -> RowSet:
         rows = _warmed(rows)
     rows.filtered = everything - matching
     rows.warmup = matching - len(rows.table)
-    rows = rows.again(settings) if cuts else rows
-    rows.early = rows.early and with_chunks(rows.early)
-    return rows
+    return rows.again(settings) if cuts else rows
 
 
 def after_warmup(members: list[Member], options: Chosen) -> pa.Table | None:
@@ -151,38 +149,31 @@ def _by_sql(rows: RowSet, condition: str, tags: set[str]) -> Mask:
 
 def _warmed(rows: RowSet) -> RowSet:
     """Cut the warm-up. Each group, and each separate test in it, warms up by itself, as each has its own window."""
+    requests, time = warmup(rows.settings)
+    starts = rows.starts
+    ends = rows.ends
+    placed = rows.placed
+    if time and rows.table and not placed.any():
+        raise BadOption("a warm-up time needs start times, and the input has none; give a number of requests")
     tests = separate.each(rows, rows.settings["by"])
-    cut = _warming(rows, tests)
-    placed = timed(rows.table)
-    starts = whole(rows.table, "start_ns")
-    ends = whole(rows.table, "end_ns")
+    cut = np.zeros_like(placed)
+    for at in tests:
+        cut[at[starts[at].argsort(kind="stable")[:requests]]] = True
+        at = at[placed[at]]
+        if time and len(at):
+            cut[at] = starts[at] - starts[at].min() < time
     kept = rows.take(~cut)
-    early = np.zeros(len(cut), bool)
-    for at in tests if len(tests) == 1 or separate.unpooled(kept) else [np.arange(len(cut))]:
+    early = np.zeros_like(cut)
+    for at in tests if separate.unpooled(kept) else [np.arange(len(cut))]:
         at = at[placed[at]]
         opens = starts[at[~cut[at]]]
         if len(opens):
             early[at] = cut[at] & (ends[at] > opens.min())
     emptied = []
-    if not cut.all() and any(cut[at].all() for at in tests):
+    if kept.table and any(cut[at].all() for at in tests):
         by = rows.settings["by"] or separate.levels(rows)
         emptied = [dict(zip(by, values, strict=True)) for values, at in rows.places(by).items() if cut[at].all()]
-    return msgspec.structs.replace(kept, emptied=emptied, early=rows.take(early) if early.any() else None)
-
-
-def _warming(rows: RowSet, groups: list[Ints]) -> Mask:
-    requests, time = warmup(rows.settings)
-    starts = whole(rows.table, "start_ns")
-    placed = timed(rows.table)
-    if time and len(placed) and not placed.any():
-        raise BadOption("a warm-up time needs start times, and the input has none; give a number of requests")
-    cut = np.zeros(len(starts), bool)
-    for at in groups:
-        cut[at[starts[at].argsort(kind="stable")[:requests]]] = True
-        at = at[placed[at]]
-        if time and len(at):
-            cut[at] = starts[at] - starts[at].min() < time
-    return cut
+    return msgspec.structs.replace(kept, emptied=emptied, early_table=rows.table.filter(early))
 
 
 def why_empty(rows: RowSet) -> str:

@@ -5,20 +5,19 @@ compared, since each tool has a clock of its own for them.
 """
 
 from collections.abc import Iterator
-from functools import cache, partial
+from itertools import pairwise
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from aggregator.figures.metrics import tally
 from aggregator.figures.words import listed, number
 from aggregator.model.codes import Code, Notice
+from aggregator.model.options import Settings
 from aggregator.readers import tool_summary
 from aggregator.readers.tool_summary import FIGURES, ToolSummary
 from aggregator.report.row_set import RowSet, read, stored_column
 from aggregator.store.columns import equals
-from aggregator.store.union import Member
 
 _TOLERANCE = 0.01
 _ROUNDING = 0.005  # EvalScope keeps two decimals
@@ -32,28 +31,25 @@ def notices(rows: RowSet) -> Iterator[Notice]:
     chosen = rows.row_numbers
     stop = 0
     for member in rows.members:
-        stored = pa.chunked_array(stored_column([member], "file_summary"))
+        stored = stored_column([member], "file_summary")
         start = stop
         stop += len(stored)
-        firsts = np.flatnonzero(pc.is_valid(stored).to_numpy())
-        if not len(firsts) or member.account.waiting or equals(rows.unreadable, "source", member.source).any():
+        if member.account.waiting or equals(rows.unreadable, "source", member.source).any():
             continue
-        under = cache(partial(_under, rows, member))
+        firsts = np.flatnonzero(pc.is_valid(stored))
+        file = None  # one tool wrote it, so its runs have one definition
         found = []
-        for first, end in zip(firsts, [*firsts[1:], len(stored)], strict=True):
+        for first, end in pairwise([*firsts, len(stored)]):
             if ((chosen >= start + first) & (chosen < start + end)).any():
                 summary = tool_summary.decode(stored[first].as_py())
-                if differences := list(_differences(summary, under(summary.definition).take(np.arange(first, end)))):
-                    where = f"in run {summary.run}, " if len(firsts) > 1 else ""
-                    found.append(where + ", and ".join(differences))
+                own: Settings = {"definition": summary.definition, "counts": "client", "warmup": None}
+                file = file or read([member], rows.settings | own)
+                if differences := ", and ".join(_differences(summary, file.take(np.arange(first, end)))):
+                    found.append(f"in run {summary.run}, {differences}" if len(firsts) > 1 else differences)
         if found:
             yield Code.SUMMARY_DIFFERS(
                 source=member.source, definition=summary.definition, differences=listed(found, _RUNS_NAMED, "; ")
             )
-
-
-def _under(rows: RowSet, member: Member, definition: str) -> RowSet:
-    return read([member], rows.settings | {"definition": definition, "counts": "client", "warmup": None})
 
 
 def _differences(summary: ToolSummary, run: RowSet) -> Iterator[str]:

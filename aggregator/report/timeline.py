@@ -37,7 +37,7 @@ def _edges(window: float, width: float | None) -> Floats:
     return np.append(np.arange(max(1, int(window / width + 0.5))) * float(width), window)
 
 
-def steady_window(start: Floats, end: Floats) -> tuple[float, float] | None:
+def _steady_window(start: Floats, end: Floats) -> tuple[float, float] | None:
     """From when the load first reaches its usual level until it last has it, or only stragglers are left.
 
     The usual level is the concurrency that the median request sees halfway through. A level taken over time would be
@@ -59,41 +59,34 @@ def steady_window(start: Floats, end: Floats) -> tuple[float, float] | None:
     return (first, last) if last > first else None
 
 
-class Timeline:
-    """Times are nanoseconds from the window's start. Amounts are summed between marks: the ends of every period."""
+class Timeline(flow.Flow):
+    """The flow of a window that has a length. Its marks are the ends of every period."""
 
     def __init__(self, rows: RowSet) -> None:
-        origin, window = flow.window(rows.table)
-        self._edges = _edges(window, asked_width(rows.settings)) if window else np.zeros(2)
-        self._steady = steady_window(*flow.in_flight(rows))
-        self._marks = np.unique([*self._edges, *(self._steady or ())]) if window else self._edges
-        self.flow = flow.Flow(rows.table, origin, self._marks)
-        self._carried = flow.carried(rows.early, origin, self._marks)
+        origin, window = flow.window(rows)
+        both, times = flow.in_flight(rows)
+        self._edges = _edges(window, asked_width(rows.settings))
+        self._steady = _steady_window(*times[:, both.placed].clip(max=window))
+        marks = np.union1d(self._edges, self._steady or ())
+        super().__init__(rows, origin, marks)
+        self._known = [name for name, rate in RATES.items() if (rate.amount(rows.table)[rows.placed] >= 0).any()]
+        self._carried = flow.carried(rows.early, origin, marks)
 
     def periods(self) -> tuple[Period | None, list[Period]]:
-        """Return the steady state and the slices. Call this once every chunk has been added to `flow`."""
-        if not self._edges[-1]:
-            return None, []
-        amounts = self.flow.amounts() + self._carried
-        steady = self._periods(np.array(self._steady), amounts)[0] if self._steady else None
-        return steady, self._periods(self._edges, amounts)
+        """Return the steady state and the slices. Call this once every chunk has been added."""
+        amounts = self.amounts() + self._carried
 
-    def _periods(self, edges: Floats, amounts: Floats) -> list[Period]:
-        at = self._marks.searchsorted(edges)
-        found = []
-        sums = np.add.reduceat(amounts[:, : at[-1]], at[:-1], axis=1).T.tolist()
-        for (since, until), own in zip(pairwise(edges.tolist()), sums, strict=True):
-            ok, tokens_in, tokens_out, busy, failed = map(flow.rounded, own)
-            output = tokens_out if self.flow.has_out else None
-            totals = ok, tokens_in if self.flow.has_in else None, output
-            per_second = rates(until - since, dict(zip(RATES, totals, strict=True)))
-            found.append(
-                Period(
-                    since / 1e9,
-                    output_tokens=output,
-                    failed=int(failed),
-                    **per_second,
-                    concurrency=busy / (until - since),
-                )
+        def period(ends: tuple[float, float]) -> Period:
+            since, until = ends
+            found = flow.totals(amounts[:, slice(*self._marks.searchsorted(ends))])
+            length = until - since
+            known = {name: found[name] for name in self._known}
+            return Period(
+                start_s=since / 1e9,
+                output_tokens=known.get("output_tokens_per_s"),
+                failed=int(found["failed"]),
+                concurrency=found["busy_ns"] / length,
+                **rates(length, known),
             )
-        return found
+
+        return self._steady and period(self._steady), list(map(period, pairwise(self._edges.tolist())))

@@ -14,7 +14,7 @@ from aggregator.report import selection, timeline
 from aggregator.report.integrity import examples
 from aggregator.report.results import Figures, ReportData
 from aggregator.report.row_set import RowSet
-from aggregator.store.columns import Mask, coded, equals, is_ok, marked, numbers, ordinals, present, whole
+from aggregator.store.columns import Mask, coded, equals, marked, ordinals, present
 
 _SHORT = 0.5  # of the length asked for, in at least half of the replies
 _TOKENS_A_CHUNK = 2
@@ -53,7 +53,7 @@ def _nothing(rows: RowSet, report: ReportData) -> Iterator[Notice]:
 
 
 def _behind(rows: RowSet, report: ReportData) -> Iterator[Notice]:
-    delay = numbers(rows.table, "send_delay_ms")[~marked(rows.table, Code.QUEUED_AT_ONCE)]
+    delay = rows["send_delay_ms"][~marked(rows.table, Code.QUEUED_AT_ONCE)]
     delay = delay[~np.isnan(delay)]
     allowed = max(_LATE_MS, _LATE_OF_TTFT * (report.metrics.ttft_ms.mean or 0))
     late = np.count_nonzero(delay > allowed)
@@ -63,8 +63,7 @@ def _behind(rows: RowSet, report: ReportData) -> Iterator[Notice]:
 
 def _few(rows: RowSet, report: ReportData) -> Iterator[Notice]:
     def count(figures: Figures) -> int:
-        counts = [figures.metrics[name].count for name in LATENCIES]
-        return min(filter(None, counts), default=0)
+        return min(filter(None, (figures.metrics[name].count for name in LATENCIES)), default=0)
 
     percentiles = rows.settings["percentiles"]
     most = max(map(fewest_values, percentiles))
@@ -82,11 +81,10 @@ def _few(rows: RowSet, report: ReportData) -> Iterator[Notice]:
 
 
 def _short(rows: RowSet, report: ReportData) -> Iterator[Notice]:
-    table = rows.table
     # Hidden reasoning uses up the allowance too.
-    asked = numbers(table, "requested_osl")
-    got = np.fmax(numbers(table, "osl"), numbers(table, "server_osl"))
-    known = is_ok(table) & (asked > 0) & (got >= 0)
+    asked = rows["requested_osl"]
+    got = np.fmax(rows["osl"], rows["server_osl"])
+    known = rows.ok & (asked > 0) & (got >= 0)
     short = known & (got < _SHORT * asked)
     if short.any() and 2 * short.sum() >= known.sum():
         reasons = ", ".join(f"{reason} {count:,}" for reason, count in report.finish_reasons.items())
@@ -100,12 +98,11 @@ def _short(rows: RowSet, report: ReportData) -> Iterator[Notice]:
 
 
 def _large_chunks(rows: RowSet, report: ReportData) -> Iterator[Notice]:
-    table = rows.table
-    chunks = numbers(table, "chunks")
-    sent = numbers(table, "osl") - np.nan_to_num(numbers(table, "hidden_reasoning_tokens"))
-    tokens = first_of(numbers(table, "client_osl"), sent)
+    chunks = rows["chunks"]
+    sent = rows["osl"] - np.nan_to_num(rows["hidden_reasoning_tokens"])
+    tokens = first_of(rows["client_osl"], sent)
     # Servers hold a call back until they have parsed it.
-    known = is_ok(table) & (chunks > 0) & (tokens > 0) & ~(numbers(table, "tool_call_tokens") > 0)
+    known = rows.ok & (chunks > 0) & (tokens > 0) & ~(rows["tool_call_tokens"] > 0)
     each = tokens[known].sum() / max(chunks[known].sum(), 1)
     if each >= _TOKENS_A_CHUNK:
         yield Code.LARGE_CHUNKS(each=each)
@@ -117,8 +114,12 @@ def _cache(rows: RowSet, report: ReportData) -> Iterator[Notice]:
     tokens = rows.cache_use().tokens
     worst = np.argsort(-tokens, kind="stable")[: np.count_nonzero(tokens > 0)]
     code = Code.WARM_CACHE if report.cache_verdict == "warm" else Code.CACHE_MISSED
-    rates = {"cached": share(report.cache_hit_rate), "reusable": share(report.reusable_rate)}
-    yield code(requests=some(len(worst)), ids=examples(rows.table["id"].take(worst)), **rates)
+    yield code(
+        requests=some(len(worst)),
+        ids=examples(rows.table["id"].take(worst)),
+        cached=share(report.cache_hit_rate),
+        reusable=share(report.reusable_rate),
+    )
 
 
 def _repeats(rows: RowSet, report: ReportData) -> Iterator[Notice]:
@@ -126,11 +127,10 @@ def _repeats(rows: RowSet, report: ReportData) -> Iterator[Notice]:
     repeats = rows.reuse.repeats[rows.row_numbers]
     if report.unpooled and report.unpooled.is_sweep and len(report.sources) > 1:
         prompts = pc.bit_wise_xor(rows.column("prompt_hash"), rows.column("cache_scope"))
-        repeats |= ordinals(coded(prompts), whole(rows.table, "start_ns")) * prompts.is_valid().to_numpy() > 1
-    repeats &= is_ok(rows.table) & (numbers(rows.table, "stored_isl") > _FEWEST_REPEATED)
-    if repeats.sum() > _REPEATED * report.requests.ok:
-        ids = examples(rows.table["id"].filter(repeats))
-        yield Code.PROMPTS_REPEAT(repeated=repeats.sum(), requests=some(report.requests.ok), ids=ids)
+        repeats |= ordinals(coded(prompts), rows.starts) * prompts.is_valid().to_numpy() > 1
+    ids = rows.table["id"].filter(repeats & rows.ok & (rows["stored_isl"] > _FEWEST_REPEATED))
+    if len(ids) > _REPEATED * report.requests.ok:
+        yield Code.PROMPTS_REPEAT(repeated=len(ids), requests=some(report.requests.ok), ids=examples(ids))
 
 
 def _hidden(rows: RowSet, report: ReportData) -> Iterator[Notice]:
@@ -141,14 +141,15 @@ def _hidden(rows: RowSet, report: ReportData) -> Iterator[Notice]:
 
 def _taken_from(rows: RowSet, source: str) -> dict[str, Mask]:
     """Mark the ok requests whose ISL, OSL or TPOT has this source. Leave out those of which a caveat speaks."""
-    table = rows.table
+    called = rows["tool_call_tokens"] > 0
     found = {}
     for figure, codes in _CAVEATS.items():
-        mask = equals(table, f"{figure.lower()}_source", source) & is_ok(table)
+        is_rewritten = called & (figure != "ISL")
+        mask = equals(rows.table, f"{figure.lower()}_source", source) & rows.ok
+        mask &= is_rewritten | ~marked(rows.table, *codes)
         if mask.any():
-            is_rewritten = (numbers(table, "tool_call_tokens") > 0) & (figure != "ISL")
-            found[figure] = mask & (is_rewritten | ~marked(table, *codes))
-    return {figure: mask for figure, mask in found.items() if mask.any()}
+            found[figure] = mask
+    return found
 
 
 def _each(masks: dict[str, Mask], what: str) -> str:
@@ -157,7 +158,7 @@ def _each(masks: dict[str, Mask], what: str) -> str:
 
 def _estimates(rows: RowSet, report: ReportData) -> Iterator[Notice]:
     if estimated := _taken_from(rows, "estimate"):
-        called = numbers(rows.table, "tool_call_tokens") > 0
+        called = rows["tool_call_tokens"] > 0
         of_tpot = estimated.get("TPOT", False)
         reasons = [code.message for code in GUESSES if (of_tpot & marked(rows.table, code)).any()]
         if any(called[mask].any() for mask in estimated.values()):
@@ -187,19 +188,17 @@ def _caveats(rows: RowSet, report: ReportData) -> Iterator[Notice]:
 def _unended(rows: RowSet, report: ReportData) -> Iterator[Notice]:
     """Some files show a stream that was cut short only by the finish reason that it lacks."""
     table = rows.table
-    ok = is_ok(table)
     given = present(table, "finish_reason")
-    usual = pc.is_in(table["source"], pc.unique(table["source"].filter(ok & given))).to_numpy()
-    ids = table["id"].filter(ok & ~given & usual)
-    if len(ids):
+    sources = coded(table["source"])
+    if ids := table["id"].filter(rows.ok & ~given & np.isin(sources, sources[rows.ok & given])):
         yield Code.NO_FINISH_REASON(requests=some(len(ids)), ids=examples(ids))
 
 
 def _apart(rows: RowSet, report: ReportData) -> Iterator[Notice]:
     """Groups that each have their rates need no warning, though the whole has none."""
     if lacking := [(group.tags, group.unpooled) for group in report.groups if group.unpooled]:
-        tags, why = lacking[0]
-        more = f" (so too in {some(len(lacking) - 1, 'more group')})" if lacking[1:] else ""
+        (tags, why), *others = lacking
+        more = f" (so too in {some(len(others), 'more group')})" if others else ""
         yield Notice(why.code, f"in {group_name(tags)}, {why.message}{more}")
     elif report.unpooled and not report.groups:
         yield Notice(report.unpooled.code, report.unpooled.message)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from aggregator.comparison import build, noise
+from aggregator.report import flow
 from tests.aggregator.comparison.simulated import closed_loop, latencies
 
 RUNS, PARTNERS = 400, 5
@@ -92,4 +93,5 @@ def test_work_done_agrees_with_the_obvious_sum():
     starts, lives, amounts = random.uniform(0.01, 10, (3, 200))
     times = np.linspace(2, 15, 30)
     expected = [(amounts * np.clip((time - starts) / lives, 0, 1)).sum() for time in times]
-    assert noise.done_by(times, starts, starts + lives, amounts) == pytest.approx(expected)
+    found = flow.spread(flow.padded(times), starts, starts + lives, amounts)
+    assert found.cumsum()[:-1] == pytest.approx(expected)
