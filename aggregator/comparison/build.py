@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from aggregator.comparison import estimates, failures, gates, likeness, noise
 from aggregator.comparison.estimates import NOT_POOLED, Estimates, NoInterval
-from aggregator.comparison.failures import Counts
+from aggregator.comparison.failures import Count
 from aggregator.comparison.gates import ROUNDING, Limit
 from aggregator.comparison.noise import Estimate
-from aggregator.comparison.results import Change, ComparisonData, Gate, GroupChanges, SideNotice, Verdict
+from aggregator.comparison.results import Change, ComparisonData, Failures, Gate, GroupChanges, SideNotice, Verdict
 from aggregator.figures.words import group_name
 from aggregator.model.codes import Code, Notice
 from aggregator.report import build
@@ -42,9 +42,9 @@ class Side:
         except SetupError as error:
             raise type(error)(f"{name}: {error}") from None
         # The tags by which a sweep's levels can be paired with another's. No two share the names of files.
-        self.level_tags: list[str] = []
-        if report.unpooled and report.unpooled.is_sweep and report.levels and "source" not in report.levels[0].tags:
-            self.level_tags = list(report.levels[0].tags)
+        is_sweep = report.unpooled and report.unpooled.is_sweep
+        tags = list(report.levels[0].tags) if is_sweep and report.levels else []
+        self.level_tags = [] if "source" in tags else tags
         by = report.selection.by or self.level_tags
         groups = report.parts if by else []
         parts = [rows, *(part for _, part in rows.parts(by))]
@@ -71,11 +71,7 @@ def change(figure: str, a: Estimates, b: Estimates) -> Change:
     low, high = noise.change(first, second)
     interval = low * 100, high * 100
     least, most = gates.worsening(figure, interval)
-    verdict: Verdict = "within noise"
-    if least > ROUNDING:
-        verdict = "worse"
-    elif most < -ROUNDING:
-        verdict = "better"
+    verdict: Verdict = "worse" if least > ROUNDING else "better" if most < -ROUNDING else "within noise"
     return Change(a=before, b=after, change_pct=percent, interval_pct=interval, verdict=verdict)
 
 
@@ -89,9 +85,9 @@ def _group(key: _Key, a: Side, b: Side, limits: list[Limit]) -> GroupChanges:
         is_there = (found.a, found.b) != (None, None) or found.reason_code == NOT_POOLED
         if (is_there or name in gated) and not name.startswith(("isl.", "osl.")):
             changes[name] = found
-    counts = a.failures.get(key, Counts()), b.failures.get(key, Counts())
-    changes[gates.ERROR_RATE] = failures.error_rate(*counts)
-    return GroupChanges(dict(key), changes, failures.shares(*counts))
+    failed, cancelled = zip(*(side.failures.get(key, [Count()] * 2) for side in (a, b)), strict=True)
+    changes[gates.ERROR_RATE] = failures.error_rate(*failed)
+    return GroupChanges(dict(key), changes, Failures(failures.share(*failed), failures.share(*cancelled)))
 
 
 def _gates(limits: list[Limit], whole: GroupChanges, groups: list[GroupChanges]) -> Iterator[Gate]:
@@ -124,10 +120,12 @@ def compute(a: Side, b: Side, limits: list[Limit]) -> ComparisonData:
     if not groups:
         notices += [*_drift("A", a), *_drift("B", b)]
     notices += gates.notices(judged, bool(groups))
-    warnings = [SideNotice(notice.code, notice.message) for notice in notices]
-    for name, side in (("a", a), ("b", b)):
-        own = [it for it in side.report.warnings if not (paired and it.code == Code.SEVERAL_LOAD_LEVELS)]
-        warnings += [SideNotice(notice.code, notice.message, name) for notice in own]
+    warnings = [
+        SideNotice(notice.code, notice.message, side)
+        for side, own in {None: notices, "a": a.report.warnings, "b": b.report.warnings}.items()
+        for notice in own
+        if not (paired and notice.code == Code.SEVERAL_LOAD_LEVELS)
+    ]
     return ComparisonData(
         format=FORMAT,
         complete=a.report.complete and b.report.complete,

@@ -73,12 +73,11 @@ def _series(rows: RowSet, metric: str, order: Ints) -> _Series:
 
 
 def _gaps(parts: list[RowSet]) -> Iterator[_Series]:
-    oks = [rows.ok for rows in parts]
     share = _GAPS / max(1, parts[0].gap_count())
     random = np.random.default_rng(0)
     kept = [[(np.empty(0), np.empty(0, np.int64))] for _ in parts]
     for index, some in chunks(parts[0].members, [rows.row_numbers for rows in parts]):
-        gaps, owners = some.gaps(oks[index])
+        gaps, owners = some.gaps(parts[index].ok)
         drawn = random.random(len(gaps)) < share
         kept[index].append((gaps[drawn], owners[drawn]))
     for rows, pieces in zip(parts, kept, strict=True):
@@ -88,7 +87,7 @@ def _gaps(parts: list[RowSet]) -> Iterator[_Series]:
 
 def _rates(rows: RowSet, data: Figures) -> Estimates:
     both, times = flow.in_flight(rows)
-    placed = both.placed & (times[1] <= flow.window(rows)[1])  # one of the warm-up may end after the window
+    placed = both.placed & (times[1] <= rows.window_ns)  # one of the warm-up may end after the window
     starts, ends = times[:, placed] / 1e9
     found: Estimates = {}
     for figure in gates.RATES:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from aggregator.comparison import noise
-from aggregator.comparison.results import Change, Failures, Share, Verdict
+from aggregator.comparison.results import Change, Share, Verdict
 from aggregator.figures.metrics import ratio
 from aggregator.report.outcomes import cut_by_the_end
 from aggregator.report.results import Figures
@@ -29,13 +29,6 @@ class Count(msgspec.Struct, frozen=True):
         return ratio(self.bad, self.requests)
 
 
-class Counts(msgspec.Struct, frozen=True):
-    """A side that lacks a group has these defaults."""
-
-    failed: Count = Count()
-    cancelled: Count = Count()
-
-
 def count(bad: Mask) -> Count:
     """`bad` is in order of time."""
     found = int(bad.sum())
@@ -47,13 +40,13 @@ def count(bad: Mask) -> Count:
     return Count(found, requests, float(np.clip(error**2 * requests / (share * (1 - share)), 1, found)))
 
 
-def counts(rows: RowSet, figures: Figures) -> Counts:
-    """A request that is unfinished because its test ended is no failure. One that the runner gave up on earlier is."""
+def counts(rows: RowSet, figures: Figures) -> tuple[Count, Count]:
+    """Count those that failed, and those that were cancelled before the end of their test."""
     cancelled = (
         equals(rows.table, "status", "unfinished") & rows.placed & (not figures.unpooled) & ~cut_by_the_end(rows)
     )
     order = rows.starts.argsort(kind="stable")
-    return Counts(count(equals(rows.table, "status", "failed")[order]), count(cancelled[order]))
+    return count(equals(rows.table, "status", "failed")[order]), count(cancelled[order])
 
 
 def rose(a: Count, b: Count) -> bool:
@@ -67,22 +60,15 @@ def rose(a: Count, b: Count) -> bool:
     return bool(chances[in_b > bad_b].sum() + chances[in_b == bad_b].sum() / 2 < _CHANCE)
 
 
-def shares(a: Counts, b: Counts) -> Failures:
-    def share(before: Count, after: Count) -> Share:
-        return Share(before.share, after.share, rose(before, after))
-
-    return Failures(share(a.failed, b.failed), share(a.cancelled, b.cancelled))
+def share(a: Count, b: Count) -> Share:
+    return Share(a.share, b.share, rose(a, b))
 
 
-def error_rate(a: Counts, b: Counts) -> Change:
+def error_rate(a: Count, b: Count) -> Change:
     """Its test is exact, and gives no interval."""
-    before = a.failed.share
-    after = b.failed.share
+    before = a.share
+    after = b.share
     if before is None or after is None:
         return Change(a=before, b=after, reason="one side has no request here", reason_code="absent")
-    verdict: Verdict = "within noise"
-    if rose(a.failed, b.failed):
-        verdict = "worse"
-    elif rose(b.failed, a.failed):
-        verdict = "better"
+    verdict: Verdict = "worse" if rose(a, b) else "better" if rose(b, a) else "within noise"
     return Change(a=before, b=after, change_pct=(after / before - 1) * 100 if before else None, verdict=verdict)

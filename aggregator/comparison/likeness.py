@@ -1,10 +1,10 @@
 """Warn where two runs differ in more than the server's speed."""
 
-import math
 from collections.abc import Iterator
 from itertools import islice
 
 from aggregator.comparison.results import Change
+from aggregator.figures.metrics import ratio
 from aggregator.figures.words import group_name, listed, number
 from aggregator.model.codes import Code, Notice
 from aggregator.report.results import ReportData
@@ -36,8 +36,7 @@ def notices(a: ReportData, b: ReportData, lengths: dict[str, Change], alone: lis
 
 
 def _named(facts: CountedWith) -> str:
-    settings = f"{str(facts.digest)[:12]}, loader {facts.loader}, special tokens {facts.special_tokens}"
-    return f"{facts.name} ({settings})"
+    return f"{facts.name} ({facts.digest!s:.12}, loader {facts.loader}, special tokens {facts.special_tokens})"
 
 
 def _lengths(lengths: dict[str, Change]) -> Iterator[str]:
@@ -46,26 +45,25 @@ def _lengths(lengths: dict[str, Change]) -> Iterator[str]:
             yield f"mean {name.upper()} is {number(change.a)} in A and {number(change.b)} in B"
 
 
-def _apart(a: float | None, b: float | None, ratio: float) -> bool:
-    return bool(a and b and abs(math.log(a / b)) >= math.log(ratio))
+def _apart(a: float | None, b: float | None, times: float) -> bool:
+    return bool(a and b and max(a / b, b / a) >= times)
 
 
 def _loads(a: ReportData, b: ReportData) -> Iterator[str]:
-    if not (a.throughput.duration_s and b.throughput.duration_s):
-        return
-    rate_a = a.requests.total / a.throughput.duration_s
-    rate_b = b.requests.total / b.throughput.duration_s
     # A test holds one of each pair, and the server's speed moves the other. Only both together show another test.
-    if _apart(a.throughput.concurrency, b.throughput.concurrency, _LOAD) and _apart(rate_a, rate_b, _MOVED):
-        yield f"the load is {_load(a, rate_a)} in A and {_load(b, rate_b)} in B"
-    if _apart(a.requests.total, b.requests.total, _SIZE) and _apart(
-        a.throughput.duration_s, b.throughput.duration_s, _MOVED
-    ):
+    if _apart(a.throughput.concurrency, b.throughput.concurrency, _LOAD) and _apart(_rate(a), _rate(b), _MOVED):
+        yield f"the load is {_load(a)} in A and {_load(b)} in B"
+    times_differ = _apart(a.throughput.duration_s, b.throughput.duration_s, _MOVED)
+    if times_differ and _apart(a.requests.total, b.requests.total, _SIZE):
         yield f"A has {a.requests.total:,} requests and B has {b.requests.total:,}"
 
 
-def _load(side: ReportData, rate: float) -> str:
-    return f"{number(side.throughput.concurrency)} in flight at {number(rate)} requests/s"
+def _rate(side: ReportData) -> float | None:
+    return ratio(side.requests.total, side.throughput.duration_s)
+
+
+def _load(side: ReportData) -> str:
+    return f"{number(side.throughput.concurrency)} in flight at {number(_rate(side))} requests/s"
 
 
 def _levels(a: ReportData, b: ReportData) -> Iterator[str]:

@@ -7,7 +7,6 @@ spectrum counts by how well it fits, and their disagreement widens the interval.
 """
 
 import math
-from collections.abc import Sequence
 
 import msgspec
 import numpy as np
@@ -72,7 +71,8 @@ class Sample:
         self._sorted = values[order]
         ordered = self._weights[order]
         self._scores = special.ndtri((ordered.cumsum() - ordered / 2) / len(values))
-        self._doubt_of_median = self._doubt(0.5, float(np.interp(0, self._scores, self._sorted)))
+        self._median = float(np.interp(0, self._scores, self._sorted))
+        self._doubt_of_median = self._doubt(0.5, self._median)
 
     def mean(self, value: float) -> Estimate:
         """`value` is the report's own figure, here and below, so that the two never disagree."""
@@ -87,7 +87,7 @@ class Sample:
         # A tail shows too few of its bursts, so it borrows from the median; and ties must not look like certainty.
         doubt = max(self._doubt(share, value), self._doubt_of_median, NORMAL**2 / self._count)
         reach = math.sqrt(doubt * share * (1 - share) + doubt**2 / 4)
-        low, high = self._at([(share + doubt / 2 + side * reach) / (1 + doubt) for side in (-1, 1)])
+        low, high = (self._at((share + doubt / 2 + side) / (1 + doubt)) for side in (-reach, reach))
         return Estimate(value, min(low, value), max(high, value))
 
     def _doubt(self, share: float, value: float) -> float:
@@ -97,19 +97,14 @@ class Sample:
         reach = margin((beyond - np.average(beyond, weights=self._weights)) * self._weights, self._waves, aim)
         return reach**2 / (share * (1 - share))
 
-    def _at(self, shares: Sequence[float]) -> list[float]:
+    def _at(self, share: float) -> float:
         """Past the last value, a tail goes on as a log-normal one through the median and that value would."""
-        values = self._sorted
-        scores = self._scores
-        middle = float(np.interp(0, scores, values))
-        found = []
-        for score in special.ndtri(np.clip(shares, 1e-9, 1 - 1e-9)):
-            end = 0 if score < 0 else -1
-            if abs(score) > abs(scores[end]) and min(middle, values[end]) > 0:
-                found.append(float(middle * (values[end] / middle) ** min(score / scores[end], 4)))
-            else:
-                found.append(float(np.interp(score, scores, values)))
-        return found
+        score = special.ndtri(np.clip(share, 1e-9, 1 - 1e-9))
+        end = 0 if score < 0 else -1
+        last = self._sorted[end]
+        if abs(score) > abs(self._scores[end]) and min(self._median, last) > 0:
+            return float(self._median * (last / self._median) ** min(score / self._scores[end], 4))
+        return float(np.interp(score, self._scores, self._sorted))
 
 
 def rate(value: float, starts: Floats, ends: Floats, amounts: Floats) -> Estimate:

@@ -20,7 +20,6 @@ from aggregator.model.codes import Code
 from aggregator.model.options import Settings, meta, with_defaults
 from aggregator.report import (
     capacity,
-    flow,
     goodput,
     groups,
     integrity,
@@ -157,9 +156,8 @@ def compute(order: Order, rows: RowSet) -> ReportData:
 def _about(rows: RowSet) -> about.About:
     """A file keeps no date, but its times may be the wall clock's."""
     found = about.merged([member.writer.origin.about for member in rows.members])
-    start, _ = flow.window(rows)
-    if not found.date and start >= WALL_NS:
-        found = replace(found, date=datetime.datetime.fromtimestamp(start / 1e9, datetime.UTC).date())
+    if not found.date and rows.origin >= WALL_NS:
+        found = replace(found, date=datetime.datetime.fromtimestamp(rows.origin / 1e9, datetime.UTC).date())
     return found.under(rows.settings)
 
 

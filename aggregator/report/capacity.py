@@ -1,7 +1,7 @@
 """What each sweep shows: its peak, and the most load that meets the limits. It reads only its levels' figures."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from typing import Any
 
 from aggregator.figures.separation import LOAD_AMOUNTS, LOAD_TAGS, MEASURED, TEST_NUMBER
@@ -47,13 +47,13 @@ def _configuration_tags(levels: list[Group]) -> list[str]:
 
     Where no tag is known to name a load, the last does. A tag that only gives each level another name parts nothing.
     """
-    uses = {name: Counter(level.tags[name] for level in levels) for name in levels[0].tags}
-    varying = [name for name in uses if len(uses[name]) > 1]
+    values = {name: len({level.tags[name] for level in levels}) for name in levels[0].tags}
+    varying = [name for name in values if values[name] > 1]
     loads = [name for name in varying if name in _LOADS] or varying[-1:]
-    loads_repeat = len({tuple(level.tags[name] for name in loads) for level in levels}) < len(levels)
+    loads_repeat = len({tuple(map(level.tags.get, loads)) for level in levels}) < len(levels)
     found = []
     for name in varying:
-        signs = [loads_repeat, len(uses[name]) < len(levels)]
+        signs = [loads_repeat, values[name] < len(levels)]
         # One sweep may be saved in any number of files.
         if name not in (*loads, TEST_NUMBER) and (all(signs) if name == "source" else any(signs)):
             found.append(name)

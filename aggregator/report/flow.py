@@ -16,26 +16,16 @@ _AMOUNTS = (*RATES, "busy_ns", "failed")
 _FAR = 2.0**63
 
 
-def window(rows: RowSet) -> tuple[int, int]:
-    """Return the first start, and the time from it to the last end. Both are 0 if no request has a place in time."""
-    placed = rows.placed
-    if not placed.any():
-        return 0, 0
-    origin = int(rows.starts[placed].min())
-    return origin, int(rows.ends[placed].max()) - origin
-
-
 def _times(rows: RowSet, origin: int) -> Floats:
     return np.array([rows.starts - origin, rows.ends - origin], float)
 
 
 def in_flight(rows: RowSet) -> tuple[RowSet, Floats]:
     """Add the warm-up's requests that were in flight in the window. Return also the starts and ends, from its start."""
-    origin, length = window(rows)
-    since, until = _times(rows.early, origin)
-    early = rows.early_table.filter((until > 0) & (since < length))
+    since, until = _times(rows.early, rows.origin)
+    early = rows.early_table.filter((until > 0) & (since < rows.window_ns))
     both = replace(rows, table=pa.concat_tables([rows.table, early], promote_options="default"))
-    return both, _times(both, origin)
+    return both, _times(both, rows.origin)
 
 
 def padded(marks: Floats) -> Floats:
@@ -115,8 +105,7 @@ def carried(early: RowSet, origin: int, marks: Floats) -> Floats:
 
 def carried_totals(rows: RowSet, early: RowSet) -> dict[str, float]:
     """Return what requests of the warm-up add to a row set's whole window."""
-    origin, length = window(rows)
-    return totals(carried(early, origin, np.array([0.0, length])))
+    return totals(carried(early, rows.origin, np.array([0.0, rows.window_ns])))
 
 
 def totals(amounts: Floats) -> dict[str, float]:

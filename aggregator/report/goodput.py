@@ -79,16 +79,15 @@ def goodput(rows: RowSet, seconds: float | None) -> Goodput | None:
     if not slo:
         return None
     good = met(rows)
-    ok = rows.ok
     count = int(good.sum())
-    total = len(ok)
+    total = len(good)
     osl = rows["osl"]
-    missed = {name: ok & mask for name, mask in _misses(rows).items()}
+    missed = {name: rows.ok & mask for name, mask in _misses(rows).items()}
     missed |= {status: equals(rows.table, "status", status) for status in ("failed", "unfinished")}
     more = flow.carried_totals(rows, rows.early.take(met(rows.early)))
     tokens = float(np.nansum(osl[good])) + more["output_tokens_per_s"]
     silent_ms = elapsed_ms(rows.starts, rows.ends) - np.nan_to_num(rows["last_ms"])
-    might_have_met = _in_limits(rows, cut_by_the_end(rows) & ~hung(silent_ms, rows["e2e_ms"][ok]))
+    might_have_met = _in_limits(rows, cut_by_the_end(rows) & ~hung(silent_ms, rows["e2e_ms"][rows.ok]))
     cut = int(might_have_met.sum()) if seconds else 0
     return Goodput(
         slo=slo,
@@ -97,6 +96,6 @@ def goodput(rows: RowSet, seconds: float | None) -> Goodput | None:
         cut_short=cut,
         attainment=ratio(count, total - cut),
         requests_per_s=ratio(count + more["requests_per_s"], seconds),
-        output_tokens_per_s=ratio(tokens, seconds) if (osl[ok] >= 0).any() else None,
+        output_tokens_per_s=ratio(tokens, seconds) if (osl[rows.ok] >= 0).any() else None,
         missed={name: int(mask.sum()) for name, mask in missed.items()},
     )

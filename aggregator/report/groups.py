@@ -28,7 +28,7 @@ _GAP_PRECISION = 0.001
 
 def _throughput(rows: RowSet, is_one_test: bool) -> Totals:
     table = rows.table
-    window = flow.window(rows)[1] if rows.placed.any() else None
+    window = rows.window_ns if rows.placed.any() else None
     unplaced = ~present(table, "start_ns")
     busy = np.append((rows.ends - rows.starts)[rows.placed], np.nan_to_num(rows["e2e_ms"][unplaced]) * 1e6)
     # A file without start times gives the duration of its run.
@@ -85,10 +85,10 @@ class _Draft:
         self._ok = rows.ok
         self._summarize = rows.summarizer()
         self._percentiles = rows.settings["percentiles"]
-        self._timeline = Timeline(rows) if flow.window(rows)[1] and not brief.unpooled else None
+        self._timeline = Timeline(rows) if rows.window_ns and not brief.unpooled else None
         self._histogram = None if is_exact else Histogram(_GAP_PRECISION)
         self._gaps: list[Floats] = [np.empty(0)]
-        self.wanted = rows.row_numbers
+        self.row_numbers = rows.row_numbers
         self._metrics = brief.metrics
         shares: dict[str, Any] = {name: share.of(table) for name, share in SHARES.items()}
         self._group = partial(
@@ -128,7 +128,7 @@ def of_parts(rows: RowSet, parts: Iterable[tuple[Tags, RowSet]]) -> list[Group]:
     """Return the figures of some parts of the rows, reading the chunks once."""
     is_exact = rows.gap_count() <= _EXACT_GAPS
     drafts = [_Draft(tags, part, is_exact) for tags, part in parts]
-    for index, some in chunks(rows.members, [draft.wanted for draft in drafts]):
+    for index, some in chunks(rows.members, [draft.row_numbers for draft in drafts]):
         drafts[index].add(some)
     return [draft.finished() for draft in drafts]
 

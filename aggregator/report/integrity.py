@@ -103,18 +103,16 @@ def _has_records(member: Member, own: Own) -> bool:
 def of_rows(rows: RowSet) -> Iterator[Notice]:
     for row in rows.unreadable.slice(0, _LISTED).to_pylist():
         yield Code.UNREADABLE(what=row["source"], why=row["problem"])
-    more = len(rows.unreadable) - _LISTED
-    if more > 0:
-        yield Code.UNREADABLE(what=f"{some(more, 'more record')} cannot be read", why=_ALL)
+    if more := rows.unreadable[_LISTED:]:
+        yield Code.UNREADABLE(what=f"{some(len(more), 'more record')} cannot be read", why=_ALL)
     table = rows.table.select(["id", "problem", "note"]).filter(rows.ok & present(rows.table, "problem"))
-    causes = pc.value_counts(table["problem"])
+    causes = pc.unique(table["problem"])
     for cause in causes[:_LISTED].to_pylist():
-        own = table.filter(pc.equal(table["problem"], cause["values"]))
-        why = "; ".join([cause["values"], *own["note"].drop_null()[:1].to_pylist()])
-        yield Code.UNCOUNTED(what=f"{some(cause['counts'])} ({examples(own['id'])})", why=why)
-    more = len(causes) - _LISTED
-    if more > 0:
-        yield Code.UNCOUNTED(what=f"requests lack a figure for {some(more, 'more reason')}", why=_ALL)
+        own = table.filter(pc.equal(table["problem"], cause))
+        why = "; ".join([cause, *own["note"].drop_null()[:1].to_pylist()])
+        yield Code.UNCOUNTED(what=f"{some(len(own))} ({examples(own['id'])})", why=why)
+    if more := causes[_LISTED:]:
+        yield Code.UNCOUNTED(what=f"requests lack a figure for {some(len(more), 'more reason')}", why=_ALL)
 
 
 def examples(ids: pa.ChunkedArray) -> str:

@@ -1,5 +1,6 @@
 """How requests ended: finish reasons, and errors by kind."""
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -42,33 +43,23 @@ def _kinds(failed: pa.Table, text: pa.ChunkedArray) -> pa.ChunkedArray:
 def errors(table: pa.Table) -> list[Errors]:
     """Errors of no known kind are told apart by their text, without the numbers and ids that vary."""
     failed = table.select(["id", "error", "error_code", "http_status"]).filter(equals(table, "status", "failed"))
-    if not len(failed):
+    if not failed:
         return []
     text = pc.fill_null(failed["error"], "no cause given")
     kinds = _kinds(failed, text)
     gist = pc.if_else(pc.equal(kinds, _OTHER), pc.utf8_slice_codeunits(text, 0, _GIST_LENGTH), "")
     keys = pc.binary_join_element_wise(kinds, pc.replace_substring_regex(gist, r"[\w-]*\d[\w.-]*", "0"), " ")
-
-    def entry(chosen: pa.ChunkedArray, kind: str | None = None) -> Errors:
-        at = pc.indices_nonzero(chosen)
-        first = at[0].as_py()
-        return Errors(
-            kind=kind or kinds[first].as_py(),
-            requests=len(at),
-            message=text[first].as_py(),
-            examples=failed["id"].take(at[:EXAMPLES]).to_pylist(),
-        )
-
-    listed = [key for key, _ in commonest(keys)]
-    rest = pc.invert(pc.is_in(keys, pa.array(listed)))
-    found = [entry(pc.equal(keys, key)) for key in listed]
-    return [*found, entry(rest, _OTHER)] if pc.any(rest).as_py() else found
+    ranks = pc.index_in(keys, pa.array([key for key, _ in commonest(keys)])).fill_null(_KINDS).to_numpy()
+    found = []
+    for rank in np.unique(ranks):
+        at = np.flatnonzero(ranks == rank)
+        kind = kinds[at[0]].as_py() if rank < _KINDS else _OTHER
+        found.append(Errors(kind, len(at), text[at[0]].as_py(), failed["id"].take(at[:EXAMPLES]).to_pylist()))
+    return found
 
 
 def cut_by_the_end(rows: RowSet) -> Mask:
     """Mark the requests of one test that are unfinished because it ended: none started after them."""
-    placed = rows.placed
-    unfinished = equals(rows.table, "status", "unfinished") & placed
-    if unfinished.any():
-        unfinished &= rows.ends >= rows.starts[placed].max()
-    return unfinished
+    last_start: int = rows.starts[rows.placed].max(initial=rows.origin)
+    unfinished = equals(rows.table, "status", "unfinished") & rows.placed
+    return unfinished & (rows.ends >= last_start)

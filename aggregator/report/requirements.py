@@ -33,21 +33,19 @@ from shards.options import unknown
 _SIGNS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt, "==": operator.eq}
 _FORM = re.compile(r"\s*([\w.]+)\s*(<=|>=|==?|<|>)\s*((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,2})?)\s*(%?)\s*", re.A)
 _STATISTICS = ("count", "total", "mean", "std", "min", "max")
-_OF_SUMS = Totals.__struct_fields__
 _OF_LEVELS = [name for name in Level.__struct_fields__ if name not in ("tags", "load")]
 _ENDLESS = 1e100  # stands for infinity, between which and a number nothing can be interpolated
 SHARES = ("error_rate", *metrics.SHARES, "goodput.share", "goodput.attainment")
-_OF_THE_WHOLE = [f"requests.{name}" for name in ("pending", "dropped", "lost", "unreadable")]
-_OF_SWEEPS = [f"{part}.{name}" for part in ("capacity", "peak") for name in _OF_LEVELS]
-_FIGURES = (
-    *SHARES,
-    *_OF_THE_WHOLE,
-    *_OF_SWEEPS,
-    *(f"requests.{name}" for name in Requests.__struct_fields__),
-    *(f"throughput.{name}" for name in _OF_SUMS),
-    *(f"steady_state.{name}" for name in Throughput.__struct_fields__),
-    *(f"goodput.{name}" for name in ("good", "requests_per_s", "output_tokens_per_s")),
-)
+_OF_THE_WHOLE = ("pending", "dropped", "lost", "unreadable")
+_SECTIONS = {
+    "requests": (*_OF_THE_WHOLE, *Requests.__struct_fields__),
+    "capacity": _OF_LEVELS,
+    "peak": _OF_LEVELS,
+    "throughput": Totals.__struct_fields__,
+    "steady_state": Throughput.__struct_fields__,
+    "goodput": ("good", "requests_per_s", "output_tokens_per_s"),
+}
+_FIGURES = (*SHARES, *(f"{section}.{name}" for section, names in _SECTIONS.items() for name in names))
 
 
 class Rule(msgspec.Struct, frozen=True):
@@ -69,7 +67,7 @@ def _one(text: str, settings: Settings) -> Rule:
         )
     figure, sign, number, percent = match.groups()
     figure = figure.removeprefix("metrics.")
-    figure = f"throughput.{figure}" if figure in _OF_SUMS else figure
+    figure = f"throughput.{figure}" if figure in Totals.__struct_fields__ else figure
     section, _, name = figure.partition(".")
     if section not in METRICS and figure not in _FIGURES:
         raise unknown("figure to gate on", section if re.match(r"p\d", name) else figure, [*METRICS, *_FIGURES])
@@ -171,11 +169,11 @@ def judge(whole: ReportData, groups: list[Group], rows: RowSet) -> Iterator[Requ
     gates = parse(rows.settings)
     places = rows.places(list(groups[0].tags)) if groups and gates else {}
     for gate in gates:
-        if gate.figure in _OF_SWEEPS:
+        if gate.section in ("capacity", "peak"):
             each = [_of_sweep(gate, sweep) for sweep in whole.sweeps]
             yield from each or [_result(gate, {}, None, "the requests are not one sweep")]
             continue
-        parts = [] if gate.figure in _OF_THE_WHOLE else groups
+        parts = [] if gate.name in _OF_THE_WHOLE else groups
         if not (whole.unpooled and parts):
             yield _verdict(gate, {}, whole, rows)
         for group in parts:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import msgspec
 import numpy as np
@@ -53,7 +53,7 @@ _COLUMNS = set(Row.__struct_fields__) - {"tags"}
 SOURCE_TAG = "tags.source"  # since `source` alone is the name of the input
 
 
-class RowSet(msgspec.Struct):
+class RowSet(msgspec.Struct, dict=True):
     """`table` has a row for each request, in stored order; its `n` is the row's place among the union's."""
 
     members: list[Member]
@@ -80,11 +80,11 @@ class RowSet(msgspec.Struct):
         """Return a column with NaN for null."""
         return numbers(self.table, name)
 
-    @property
+    @cached_property
     def ok(self) -> Mask:
         return is_ok(self.table)
 
-    @property
+    @cached_property
     def placed(self) -> Mask:
         """Whether each request has a place in time."""
         return timed(self.table)
@@ -96,6 +96,16 @@ class RowSet(msgspec.Struct):
     @property
     def ends(self) -> Ints:
         return whole(self.table, "end_ns")
+
+    @cached_property
+    def origin(self) -> int:
+        """The first start, which opens the window. It is 0 if no request has a place in time."""
+        return int(self.starts[self.placed].min()) if self.placed.any() else 0
+
+    @cached_property
+    def window_ns(self) -> int:
+        """The time from the first start to the last end."""
+        return int(self.ends[self.placed].max(initial=self.origin)) - self.origin
 
     @property
     def early(self) -> RowSet:
@@ -135,7 +145,7 @@ class RowSet(msgspec.Struct):
         return cache_use.judge(self.table, self.reuse.settled[self.row_numbers])
 
     def gap_count(self) -> int:
-        return int(np.maximum(whole(self.table, "chunks") - 1, 0).sum())
+        return int(np.fmax(self["chunks"] - 1, 0).sum())
 
     def take(self, which: Ints | Mask) -> RowSet:
         """Return some of the requests, in stored order."""
@@ -187,7 +197,7 @@ class RowSet(msgspec.Struct):
                 f"--by {', '.join(by)} makes {len(found):,} groups, and a report holds {_MOST_GROUPS:,}; "
                 "choose fewer with --where, or group with: tokenlane query"
             )
-        values = zip(*(found[key].to_pylist() for key in keys), strict=True)
+        values = zip(*found.select(keys).to_pydict().values(), strict=True)
         groups = dict(zip(values, found["at_list"], strict=True))
         return {own: groups[own].values.to_numpy() for own in sorted(groups, key=lambda own: list(map(natural, own)))}
 
@@ -258,17 +268,15 @@ def stored_column(members: list[Member], name: str) -> pa.ChunkedArray:
 def batches(members: list[Member], names: list[str]) -> Iterator[pa.Table]:
     """Join small files, and yield at least one table, so that an empty run has columns too."""
     held: list[pa.Table] = []
-    count = size = 0
+    full = 0.0
     for member in members:
         for table in member.tables(names):
-            if count >= _BATCH_ROWS or size >= _BATCH_BYTES:
+            if full >= 1:
                 yield pa.concat_tables(held).combine_chunks()
                 held = []
-                count = 0
-                size = 0
+                full = 0
             held.append(table)
-            count += len(table)
-            size += table.get_total_buffer_size()
+            full += max(len(table) / _BATCH_ROWS, table.get_total_buffer_size() / _BATCH_BYTES)
     yield pa.concat_tables(held or [WITH_HASHES.empty_table().select(names)]).combine_chunks()
 
 

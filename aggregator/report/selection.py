@@ -1,7 +1,7 @@
 """Which requests a report is about: `--where`, and then the warm-up cut."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 import numpy as np
@@ -53,8 +53,7 @@ def select(members: list[Member], settings: Settings) -> RowSet:
     everything = len(rows.table)
     separate.survey(rows)
     conversations.survey(rows)
-    if "source" in (*settings["by"], *(pair[0] for pair in map(_pair, conditions(settings)) if pair)):
-        _refuse_source_tag(rows)
+    _refuse_source_tag(rows, settings["by"])
     for condition in conditions(settings):
         separate.derive(rows, _derived_tags(condition))
         rows = rows.take(_matches(rows, condition))
@@ -73,8 +72,8 @@ def after_warmup(members: list[Member], options: Chosen) -> pa.Table | None:
     return select(members, with_defaults(options)).identities() if options.get("warmup") else None
 
 
-def _refuse_source_tag(rows: RowSet) -> None:
-    if "source" in rows.known_tags:
+def _refuse_source_tag(rows: RowSet, names: Iterable[str]) -> None:
+    if "source" in rows.known_tags.intersection(names):
         raise BadOption(
             f"source is both a tag of these requests and the name of their input. For the tag, write {SOURCE_TAG}; "
             "for the input, --where \"requests.source in ('NAME')\""
@@ -92,13 +91,14 @@ def _derived_tags(condition: str) -> list[str]:
 
 
 def _matches(rows: RowSet, condition: str) -> Mask:
-    tags = rows.tag_names()
     pair = _pair(condition)
     if not pair:
-        return _by_sql(rows, condition, tags)
+        return _by_sql(rows, condition)
     name, sign, value = pair
+    tags = rows.tag_names()
+    _refuse_source_tag(rows, [name])
     if name in derived.NAMES and name not in tags:
-        return _by_sql(rows, f"{name} {sign} '{value}'" if name == "reuses" else condition, tags)
+        return _by_sql(rows, f"{name} {sign} '{value}'" if name == "reuses" else condition)
     if name == "source" or name.lower() not in AS_READ.names or (name in tags and name in _OFTEN_TAGS):
         if name in tags or _WORD.fullmatch(name):
             same = equals(pa.table({name: rows.tag(name)}), name, value)
@@ -111,19 +111,19 @@ def _matches(rows: RowSet, condition: str) -> Mask:
         )
     elif AS_READ.field(name.lower()).type == pa.string() and _VALUE.fullmatch(value) and value not in AS_READ.names:
         condition = f"{name} {sign} '{value}'"
-    return _by_sql(rows, condition, tags)
+    return _by_sql(rows, condition)
 
 
-def _by_sql(rows: RowSet, condition: str, tags: set[str]) -> Mask:
+def _by_sql(rows: RowSet, condition: str) -> Mask:
     """The condition sees the `requests` table as a query does, and each tag that it names as a column."""
     from aggregator.store import sql
 
+    tags = rows.tag_names()
     for name in _derived_tags(condition):
         if name not in rows.known_tags:
             raise BadOption(f"--where {condition!r}: SQL cannot see {name}; give it alone, like {name}=2")
     words = set(re.findall(r"(?<![\w.])\w+", re.sub(r"'[^']*'", "", condition)))
-    if "source" in map(str.lower, words):
-        _refuse_source_tag(rows)
+    _refuse_source_tag(rows, map(str.lower, words))
     # SQL ignores a name's case.
     for word in words:
         alike = sorted(tag for tag in rows.known_tags if tag.lower() == word.lower())
@@ -152,20 +152,19 @@ def _warmed(rows: RowSet) -> RowSet:
     requests, time = warmup(rows.settings)
     starts = rows.starts
     ends = rows.ends
-    placed = rows.placed
-    if time and rows.table and not placed.any():
+    if time and rows.table and not rows.placed.any():
         raise BadOption("a warm-up time needs start times, and the input has none; give a number of requests")
     tests = separate.each(rows, rows.settings["by"])
-    cut = np.zeros_like(placed)
+    cut = np.zeros_like(rows.placed)
     for at in tests:
         cut[at[starts[at].argsort(kind="stable")[:requests]]] = True
-        at = at[placed[at]]
+        at = at[rows.placed[at]]
         if time and len(at):
             cut[at] = starts[at] - starts[at].min() < time
     kept = rows.take(~cut)
     early = np.zeros_like(cut)
     for at in tests if separate.unpooled(kept) else [np.arange(len(cut))]:
-        at = at[placed[at]]
+        at = at[rows.placed[at]]
         opens = starts[at[~cut[at]]]
         if len(opens):
             early[at] = cut[at] & (ends[at] > opens.min())

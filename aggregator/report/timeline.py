@@ -63,14 +63,13 @@ class Timeline(flow.Flow):
     """The flow of a window that has a length. Its marks are the ends of every period."""
 
     def __init__(self, rows: RowSet) -> None:
-        origin, window = flow.window(rows)
         both, times = flow.in_flight(rows)
-        self._edges = _edges(window, asked_width(rows.settings))
-        self._steady = _steady_window(*times[:, both.placed].clip(max=window))
+        self._edges = _edges(rows.window_ns, asked_width(rows.settings))
+        self._steady = _steady_window(*times[:, both.placed].clip(max=rows.window_ns))
         marks = np.union1d(self._edges, self._steady or ())
-        super().__init__(rows, origin, marks)
+        super().__init__(rows, rows.origin, marks)
         self._known = [name for name, rate in RATES.items() if (rate.amount(rows.table)[rows.placed] >= 0).any()]
-        self._carried = flow.carried(rows.early, origin, marks)
+        self._carried = flow.carried(rows.early, rows.origin, marks)
 
     def periods(self) -> tuple[Period | None, list[Period]]:
         """Return the steady state and the slices. Call this once every chunk has been added."""
