@@ -71,7 +71,11 @@ def change(figure: str, a: Estimates, b: Estimates) -> Change:
     low, high = noise.change(first, second)
     interval = low * 100, high * 100
     least, most = gates.worsening(figure, interval)
-    verdict: Verdict = "worse" if least > ROUNDING else "better" if most < -ROUNDING else "within noise"
+    verdict: Verdict = "within noise"
+    if least > ROUNDING:
+        verdict = "worse"
+    elif most < -ROUNDING:
+        verdict = "better"
     return Change(a=before, b=after, change_pct=percent, interval_pct=interval, verdict=verdict)
 
 

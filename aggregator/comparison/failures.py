@@ -21,7 +21,7 @@ _CHANCE = (1 - noise.CONFIDENCE) / 2
 
 class Count(msgspec.Struct, frozen=True):
     bad: int = 0
-    requests: int = 0
+    requests: int = 0  # none on a side that lacks the group
     clump: float = 1  # how many of the bad ones come as one event, as in an outage
 
     @property
@@ -41,10 +41,9 @@ def count(bad: Mask) -> Count:
 
 
 def counts(rows: RowSet, figures: Figures) -> tuple[Count, Count]:
-    """Count those that failed, and those that were cancelled before the end of their test."""
-    cancelled = (
-        equals(rows.table, "status", "unfinished") & rows.placed & (not figures.unpooled) & ~cut_by_the_end(rows)
-    )
+    """Count those that failed, and those that were cancelled. One that its test's end cut short is neither."""
+    unfinished = equals(rows.table, "status", "unfinished") & rows.placed
+    cancelled = unfinished & (not figures.unpooled) & ~cut_by_the_end(rows)
     order = rows.starts.argsort(kind="stable")
     return count(equals(rows.table, "status", "failed")[order]), count(cancelled[order])
 
@@ -70,5 +69,9 @@ def error_rate(a: Count, b: Count) -> Change:
     after = b.share
     if before is None or after is None:
         return Change(a=before, b=after, reason="one side has no request here", reason_code="absent")
-    verdict: Verdict = "worse" if rose(a, b) else "better" if rose(b, a) else "within noise"
+    verdict: Verdict = "within noise"
+    if rose(a, b):
+        verdict = "worse"
+    elif rose(b, a):
+        verdict = "better"
     return Change(a=before, b=after, change_pct=(after / before - 1) * 100 if before else None, verdict=verdict)

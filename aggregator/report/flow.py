@@ -14,6 +14,7 @@ from aggregator.store.columns import Floats, Ints, equals, whole
 # The rows of `Flow.amounts`.
 _AMOUNTS = (*RATES, "busy_ns", "failed")
 _FAR = 2.0**63
+_AT_ONCE = 1 << 17  # requests, of which each takes about 100 bytes meanwhile
 
 
 def _times(rows: RowSet, origin: int) -> Floats:
@@ -40,6 +41,9 @@ def _at(marks: Floats, times: Floats | Ints, amounts: Floats | None = None) -> F
 
 def spread(marks: Floats, start: Floats, end: Floats, amounts: Floats) -> Floats:
     """Sum, between marks that span them all, amounts that are each spread evenly from a start to an end."""
+    if len(start) > _AT_ONCE:
+        first_half, second_half = map(partial(spread, marks), *(np.array_split(it, 2) for it in (start, end, amounts)))
+        return first_half + second_half
     first, last = marks[1:-1].searchsorted([start, end])
     long = first < last
     total = _at(marks, end[~long], amounts[~long])

@@ -55,7 +55,7 @@ def judged(rows: RowSet, name: str) -> Floats:
     values = rows[name]
     for other in METRICS[name].stand_ins:
         values = first_of(values, rows[other])
-    has_none = METRICS[name].per_token and _has_one_token(rows) | ~rows.ok
+    has_none = METRICS[name].per_token and (_has_one_token(rows) | ~rows.ok)
     return np.where(np.isnan(values), np.where(has_none, 0, np.inf), values)
 
 

@@ -305,6 +305,7 @@ def chunks(members: list[Member], wanted: Sequence[Ints]) -> Iterator[tuple[int,
 
     They come a few requests at a time, so that what is made of them stays in the CPU's cache.
     """
+    last = max(places.max(initial=0) for places in wanted)
     stop = 0
     for batch in batches(members, ["chunks", *CHUNK_COLUMNS]):
         start = stop
@@ -315,3 +316,5 @@ def chunks(members: list[Member], wanted: Sequence[Ints]) -> Iterator[tuple[int,
             own = batch if end - first == len(batch) else batch.take(places[first:end] - start)
             for skip in range(0, len(own), step):
                 yield index, Chunks(own.slice(skip, step), first + skip)
+        if stop > last:
+            return

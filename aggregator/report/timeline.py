@@ -37,18 +37,20 @@ def _edges(window: float, width: float | None) -> Floats:
     return np.append(np.arange(max(1, int(window / width + 0.5))) * float(width), window)
 
 
-def _steady_window(start: Floats, end: Floats) -> tuple[float, float] | None:
+def _steady_window(rows: RowSet) -> tuple[float, float] | None:
     """From when the load first reaches its usual level until it last has it, or only stragglers are left.
 
     The usual level is the concurrency that the median request sees halfway through. A level taken over time would be
     the straggler's own. Requests that start before 0 are of the warm-up, and only add to the load.
     """
+    both, times = flow.in_flight(rows)
+    start, end = times[:, both.placed].clip(max=rows.window_ns)
     own = start >= 0
     if own.sum() < _FEWEST_FOR_STEADY:
         return None
     middle = np.sort((start + end)[own] / 2)
-    start = np.sort(start)
-    end = np.sort(end)
+    start.sort()
+    end.sort()
     level = np.percentile(start.searchsorted(middle, "right") - end.searchsorted(middle, "right"), 50, method="lower")
     rising = start[start.searchsorted(start, "right") - end.searchsorted(start, "right") >= level]
     falling = end[start.searchsorted(end, "left") - end.searchsorted(end, "left") >= level]
@@ -63,9 +65,8 @@ class Timeline(flow.Flow):
     """The flow of a window that has a length. Its marks are the ends of every period."""
 
     def __init__(self, rows: RowSet) -> None:
-        both, times = flow.in_flight(rows)
         self._edges = _edges(rows.window_ns, asked_width(rows.settings))
-        self._steady = _steady_window(*times[:, both.placed].clip(max=rows.window_ns))
+        self._steady = _steady_window(rows)
         marks = np.union1d(self._edges, self._steady or ())
         super().__init__(rows, rows.origin, marks)
         self._known = [name for name, rate in RATES.items() if (rate.amount(rows.table)[rows.placed] >= 0).any()]
