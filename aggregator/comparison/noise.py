@@ -7,12 +7,12 @@ spectrum counts by how well it fits, and their disagreement widens the interval.
 """
 
 import math
-from collections.abc import Sequence
 
 import msgspec
 import numpy as np
 from scipy import fft, special
 
+from aggregator.report.flow import padded, spread
 from aggregator.store.columns import Floats
 
 CONFIDENCE = 0.95
@@ -71,10 +71,8 @@ class Sample:
         self._sorted = values[order]
         ordered = self._weights[order]
         self._scores = special.ndtri((ordered.cumsum() - ordered / 2) / len(values))
-        self._doubt_of_median = self._doubt(0.5, float(np.interp(0, self._scores, self._sorted)))
-
-    def __len__(self) -> int:
-        return len(self._values)
+        self._median = float(np.interp(0, self._scores, self._sorted))
+        self._doubt_of_median = self._doubt(0.5, self._median)
 
     def mean(self, value: float) -> Estimate:
         """`value` is the report's own figure, here and below, so that the two never disagree."""
@@ -89,7 +87,7 @@ class Sample:
         # A tail shows too few of its bursts, so it borrows from the median; and ties must not look like certainty.
         doubt = max(self._doubt(share, value), self._doubt_of_median, NORMAL**2 / self._count)
         reach = math.sqrt(doubt * share * (1 - share) + doubt**2 / 4)
-        low, high = self._at([(share + doubt / 2 + side * reach) / (1 + doubt) for side in (-1, 1)])
+        low, high = (self._at((share + doubt / 2 + side) / (1 + doubt)) for side in (-reach, reach))
         return Estimate(value, min(low, value), max(high, value))
 
     def _doubt(self, share: float, value: float) -> float:
@@ -99,19 +97,14 @@ class Sample:
         reach = margin((beyond - np.average(beyond, weights=self._weights)) * self._weights, self._waves, aim)
         return reach**2 / (share * (1 - share))
 
-    def _at(self, shares: Sequence[float]) -> list[float]:
+    def _at(self, share: float) -> float:
         """Past the last value, a tail goes on as a log-normal one through the median and that value would."""
-        values = self._sorted
-        scores = self._scores
-        middle = float(np.interp(0, scores, values))
-        found = []
-        for score in special.ndtri(np.clip(shares, 1e-9, 1 - 1e-9)):
-            end = 0 if score < 0 else -1
-            if abs(score) > abs(scores[end]) and min(middle, values[end]) > 0:
-                found.append(float(middle * (values[end] / middle) ** min(score / scores[end], 4)))
-            else:
-                found.append(float(np.interp(score, scores, values)))
-        return found
+        score = special.ndtri(np.clip(share, 1e-9, 1 - 1e-9))
+        end = 0 if score < 0 else -1
+        last = self._sorted[end]
+        if abs(score) > abs(self._scores[end]) and min(self._median, last) > 0:
+            return float(self._median * (last / self._median) ** min(score / self._scores[end], 4))
+        return float(np.interp(score, self._scores, self._sorted))
 
 
 def rate(value: float, starts: Floats, ends: Floats, amounts: Floats) -> Estimate:
@@ -124,7 +117,7 @@ def rate(value: float, starts: Floats, ends: Floats, amounts: Floats) -> Estimat
     life = float(np.median(ends - starts))
     last_start = float(starts.max())
     if last_start - life > window / 3:  # else the run is mostly filling and emptying
-        flow = np.diff(done_by(np.linspace(life, last_start, blocks + 1), starts, ends, amounts))
+        flow = spread(padded(np.linspace(life, last_start, blocks + 1)), starts, ends, amounts)[1:-1]
         # Spreading a request over its life erases the waves that are shorter than that.
         flows.append((flow, min(len(ends) // 2, max(3, int(last_start / (life or 1e-9)) - 1))))
     drifts = [margin(flow, waves) / flow.mean() for flow, waves in flows if flow.mean() > 0]
@@ -140,17 +133,6 @@ def rate(value: float, starts: Floats, ends: Floats, amounts: Floats) -> Estimat
     straggler = max(3 * (last[1:] - last[0]).mean(), 1.5 * (last[-1] - last[0]))
     ratio = math.exp(min(math.hypot(drift, straggler / window), 50))
     return Estimate(value, value / ratio, value * ratio)
-
-
-def done_by(times: Floats, starts: Floats, ends: Floats, amounts: Floats) -> Floats:
-    """Return how much is done by each of some rising times, where each request works evenly through its amount."""
-    lives = np.maximum(ends - starts, (times[-1] - times[0]) * 1e-7)
-    done = np.zeros(len(times))
-    for corners, slopes in ((starts, amounts / lives), (starts + lives, -amounts / lives)):
-        places = times.searchsorted(corners)
-        slope, offset = (np.bincount(places, part, len(times) + 1)[:-1].cumsum() for part in (slopes, slopes * corners))
-        done += slope * times - offset
-    return done
 
 
 def change(a: Estimate, b: Estimate) -> tuple[float, float]:

@@ -1,7 +1,7 @@
 """Which requests a report is about: `--where`, and then the warm-up cut."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 import numpy as np
@@ -12,9 +12,9 @@ from aggregator.figures.separation import DERIVED_TAGS
 from aggregator.figures.words import listed
 from aggregator.model.options import Chosen, Settings, warmup, with_defaults
 from aggregator.report import conversations, separate
-from aggregator.report.row_set import SOURCE_TAG, RowSet, natural, read, with_chunks
+from aggregator.report.row_set import SOURCE_TAG, RowSet, natural, read
 from aggregator.store import derived
-from aggregator.store.columns import Ints, Mask, among, equals, timed, whole
+from aggregator.store.columns import Mask, among, equals
 from aggregator.store.table import AS_READ
 from aggregator.store.union import Member
 from shards.errors import BadOption, SetupError
@@ -53,8 +53,7 @@ def select(members: list[Member], settings: Settings) -> RowSet:
     everything = len(rows.table)
     separate.survey(rows)
     conversations.survey(rows)
-    if "source" in (*settings["by"], *(pair[0] for pair in map(_pair, conditions(settings)) if pair)):
-        _refuse_source_tag(rows)
+    _refuse_source_tag(rows, settings["by"])
     for condition in conditions(settings):
         separate.derive(rows, _derived_tags(condition))
         rows = rows.take(_matches(rows, condition))
@@ -65,9 +64,7 @@ def select(members: list[Member], settings: Settings) -> RowSet:
         rows = _warmed(rows)
     rows.filtered = everything - matching
     rows.warmup = matching - len(rows.table)
-    rows = rows.again(settings) if cuts else rows
-    rows.early = rows.early and with_chunks(rows.early)
-    return rows
+    return rows.again(settings) if cuts else rows
 
 
 def after_warmup(members: list[Member], options: Chosen) -> pa.Table | None:
@@ -75,8 +72,8 @@ def after_warmup(members: list[Member], options: Chosen) -> pa.Table | None:
     return select(members, with_defaults(options)).identities() if options.get("warmup") else None
 
 
-def _refuse_source_tag(rows: RowSet) -> None:
-    if "source" in rows.known_tags:
+def _refuse_source_tag(rows: RowSet, names: Iterable[str]) -> None:
+    if "source" in rows.known_tags.intersection(names):
         raise BadOption(
             f"source is both a tag of these requests and the name of their input. For the tag, write {SOURCE_TAG}; "
             "for the input, --where \"requests.source in ('NAME')\""
@@ -94,13 +91,14 @@ def _derived_tags(condition: str) -> list[str]:
 
 
 def _matches(rows: RowSet, condition: str) -> Mask:
-    tags = rows.tag_names()
     pair = _pair(condition)
     if not pair:
-        return _by_sql(rows, condition, tags)
+        return _by_sql(rows, condition)
     name, sign, value = pair
+    tags = rows.tag_names()
+    _refuse_source_tag(rows, [name])
     if name in derived.NAMES and name not in tags:
-        return _by_sql(rows, f"{name} {sign} '{value}'" if name == "reuses" else condition, tags)
+        return _by_sql(rows, f"{name} {sign} '{value}'" if name == "reuses" else condition)
     if name == "source" or name.lower() not in AS_READ.names or (name in tags and name in _OFTEN_TAGS):
         if name in tags or _WORD.fullmatch(name):
             same = equals(pa.table({name: rows.tag(name)}), name, value)
@@ -113,19 +111,19 @@ def _matches(rows: RowSet, condition: str) -> Mask:
         )
     elif AS_READ.field(name.lower()).type == pa.string() and _VALUE.fullmatch(value) and value not in AS_READ.names:
         condition = f"{name} {sign} '{value}'"
-    return _by_sql(rows, condition, tags)
+    return _by_sql(rows, condition)
 
 
-def _by_sql(rows: RowSet, condition: str, tags: set[str]) -> Mask:
+def _by_sql(rows: RowSet, condition: str) -> Mask:
     """The condition sees the `requests` table as a query does, and each tag that it names as a column."""
     from aggregator.store import sql
 
+    tags = rows.tag_names()
     for name in _derived_tags(condition):
         if name not in rows.known_tags:
             raise BadOption(f"--where {condition!r}: SQL cannot see {name}; give it alone, like {name}=2")
     words = set(re.findall(r"(?<![\w.])\w+", re.sub(r"'[^']*'", "", condition)))
-    if "source" in map(str.lower, words):
-        _refuse_source_tag(rows)
+    _refuse_source_tag(rows, map(str.lower, words))
     # SQL ignores a name's case.
     for word in words:
         alike = sorted(tag for tag in rows.known_tags if tag.lower() == word.lower())
@@ -151,38 +149,30 @@ def _by_sql(rows: RowSet, condition: str, tags: set[str]) -> Mask:
 
 def _warmed(rows: RowSet) -> RowSet:
     """Cut the warm-up. Each group, and each separate test in it, warms up by itself, as each has its own window."""
+    requests, time = warmup(rows.settings)
+    starts = rows.starts
+    ends = rows.ends
+    if time and rows.table and not rows.placed.any():
+        raise BadOption("a warm-up time needs start times, and the input has none; give a number of requests")
     tests = separate.each(rows, rows.settings["by"])
-    cut = _warming(rows, tests)
-    placed = timed(rows.table)
-    starts = whole(rows.table, "start_ns")
-    ends = whole(rows.table, "end_ns")
+    cut = np.zeros_like(rows.placed)
+    for at in tests:
+        cut[at[starts[at].argsort(kind="stable")[:requests]]] = True
+        at = at[rows.placed[at]]
+        if time and len(at):
+            cut[at] = starts[at] - starts[at].min() < time
     kept = rows.take(~cut)
-    early = np.zeros(len(cut), bool)
-    for at in tests if len(tests) == 1 or separate.unpooled(kept) else [np.arange(len(cut))]:
-        at = at[placed[at]]
+    early = np.zeros_like(cut)
+    for at in tests if separate.unpooled(kept) else [np.arange(len(cut))]:
+        at = at[rows.placed[at]]
         opens = starts[at[~cut[at]]]
         if len(opens):
             early[at] = cut[at] & (ends[at] > opens.min())
     emptied = []
-    if not cut.all() and any(cut[at].all() for at in tests):
+    if kept.table and any(cut[at].all() for at in tests):
         by = rows.settings["by"] or separate.levels(rows)
         emptied = [dict(zip(by, values, strict=True)) for values, at in rows.places(by).items() if cut[at].all()]
-    return msgspec.structs.replace(kept, emptied=emptied, early=rows.take(early) if early.any() else None)
-
-
-def _warming(rows: RowSet, groups: list[Ints]) -> Mask:
-    requests, time = warmup(rows.settings)
-    starts = whole(rows.table, "start_ns")
-    placed = timed(rows.table)
-    if time and len(placed) and not placed.any():
-        raise BadOption("a warm-up time needs start times, and the input has none; give a number of requests")
-    cut = np.zeros(len(starts), bool)
-    for at in groups:
-        cut[at[starts[at].argsort(kind="stable")[:requests]]] = True
-        at = at[placed[at]]
-        if time and len(at):
-            cut[at] = starts[at] - starts[at].min() < time
-    return cut
+    return msgspec.structs.replace(kept, emptied=emptied, early_table=rows.table.filter(early))
 
 
 def why_empty(rows: RowSet) -> str:
