@@ -56,7 +56,7 @@ class CountOptions(TypedDict, total=False):
         datetime.date | str | None,
         Option(None, "YYYY-MM-DD", "What a template takes as today. Default: the run's first day.", datetime.date),
     ]
-    no_cache: Annotated[bool, Option(False, None, "Turn the prefix cache off.")]
+    no_cache: Annotated[bool, Option(False, None, "Turn off Tokenlane's own cache of counted text.")]
 
 
 @functools.cache

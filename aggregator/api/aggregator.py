@@ -197,7 +197,7 @@ class Aggregator:
         # After a flush, what is queued has ended since the drain began.
         queued = last.queued if last and self._stuck else 0
         own = Own(last.name, len(last.open), last.dropped, queued, last.written) if last else Own()
-        order = build.Order([folder.part(list(self._family))], folder.settings, trouble, own)
+        order = build.Order([folder.part(list(self._family))], folder.settings, trouble, own, of_new_test=True)
         try:
             order = order.pinned()
             return Report._of(build.in_a_shard_if_large(order), order, folder)

@@ -43,7 +43,7 @@ _TOPICS = {
     ClusterOption: "CPUs",
 }
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.", rich_help_panel=OUTPUT)]
-Out = Annotated[Path | None, typer.Option(metavar="RUN", help="Keep the records and rows as a run.")]
+Out = Annotated[Path | None, typer.Option(metavar="RUN", help="Keep the requests as a run, or add them to one.")]
 Recount = Annotated[bool, typer.Option("--recount", help="Count runs again, and leave them as they are.")]
 RunOrFile = Annotated[str, typer.Argument(metavar="RUN", help="A run directory, or a file with -t.")]
 _PROMETHEUS = "Serve running figures at /metrics meanwhile, on loopback unless a host is given."

@@ -15,7 +15,7 @@ _FAIL_ON = "Exit 1 if a figure is confidently worse by more than this, like tpot
 def compare(
     options: Chosen,
     base: Annotated[str, typer.Argument(metavar="A", help="The baseline: a run directory or a file.")],
-    others: Annotated[list[str], typer.Argument(metavar="B...", help="One or more to judge against it.")],
+    others: Annotated[list[str], typer.Argument(metavar="B", help="One or more to judge against it.")],
     fail_on: Annotated[list[str] | None, typer.Option("--fail-on", metavar="FIGURE:PERCENT", help=_FAIL_ON)] = None,
     as_json: common.AsJson = False,
     form: Annotated[Literal["table", "json", "markdown"] | None, output.FORMAT] = None,

@@ -72,13 +72,15 @@ def leave(failed_gates: list[str], form: str, is_whole: bool) -> None:
     raise typer.Exit(0 if is_whole else common.INCOMPLETE)
 
 
-def publish(sources: Sources, form: str, path: Path | None, failures: Sequence[Notice] = ()) -> None:
+def publish(
+    sources: Sources, form: str, path: Path | None, of_new_test: bool = False, failures: Sequence[Notice] = ()
+) -> None:
     """Print a report, write its page, and leave with its exit status. A page that fails loses no figures."""
     from aggregator.render import conclusions, report_text
     from aggregator.report import build
 
     with progress.working("reporting"):
-        order = sources.order().pinned()
+        order = replace(sources.order(), of_new_test=of_new_test).pinned()
         data = build.in_this_process(order)
     if failures:
         data = replace(data, complete=False, warnings=[*failures, *data.warnings])

@@ -18,7 +18,7 @@ from shards.options import CountOptions
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _MOST_MB = MAX_BYTES >> 21  # half of what a recorded request may take
-_COMMAND = "A load tester to run. {url} in its arguments stands for the proxy's address."
+_COMMAND = "A load tester to run. {url} in its arguments is the proxy's address, as in OPENAI_BASE_URL."
 _LISTEN = "Default: 127.0.0.1:8400, or with a command a free port. Port 0 picks a free one."
 
 
@@ -51,7 +51,7 @@ def _lasting(stream: TextIO, instead: str) -> TextIO:
 def proxy(
     options: Chosen,
     upstream: Annotated[str, typer.Argument(metavar="UPSTREAM", help="The server's URL. It may have a path prefix.")],
-    command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help=_COMMAND)] = None,
+    command: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND", help=_COMMAND)] = None,
     listen: Annotated[str | None, typer.Option(metavar="[HOST:]PORT", help=_LISTEN)] = None,
     out: common.Out = None,
     workers: Annotated[int, typer.Option(metavar="N", min=1, max=256, help="Processes that relay.")] = 1,
@@ -67,7 +67,11 @@ def proxy(
 ) -> None:
     """Stand between any runner and its server, and record.
 
-    It reports when COMMAND ends or, without one, on Ctrl-C, SIGTERM or SIGHUP.
+    It reports when COMMAND ends or, without one, on Ctrl-C, SIGTERM or SIGHUP. With COMMAND, -t may be left out if the
+    requests' model is a Hub id.
+
+    \b
+    tokenlane proxy http://localhost:8000 -- aiperf profile --url {url} ...
     """
     from aggregator.api.sources import Sources
     from aggregator.cli import tester
@@ -96,9 +100,11 @@ def proxy(
     if sockets.reaches(address.host, address.port, listeners[0]):
         raise BadOption("UPSTREAM is the proxy's own address; give the server's, or another --listen")
     url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-    finds_tokenizer = command and options.keys().isdisjoint(["tokenizer", "counts"])
+    finds_tokenizer = command and options.keys().isdisjoint(["tokenizer", "counts"]) and options.get("keep_text", True)
     folder = run_folder.create(out, options | {"counts": "server"} if finds_tokenizer else options)
     run = out or folder.run
+    # The run keeps these, beside those of its earlier tests.
+    options = {name: value for name, value in options.items() if name not in ("title", "meta")}
     sources = Sources([run], options, loaded=folder.loaded)
     test = about.recorded(folder.settings, f"{address.scheme}://{address.authority}")  # a path may hold a key
     given = config.Config(
@@ -129,11 +135,11 @@ def proxy(
             stack.callback(running.process.terminate)  # if the proxy fails first
         os.nice(10)  # counting can wait, and neither relaying nor the command can
         going = progress.follow(sources, ended, follower)
-    failures = running.notices() if running else []
     if going:
         progress.count(sources)
     relays.check_run()
+    failures = running.notices(relays.journals) if running else []
     if going and finds_tokenizer:
         sources = tester.with_named_tokenizer(sources, run, options)
         progress.count(sources)
-    output.publish(sources, printed, html, failures)
+    output.publish(sources, printed, html, True, failures)

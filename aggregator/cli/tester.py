@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from msgspec.structs import replace
 
 from aggregator.api.run import Run
 from aggregator.api.sources import Sources
@@ -17,6 +18,8 @@ from aggregator.cli.common import say
 from aggregator.drain import run_folder
 from aggregator.model.codes import Code, Notice
 from aggregator.model.options import Chosen
+from aggregator.store import manifest, roster
+from aggregator.store.writers import Writer
 from shards.errors import BadOption, SetupError
 
 _FORWARDED = signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH  # beside those that stop a proxy
@@ -25,7 +28,7 @@ _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 
 def check(command: list[str]) -> None:
     if sys.argv[-len(command) - 1] != "--":
-        raise BadOption(f"unexpected argument {command[0]!r}; to run a command, put it last, after --")
+        raise BadOption(f"unexpected argument {command[0]!r}; give UPSTREAM and any flags, and the command after --")
     if not shutil.which(command[0]):
         raise BadOption(f"cannot run {command[0]!r}: there is no such program, or it is not executable")
 
@@ -45,38 +48,58 @@ class Tester:
             signal.signal(number, self._forward)
 
     def _forward(self, number: int, _: object) -> None:
-        with suppress(ProcessLookupError):
+        with suppress(OSError):
             os.killpg(self.process.pid, number)
+            if number == signal.SIGINT:
+                os.write(2, b"waiting for the command to end\n")  # a handler cannot use `print`
 
-    def notices(self) -> list[Notice]:
-        """Wait for it to end, and return a warning if it failed."""
+    def notices(self, journals: list[Path]) -> list[Notice]:
+        """Keep a failure in the run, with the requests that it may have cut short. With none, return warnings."""
         status = self.process.wait()
-        how = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
-        return [Code.COMMAND_FAILED(command=self._name, how=how)] if status else []
+        failure = f"{self._name} {f'exited with status {status}' if status > 0 else f'was ended by signal {-status}'}"
+        writers = list(map(Writer, journals))
+        for writer in writers:
+            writer.refresh()
+            if status and writer.written:
+                writer.origin.failure = failure
+                roster.amend(writer.folder, writer.origin)
+                return []
+        if any(writer.written for writer in writers):
+            return []
+        nothing = Code.NO_REQUESTS(
+            why=f"{self._name} sent the proxy no request; give it {{url}} as the server's address"
+        )
+        return [Code.COMMAND_FAILED(what=failure), nothing] if status else [nothing]
 
 
 def with_named_tokenizer(sources: Sources, run: Path, options: Chosen) -> Sources:
     """Count a run with the tokenizer of its requests' one model, or else with none. One that the user chose stays."""
+    stored = manifest.read(run)
+    if stored.tokenizer and not stored.of_requests:
+        return sources
     models = [row["model"] for row in Run(sources).query("select distinct model from requests where model is not null")]
-    folder = sources.sources[0].folder
-    current = folder.manifest.counted_with().name
-    if current and (current not in models or not folder.manifest.keep_text):
-        return sources
-    if models == [current]:
-        say(f"counting with the tokenizer of {current}, the model of the requests")
-        return sources
-    why = f"the requests name {len(models)} models" if models else "the requests name no model"
+    why = f"the requests name {len(models) or 'no'} models"
     if len(models) == 1:
         [model] = models
-        why = f"the model {model!r} is not a Hub id"
-        if _HUB_ID.fullmatch(model) and not os.path.exists(model):
-            try:
-                loaded = run_folder.recount(run, options | {"tokenizer": model}).loaded
-                say(f"counting with the tokenizer of {model}, the model of the requests; -t names another")
-                return Sources([run], options, loaded=loaded)
-            except SetupError as error:
-                why = str(error)
-    say(f"using the server's counts ({why}). To count exactly, name the model's tokenizer with -t")
-    if current:
+        try:
+            if model != stored.counted_with().name:
+                sources = _recounted(run, options, model)
+            say(f"counting with the tokenizer of {model}, the model of the requests")
+            return sources
+        except SetupError as error:
+            why = str(error)
+    say(
+        f"using the server's counts ({why}). To count exactly, name the model's tokenizer with -t. "
+        "For a run that is kept already: tokenlane drain RUN -t TOKENIZER --recount"
+    )
+    if stored.tokenizer:
         run_folder.recount(run, options | {"tokenizer": None, "counts": "server"})
     return Sources([run], options)
+
+
+def _recounted(run: Path, options: Chosen, model: str) -> Sources:
+    if not _HUB_ID.fullmatch(model) or os.path.exists(model):
+        raise BadOption(f"the model {model!r} is not a Hub id")
+    folder = run_folder.recount(run, options | {"tokenizer": model})
+    manifest.write(run, replace(folder.manifest, of_requests=True), True)
+    return Sources([run], options, loaded=folder.loaded)

@@ -155,7 +155,7 @@ def join(run: Path, chosen: Chosen, loaded: TokenCounter | None = None) -> RunFo
     if differences:
         raise BadRun(
             f"{run} is counted with {'; '.join(differences)}. "
-            "Use the run's settings or another directory, or pass --recount to count it again"
+            "Use the run's settings or another directory, or count it again with: tokenlane drain RUN --recount"
         )
     return RunFolder(run, stored, settings, loaded)
 

@@ -76,7 +76,7 @@ class Code(StrEnum):
     UNREADABLE = "unreadable", "{what}: {why}", Kind.INCOMPLETE
     UNCOUNTED = "uncounted", "{what}: {why}", Kind.INCOMPLETE
     NO_REQUESTS = "no_requests", "{why}", Kind.INCOMPLETE
-    COMMAND_FAILED = "command_failed", "{command} {how}, so the test may have been cut short", Kind.INCOMPLETE
+    COMMAND_FAILED = "command_failed", "{what}, so the test may have been cut short", Kind.INCOMPLETE
     SELECTION_REFUSED = (
         "selection_refused",
         "{why}. This report covers all requests, and has no groups",

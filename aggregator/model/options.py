@@ -9,7 +9,6 @@ from typing import Annotated, Any, Literal, TypedDict
 
 from msgspec import Meta
 
-from aggregator.model.record import as_text
 from shards import options
 from shards.errors import BadOption
 from shards.options import CountOptions, Option, StrPath
@@ -177,13 +176,13 @@ def warmup(settings: Settings) -> tuple[int, int]:
     return 0, time
 
 
-def meta(settings: AboutOptions) -> dict[str, str]:
+def meta(settings: AboutOptions) -> Mapping[str, object]:
     given = settings["meta"]
     if isinstance(given, Mapping):
-        return {as_text(name): as_text(value) for name, value in given.items()}
+        return given
     found = {}
     for pair in given.split(",") if isinstance(given, str) else given:
-        name, equals, value = as_text(pair).partition("=")
+        name, equals, value = pair.partition("=")
         if not (name and equals):
             raise BadOption(f"bad value {pair!r} for meta: write NAME=VALUE, like gpu=H100")
         found[name] = value

@@ -93,7 +93,7 @@ def gate_line(gate: Gate) -> str:
         said = ", and ".join(f"{kind} requests rose from {number(a)}% to {number(b)}%" for kind, (a, b) in rises)
         if gate.figure != ERROR_RATE:
             said += ", which fails any gate"
-        found = f"{said}, and {found}" if gate.interval_pct else said
+        found = f"{found}, and {said}" if gate.interval_pct else said
     elif not gate.verdict:
         found = f"it cannot be judged: {gate.reason}"
     return f"{_rule(gate, at_group(gate.tags))}; {found}"
@@ -198,6 +198,6 @@ def warnings(each: Comparisons) -> list[Notice]:
     found = []
     for data in each:
         for notice in data.warnings:
-            side = f"{notice.side.upper()}: " if notice.side else ""
-            found.append(Notice(notice.code, ("" if notice.side == "a" else whose(data, each)) + side + notice.message))
+            whose_own = f"{data.names[notice.side] if each[1:] else notice.side.upper()}: " if notice.side else ""
+            found.append(Notice(notice.code, (whose_own or whose(data, each)) + notice.message))
     return list(dict.fromkeys(found))

@@ -96,7 +96,7 @@ def _speed(level: Level, gpus: float | None) -> str:
     if level.tokens_per_s_per_user:
         found.append(f"{number(level.tokens_per_s_per_user)} tokens/s per user")
     if cost := level.cost_per_million_output_tokens:
-        found.append(f"{number(cost)} for a million tokens out")
+        found.append(f"at a cost of {number(cost)} for a million tokens out")
     return f"{_name(level)}: {', '.join(found)}"
 
 

@@ -55,6 +55,7 @@ class Order(msgspec.Struct):
     settings: Settings
     trouble: str | None = None  # why rows cannot be stored
     own: Own = Own()
+    of_new_test: bool = False  # its tags are known only now, and a mistake in one must not cost the test
     members: list[Member] | None = None  # the writers of `parts` as they were at some time, since a run may grow
 
     def under(self, options: Mapping[str, Any]) -> Order:
@@ -90,9 +91,8 @@ def load(order: Order) -> RowSet:
     try:
         rows = selection.select(members, settings)
     except SetupError as error:
-        if not order.own.writer:
+        if not order.of_new_test:
             raise
-        # A runner's tags are known only now, and a mistake in one must not cost it the test.
         rows = selection.select(members, settings | {"by": (), "where": (), "warmup": None})
         rows.refused = str(error)
     pa.default_memory_pool().release_unused()  # what follows allocates through NumPy, which cannot reuse it
@@ -155,7 +155,11 @@ def compute(order: Order, rows: RowSet) -> ReportData:
 
 def _about(rows: RowSet) -> about.About:
     """A file keeps no date, but its times may be the wall clock's."""
-    found = about.merged([member.writer.origin.about for member in rows.members])
+    writers = [member.writer for member in rows.members]
+    if rows.filtered:
+        chosen = rows.column("writer").unique().to_pylist()
+        writers = [writer for writer in writers if writer.name in chosen or not writer.written]
+    found = about.merged([writer.origin.about for writer in writers])
     if not found.date and rows.origin >= WALL_NS:
         found = replace(found, date=datetime.datetime.fromtimestamp(rows.origin / 1e9, datetime.UTC).date())
     return found.under(rows.settings)

@@ -84,6 +84,8 @@ def of_writers(members: list[Member], own: Own, trouble: str | None, dropped: in
         lost = _lost(member, own)
         who = f"writer {writer.name[:8]} of {member.source}"
         who += f" (pid {writer.origin.pid} on {writer.origin.host})" if writer.origin.pid else ""
+        if writer.origin.failure:
+            yield Code.COMMAND_FAILED(what=writer.origin.failure)
         if writer.fault:
             yield Code.WRITER_DAMAGED(writer=who, fault=writer.fault)
         elif writer.state == "gone":

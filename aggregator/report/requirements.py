@@ -32,6 +32,7 @@ from shards.options import unknown
 
 _SIGNS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt, "==": operator.eq}
 _FORM = re.compile(r"\s*([\w.]+)\s*(<=|>=|==?|<|>)\s*((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,2})?)\s*(%?)\s*", re.A)
+_NO_SWEEP = "the requests are not one sweep, or a group holds several tests; choose with --by or --where"
 _STATISTICS = ("count", "total", "mean", "std", "min", "max")
 _OF_LEVELS = [name for name in Level.__struct_fields__ if name not in ("tags", "load")]
 _ENDLESS = 1e100  # stands for infinity, between which and a number nothing can be interpolated
@@ -171,7 +172,7 @@ def judge(whole: ReportData, groups: list[Group], rows: RowSet) -> Iterator[Requ
     for gate in gates:
         if gate.section in ("capacity", "peak"):
             each = [_of_sweep(gate, sweep) for sweep in whole.sweeps]
-            yield from each or [_result(gate, {}, None, "the requests are not one sweep")]
+            yield from each or [_result(gate, {}, None, _NO_SWEEP)]
             continue
         parts = [] if gate.name in _OF_THE_WHOLE else groups
         if not (whole.unpooled and parts):

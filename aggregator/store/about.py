@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from aggregator.model.options import AboutOptions, meta
 from aggregator.model.record import as_text
+from aggregator.store.capture import as_tags
 
 
 class About(Struct, frozen=True):
@@ -20,7 +21,7 @@ class About(Struct, frozen=True):
     def under(self, options: AboutOptions) -> "About":
         """Put what the user says now before what was kept."""
         title = as_text(options["title"]) if options["title"] else self.title
-        return About(title, self.meta | meta(options), self.date, self.server)
+        return About(title, self.meta | as_tags(meta(options)), self.date, self.server)
 
 
 def recorded(options: AboutOptions, server: str | None = None) -> About:
@@ -29,7 +30,7 @@ def recorded(options: AboutOptions, server: str | None = None) -> About:
 
 
 def _distinct(values: Iterable[str | None]) -> str:
-    return "; ".join(sorted(set(filter(None, values))))
+    return " / ".join(sorted(set(filter(None, values))))
 
 
 def merged(each: list[About]) -> About:

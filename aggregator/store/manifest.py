@@ -69,6 +69,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     keep_text: bool
     definitions: tuple[str, ...] = ()  # those whose own counts the rows have too
     own_figures: bool = False  # it has no tokenizer, since its files' own figures stand in
+    of_requests: bool = False  # the user named no tokenizer, and this one is of the requests' model
 
     def differences(self, other: Manifest, rules: tuple[str, ...] = RULES) -> list[str]:
         """Name what would make the two count differently."""

@@ -28,6 +28,7 @@ class Origin(msgspec.Struct):
     session: str | None = None  # shared by writers that had the run open together; a run that is used again has several
     ancestors: list[int] = []  # the process ids of its parent, of the parent of that, and so on
     units: list[Unit] = []  # of a file that is counted in place
+    failure: str | None = None  # how the command that a proxy ran has failed
     about: About = msgspec.field(default_factory=About)
 
 
@@ -98,6 +99,12 @@ def enrol(folder: Path, origin: Origin) -> None:
     entry(folder).parent.mkdir(exist_ok=True)
     with files.replacing(entry(folder)) as scratch:
         scratch.write_bytes(seal.sealed_json(origin))
+
+
+def amend(folder: Path, origin: Origin) -> None:
+    """Describe a writer anew. While one copy is being written, the other stands."""
+    enrol(folder, origin)
+    describe(folder, origin)
 
 
 def origin(folder: Path) -> Origin | None:

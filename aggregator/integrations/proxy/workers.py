@@ -33,11 +33,11 @@ class Workers:
             self.close()
             raise WorkerFailed("a worker of the proxy cannot start; its error is above")
         self._run = Path(config.run)
-        self._journals = [self._run / "writers" / name for name in names]
+        self.journals = [self._run / "writers" / name for name in names]
         self._warned = False
 
     def _is_in_place(self) -> bool:
-        return all(journal.is_dir() for journal in self._journals)
+        return all(journal.is_dir() for journal in self.journals)
 
     def check_run(self) -> None:
         """Without its workers' journals a run looks whole, and smaller than it was."""

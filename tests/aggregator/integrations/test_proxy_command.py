@@ -61,9 +61,39 @@ def test_the_command_gets_its_arguments_and_environment_as_they_were_given(throu
 
 
 def test_a_command_that_fails_still_has_its_report(through, tiny, tmp_path):
-    data, errors = through("-t", tiny, "--html", "page.html", source=SENDS + "    sys.exit(7)", status=3)
+    data, errors = through(
+        "-t", tiny, "--html", "page.html", "--out", "run", source=SENDS + "    sys.exit(7)", status=3
+    )
     assert (data["requests"]["ok"], data["complete"], codes(data)[0]) == (1, False, "command_failed")
     assert "exited with status 7" in errors and "exited with status 7" in (tmp_path / "page.html").read_text()
+    assert "command_failed" in tokenlane("report", tmp_path / "run", status=3).stderr
+
+
+def test_a_command_that_sends_nothing_is_named_and_spoils_no_run(through, tiny, tmp_path):
+    through("-t", tiny, "--out", "run")
+    assert "sent the proxy no request" in through("--out", "run", models=[], status=3)[1]
+    data, _ = through("--out", "run", source="sys.exit(2)", status=3)
+    assert codes(data)[:2] == ["command_failed", "no_requests"]
+    assert open_run(tmp_path / "run").report().complete
+
+
+def test_a_mistyped_tag_does_not_cost_the_test(through, tiny):
+    data, errors = through("-t", tiny, "--tag", "users=4", "--by", "user", status=3)
+    assert data["requests"]["ok"] == 1 and "selection_refused" in codes(data) and "did you mean 'users'" in errors
+
+
+def test_a_tokenizer_that_was_given_stays(through):
+    model("smollm2")
+    through("-t", HUB["smollm2"], "--out", "run", models=[HUB["smollm2"]])
+    assert through("--out", "run", models=["another"])[0]["tokenizer"]["name"] == HUB["smollm2"]
+
+
+def test_each_test_of_a_run_keeps_its_own_title_and_no_key(through, tiny, tmp_path):
+    for engine in "ab":
+        flags = f"--out run --tag engine={engine} --title {engine} --meta api_key=sk-abcdefghijklmnop1234"
+        data, _ = through("-t", tiny, *flags.split())
+    assert data["title"] == "a / b" and open_run(tmp_path / "run").report(where="engine=a").title == "a"
+    assert not any(b"sk-abc" in path.read_bytes() for path in (tmp_path / "run").rglob("*.json"))
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
@@ -124,7 +154,12 @@ def test_v1_twice_gets_one_hint(through, tiny):
 
 
 @pytest.mark.parametrize(
-    ("words", "message"), [(["--", "./absent"], "cannot run './absent'"), (["--tag", "a=1", "b=2"], "after --")]
+    ("words", "message"),
+    [
+        (["--", "./absent"], "cannot run './absent'"),
+        (["--tag", "a=1", "b=2"], "after --"),
+        (["--no-keep-text", "--", "true"], "a tokenizer is needed"),
+    ],
 )
 def test_a_command_that_cannot_be_meant_is_refused_at_once(server, tmp_path, words, message):
     assert message in tokenlane("proxy", server.url, "--out", "run", *words, status=2, cwd=tmp_path).stderr

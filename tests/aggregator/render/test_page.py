@@ -112,6 +112,12 @@ def test_a_comparison_s_page(visit, tmp_path, tiny):
     assert page.locator("#distributions svg").count() == 4  # ISL and OSL do not vary
 
 
+def test_failures_lead_a_comparison(visit, tmp_path, tiny):
+    failing = write_lines(tmp_path / "b", records(2, 30) + records(3, 10, status=503))
+    tile = visit(compare(run(tmp_path / "a", 1, count=40), failing, tokenizer=tiny)).locator(".tile").first
+    assert tile.inner_text().split("\n") == ["Failed requests", "25%", "worse", "0% → 25%"]
+
+
 def test_users_text_stays_text(visit, tmp_path, tiny):
     names = [MARKUP, r"$\frac{a$ <b>&amp; 中文", "\x00\u202e" + "long" * 2000]
     lines = [

@@ -37,7 +37,7 @@ def test_writers_that_differ_are_each_listed(tiny, tmp_path):
         with Aggregator(tiny, tmp_path, title="Engines", meta=[f"engine={engine}", "gpu=L4"]) as agg:
             send_units(agg, range(3))
     found = open_run(tmp_path).report()
-    assert (found.title, found.meta) == ("Engines", {"engine": "a; b", "gpu": "L4"})
+    assert (found.title, found.meta) == ("Engines", {"engine": "a / b", "gpu": "L4"})
 
 
 def test_a_file_is_dated_only_by_wall_clock_times(tiny, tmp_path):
