@@ -166,4 +166,6 @@ def in_groups(work: Callable[[list[Any], Any], Iterable[T]], pairs: list[tuple[A
     for item, kind in pairs:
         groups[kind].append(item)
     results = {kind: iter([*work(items, kind)]) for kind, items in groups.items()}
+    if len(results) == 1:
+        return results[pairs[0][1]]
     return iter([next(results[kind]) for _, kind in pairs])

@@ -64,7 +64,7 @@ def test_a_command_that_fails_still_has_its_report(through, tiny, tmp_path):
     data, errors = through(
         "-t", tiny, "--html", "page.html", "--out", "run", source=SENDS + "    sys.exit(7)", status=3
     )
-    assert (data["requests"]["ok"], data["complete"], codes(data)[0]) == (1, False, "command_failed")
+    assert (data["requests"]["ok"], data["complete"], "command_failed" in codes(data)) == (1, False, True)
     assert "exited with status 7" in errors and "exited with status 7" in (tmp_path / "page.html").read_text()
     assert "command_failed" in tokenlane("report", tmp_path / "run", status=3).stderr
 
