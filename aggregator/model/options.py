@@ -33,7 +33,7 @@ class ShardOptions(TypedDict, total=False):
         Annotated[int, Meta(ge=0, le=1024)] | None,
         Option(None, "N", "Worker processes; 0 counts in this one. Default: by the job's size."),
     ]
-    # Two shards count 1.7 times as fast as one. With a fast engine, a second core in one shard adds nothing.
+    # Two shards count 1.8 times as fast as one. With a fast engine, a second core in one shard adds little.
     cores_per_shard: Annotated[
         int, Option(1, "N", "Physical cores for each shard. Default: 1.", Annotated[int, Meta(ge=1)])
     ]
