@@ -40,9 +40,8 @@ def compare(
     complete = all(data.complete for data in each)
     passed = all(data.passed for data in each)
     several = {"format": each[0].format, "complete": complete, "passed": passed, "comparisons": each}
-    output.show(
-        printed, several if each[1:] else each[0], comparison_text.sections(each), comparison_text.warnings(each)
-    )
+    result = several if each[1:] else each[0]
+    output.show(printed, result, lambda: comparison_text.sections(each), comparison_text.warnings(each))
     if html:
         from aggregator.render.page import html as page
 

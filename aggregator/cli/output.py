@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -53,13 +53,13 @@ def form_of(form: str | None, as_json: bool) -> str:
     return form or ("json" if as_json else "table")
 
 
-def show(form: str, result: object, sections: list[Section], warnings: Sequence[Notice]) -> None:
+def show(form: str, result: object, sections: Callable[[], list[Section]], warnings: Sequence[Notice]) -> None:
     if form == "json":
         common.print_json(result)
     elif form == "markdown":
-        print(layout.markdown(sections, warnings), end="")
+        print(layout.markdown(sections(), warnings), end="")
     elif form == "table":
-        terminal.show(layout.render(sections))
+        terminal.show(layout.render(sections()))
     common.print_warnings(terminal.warning_lines(warnings))
 
 
@@ -87,7 +87,7 @@ def publish(
     report = Report._of(data, order, sources)
     if form == "csv":
         print(report.to_csv(), end="")
-    show(form, report, report_text.sections(report), report.warnings)
+    show(form, report, lambda: report_text.sections(report), report.warnings)
     if path:
         with progress.working("drawing"):
             report.write_html(path)

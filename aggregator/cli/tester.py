@@ -57,15 +57,13 @@ class Tester:
         """Keep a failure in the run, with the requests that it may have cut short. With none, return warnings."""
         status = self.process.wait()
         failure = f"{self._name} {f'exited with status {status}' if status > 0 else f'was ended by signal {-status}'}"
-        writers = list(map(Writer, journals))
-        for writer in writers:
+        for writer in map(Writer, journals):
             writer.refresh()
-            if status and writer.written:
-                writer.origin.failure = failure
-                roster.amend(writer.folder, writer.origin)
+            if writer.written:
+                if status:
+                    writer.origin.failure = failure
+                    roster.amend(writer.folder, writer.origin)
                 return []
-        if any(writer.written for writer in writers):
-            return []
         nothing = Code.NO_REQUESTS(
             why=f"{self._name} sent the proxy no request; give it {{url}} as the server's address"
         )

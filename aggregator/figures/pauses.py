@@ -94,14 +94,16 @@ def _long_pauses(line: Arrivals, idle: Ints) -> Mask:
 
 def _new_paces(line: Arrivals, idle: Ints) -> Mask:
     """Mark the pauses that break an even beat, with another pace on their other side. Few requests show that."""
+    found = np.zeros(len(idle), bool)
     at = np.flatnonzero(idle >= _PAUSE)
+    if not len(at):
+        return found
     gaps = np.pad(np.diff(line.start).astype(float), _BEATS, constant_values=np.nan)
     steps = np.arange(_BEATS)
     sides = np.sort([gaps[at[:, None] - 1 + steps], gaps[at[:, None] + _BEATS + steps]])
     paces = sides[..., _BEATS // 2 - 1]
     is_even = (np.ptp(sides, axis=2) + _TICK < _SAME * paces).any(axis=0)
     differ = np.ptp(paces, axis=0) > _SAME * paces.min(axis=0)
-    found = np.zeros(len(idle), bool)
     found[at] = is_even & differ & (gaps[at - 1 + _BEATS] > 1.5 * paces.max(axis=0))
     return found
 

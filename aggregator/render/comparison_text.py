@@ -173,7 +173,7 @@ def all_gates(each: Comparisons) -> Iterator[tuple[str, str]]:
         for result, text in gate_lines(data.gates):
             yield result, whose(data, each) + text
         for result, text in conclusions.gates(data.b):
-            yield result.split()[-1].lower(), f"{whose(data, each)}in B, {text}"
+            yield result, f"{whose(data, each)}in B, {text}"
 
 
 def sections(each: Comparisons) -> list[Section]:

@@ -189,14 +189,14 @@ def gate_line(gate: Requirement) -> str:
     return f"{figure} is {text}{unit}, and must be {_limit(gate)}{reason}"
 
 
-def gates(report: ReportData) -> Iterator[Line]:
-    """Each failure has a line. A gate that holds everywhere has one in all."""
+def gates(report: ReportData) -> Iterator[tuple[str, str]]:
+    """Yield results and their words. Each failure has a line. A gate that holds everywhere has one in all."""
     each = defaultdict(list)
     for gate in report.gates:
         each[f"{gate.figure} is {_limit(gate)}"].append(gate)
     for rule, own in each.items():
         failed = [gate for gate in own if gate.result == "failed"]
         for gate in failed:
-            yield "Gate FAILED", gate_line(gate)
+            yield "failed", gate_line(gate)
         if not failed:
-            yield "Gate passed", gate_line(own[0]) if len(own) == 1 else f"{rule} in every group"
+            yield "passed", gate_line(own[0]) if len(own) == 1 else f"{rule} in every group"

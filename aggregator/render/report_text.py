@@ -26,6 +26,7 @@ _ERRORS_SHOWN = 5
 _BESIDE_DEFAULT = 4
 _FEWEST_BARS = 8
 _LITTLE_REUSE = 0.1  # about what a template alone gives
+_GATES = {"passed": "Gate passed", "failed": "Gate FAILED"}
 _COUNTED = {"filtered": "left out by --where", "warmup": "left out as warm-up"}
 
 
@@ -37,7 +38,7 @@ def sections(data: ReportData) -> list[Section]:
     if data.sweeps[1:]:
         parts.append(conclusions.ranking(data))
     parts += [[*conclusions.of_sweep(sweep, data)] for sweep in data.sweeps]
-    parts += [[*conclusions.left_out(data)], [*conclusions.gates(data)]]
+    parts += [[*conclusions.left_out(data)], [(_GATES[result], text) for result, text in conclusions.gates(data)]]
     if groups and data.unpooled:
         parts.append(_groups(groups))
     if any(data.metrics[name].count for name in METRICS):

@@ -16,7 +16,7 @@ from aggregator.report import build, groups, outcomes, separate
 from aggregator.report.capacity import by_load, fastest
 from aggregator.report.results import Errors, Figures, Group, Period, ReportData, Tags
 from aggregator.report.row_set import RowSet
-from aggregator.store.columns import Floats, as_column, is_ok, numbers, timed, whole
+from aggregator.store.columns import Floats, as_column, is_ok, numbers
 
 DRAWN = sorted((name for name, it in METRICS.items() if it.main or it.drawn), key=lambda n: METRICS[n].unit == "tokens")
 POINTS = 1200  # in a scatter, over all its series
@@ -102,12 +102,10 @@ def _spread(values: Floats, weights: Floats | None, counts: bool, steps: int) ->
 
 def _start_s(rows: RowSet) -> Floats:
     """Return each request's start on the page's one clock, on which each separate test begins as the last ends."""
-    table = rows.table
-    placed = timed(table)
-    starts = whole(table, "start_ns")
-    ends = whole(table, "end_ns")
-    found = np.full(len(table), np.nan)
-    tests = [at[placed[at]] for at in separate.each(rows)]
+    starts = rows.starts
+    ends = rows.ends
+    found = np.full(len(starts), np.nan)
+    tests = [at[rows.placed[at]] for at in separate.each(rows)]
     elapsed = 0
     for at in sorted(filter(len, tests), key=lambda at: starts[at].min()):
         origin = starts[at].min()
